@@ -1,0 +1,1 @@
+"""The operator: one reconciler for each kind."""

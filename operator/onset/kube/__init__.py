@@ -1,0 +1,1 @@
+"""Talking to the API server: client, cache, work queue, Lease and Events."""
