@@ -1,0 +1,119 @@
+"""Connection: where files are, and how to log in."""
+
+from pydantic import Field
+
+from onset.api.base import Choice, Json, Rule, Spec
+from onset.api.scalars import AbsolutePath, Flag, HttpUrl, Integer, LongName, ShortText, Timestamp
+from onset.api.status import Status
+
+
+class S3(Spec):
+    rules = (
+        Rule(
+            "(has(self.secretName) ? 1 : 0) + (has(self.serviceAccountName) ? 1 : 0)"
+            " + (has(self.anonymous) && self.anonymous ? 1 : 0) == 1",
+            "set exactly one of secretName, serviceAccountName and anonymous: true",
+        ),
+    )
+
+    bucket: str = Field(min_length=1, max_length=255)
+    """The bucket's name."""
+    endpoint: HttpUrl | None = None
+    """The address of a store other than AWS."""
+    region: ShortText | None = None
+    """The bucket's region."""
+    secret_name: LongName | None = None
+    """A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and optionally AWS_SESSION_TOKEN and ca.crt."""
+    service_account_name: LongName | None = None
+    """A ServiceAccount with workload identity. The node's own identity is never borrowed."""
+    anonymous: Flag = False
+    """Send no credentials, for a public bucket."""
+
+
+class Sftp(Spec):
+    host: ShortText = Field(min_length=1)
+    """The server's name or address."""
+    port: Integer = Field(22, ge=1, le=65535)
+    """The server's port."""
+    username: ShortText = Field(min_length=1)
+    """The account."""
+    secret_name: LongName
+    """A Secret with password, or with ssh-privatekey and optionally passphrase."""
+    host_keys: list[str] = Field([], max_length=20)
+    """SHA256 fingerprints or known_hosts lines. Without a match no credentials are sent, and the status shows the
+    fingerprint that the server offered."""
+
+
+class Volume(Spec):
+    mount_path: AbsolutePath
+    """Where the volume is mounted in the sensor and in Jobs. A source's path is relative to this."""
+    source: Json
+    """Any pod volume source, such as persistentVolumeClaim or nfs."""
+
+
+class Http(Spec):
+    url: HttpUrl
+    """The start of the address. A source's path is the rest."""
+    secret_name: LongName | None = None
+    """A Secret with username and password, or token, or headers, and optionally ca.crt."""
+
+
+class SensorPod(Spec):
+    resources: Json | None = None
+    """The container's resources."""
+    node_selector: dict[str, str] | None = None
+    """As in a pod."""
+    affinity: Json | None = None
+    """As in a pod."""
+    tolerations: list[Json] | None = None
+    """As in a pod."""
+    priority_class_name: LongName | None = None
+    """As in a pod."""
+    security_context: Json | None = None
+    """Merged into the pod's security context, for instance runAsUser or supplementalGroups to read a volume."""
+    labels: dict[str, str] = {}
+    """More labels for the pod."""
+    annotations: dict[str, str] = {}
+    """Annotations for the pod."""
+    env: list[Json] = []
+    """More environment variables, such as HTTPS_PROXY. Downloads get them too."""
+
+
+class ConnectionSpec(Spec):
+    """Where files are, and how to log in."""
+
+    rules = (Choice(("s3", "sftp", "volume", "http")),)
+
+    s3: S3 | None = None
+    """A bucket on S3 or a compatible store."""
+    sftp: Sftp | None = None
+    """An SFTP server."""
+    volume: Volume | None = None
+    """A volume that pods can mount."""
+    http: Http | None = None
+    """A web server."""
+    sensor: SensorPod = SensorPod()
+    """Settings for the pod that polls this Connection."""
+
+    @property
+    def store(self) -> S3 | Sftp | Volume | Http:
+        store = self.s3 or self.sftp or self.volume or self.http
+        assert store is not None
+        return store
+
+    @property
+    def secret_name(self) -> str | None:
+        return None if isinstance(self.store, Volume) else self.store.secret_name
+
+
+class ConnectionStatus(Status):
+    address: str | None = None
+    """Where the Connection leads."""
+    triggers: int | None = None
+    """How many FileTriggers poll it."""
+    sensor: str | None = None
+    """The sensor's Deployment."""
+    next_login_time: Timestamp | None = None
+    """When a rejected login will be tried again."""
+    next_poll_time: Timestamp | None = None
+    """When the sensor pod will return, while it is away in Reschedule mode."""

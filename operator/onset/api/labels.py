@@ -1,0 +1,35 @@
+"""The labels and annotations that Onset sets on its own objects, and the one that it reads on users'."""
+
+GROUP = "onset.dev"
+
+PIPELINE = f"{GROUP}/pipeline"
+TRIGGER = f"{GROUP}/trigger"
+RUN = f"{GROUP}/run"
+SENSOR = f"{GROUP}/sensor"
+# On Ledgers: `head`, which is watched, or `page`, which is not.
+LEDGER_PART = f"{GROUP}/ledger-part"
+# On pages: the id of the Ledger that they belong to.
+PAGE_OF = f"{GROUP}/page-of"
+
+# On Runs that Onset makes: the only Pipeline that they may start under.
+PIPELINE_UID = f"{GROUP}/pipeline-uid"
+# On Runs that a trigger made by itself, as opposed to a rerun or a backfill.
+TRIGGER_UID = f"{GROUP}/trigger-uid"
+# On a Schedule's Runs, for the gate.
+START_BY = f"{GROUP}/start-by"
+LATEST_ONLY = f"{GROUP}/latest-only"
+
+# On Jobs: what was settled when the Job was made, and why Onset ended it.
+JOB_POLICY = f"{GROUP}/policy"
+ENDED_FOR = f"{GROUP}/ended-for"
+ENDED_MESSAGE = f"{GROUP}/ended-message"
+# On pods: the content of the ONSET_EVENT file.
+EVENT = f"{GROUP}/event"
+
+# Set by users on a FileTrigger. Any new value asks for a poll at once.
+POLL_REQUESTED = f"{GROUP}/poll-requested"
+
+
+def watched_by(connection: str) -> str:
+    """The label by which a Connection's sensor finds its Ledgers."""
+    return f"connection.{GROUP}/{connection}"

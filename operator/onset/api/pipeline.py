@@ -1,0 +1,86 @@
+"""Pipeline: what to run."""
+
+from datetime import timedelta
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from onset.api import limits
+from onset.api.base import Json, Spec
+from onset.api.scalars import Flag, Integer, ParameterName, PositiveDuration, Timestamp
+from onset.api.schema import keyed_by
+from onset.api.status import Status
+
+Value = Annotated[str, Field(max_length=limits.VALUE_BYTES)]
+_Kept = Annotated[Integer, Field(ge=0, le=limits.HISTORY)]
+
+
+class Parameter(Spec):
+    name: ParameterName
+    """Also the name of the environment variable that every container gets."""
+    default: Value | None = None
+    """Used when a Run gives no value. Without it, every Run must give one."""
+    enum: list[Value] | None = Field(None, min_length=1, max_length=limits.ENUM_VALUES)
+    """The only values allowed."""
+    description: str | None = Field(None, max_length=1024)
+    """What the parameter means, for people."""
+
+
+class ConcurrencyPolicy(StrEnum):
+    QUEUE = "Queue"
+    SKIP = "Skip"
+    REPLACE = "Replace"
+    ALLOW = "Allow"
+
+
+class History(Spec):
+    succeeded: _Kept = 10
+    """How many Succeeded Runs to keep."""
+    failed: _Kept = 100
+    """How many Failed Runs to keep."""
+    stopped: _Kept = 10
+    """How many Stopped Runs to keep."""
+    skipped: _Kept = 10
+    """How many Skipped Runs to keep."""
+
+
+class PipelineSpec(Spec):
+    """A Job template, its parameters and the policy for all of its Runs."""
+
+    parameters: Annotated[list[Parameter], keyed_by("name")] = Field([], max_length=limits.PARAMETERS)
+    """The values that a Run may set."""
+    concurrency_policy: ConcurrencyPolicy = ConcurrencyPolicy.QUEUE
+    """What a new Run does when maxActive Runs are going: wait (Queue), give up (Skip), or stop the oldest (Replace).
+    Allow has no limit."""
+    max_active: Integer = Field(1, ge=1, le=limits.MAX_ACTIVE)
+    """How many Runs may go at once."""
+    timeout: PositiveDuration | None = None
+    """The longest that one attempt may take, image pulls included."""
+    start_timeout: PositiveDuration = timedelta(hours=1)
+    """A pod that can't be created, scheduled or started within this fails the Run, so that the queue moves."""
+    retries: Integer = Field(0, ge=0, le=1000)
+    """Further attempts after a failure or a timeout."""
+    redeliver: Flag = False
+    """Run a pod again, using no retry, when it is lost to eviction, preemption or a dead node."""
+    history: History = History()
+    """How many finished Runs to keep. Runs that you applied yourself are never pruned."""
+    suspend: Flag = False
+    """Start no Jobs. Runs wait, and none is lost."""
+    job_template: Json
+    """The Job to make for each Run, as in a CronJob. restartPolicy defaults to Never."""
+
+
+class PipelineStatus(Status):
+    warnings: list[str] | None = None
+    """What the API server warned of in a dry run of the template."""
+    active: int | None = None
+    """Runs that have a Job and haven't ended."""
+    waiting: int | None = None
+    """Runs that have no Job yet."""
+    last_run: str | None = None
+    """The Run that ended last, Skipped ones aside."""
+    last_outcome: str | None = None
+    """How that Run ended."""
+    last_run_time: Timestamp | None = None
+    """When that Run ended."""

@@ -1,0 +1,59 @@
+"""PipelineTrigger: run a Pipeline when other Pipelines end."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from onset.api import limits
+from onset.api.base import Choice, Spec
+from onset.api.filetrigger import JOIN_NEEDS_ALL
+from onset.api.scalars import Name
+from onset.api.trigger import Join, JoiningStatus, Match, TriggerSpec
+
+Outcome = Literal["Succeeded", "Failed", "Stopped"]
+
+
+class Requirement(Spec):
+    key: str
+    """The label."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How to test it."""
+    values: list[str] = Field([], max_length=100)
+    """The values for In and NotIn."""
+
+
+class Selector(Spec):
+    match_labels: dict[str, str] = Field({}, max_length=100)
+    """Labels that must all be present."""
+    match_expressions: list[Requirement] = Field([], max_length=100)
+    """Tests that must all hold."""
+
+
+class Upstream(Spec):
+    rules = (Choice(("pipeline", "selector")),)
+
+    pipeline: Name | None = None
+    """The Pipeline to follow."""
+    selector: Selector | None = None
+    """Follow Pipelines by their labels; {} is every one. It leaves out the trigger's own Pipeline and all that follow
+    it. With match: Any only."""
+    outcomes: list[Outcome] = Field(["Succeeded"], min_length=1, max_length=3)
+    """The endings that count."""
+
+
+class PipelineTriggerSpec(TriggerSpec):
+    """Runs a Pipeline when other Pipelines end."""
+
+    rules = (JOIN_NEEDS_ALL,)
+
+    upstreams: list[Upstream] = Field(min_length=1, max_length=limits.SOURCES)
+    """The Pipelines to follow."""
+    match: Match = Match.ANY
+    """Any upstream Run starts a Run, or All upstreams must have one waiting."""
+    join: Join | None = None
+    """With match: All, which Runs meet and how long they wait."""
+
+
+class PipelineTriggerStatus(JoiningStatus):
+    follows: str | None = None
+    """The Pipelines that the trigger follows now."""

@@ -1,0 +1,90 @@
+"""Mistakes in what a user wrote, each tied to its field."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+M = TypeVar("M", bound=BaseModel)
+
+_LONGEST_QUOTE = 120
+
+
+@dataclass(frozen=True)
+class Problem:
+    field: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}"
+
+
+class Invalid(Exception):
+    """Only an edit can help."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("; ".join(map(str, problems)))
+        self.problems = problems
+
+
+def quoted(value: object) -> str:
+    """A user's value as it goes into a message: short, and with control characters escaped."""
+    text = repr(value)
+    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+
+
+def did_you_mean(word: str, candidates: Iterable[str]) -> str:
+    """The end of a sentence that suggests the near miss, or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in candidates}
+    close = difflib.get_close_matches(word[:_LONGEST_QUOTE].casefold(), by_folded, n=1, cutoff=0.7)
+    return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def parse(model: type[M], value: Any, field: str) -> M:
+    """Read `value` as it is written on the wire. Raises Invalid with every mistake, each under `field`."""
+    try:
+        return model.model_validate(value, by_name=False)
+    except ValidationError as error:
+        raise Invalid(*(_explain(model, details, field) for details in error.errors())) from error
+
+
+def _explain(model: type[BaseModel], error: ErrorDetails, root: str) -> Problem:
+    steps, value = error["loc"], error["input"]
+    field = root + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    match error["type"]:
+        case "missing":
+            message = "is required"
+        case "extra_forbidden":
+            message = "unknown field" + did_you_mean(str(steps[-1]), _fields_at(model, steps[:-1]))
+        case "value_error":
+            message = str(error["ctx"]["error"])
+        case "string_type" if isinstance(value, bool | int | float):
+            message = f"YAML read this as {str(value).lower()}, but it must be text: put it in quotes"
+        case "model_type" | "dict_type":
+            message = f"should be a mapping, not {quoted(value)}"
+        case "enum" | "literal_error":
+            options = error["ctx"]["expected"]
+            names = [option.strip("'") for option in options.replace(" or ", ", ").split(", ")]
+            message = f"{quoted(value)} is not one of {options}" + did_you_mean(str(value), names)
+        case "too_long" | "too_short":
+            message = error["msg"].replace(" after validation", "")
+        case _:
+            message = f"{error['msg'].removeprefix('Input ')}, not {quoted(value)}"
+    return Problem(field, message)
+
+
+def _fields_at(model: type[BaseModel], steps: Sequence[int | str]) -> list[str]:
+    fields = {info.alias or name: info for name, info in model.model_fields.items()}
+    for position, step in enumerate(steps):
+        if step in fields and (inner := _model_in(fields[str(step)].annotation)):
+            return _fields_at(inner, steps[position + 1 :])
+    return list(fields)
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

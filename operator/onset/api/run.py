@@ -1,0 +1,172 @@
+"""Run: one execution of a Pipeline."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from onset.api import limits
+from onset.api.base import Model, Rule, Spec
+from onset.api.pipeline import Value
+from onset.api.scalars import Flag, Name, Timestamp
+from onset.api.status import Status
+
+TriggerKind = Literal["Schedule", "FileTrigger", "PipelineTrigger"]
+
+
+class Phase(StrEnum):
+    WAITING = "Waiting"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    STOPPED = "Stopped"
+    SKIPPED = "Skipped"
+
+
+class TriggerRef(Spec):
+    kind: TriggerKind
+    """The trigger's kind."""
+    name: Name
+    """The trigger's name."""
+
+
+class EventFile(Spec):
+    source: str
+    """The FileTrigger source that found the file."""
+    path: str
+    """The path within the Connection."""
+    url: str | None = None
+    """Where the file lives."""
+    local_path: str | None = None
+    """Where the Job has the file, if it is on a volume or downloaded."""
+    size: int | None = None
+    """The size in bytes."""
+    modified: Timestamp | None = None
+    """When the store says that it was written."""
+    version: str | None = None
+    """What identifies this content to the store. A download checks it."""
+    groups: dict[str, str] | None = None
+    """The named groups of the source's regex."""
+
+
+class EventUpstream(Spec):
+    pipeline: str
+    """The upstream Pipeline."""
+    run: str
+    """Its Run."""
+    outcome: str
+    """Succeeded, Failed or Stopped."""
+    reason: str | None = None
+    """How that Run ended, as one word."""
+    time: Timestamp
+    """That Run's own event time."""
+    completion_time: Timestamp
+    """When it ended."""
+
+
+class Part(Spec):
+    number: int
+    """Which part this is, from 1."""
+    of: int
+    """How many parts there are."""
+
+
+class Lateness(Spec):
+    missing: list[str] = []
+    """The sources or upstreams that had brought nothing."""
+    message: str
+    """What is overdue and why, in a sentence."""
+
+
+class Event(Spec):
+    trigger: TriggerRef | None = None
+    """What caused the Run."""
+    time: Timestamp | None = None
+    """The scheduled time, when the file was noticed, or the upstream Run's own time."""
+    files: list[EventFile] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
+    """The files that the Run is for."""
+    batch: Flag | None = None
+    """True when the Run is for a set of files, however small. It then has no triggerfile."""
+    upstreams: list[EventUpstream] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
+    """The Runs that this one follows."""
+    key: dict[str, str] | None = None
+    """The join key that the files or upstreams share."""
+    part: Part | None = None
+    """Set when a set was too large for one Run."""
+    overdue: Lateness | None = None
+    """Set when the Run is an alert for an overdue trigger."""
+    errors: list[str] | None = None
+    """Values that the trigger could not supply. The Run fails with these."""
+
+
+def _unchanging(field: str) -> Rule:
+    same = f"has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
+    return Rule(same, f"{field} can't change; only stop can. Make a new Run instead")
+
+
+class RunSpec(Spec):
+    """One execution of a Pipeline: its cause, parameters, Job and outcome."""
+
+    rules = tuple(map(_unchanging, ("pipeline", "parameters", "event")))
+
+    pipeline: Name
+    """The Pipeline to run."""
+    parameters: dict[str, Value] = Field({}, max_length=limits.PARAMETERS)
+    """Values for the parameters that the Pipeline declares."""
+    stop: Flag = False
+    """Set to true to end the Run. The only field that can change."""
+    event: Event = Event()
+    """The cause, filled in by triggers. The Job reads it from the file named by ONSET_EVENT."""
+
+
+class ContainerRecord(Model):
+    image: str | None = None
+    """The image."""
+    env: dict[str, str] | None = None
+    """The template's variables that have a literal value."""
+    args: list[str] | None = None
+    """The arguments, with references to literal variables expanded."""
+
+
+class Grant(Model):
+    connection: str
+    """The Connection that the source reads."""
+    download: bool
+    """Whether its files are fetched into the pod."""
+
+
+class RunStatus(Status):
+    phase: Phase | None = None
+    """Waiting, Running, then for good one of Succeeded, Failed, Stopped and Skipped."""
+    reason: str | None = None
+    """Why the Run waits or how it ended, as one word."""
+    message: str | None = None
+    """The same in a sentence."""
+    job: str | None = None
+    """The Run's Job."""
+    attempts: int | None = None
+    """How many pods have been made for it."""
+    start_time: Timestamp | None = None
+    """When the Job was made."""
+    completion_time: Timestamp | None = None
+    """When the Run ended."""
+    outputs: dict[str, str] | None = None
+    """What the containers wrote to /dev/termination-log."""
+    outputs_error: str | None = None
+    """Why some outputs could not be read."""
+    parameters: dict[str, str] | None = None
+    """The values that the Job got, defaults included."""
+    containers: dict[str, ContainerRecord] | None = None
+    """The configuration that each container ran with."""
+    grants: dict[str, Grant] | None = None
+    """For each source of the event's files, the access that its FileTrigger allowed."""
+    interruption: str | None = None
+    """Set when a pod was told to end early and exited 0, which Kubernetes takes for success."""
+    redeliveries: int | None = None
+    """How many times such a pod was run again in a further Job."""
+    announced: bool | None = None
+    """True once every PipelineTrigger that follows the Run has it."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase not in (None, Phase.WAITING, Phase.RUNNING)

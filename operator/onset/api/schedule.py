@@ -1,0 +1,136 @@
+"""Schedule: run a Pipeline at these times. The text in these fields is read by onset.rules.times."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from onset.api.base import Choice, Rule, Spec
+from onset.api.scalars import Duration, Flag, Integer, PositiveDuration, Timestamp
+from onset.api.trigger import Cron, TriggerSpec, TriggerStatus
+
+Word = Annotated[str, Field(max_length=64)]
+DayOfMonth = Annotated[Integer, Field(ge=-31, le=31)]
+Nth = Annotated[Integer, Field(ge=-5, le=5)]
+
+_WEEKDAY_WITH_NTH = Rule("has(self.weekday) == has(self.nth)", "weekday and nth go together")
+
+
+class Interval(Spec):
+    every: PositiveDuration
+    """The step. Alone, it is elapsed time from start, or else from local midnight on 2024-01-01."""
+    from_: Word | None = Field(None, alias="from")
+    """The first time of each day. With from, until or days, the steps begin anew each day, on the wall clock."""
+    until: Word | None = None
+    """The last time of each day that may fire."""
+    days: list[Word] | None = Field(None, min_length=1, max_length=7)
+    """The days of the week. All by default."""
+
+
+class Daily(Spec):
+    at: Word = "02:00"
+    """The time of day, such as 9:00, 09:00:30 or 9:00 AM."""
+
+
+class Weekly(Spec):
+    days: list[Word] = Field(["Sunday"], min_length=1, max_length=7)
+    """The days of the week, such as Mon or Monday."""
+    at: Word = "00:00"
+    """The time of day."""
+
+
+class Monthly(Spec):
+    rules = (Choice(("days", "weekday", "businessDay"), required=False), _WEEKDAY_WITH_NTH)
+
+    days: list[DayOfMonth] = Field([1], min_length=1, max_length=62)
+    """The days of the month. 31 means the last day in a shorter month, and -1 is the last day."""
+    weekday: Word | None = None
+    """A day of the week, with nth."""
+    nth: Nth | None = None
+    """Which such weekday of the month: 1 is the first and -1 the last."""
+    business_day: Integer | None = Field(None, ge=-23, le=23)
+    """Which of the month's weekdays that aren't excluded: 3 is the third and -1 the last."""
+    at: Word = "00:00"
+    """The time of day."""
+
+
+class Yearly(Spec):
+    rules = (Choice(("day", "weekday"), required=False), _WEEKDAY_WITH_NTH)
+
+    month: Word = "January"
+    """The month, such as JUN or June."""
+    day: DayOfMonth = 1
+    """The day of the month. -1 is the last."""
+    weekday: Word | None = None
+    """A day of the week, with nth."""
+    nth: Nth | None = None
+    """Which such weekday of the month: 1 is the first and -1 the last."""
+    at: Word = "00:00"
+    """The time of day."""
+
+
+class Exclude(Spec):
+    dates: list[Word] = Field([], max_length=1000)
+    """Dates such as 2027-12-24, and ranges such as 2027-08-01..2027-08-15."""
+    holidays: list[Word] = Field([], max_length=20)
+    """Countries, regions and markets of the Python holidays package, such as US, DE-BY and XNYS."""
+    weekends: Flag = False
+    """Exclude Saturdays and Sundays."""
+    shift: Literal["Skip", "Next", "Previous"] | None = None
+    """What happens to a time on an excluded day: Skip it (the default), or move it to the Next or Previous day that
+    isn't excluded. monthly and yearly must say which."""
+
+
+class CatchUp(StrEnum):
+    LATEST = "Latest"
+    ALL = "All"
+
+
+TIME_FORMS = ("cron", "interval", "daily", "weekly", "monthly", "yearly", "once")
+
+
+class ScheduleSpec(TriggerSpec):
+    """Runs a Pipeline at certain times."""
+
+    rules = (Choice(TIME_FORMS),)
+
+    cron: Cron | None = None
+    """Five fields, or @daily and its kin: Unix cron. Six or seven fields: Quartz, with seconds first."""
+    interval: Interval | None = None
+    """Evenly spaced times."""
+    daily: Daily | None = None
+    """Once a day."""
+    weekly: Weekly | None = None
+    """On certain days of the week."""
+    monthly: Monthly | None = None
+    """On certain days of the month."""
+    yearly: Yearly | None = None
+    """Once a year."""
+    once: Word | None = None
+    """One time only. RFC 3339, or a date and time in timeZone."""
+    catch_up: CatchUp | None = None
+    """When behind, run only the Latest time or All of them. The default is All if a parameter reads time, else
+    Latest."""
+    starting_deadline: PositiveDuration | None = None
+    """A Run that can't start within this long after its time is Skipped."""
+    jitter: Duration | None = None
+    """A steady delay of up to this much, derived from the Schedule's namespace and name."""
+    exclude: Exclude | None = None
+    """Days on which nothing fires."""
+
+
+class ScheduleStatus(TriggerStatus):
+    description: str | None = None
+    """The times, in words."""
+    next_times: list[Timestamp] | None = None
+    """The next three times, before jitter."""
+    last_schedule_time: Timestamp | None = None
+    """The last time for which a Run was made."""
+    handled_through: Timestamp | None = None
+    """Every time up to this has a Run or is counted in skipped."""
+    settled_through: Timestamp | None = None
+    """Every Run up to this time has left the queue, and is counted in skipped if it never started."""
+    times_digest: str | None = None
+    """A digest of the fields that set the times, by which an edit is noticed."""
+    suspended: bool | None = None
+    """Whether the Schedule was suspended when this was written."""

@@ -1,0 +1,122 @@
+"""What every trigger has."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from onset.api import limits
+from onset.api.base import Choice, Model, Spec
+from onset.api.pipeline import Value
+from onset.api.scalars import Flag, Name, Offset, ParameterName, PositiveDuration, ShortText, Timestamp
+from onset.api.schema import keyed_by
+from onset.api.status import Status
+
+Cron = Annotated[str, Field(max_length=1024)]
+
+
+class Binding(Spec):
+    rules = (Choice(("value", "from")),)
+
+    name: ParameterName
+    """A parameter that the Pipeline declares."""
+    value: Value | None = None
+    """A fixed value."""
+    from_: ShortText | None = Field(None, alias="from")
+    """Where in the event to read the value: time, file.* or upstream.*."""
+    source: ShortText | None = None
+    """Under match: All, the source or upstream Pipeline to read."""
+    offset: Offset | None = None
+    """Moves a time: -2h in elapsed time, or -1d, -1w, -1mo and -1y on the calendar of timeZone."""
+    truncate: Literal["hour", "day", "week", "month"] | None = None
+    """Rounds a time down, after the offset. Weeks begin on Monday."""
+    format: ShortText | None = None
+    """A strftime format for a time. RFC 3339 in timeZone by default."""
+    optional: Flag = False
+    """If the value is missing at run time, use the Pipeline's default (or empty text) instead of failing the Run."""
+
+
+class Overdue(Spec):
+    cron: Cron
+    """When to check, in timeZone."""
+    within: PositiveDuration
+    """One of the trigger's Runs must have succeeded in this long before each check."""
+    pipeline: Name | None = None
+    """A Pipeline to start when none has."""
+
+
+class TriggerSpec(Spec):
+    pipeline: Name
+    """The Pipeline to run."""
+    suspend: Flag = False
+    """Start no Runs."""
+    time_zone: ShortText = "UTC"
+    """The IANA zone in which times are read and written."""
+    start: ShortText | None = None
+    """Nothing before this counts. RFC 3339, or a date or a date and time in timeZone."""
+    end: ShortText | None = None
+    """Nothing after this counts. A date alone means the end of that day."""
+    parameters: Annotated[list[Binding], keyed_by("name")] = Field([], max_length=limits.PARAMETERS)
+    """Values for the Pipeline's parameters."""
+    overdue: Overdue | None = None
+    """Warns, and can start another Pipeline, when no Run has succeeded in time."""
+
+
+class Match(StrEnum):
+    ANY = "Any"
+    ALL = "All"
+
+
+class Join(Spec):
+    key: list[ShortText] = Field([], max_length=limits.JOIN_KEYS)
+    """Only arrivals that agree on these meet: regex groups of files, or parameters or outputs of upstream Runs."""
+    within: PositiveDuration | None = None
+    """What has waited longer is dropped, with a Warning. By default nothing is."""
+
+
+class OverdueStatus(Model):
+    checked_through: Timestamp
+    """Checks up to this time are done."""
+    missed: Timestamp | None = None
+    """The last check that failed, until a Run succeeds."""
+    message: str | None = None
+    """What was missing then."""
+
+
+class TriggerStatus(Status):
+    waiting_for: str | None = None
+    """What the trigger is waiting for, in one line."""
+    last_run: str | None = None
+    """The newest Run that the trigger made."""
+    last_run_time: Timestamp | None = None
+    """When it made that Run."""
+    last_success_time: Timestamp | None = None
+    """When one of its Runs last succeeded."""
+    skipped: int | None = None
+    """How many events a policy has dropped."""
+    overdue: OverdueStatus | None = None
+    """The state of the overdue checks."""
+
+
+class JoinStatus(Model):
+    key: dict[str, str] | None = None
+    """The values of join.key."""
+    arrived: dict[str, int]
+    """How many arrivals each source has waiting."""
+    awaited: list[str]
+    """The sources that have none."""
+    since: Timestamp
+    """When the first of them came."""
+
+
+class JoiningStatus(TriggerStatus):
+    """The status of a trigger that has a Ledger."""
+
+    ledger: str | None = None
+    """The id of the trigger's Ledger, by which its loss is noticed."""
+    waiting: int | None = None
+    """Arrivals that no Run has had yet."""
+    joins: list[JoinStatus] | None = None
+    """Under match: All, the incomplete sets: the oldest and the newest, 50 in all."""
+    last_skip: str | None = None
+    """What was dropped last, and why."""
