@@ -1,0 +1,66 @@
+.DEFAULT_GOAL := help
+.PHONY: help venv check generate test demo image lock
+.NOTPARALLEL:
+
+BIN := .venv/bin
+VENV := .venv/.installed
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11.5 --custom-compile-command 'make lock'
+
+export ONSET_CACHE ?= /var/cache/onset
+export PATH := $(ONSET_CACHE)/bin:$(PATH):/usr/sbin
+# Or boto3, short of credentials, would ask the cloud's metadata service.
+export AWS_EC2_METADATA_DISABLED := true
+
+# A cluster of the user's own needs our image only if it is to be loaded there.
+CLUSTER := $(if $(ONSET_E2E_KUBECONFIG),,cluster)
+IMAGE := $(if $(CLUSTER)$(ONSET_E2E_LOAD),image)
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+
+demo: $(VENV) ## Show each kind of trigger firing on a real cluster
+	e2e/install $(CLUSTER) $(IMAGE) servers
+	$(if $(IMAGE),e2e/build-image)
+	e2e/with-cluster $(BIN)/python -m e2e.demo
+
+check: $(VENV) ## Lint, check types and run the quick tests; needs no cluster and no root
+	@test ! -e operator/__init__.py || { echo "operator/__init__.py hides Python's own operator module: delete it"; exit 1; }
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m tools.generate --check
+	$(BIN)/python -m pytest tests -m "not servers"
+
+test: $(VENV) ## Run every check, the tests against real servers and the cluster scenarios
+	e2e/install $(CLUSTER) $(IMAGE) servers
+	@$(MAKE) --no-print-directory check
+	$(BIN)/python -m pytest tests -m servers
+	$(if $(IMAGE),e2e/build-image)
+	e2e/with-cluster e2e/scenarios
+
+image: ## Write dist/image.tar, an OCI archive of localhost/onset:dev
+	e2e/build-image
+
+generate: $(VENV) ## Rewrite the generated files
+	$(BIN)/python -m tools.generate
+
+lock: | $(BIN)/uv ## Bring requirements/*.txt in line with pyproject.toml; UPGRADE=1 takes the newest versions
+	$(LOCK) $(if $(UPGRADE),--upgrade) -o requirements/runtime.txt pyproject.toml
+	$(LOCK) $(if $(UPGRADE),--upgrade) -o requirements/dev.txt -c requirements/runtime.txt \
+		pyproject.toml --group dev requirements/dev.in requirements/build.in
+	$(LOCK) -o requirements/build.txt -c requirements/dev.txt requirements/build.in
+
+venv: $(VENV) ## Create or update .venv from the locked versions
+
+$(VENV): pyproject.toml requirements/dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps -r requirements/dev.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@$(BIN)/pip check || { echo "requirements/ is behind pyproject.toml: run 'make lock'"; exit 1; }
+	@touch $@
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet -c requirements/dev.txt uv
+
+$(BIN)/pip:
+	e2e/create-venv
