@@ -1,0 +1,98 @@
+"""A file as a store lists it, and the other names that it goes by."""
+
+import posixpath
+import re
+from hashlib import sha256
+from typing import NamedTuple
+from urllib.parse import quote
+
+from onset.api.connection import S3, ConnectionSpec, Http, Sftp, Volume
+
+EXIT_FILE_CHANGED = 3
+EXIT_LOGIN_REJECTED = 4
+
+_NAME_BYTES = 255
+_PATH_BYTES = 3800  # Linux allows 4095, and a download needs room for its temporary name.
+_STAND_IN = re.compile(r"~[0-9a-f]{32}")
+_SURROGATE_OR_NUL = re.compile("[\0\ud800-\udfff]")
+
+
+class Entry(NamedTuple):
+    path: str
+    """Absolute within the Connection. For HTTP, the source's path as written."""
+    size: int
+    modified_ns: int | None
+    tag: str = ""
+
+    @property
+    def version(self) -> str:
+        return self.tag or f"{self.size}-{self.modified_ns}"
+
+
+def address_of(spec: ConnectionSpec) -> str:
+    """Where the Connection leads, fit for a status."""
+    match spec.store:
+        case S3(bucket=bucket):
+            return f"s3://{bucket}"
+        case Sftp(host=host, port=port):
+            return f"sftp://[{host}]:{port}" if ":" in host else f"sftp://{host}:{port}"
+        case Volume(mount_path=mount_path):
+            return "file://" + _escaped(mount_path.rstrip("/"))
+        case Http(url=url):
+            return without_query(url)
+
+
+def url_of(spec: ConnectionSpec, path: str) -> str:
+    if spec.http:
+        return _joined(spec.http.url, path)
+    # The tools that read s3:// addresses take the key as it is.
+    return address_of(spec) + (path if spec.s3 else _escaped(path))
+
+
+def without_query(url: str) -> str:
+    """A query often holds a token."""
+    return url.partition("?")[0].partition("#")[0]
+
+
+def download_path(into: str, source: str, path: str, *, http: bool) -> str:
+    """Where a Job finds a downloaded file. A name that no file system can hold gets a stand-in with a digest in it."""
+    plain = without_query(path) if http else path
+    *directories, name = plain.removeprefix("/").split("/")
+    query = path[len(plain) :]
+    name = _stand_in(name or "index", name + query) if query or not name else _local_name(name)
+    top = posixpath.join(into, _local_name(source))
+    local = "/".join([top, *map(_local_name, directories), name])
+    if len(local.encode()) > _PATH_BYTES:
+        return "/".join([top, _stand_in("", plain), name])
+    return local
+
+
+def _local_name(name: str) -> str:
+    usable = name not in ("", ".", "..") and "/" not in name and not _SURROGATE_OR_NUL.search(name)
+    # A real name that looks like a stand-in gets one too, so that it can't take another file's place.
+    if usable and len(name.encode()) <= _NAME_BYTES and not _STAND_IN.search(name):
+        return name
+    return _stand_in(name, name)
+
+
+def _stand_in(name: str, identity: str) -> str:
+    stem, extension = posixpath.splitext(_SURROGATE_OR_NUL.sub("_", name).replace("/", "_"))
+    digest = sha256(identity.encode(errors="surrogatepass")).hexdigest()[:32]
+    return f"{_clipped(stem, 180)}~{digest}{_clipped(extension, 32)}"
+
+
+def _clipped(text: str, size: int) -> str:
+    return text.encode()[:size].decode(errors="ignore")
+
+
+def _escaped(path: str) -> str:
+    return quote(path, safe="/=,+@:", errors="replace")
+
+
+def _joined(url: str, path: str) -> str:
+    if "?" in url:
+        return url + ("&" + path[1:] if path.startswith("?") else path)
+    if not path or path.startswith("?"):
+        return url + path
+    # Always with a slash, so that no path can become part of the host's name.
+    return f"{url.removesuffix('/')}/{path.removeprefix('/')}"
