@@ -1,0 +1,29 @@
+"""Time arithmetic. Nothing here reads a clock.
+
+Every form of Schedule becomes a few layers (`wallclock`, `elapsed`), each of which can name its next day and list the
+seconds at which it fires on a day. A `Timetable` is their union. Inside the package an instant is a whole number of
+seconds, and a day a whole number of days, since 1970-01-01.
+"""
+
+from onset.rules.times.digest import times_digest
+from onset.rules.times.jitter import jitter_delay
+from onset.rules.times.reading import read_instant
+from onset.rules.times.rendering import check_format, render_time
+from onset.rules.times.schedules import cron_timetable, timetable_of
+from onset.rules.times.timetable import Timetable
+from onset.rules.times.window import Window, window_of
+from onset.rules.times.zones import zone_named
+
+__all__ = [
+    "Timetable",
+    "Window",
+    "check_format",
+    "cron_timetable",
+    "jitter_delay",
+    "read_instant",
+    "render_time",
+    "times_digest",
+    "timetable_of",
+    "window_of",
+    "zone_named",
+]

@@ -1,0 +1,12 @@
+"""Spreading out Schedules that share a time."""
+
+from datetime import timedelta
+from hashlib import sha256
+
+
+def jitter_delay(limit: timedelta | None, namespace: str, name: str) -> timedelta:
+    """Whole seconds from 0 to the limit, and always the same for one Schedule."""
+    if not limit:
+        return timedelta()
+    draw = int.from_bytes(sha256(f"{namespace}/{name}".encode()).digest()[:8])
+    return timedelta(seconds=draw % (int(limit.total_seconds()) + 1))

@@ -1,0 +1,42 @@
+"""Reading on after a mistake, so that one pass reports them all."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from onset.api.problems import Invalid, Problem
+
+Typed = TypeVar("Typed")
+Read = TypeVar("Read")
+
+
+class Mistakes:
+    def __init__(self) -> None:
+        self._problems: list[Problem] = []
+
+    def __len__(self) -> int:
+        return len(self._problems)
+
+    def add(self, field: str, message: str) -> None:
+        self._problems.append(Problem(field, message))
+
+    def read(self, field: str, reader: Callable[[Typed], Read], value: Typed, *, instead: Read) -> Read:
+        """What the reader makes of the value or, having noted its ValueError, a stand-in."""
+        try:
+            return reader(value)
+        except ValueError as error:
+            self.add(field, str(error))
+            return instead
+
+    def read_each(self, field: str, reader: Callable[[Typed], Read], values: list[Typed]) -> list[Read]:
+        """The items of a list that can be read."""
+        items = []
+        for index, value in enumerate(values):
+            try:
+                items.append(reader(value))
+            except ValueError as error:
+                self.add(f"{field}[{index}]", str(error))
+        return items
+
+    def raise_any(self) -> None:
+        if self._problems:
+            raise Invalid(*self._problems)

@@ -1,0 +1,83 @@
+"""The times at which something fires."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Protocol
+
+from onset.rules.times import seconds
+from onset.rules.times.days import Days
+from onset.rules.times.units import DAY, datetime_of, days_between, floor_seconds
+
+# Layers look ahead together, so that one with no days left isn't searched to the end while another has some.
+_LOOK_AHEAD_DAYS = 366
+
+
+class Layer(Protocol):
+    """Some of a timetable's times."""
+
+    @property
+    def days(self) -> Days:
+        """The local days on which it may fire."""
+
+    def seconds_of(self, utc_day: int) -> int:
+        """The seconds at which it fires. Days are cut in UTC, where each has the same length and none overlap."""
+
+
+class Timetable:
+    """Times are whole seconds in UTC. An instant at which several layers fire is one time."""
+
+    def __init__(self, layers: Sequence[Layer], bounds: range, describe: Callable[[], str]) -> None:
+        self._layers = layers
+        self._bounds = bounds
+        self._describe = describe
+
+    @cached_property
+    def description(self) -> str:
+        return self._describe()
+
+    def next_after(self, instant: datetime) -> datetime | None:
+        begin = floor_seconds(instant) + 1
+        for origin, firing in self._walk(begin, self._bounds.stop, direction=1):
+            return datetime_of(origin + seconds.earliest(firing))
+        # There is nothing from here on, so no later call need search for it again.
+        self._bounds = range(self._bounds.start, min(begin, self._bounds.stop))
+        return None
+
+    def count(self, after: datetime, through: datetime) -> int:
+        """How many times there are with after < time <= through."""
+        walk = self._walk(floor_seconds(after) + 1, floor_seconds(through) + 1, direction=1)
+        return sum(firing.bit_count() for _, firing in walk)
+
+    def last(self, after: datetime, through: datetime) -> datetime | None:
+        """The latest time with after < time <= through."""
+        for origin, firing in self._walk(floor_seconds(after) + 1, floor_seconds(through) + 1, direction=-1):
+            return datetime_of(origin + seconds.latest(firing))
+        return None
+
+    def _walk(self, begin: int, end: int, direction: int) -> Iterator[tuple[int, int]]:
+        """For each UTC day with times from begin up to end: an instant, and the times as seconds from it."""
+        begin, end = max(begin, self._bounds.start), min(end, self._bounds.stop)
+        if begin >= end:
+            return
+        for utc_day in self._promising(days_between(begin // DAY, (end - 1) // DAY, direction)):
+            midnight, firing = utc_day * DAY, 0
+            for layer in self._layers:
+                firing |= layer.seconds_of(utc_day)
+            origin = max(begin, midnight)
+            if firing := seconds.between(firing, origin - midnight, min(end - midnight, DAY)):
+                yield origin, firing
+
+    def _promising(self, utc_days: range) -> Iterator[int]:
+        """Those within a day of a local day on which some layer may fire."""
+        step = utc_days.step
+        while utc_days:
+            ahead = utc_days[:_LOOK_AHEAD_DAYS]
+            local_days = range(ahead.start - step, ahead.stop + step, step)
+            found = (layer.days.first_in(local_days) for layer in self._layers)
+            nearest = min((local_days.index(day) for day in found if day is not None), default=None)
+            if nearest is None:
+                utc_days = utc_days[len(ahead) :]
+            else:
+                yield from utc_days[max(nearest - 2, 0) : nearest + 1]
+                utc_days = utc_days[nearest + 1 :]
