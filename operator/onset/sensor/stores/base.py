@@ -1,7 +1,7 @@
 """What every store offers, and how it fails."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import BinaryIO, Protocol
@@ -97,7 +97,7 @@ def shown(path: str) -> str:
     return text if len(text) <= _SHOWN_LENGTH else f"{text[:half]}...{text[-half:]}"
 
 
-def in_chunks(found: Iterable[list[Entry] | Gap]) -> Iterator[list[Entry] | Gap]:
+def in_chunks(found: Iterable[list[Entry] | Gap]) -> Generator[list[Entry] | Gap, None, None]:
     """Cuts where the paths say, not by count, so that one new file leaves the chunks after it as they were."""
     chunk: list[Entry] = []
     for batch in found:

@@ -34,6 +34,9 @@ class Secret:
         self.name = name
         self._values = dict(values) if name else {}
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
     def text(self, key: str) -> str:
         """The value without the newline that `echo` leaves, or "" if there is none."""
         try:
