@@ -13,6 +13,14 @@ def describe_times(hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tu
         times = (hour * HOUR + minute * MINUTE + second for hour, minute, second in product(hours, minutes, seconds))
         return f"At {wording.listed(map(wording.time_of_day, times))}"
 
+    # Left to itself, cron_descriptor would put "0/5 14,18" as "Every 5 minutes, at 14:00 and 18:00".
+    if len(minutes) * len(seconds) > 1 and "," in _plainest(hours, 24):
+        periods = (f"between {run[0]:02}:00 and {run[-1]:02}:59" for run in wording.runs(hours, shortest=2))
+        return f"{_described(tuple(range(24)), minutes, seconds)}, {wording.listed(periods)}"
+    return _described(hours, minutes, seconds)
+
+
+def _described(hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[int, ...]) -> str:
     from cron_descriptor import Options, get_description  # type: ignore[import-untyped]
 
     options = Options(locale_code="en_US", use_24hour_time_format=True)

@@ -40,9 +40,15 @@ class Exclusions:
         year = date_of(day).year
         return not any(day in holidays_in(calendar, year) for calendar in self.calendars)
 
-    def business_days(self, month: Month) -> list[int]:
-        days = {number: month.day(number) for number in range(1, month.length + 1)}
-        return [number for number, day in days.items() if weekday_of(day) < SATURDAY and self.is_open(day)]
+    def business_days(self, month: Month, *, needed: int) -> list[int]:
+        """The month's open weekdays, by number; or none, if there are fewer than needed."""
+        whole_month = range(month.first_day, month.first_day + month.length)
+        days = {day for day in whole_month if weekday_of(day) < SATURDAY and not self._dates_around(day)}
+        for calendar in self.calendars:
+            # A year of a calendar is slow to work out, and a fruitless search visits every year.
+            if len(days) >= needed:
+                days -= holidays_in(calendar, month.year)
+        return [day - month.first_day + 1 for day in days] if len(days) >= needed else []
 
     def beyond(self, excluded_day: int, span: range) -> range:
         """What is left of the span after an excluded day, and after the whole range of dates that it is in."""

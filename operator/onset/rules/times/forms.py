@@ -104,7 +104,8 @@ def _monthly(monthly: Monthly, zone: ZoneInfo, exclusions: Exclusions, mistakes:
     note = ""
     if monthly.business_day is not None:
         nth = mistakes.read("spec.monthly.businessDay", _read_position, monthly.business_day, instead=1)
-        pickers, words = [days.nth_of(exclusions.business_days, nth)], f"{wording.ordinal(nth)} business day"
+        pickers = [days.nth_of(partial(exclusions.business_days, needed=abs(nth)), nth)]
+        words = f"{wording.ordinal(nth)} business day"
     elif monthly.weekday is not None:
         pick, words = _nth_weekday("spec.monthly", monthly.weekday, monthly.nth, mistakes)
         pickers = [pick]

@@ -28,8 +28,10 @@ def read_holiday_calendar(text: str) -> HolidayCalendar:
     if not dash:
         return HolidayCalendar(code)
     regions = _regions_of(code)
-    if region := regions.get(typed_region.casefold()):
-        return HolidayCalendar(code, region)
+    for name, region in regions.items():
+        if name.casefold() == typed_region.casefold():
+            return HolidayCalendar(code, region)
+    # The shared country code alone would make any region look near.
     hint = did_you_mean(typed_region, regions) and did_you_mean(text, [f"{code}-{name}" for name in regions])
     known = ", ".join(dict.fromkeys(regions.values())) or "none"
     raise ValueError(f"{quoted(text)} is not a region of {code}, which has {known}{hint}")
@@ -44,12 +46,11 @@ def _names_by_code() -> dict[str, str]:
 
 
 def _regions_of(code: str) -> dict[str, str]:
-    """The country's region codes, by folded code or name."""
+    """The country's region codes, by code or name."""
     import holidays
 
     calendar = holidays.country_holidays(code)
-    regions = {alias.casefold(): region for alias, region in calendar.subdivisions_aliases.items()}
-    return {region.casefold(): region for region in calendar.subdivisions} | regions
+    return {region: region for region in calendar.subdivisions} | calendar.subdivisions_aliases
 
 
 def _suggest_code(typed: str) -> str:

@@ -21,7 +21,10 @@ from onset.rules.times.window import Window, read_window
 # Stands in for the present when asking whether something ever fires: 25 December is excluded as a holiday now,
 # though the calendars of 1970 may not say so.
 _RECENT_PAST = datetime(2024, 1, 1, tzinfo=UTC)
-_REMEDY = "to run a Pipeline only on request, set suspend: true, or drop the Schedule and start Runs with `onset run`"
+_REMEDY = (
+    "to pause a Schedule, give it real times and suspend: true; "
+    "a Pipeline with only manual Runs (`onset run`) needs no Schedule"
+)
 
 
 def timetable_of(spec: ScheduleSpec) -> Timetable:
@@ -54,7 +57,7 @@ def _read(spec: ScheduleSpec) -> Timetable:
     window = read_window(spec, mistakes)
     exclusions = read_exclusions(spec.exclude, mistakes)
     earlier_mistakes = len(mistakes)
-    pattern = read_form(spec, window, exclusions, mistakes)
+    pattern = read_form(spec, window, Exclusions(), mistakes)
     # An interval is counted from start, so only start can leave it without a time.
     judged_alone = len(mistakes) == earlier_mistakes and not spec.interval
     if judged_alone and not _ever_fires(pattern, Window(window.zone), Exclusions()):
@@ -62,8 +65,10 @@ def _read(spec: ScheduleSpec) -> Timetable:
     _check_shift_is_chosen(spec, mistakes)
     mistakes.raise_any()
 
-    if _ever_fires(pattern, window, exclusions):
-        return _assemble(pattern, window, exclusions)
+    # Business days are counted among the days that aren't excluded.
+    with_exclusions = read_form(spec, window, exclusions, mistakes) if exclusions else pattern
+    if _ever_fires(with_exclusions, window, exclusions):
+        return _assemble(with_exclusions, window, exclusions)
     if _ever_fires(pattern, window, Exclusions()):
         raise Invalid(Problem("spec.exclude", f"never fires: every one of its days is excluded; {_REMEDY}"))
     edges = [f"{word} {quoted(edge)}" for word, edge in (("from", spec.start), ("through", spec.end)) if edge]

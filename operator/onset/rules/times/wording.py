@@ -19,15 +19,15 @@ def listed(phrases: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def runs(numbers: Iterable[int]) -> list[range]:
-    """The numbers in order, with three or more in a row as one range."""
+def runs(numbers: Iterable[int], shortest: int = 3) -> list[range]:
+    """The numbers in order, each as a range of its own unless enough of them come in a row."""
     found: list[range] = []
     for number in sorted(set(numbers)):
         if found and found[-1].stop == number:
             found[-1] = range(found[-1].start, number + 1)
         else:
             found.append(range(number, number + 1))
-    return [part for run in found for part in ([run[:1], run[1:]] if len(run) == 2 else [run])]
+    return [part for run in found for part in ([run] if len(run) >= shortest else [range(n, n + 1) for n in run])]
 
 
 def spans(numbers: Iterable[int], name: Callable[[int], str] = str) -> list[str]:
