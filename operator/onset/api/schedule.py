@@ -22,7 +22,7 @@ class Interval(Spec):
     from_: Word | None = Field(None, alias="from")
     """The first time of each day. With from, until or days, the steps begin anew each day, on the wall clock."""
     until: Word | None = None
-    """The last time of each day that may fire."""
+    """The last time of each day that may fire. If it is before from, the steps run on into the next day."""
     days: list[Word] | None = Field(None, min_length=1, max_length=7)
     """The days of the week. All by default."""
 
@@ -60,7 +60,7 @@ class Yearly(Spec):
     month: Word = "January"
     """The month, such as JUN or June."""
     day: DayOfMonth = 1
-    """The day of the month. -1 is the last."""
+    """The day of the month. -1 is the last, and 29 February comes in leap years only."""
     weekday: Word | None = None
     """A day of the week, with nth."""
     nth: Nth | None = None
@@ -78,7 +78,7 @@ class Exclude(Spec):
     """Exclude Saturdays and Sundays."""
     shift: Literal["Skip", "Next", "Previous"] | None = None
     """What happens to a time on an excluded day: Skip it (the default), or move it to the Next or Previous day that
-    isn't excluded. monthly and yearly must say which."""
+    isn't excluded. yearly, and monthly without businessDay, must say which."""
 
 
 class CatchUp(StrEnum):
