@@ -54,13 +54,13 @@ lock: | $(BIN)/uv ## Bring requirements/*.txt in line with pyproject.toml; UPGRA
 venv: $(VENV) ## Create or update .venv from the locked versions
 
 $(VENV): pyproject.toml requirements/dev.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-deps -r requirements/dev.txt
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/pip install -qq --no-deps -r requirements/dev.txt
+	$(BIN)/pip install -qq --no-deps --no-build-isolation --editable .
 	@$(BIN)/pip check || { echo "requirements/ is behind pyproject.toml: run 'make lock'"; exit 1; }
 	@touch $@
 
 $(BIN)/uv: | $(BIN)/pip
-	$(BIN)/pip install --quiet -c requirements/dev.txt uv
+	$(BIN)/pip install -qq -c requirements/dev.txt uv
 
 $(BIN)/pip:
 	e2e/create-venv
