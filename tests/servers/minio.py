@@ -1,8 +1,12 @@
 """MinIO with one bucket."""
 
+import io
 import json
 import os
 import secrets
+import tarfile
+import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -37,6 +41,17 @@ class Minio(Server):
 
     def put(self, path: str, data: bytes | str, modified: datetime | float | None = None) -> None:
         self.client.put_object(Bucket=self.bucket, Key=path.removeprefix("/"), Body=data, Metadata=_dated(modified))
+
+    def put_many(self, files: Mapping[str, bytes]) -> None:
+        """In one request, as an archive that MinIO unpacks."""
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            for path, data in files.items():
+                member = tarfile.TarInfo(path.removeprefix("/"))
+                member.size, member.mtime = len(data), int(time.time())
+                tar.addfile(member, io.BytesIO(data))
+        unpack = {"snowball-auto-extract": "true"}
+        self.client.put_object(Bucket=self.bucket, Key="many.tar", Body=archive.getvalue(), Metadata=unpack)
 
     def remove(self, path: str) -> None:
         self.client.delete_object(Bucket=self.bucket, Key=path.removeprefix("/"))

@@ -61,7 +61,7 @@ class HttpStore:
 
     def scan(self, views: Sequence[View], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
         path = views[0].path
-        entry = self._by_body(path) if compare is Compare.AUTO else self._by_header(path, _COMPARED[compare])
+        entry = self._by_body(path) if compare == Compare.AUTO else self._by_header(path, _COMPARED[compare])
         if entry:
             yield [entry]
         else:

@@ -199,7 +199,7 @@ class S3Store:
             raise StoreError("NoIdentity", "The cluster's identity agent gave no credentials.") from None
         except (exceptions.BotoCoreError, ValueError) as error:
             if self._made_client and not isinstance(error, exceptions.ParamValidationError):
-                raise _not_s3() from None
+                raise StoreError("BadResponse", f"The S3 client failed with {type(error).__name__}.") from None
             raise StoreError("BadAddress", "The bucket, endpoint or region is not valid.") from None
         except (ResponseParserError, RuntimeError):
             raise _not_s3() from None

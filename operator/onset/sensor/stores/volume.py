@@ -90,14 +90,13 @@ class _Mount:
             with os.scandir(descriptor) as children:
                 yield from self._sort(directory, children)
         except OSError as error:
-            if not isinstance(error, ABSENT):
-                raise unreadable(directory, error) from error
+            raise unreadable(directory, error) from error
         finally:
             os.close(descriptor)
 
     def _sort(self, directory: str, children: Iterator[os.DirEntry[str]]) -> Iterator[Batch]:
         files, directories, unclear = batch = Batch([], [], [])
-        new = tuple.__new__  # Entry() itself would add a fifth to the time of a listing.
+        new = tuple.__new__  # Entry() itself would cost a Python call for each file.
         for child in children:
             self.position = name = child.name
             try:
