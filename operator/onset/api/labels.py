@@ -6,10 +6,14 @@ PIPELINE = f"{GROUP}/pipeline"
 TRIGGER = f"{GROUP}/trigger"
 RUN = f"{GROUP}/run"
 SENSOR = f"{GROUP}/sensor"
-# On Ledgers: `head`, which is watched, or `page`, which is not.
-LEDGER_PART = f"{GROUP}/ledger-part"
-# On pages: the id of the Ledger that they belong to.
+# The operator watches only the Jobs, pods, Deployments and Ledgers that have this label. Pages lack it.
+ROLE = f"{GROUP}/role"
+# On pages: the id of their Ledger, and the source and revision that they were written for.
 PAGE_OF = f"{GROUP}/page-of"
+PAGE_SOURCE = f"{GROUP}/source"
+PAGE_REVISION = f"{GROUP}/revision"
+# On a sensor's Deployment: a digest of all that was applied with it.
+APPLIED = f"{GROUP}/applied"
 
 # On Runs that Onset makes: the only Pipeline that they may start under.
 PIPELINE_UID = f"{GROUP}/pipeline-uid"

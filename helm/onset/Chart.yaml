@@ -1,0 +1,9 @@
+apiVersion: v2
+name: onset
+description: Starts Kubernetes Jobs when it is time, when files land, or when another pipeline ends
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+# For field selectors on custom resources, and podReplacementPolicy.
+kubeVersion: ">=1.31.0-0"
+keywords: [cron, scheduler, jobs, s3, sftp]

@@ -1,0 +1,68 @@
+{{- define "onset.name" -}}
+{{- if contains "onset" .Release.Name }}{{ .Release.Name }}{{ else }}{{ .Release.Name }}-onset{{ end }}
+{{- end }}
+
+{{- define "onset.selector" -}}
+app.kubernetes.io/name: onset
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "onset.labels" -}}
+{{ include "onset.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "onset.metadata" -}}
+name: {{ include "onset.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "onset.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "onset.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | toString }}
+{{- end }}
+
+{{- define "onset.subjects" -}}
+subjects:
+- kind: ServiceAccount
+  name: {{ include "onset.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{/* No Secrets, and no way to change what users apply: only its status. */}}
+{{- define "onset.rules" -}}
+rules:
+- apiGroups: [onset.dev]
+  resources: [pipelines, schedules, filetriggers, pipelinetriggers, connections]
+  verbs: [get, list, watch]
+- apiGroups: [onset.dev]
+  resources: [pipelines/status, schedules/status, filetriggers/status, pipelinetriggers/status, connections/status, runs/status]
+  verbs: [update]
+- apiGroups: [onset.dev]
+  resources: [runs]
+  verbs: [get, list, watch, create, delete]
+- apiGroups: [onset.dev]
+  resources: [ledgers]
+  verbs: [get, list, watch, create, update, patch, delete]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch, create, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list, watch, create]
+# For sensors. Kubernetes lets the operator grant them only what it may do itself.
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [create, patch]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [create, patch]
+{{- end }}

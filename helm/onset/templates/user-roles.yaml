@@ -1,0 +1,29 @@
+{{- if .Values.rbac.aggregate }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "onset.name" . }}-view
+  labels:
+    {{- include "onset.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+- apiGroups: [onset.dev]
+  resources: [pipelines, schedules, filetriggers, pipelinetriggers, connections, runs]
+  verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "onset.name" . }}-edit
+  labels:
+    {{- include "onset.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+- apiGroups: [onset.dev]
+  resources: [pipelines, schedules, filetriggers, pipelinetriggers, connections, runs]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+- apiGroups: [onset.dev]
+  resources: [ledgers]
+  verbs: [get, list, watch]
+{{- end }}

@@ -1,0 +1,83 @@
+image:
+  # -- Onset's image. Sensors and downloads run it too, in users' namespaces.
+  repository: localhost/onset
+  # -- Its tag.
+  tag: dev
+  # -- Always, IfNotPresent or Never.
+  pullPolicy: IfNotPresent
+# -- Entries such as `{name: registry}`. Sensors and downloads look for Secrets of these names in their own namespace.
+imagePullSecrets: []
+
+# -- One leads, and the others stand by.
+replicas: 2
+# -- The namespaces to serve, which must exist. The operator then gets only Roles. Empty means all.
+watchNamespaces: []
+# -- debug, info, warning or error.
+logLevel: info
+
+# -- The operator's resources.
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 768Mi}
+sensor:
+  # -- Of sensors and downloads, unless a Connection sets its own.
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 512Mi}
+
+# -- As in a pod.
+nodeSelector: {}
+# -- As in a pod.
+tolerations: []
+# -- As in a pod. When empty, the replicas prefer different nodes.
+affinity: {}
+# -- As in a pod.
+topologySpreadConstraints: []
+# -- As in a pod.
+priorityClassName: ""
+# -- More labels for the operator's pods.
+podLabels: {}
+# -- Annotations for the operator's pods.
+podAnnotations: {}
+# -- The pod's security context.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+# -- The container's security context.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+crds:
+  # -- Install and upgrade the CRDs with the chart. They stay at uninstall, and so do your objects.
+  install: true
+rbac:
+  # -- Add Onset's kinds to the built-in view, edit and admin roles.
+  aggregate: true
+podDisruptionBudget:
+  # -- Keep a replica through a drain. It applies only with two or more.
+  enabled: true
+
+networkPolicy:
+  # -- Limit the operator's traffic to scrapes coming in and the API server going out.
+  enabled: false
+  # -- NetworkPolicy peers that may scrape. Empty means any.
+  metricsFrom: []
+  # -- NetworkPolicy peers for the API server. Empty means any address.
+  apiServerTo: []
+  # -- The API server's ports.
+  apiServerPorts: [443, 6443]
+
+monitoring:
+  # -- Make a ServiceMonitor for the operator and a PodMonitor for sensors. Needs the Prometheus Operator.
+  serviceMonitor: false
+  # -- Make a PrometheusRule with Onset's alerts. Needs the Prometheus Operator.
+  rules: false
+  # -- Put the Grafana dashboard in a ConfigMap labelled `grafana_dashboard`.
+  dashboard: false
+  # -- How often to scrape.
+  interval: 30s
+  # -- Labels by which your Prometheus selects these objects.
+  labels: {}

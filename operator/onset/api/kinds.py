@@ -1,0 +1,66 @@
+"""Every kind that Onset reads or writes."""
+
+from typing import Any, TypeAlias
+
+from onset.api import labels, native
+from onset.api.base import Json
+from onset.api.connection import ConnectionSpec, ConnectionStatus
+from onset.api.filetrigger import FileTriggerSpec, FileTriggerStatus
+from onset.api.ledger import LedgerSpec
+from onset.api.pipeline import PipelineSpec, PipelineStatus
+from onset.api.pipelinetrigger import PipelineTriggerSpec, PipelineTriggerStatus
+from onset.api.resource import AnyKind, Kind, Nothing, Resource
+from onset.api.run import RunSpec, RunStatus
+from onset.api.schedule import ScheduleSpec, ScheduleStatus
+
+API_VERSION = f"{labels.GROUP}/v1alpha1"
+
+PIPELINE = Kind(API_VERSION, "Pipeline", "pipelines", PipelineSpec, PipelineStatus)
+RUN = Kind(API_VERSION, "Run", "runs", RunSpec, RunStatus)
+SCHEDULE = Kind(API_VERSION, "Schedule", "schedules", ScheduleSpec, ScheduleStatus)
+FILE_TRIGGER = Kind(API_VERSION, "FileTrigger", "filetriggers", FileTriggerSpec, FileTriggerStatus)
+PIPELINE_TRIGGER = Kind(API_VERSION, "PipelineTrigger", "pipelinetriggers", PipelineTriggerSpec, PipelineTriggerStatus)
+CONNECTION = Kind(API_VERSION, "Connection", "connections", ConnectionSpec, ConnectionStatus)
+LEDGER = Kind(API_VERSION, "Ledger", "ledgers", LedgerSpec, Nothing, label=labels.ROLE)
+
+TRIGGERS: dict[str, AnyKind] = {kind.name: kind for kind in (SCHEDULE, FILE_TRIGGER, PIPELINE_TRIGGER)}
+USER_KINDS: tuple[AnyKind, ...] = (PIPELINE, *TRIGGERS.values(), CONNECTION, RUN)
+OWN_KINDS: tuple[AnyKind, ...] = (*USER_KINDS, LEDGER)
+
+
+def _explains_a_stuck_pod(event: Json) -> bool:
+    # These causes appear in no status, only in Events.
+    reasons = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+    return event.get("reason") in reasons and event["involvedObject"].get("kind") in ("Job", "Pod")
+
+
+JOB = Kind("batch/v1", "Job", "jobs", native.JobSpec, native.JobStatus, label=labels.ROLE)
+POD = Kind("v1", "Pod", "pods", native.PodOutline, native.PodStatus, label=labels.ROLE)
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", native.DeploymentSpec, native.Conditioned, label=labels.ROLE)
+EVENT = Kind(
+    "v1",
+    "Event",
+    "events",
+    native.WarningBody,
+    Nothing,
+    field_selector="type=Warning",
+    wanted=_explains_a_stuck_pod,
+    flat=True,
+)
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", Nothing, Nothing)
+ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles", Nothing, Nothing)
+ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings", Nothing, Nothing)
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", Nothing, Nothing)
+
+Pipeline: TypeAlias = Resource[PipelineSpec, PipelineStatus]
+Run: TypeAlias = Resource[RunSpec, RunStatus]
+Schedule: TypeAlias = Resource[ScheduleSpec, ScheduleStatus]
+FileTrigger: TypeAlias = Resource[FileTriggerSpec, FileTriggerStatus]
+PipelineTrigger: TypeAlias = Resource[PipelineTriggerSpec, PipelineTriggerStatus]
+Trigger: TypeAlias = Resource[Any, Any]
+"""A Schedule, a FileTrigger or a PipelineTrigger."""
+Connection: TypeAlias = Resource[ConnectionSpec, ConnectionStatus]
+Ledger: TypeAlias = Resource[LedgerSpec, Nothing]
+Job: TypeAlias = Resource[native.JobSpec, native.JobStatus]
+Pod: TypeAlias = Resource[native.PodOutline, native.PodStatus]
+Deployment: TypeAlias = Resource[native.DeploymentSpec, native.Conditioned]

@@ -1,0 +1,147 @@
+"""An object as the API server stores it, cut down to what Onset reads."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Generic, TypeVar
+
+from onset.api import labels
+from onset.api.base import Json, Model
+from onset.api.problems import Invalid, parse
+
+SpecT = TypeVar("SpecT", bound=Model)
+StatusT = TypeVar("StatusT", bound=Model)
+
+
+class Nothing(Model):
+    """Stands in for a spec or status that a kind lacks, or that Onset doesn't read."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[SpecT, StatusT]):
+    api_version: str
+    name: str
+    plural: str
+    spec: type[SpecT]
+    status: type[StatusT]
+    # Only objects with this label, matching these fields, and passing this test are cached.
+    label: str | None = None
+    field_selector: str | None = None
+    wanted: Callable[[Json], bool] | None = None
+    # An Event has no spec: its fields stand at the top.
+    flat: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def path(self, namespace: str | None, name: str | None = None) -> str:
+        root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
+
+    def manifest(self, metadata: Json, **fields: object) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
+
+    def read(self, body: Json) -> "Resource[SpecT, StatusT]":
+        meta = body["metadata"]
+        spec: SpecT | Invalid
+        try:
+            spec = parse(self.spec, body if self.flat else body.get("spec") or {}, "spec")
+        except Invalid as error:
+            spec = Invalid(*error.problems)  # Without the traceback, which would keep the whole body alive.
+        status = self.status()
+        with suppress(Invalid):  # A status that someone damaged is written anew.
+            status = parse(self.status, body.get("status") or {}, "status")
+        owners = meta.get("ownerReferences")
+        return Resource(
+            kind=self,
+            namespace=meta["namespace"],
+            name=meta["name"],
+            uid=meta["uid"],
+            version=int(meta["resourceVersion"]),
+            generation=meta.get("generation", 0),
+            created=datetime.fromisoformat(meta["creationTimestamp"]),
+            edited=_edit_time(meta),
+            deleted=_deletion_request_time(meta),
+            labels=meta.get("labels") or {},
+            annotations=_own_annotations(meta),
+            owner=Owner(owners[0]["kind"], owners[0]["name"], owners[0]["uid"]) if owners else None,
+            parsed=spec,
+            status=status,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    kind: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Resource(Generic[SpecT, StatusT]):
+    kind: Kind[SpecT, StatusT]
+    namespace: str
+    name: str
+    uid: str
+    version: int
+    generation: int
+    created: datetime
+    edited: datetime | None
+    """When the spec was written, if that was after the status was."""
+    deleted: datetime | None
+    """When deletion was asked for."""
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    owner: Owner | None
+    parsed: SpecT | Invalid
+    status: StatusT
+
+    def __repr__(self) -> str:
+        return f"{self.kind.name} {self.namespace}/{self.name}"
+
+    @property
+    def spec(self) -> SpecT:
+        """Raises Invalid for a spec that the API server let through and the model doesn't."""
+        if isinstance(self.parsed, Invalid):
+            raise Invalid(*self.parsed.problems)
+        return self.parsed
+
+    @property
+    def readable(self) -> bool:
+        return not isinstance(self.parsed, Invalid)
+
+    def owns(self, other: "Resource[Any, Any]") -> bool:
+        return other.owner is not None and other.owner.uid == self.uid
+
+    def as_owner(self) -> list[Json]:
+        """The ownerReferences of an object that lives as long as this one."""
+        reference = {"apiVersion": self.kind.api_version, "kind": self.kind.name, "name": self.name, "uid": self.uid}
+        return [reference | {"controller": True}]
+
+
+AnyKind = Kind[Any, Any]
+AnyResource = Resource[Any, Any]
+
+
+def _own_annotations(meta: Json) -> dict[str, str]:
+    annotations = meta.get("annotations") or {}
+    return {key: value for key, value in annotations.items() if key.startswith(labels.GROUP) and key != labels.EVENT}
+
+
+def _edit_time(meta: Json) -> datetime | None:
+    # Merely removing a field moves no manager's time, so a time older than the status says nothing of the edit.
+    edit = report = ""
+    for entry in meta.get("managedFields") or ():
+        if entry.get("subresource") == "status":
+            report = max(report, entry.get("time", ""))
+        elif "f:spec" in entry.get("fieldsV1", ()):
+            edit = max(edit, entry.get("time", ""))
+    return datetime.fromisoformat(edit) if edit > report else None
+
+
+def _deletion_request_time(meta: Json) -> datetime | None:
+    if not (deadline := meta.get("deletionTimestamp")):
+        return None
+    return datetime.fromisoformat(deadline) - timedelta(seconds=meta.get("deletionGracePeriodSeconds") or 0)

@@ -1,0 +1,76 @@
+"""FileTriggers: give the sensors their orders, and turn what they report into Runs."""
+
+from datetime import datetime
+from functools import partial
+
+from onset.api import kinds
+from onset.api.kinds import FileTrigger
+from onset.api.ledger import TriggerLedger
+from onset.api.problems import Invalid
+from onset.controllers import ledgers
+from onset.controllers.trigger import REFUSAL_RETRY, conclude, report_halted
+from onset.controllers.world import Key, World
+from onset.rules import dispatch, files, names, readiness
+from onset.rules.checks import file_trigger_problems
+from onset.rules.conditions import earliest, invalid
+from onset.rules.times import window_of
+
+
+async def reconcile(world: World, key: Key) -> datetime | None:
+    trigger = world.cache.get(kinds.FILE_TRIGGER, key.namespace, key.name)
+    if trigger is None or trigger.deleted:
+        return None
+    try:
+        return await _reconcile(world, trigger)
+    except Invalid as error:
+        await _call_off_sensors(world, trigger)
+        await report_halted(world, trigger, trigger.status, invalid(error))
+        return None
+    except ledgers.Halted as halt:
+        await report_halted(world, trigger, trigger.status, halt.verdict)
+        return None if halt.verdict.stalled else world.clock() + REFUSAL_RETRY
+
+
+async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
+    spec = trigger.spec
+    wanted = [source.connection for source in spec.sources]
+    usable = world.usable_connections(trigger.namespace, wanted)
+    if problems := file_trigger_problems(spec, usable):
+        raise Invalid(*problems)
+    window, intake, now = window_of(spec), files.FileIntake(trigger, usable), world.clock()
+
+    def prepare(state: TriggerLedger) -> TriggerLedger:
+        return files.with_orders(state, intake, window, now)
+
+    worked = await ledgers.work_off(world, await ledgers.open_ledger(world, trigger, prepare), intake, prepare)
+    state = ledgers.state_of(worked.ledger)
+    if state.outbox and not worked.obstacle:
+        return now  # Runs come before the status.
+
+    sources = files.source_statuses(state, intake.source_names)
+    held_back = sum(source.held_back or 0 for source in sources)
+    status = ledgers.joining_status(trigger.status.but(sources=sources), worked, intake, held_back)
+    connections = {
+        name: each for name in wanted if (each := world.cache.get(kinds.CONNECTION, trigger.namespace, name))
+    }
+    watching = readiness.file_verdict(trigger, state, status, window, now)
+    verdict = (
+        worked.obstacle
+        or (readiness.SUSPENDED if spec.suspend else None)
+        or readiness.connection_obstacle(trigger, connections)
+        or (ledgers.backlog_verdict(worked, status.waiting or 0) if watching.ready else None)
+        or watching
+    )
+    missing = partial(dispatch.missing_sources, status.joins or [], intake.source_names)
+    wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
+    await ledgers.sweep_pages(world, worked.ledger)
+    changes = (window.start, files.times_out_at(trigger, state, window), worked.step.grouping.next_expiry)
+    return earliest(wake, *(time for time in changes if time and time > now))
+
+
+async def _call_off_sensors(world: World, trigger: FileTrigger) -> None:
+    """Files stay unseen at the source until the spec is mended."""
+    ledger = world.cache.get(kinds.LEDGER, trigger.namespace, names.ledger(trigger.kind.name, trigger.name))
+    state = ledger.spec.trigger if ledger and ledger.readable and trigger.owns(ledger) else None
+    if ledger and state and state.orders:
+        await ledgers.store(world, ledger, state.but(orders=state.orders.but(active=False)))

@@ -1,0 +1,159 @@
+"""The only place where a Run gets its Job, and the only writer of a Run's status until it has one."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from onset.api import kinds, labels
+from onset.api.base import Json
+from onset.api.kinds import Job, Pipeline, Run
+from onset.api.run import Phase, RunStatus
+from onset.controllers import index
+from onset.controllers.run import end_job, write_status
+from onset.controllers.world import Key, World
+from onset.kube.concurrency import each_of
+from onset.kube.transport import ApiError
+from onset.rules import admission, gate
+from onset.rules.admission import Ruling, Surroundings, fails, waits
+from onset.rules.attempts import Cause
+from onset.rules.conditions import earliest, one_line
+from onset.rules.job import Inputs, job_for
+from onset.rules.outcome import is_ending, with_phase
+from onset.rules.readiness import LOGIN_REJECTED
+
+# Few, so that a place that comes free isn't kept waiting behind status writes.
+_STATUSES_IN_A_PASS = 16
+_STARTS_IN_A_PASS = 64
+_REFUSAL_RETRY = timedelta(seconds=10)
+_JOB_REFUSED = "JobRefused"
+_ABANDONED = Cause("Stopped", "Its Run had already ended")
+
+
+async def reconcile(world: World, key: Key) -> datetime | None:
+    runs = [run for run in world.cache.find(kinds.RUN, key.namespace, index.unfinished(key.name)) if not run.deleted]
+    # A Job that may exist must be made sure of before its place can go to another Run.
+    unsure = [run for run in runs if run.uid in world.scratch.unconfirmed]
+    await each_of(unsure, lambda run: _create_job(world, run, world.scratch.unconfirmed[run.uid], None))
+
+    waiting = [run for run in runs if not _has_had_job(world, run)]
+    jobs = world.cache.find(kinds.JOB, key.namespace, index.of_pipeline(key.name))
+    await each_of([job for job in jobs if _is_abandoned(world, job)], lambda job: end_job(world, job, _ABANDONED))
+    if not waiting:
+        return None
+    pipeline = await _current_pipeline(world, key, waiting)
+    now = world.clock()
+    decision = gate.decide(waiting, _occupancy(world, key, runs), _surroundings(world, key, pipeline, waiting), now)
+
+    for run, cause in decision.replace:
+        if job := world.job_of(run):
+            await end_job(world, job, cause)
+    refusals = await _start(world, pipeline, decision) if pipeline else []
+    changed = [
+        (run, status)
+        for run, ruling in [*refusals, *decision.rulings]
+        if (status := _ruled(run, ruling, decision, now)) is not None
+    ]
+    await each_of(changed[:_STATUSES_IN_A_PASS], lambda change: write_status(world, *change))
+    if len(changed) > _STATUSES_IN_A_PASS:
+        return now
+    return earliest(decision.wake, now + _REFUSAL_RETRY if refusals else None)
+
+
+def _has_had_job(world: World, run: Run) -> bool:
+    return bool(run.status.job or world.job_of(run) or run.uid in world.scratch.vanished)
+
+
+def _is_abandoned(world: World, job: Job) -> bool:
+    """A late write of a deposed leader can make a Job for a Run that was skipped or stopped meanwhile."""
+    run = job.owner and world.cache.get(kinds.RUN, job.namespace, job.owner.name)
+    return bool(run and run.owns(job) and run.status.finished and run.status.job != job.name and not is_ending(job))
+
+
+async def _current_pipeline(world: World, key: Key, waiting: Sequence[Run]) -> Pipeline | None:
+    pipeline = world.cache.get(kinds.PIPELINE, key.namespace, key.name)
+    if pipeline and any(admission.belongs_to_another(run, pipeline) for run in waiting):
+        # Skipping such a Run can't be undone, and it may be the cache that is out of date.
+        return await world.client.get(kinds.PIPELINE, key.namespace, key.name)
+    return pipeline
+
+
+def _occupancy(world: World, key: Key, runs: Sequence[Run]) -> gate.Occupancy:
+    """A place is held from before a Job is made until the last of its pods has ended."""
+    term = index.of_pipeline(key.name)
+    places = {job.uid for job in world.cache.find(kinds.JOB, key.namespace, term)}
+    places |= {pod.owner.uid for pod in world.cache.find(kinds.POD, key.namespace, term) if pod.owner}
+    replaceable = []
+    for run in runs:
+        if job := world.job_of(run):
+            if not is_ending(job) and not job.deleted:
+                replaceable.append(run)
+            # Even when its Job has ended, since the Run may yet be redelivered.
+            places.add(job.uid)
+        elif run.status.job:
+            places.add(run.uid)
+    return gate.Occupancy(replaceable, leaving=len(places) - len(replaceable))
+
+
+def _surroundings(world: World, key: Key, pipeline: Pipeline | None, waiting: Sequence[Run]) -> Surroundings:
+    causes = {run.spec.event.trigger.name for run in waiting if run.spec.event.files and run.spec.event.trigger}
+    found = (world.cache.get(kinds.FILE_TRIGGER, key.namespace, name) for name in causes)
+    triggers = {trigger.name: trigger.spec for trigger in found if trigger and trigger.readable}
+    wanted = {source.connection for spec in triggers.values() for source in spec.sources}
+    wanted |= {grant.connection for run in waiting for grant in (run.status.grants or {}).values()}
+    connections = world.usable_connections(key.namespace, wanted)
+    states = (world.cache.get(kinds.CONNECTION, key.namespace, name) for name in connections)
+    locked_out = frozenset(each.name for each in states if each and each.status.ready_reason == LOGIN_REJECTED)
+    return Surroundings(pipeline, triggers, connections, locked_out)
+
+
+async def _start(world: World, pipeline: Pipeline, decision: gate.Decision) -> list[tuple[Run, Ruling]]:
+    """The Runs that got no Job after all. One refusal, by a full quota say, answers for the Runs behind it."""
+    refusals: list[tuple[Run, Ruling]] = []
+    untried = {run.uid: run for run, _ in decision.start}
+
+    def is_blocked() -> bool:
+        return any(ruling.cause.reason == _JOB_REFUSED for _, ruling in refusals)
+
+    async def start(starter: tuple[Run, Inputs]) -> None:
+        run, inputs = starter
+        if not is_blocked():
+            del untried[run.uid]
+            if ruling := await _create_job(world, run, job_for(run, pipeline, inputs, world.image), pipeline):
+                refusals.append((run, ruling))
+
+    was_refused = any(run.status.reason == _JOB_REFUSED for run in untried.values())
+    await each_of(decision.start[:_STARTS_IN_A_PASS], start, at_once=1 if was_refused else 8)
+    behind = waits(_JOB_REFUSED, "The API server has refused the Job of an older Run")
+    return refusals + [(run, behind) for run in untried.values()] if is_blocked() else refusals
+
+
+async def _create_job(world: World, run: Run, manifest: Json, pipeline: Pipeline | None) -> Ruling | None:
+    world.scratch.unconfirmed[run.uid] = manifest
+    try:
+        job = await world.client.create_or_get(kinds.JOB, manifest)
+    except ApiError as error:
+        if not error.refused:
+            raise
+        # Admission comes before the check for a taken name, so a refusal doesn't mean that an earlier try failed.
+        existing = await world.client.get(kinds.JOB, run.namespace, manifest["metadata"]["name"])
+        world.scratch.unconfirmed.pop(run.uid, None)
+        if existing and run.owns(existing):
+            return None
+        if error.status == 403 or pipeline is None or not admission.template_passed(pipeline):
+            return waits(_JOB_REFUSED, f"The API server refuses the Job: {error}")
+        return fails("JobInvalid", f"The API server refuses the Job: {error}")
+    world.scratch.unconfirmed.pop(run.uid, None)
+    if run.owns(job):
+        world.metrics.run_started(run, world.clock().timestamp())
+        return None
+    if job.owner and labels.RUN in job.labels:
+        return waits("JobNameTaken", f"Job {job.name} of an earlier Run of this name is still being removed")
+    return fails("JobNameTaken", f"A Job named {job.name} exists, and isn't this Run's")
+
+
+def _ruled(run: Run, ruling: Ruling, decision: gate.Decision, now: datetime) -> RunStatus | None:
+    """The Run's status under the ruling, or None if it says that already."""
+    before, grants = run.status, decision.grants.get(run.uid) or None
+    same = (before.phase, before.reason, before.grants) == (ruling.phase, ruling.cause.reason, grants)
+    if same and ruling.phase is Phase.WAITING and before.message == one_line(ruling.cause.message):
+        return None
+    return with_phase(run, before.but(grants=grants), ruling.phase, ruling.cause, now)

@@ -1,0 +1,94 @@
+"""The kinds that the operator watches, and the terms by which it finds them in its cache."""
+
+from collections.abc import Iterator
+
+from onset.api import kinds, labels
+from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Run, Trigger
+from onset.api.native import WarningBody
+from onset.api.resource import AnyKind, Nothing, Resource
+from onset.kube.cache import Indexer
+
+UNANNOUNCED = "unannounced"
+NEEDS_CONNECTION = "needs-connection"
+
+
+def of_pipeline(name: str) -> str:
+    """Its triggers, its finished Runs, and its Jobs and pods that haven't ended."""
+    return f"pipeline/{name}"
+
+
+def unfinished(pipeline: str) -> str:
+    return f"unfinished/{pipeline}"
+
+
+def of_trigger(kind: str, name: str) -> str:
+    return f"trigger/{kind}/{name}"
+
+
+def of_connection(name: str) -> str:
+    return f"connection/{name}"
+
+
+def about(uid: str) -> str:
+    return f"about/{uid}"
+
+
+def _run_terms(run: Run) -> Iterator[str]:
+    if not run.readable:
+        return
+    yield of_pipeline(run.spec.pipeline) if run.status.finished else unfinished(run.spec.pipeline)
+    if trigger := run.spec.event.trigger:
+        yield of_trigger(trigger.kind, trigger.name)
+    if run.status.finished and not run.status.announced:
+        yield UNANNOUNCED
+    if run.spec.event.files and not run.status.job and not run.status.finished:
+        yield NEEDS_CONNECTION
+
+
+def _trigger_terms(trigger: Trigger) -> Iterator[str]:
+    if trigger.readable:
+        yield of_pipeline(trigger.spec.pipeline)
+        if trigger.spec.overdue and trigger.spec.overdue.pipeline:
+            yield of_pipeline(trigger.spec.overdue.pipeline)
+
+
+def _file_trigger_terms(trigger: FileTrigger) -> Iterator[str]:
+    yield from _trigger_terms(trigger)
+    if trigger.readable:
+        yield from (of_connection(source.connection) for source in trigger.spec.sources)
+
+
+def connections_of(ledger: Ledger) -> list[str]:
+    prefix = labels.watched_by("")
+    return [label.removeprefix(prefix) for label in ledger.labels if label.startswith(prefix)]
+
+
+def _job_terms(job: Job) -> Iterator[str]:
+    if not job.status.ending:
+        yield of_pipeline(job.labels.get(labels.PIPELINE, ""))
+
+
+def _pod_terms(pod: Pod) -> Iterator[str]:
+    if labels.SENSOR in pod.labels:
+        yield of_connection(pod.labels[labels.SENSOR])
+    elif not pod.status.ended:
+        yield of_pipeline(pod.labels.get(labels.PIPELINE, ""))
+
+
+def _event_terms(event: Resource[WarningBody, Nothing]) -> list[str]:
+    return [about(event.spec.involved_object.uid)] if event.readable else []
+
+
+INDEXERS: dict[AnyKind, Indexer] = {
+    kinds.PIPELINE: lambda _: (),
+    kinds.RUN: _run_terms,
+    kinds.SCHEDULE: _trigger_terms,
+    kinds.FILE_TRIGGER: _file_trigger_terms,
+    kinds.PIPELINE_TRIGGER: _trigger_terms,
+    kinds.CONNECTION: lambda _: (),
+    kinds.LEDGER: lambda ledger: map(of_connection, connections_of(ledger)),
+    kinds.JOB: _job_terms,
+    kinds.POD: _pod_terms,
+    kinds.DEPLOYMENT: lambda _: (),
+    kinds.EVENT: _event_terms,
+}

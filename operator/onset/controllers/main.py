@@ -1,0 +1,123 @@
+"""The operator's process: stand by, lead, and stand by again."""
+
+import asyncio
+import logging
+import socket
+import uuid
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass
+
+from onset.api import kinds
+from onset.controllers.feed import Feed
+from onset.controllers.index import INDEXERS
+from onset.controllers.metrics import Metrics
+from onset.controllers.term import Term
+from onset.kube.lease import Lease
+from onset.kube.login import Login, NoCluster
+from onset.kube.serving import serve, stop_on_signals, utc_now
+from onset.kube.transport import ApiError, HttpTransport, Request, Transport
+from onset.rules.conditions import listed
+from onset.rules.pods import Image
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    image: Image
+    namespaces: Sequence[str]
+    """Empty for all."""
+    lease_namespace: str
+    lease_name: str
+    port: int
+    stuck_after: float
+    """Seconds without a watch, or in one pass of a reconciler, after which liveness fails."""
+
+
+class Operator:
+    def __init__(self, login: Login, transport: Transport, settings: Settings) -> None:
+        self._login = login
+        self._transport = transport
+        self._settings = settings
+        identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        self._lease = Lease(transport, settings.lease_namespace, settings.lease_name, identity, utc_now)
+        self._stop = asyncio.Event()
+        self._leading: tuple[Term, Feed] | None = None
+        self._metrics = Metrics()
+        self._metrics.leader.set_function(lambda: self._lease.held)
+        self._metrics.queue_depth.set_function(lambda: self._leading[0].queue.depth if self._leading else 0)
+
+    async def run(self) -> None:
+        stop_on_signals(self._stop)
+        async with serve(self._settings.port, self._metrics.registry, self._ailment):
+            await self._unless_stopped(self._check_crds())
+            while not self._stop.is_set():
+                log.info("waiting for the Lease %s/%s", self._settings.lease_namespace, self._settings.lease_name)
+                await self._unless_stopped(self._lease.acquire())
+                if self._lease.held:
+                    await self._lead()
+
+    async def _lead(self) -> None:
+        log.info("leading")
+        term = Term(self._transport, self._lease.check, self._metrics, utc_now, self._settings.image)
+        feed = Feed(self._login, term.world.client, term.world.cache, list(INDEXERS), self._settings.namespaces)
+        self._leading, over = (term, feed), asyncio.Event()
+        duties = (self._stop.wait(), self._lease.keep(), feed.keep_lists(), term.run(feed.synced))
+        tasks = [asyncio.create_task(duty) for duty in duties]
+        await asyncio.sleep(0)  # They start their own tasks, which must be older than kopf.
+        # kopf takes over the signals as it starts.
+        watching = asyncio.create_task(feed.watch(over, started=lambda: stop_on_signals(self._stop)))
+        try:
+            done, _ = await asyncio.wait([*tasks, watching], return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._leading = None
+            log.info("no longer leading")
+            await self._lease.release()
+            over.set()
+            await watching
+
+    async def _check_crds(self) -> None:
+        """kopf would never watch a kind that is missing when it starts."""
+        while True:
+            try:
+                served = (await self._transport.send(Request("GET", f"/apis/{kinds.API_VERSION}"))).body["resources"]
+            except ApiError as error:
+                if error.status in (401, 403):
+                    raise NoCluster(f"the API server refuses these credentials: {error}") from error
+                if error.status != 404:
+                    log.warning("%s", error)
+                    await asyncio.sleep(2)
+                    continue
+                served = []
+            if missing := [
+                kind.name for kind in kinds.OWN_KINDS if all(each["name"] != kind.plural for each in served)
+            ]:
+                raise NoCluster(f"the cluster has no CRD for {listed(missing)}. Run: onset crds | kubectl apply -f -")
+            return
+
+    async def _unless_stopped(self, work: Coroutine[None, None, None]) -> None:
+        working, stopping = asyncio.create_task(work), asyncio.create_task(self._stop.wait())
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        if working.done():
+            working.result()
+        working.cancel()
+
+    def _ailment(self) -> str | None:
+        if self._leading is None:
+            return None
+        term, feed = self._leading
+        for part, seconds in (("watching", feed.stuck_for()), ("the work queue", term.queue.stuck_for())):
+            if seconds > self._settings.stuck_after:
+                return f"{part} has been stuck for {seconds:.0f}s"
+        return None
+
+
+async def run(login: Login, settings: Settings) -> None:
+    async with login.session() as session:
+        await Operator(login, HttpTransport(session, login.server), settings).run()

@@ -1,0 +1,81 @@
+"""PipelineTriggers: take in the upstream Runs that have ended, and turn them into Runs."""
+
+from datetime import datetime, timedelta
+from functools import partial
+
+from onset.api import kinds
+from onset.api.kinds import PipelineTrigger
+from onset.api.ledger import TriggerLedger
+from onset.api.problems import Invalid
+from onset.controllers import index, ledgers
+from onset.controllers.trigger import OUTCOME_WAIT, REFUSAL_RETRY, conclude, report_halted
+from onset.controllers.world import Key, World
+from onset.rules import dispatch, readiness, upstreams
+from onset.rules.checks import pipeline_trigger_problems
+from onset.rules.conditions import Verdict, earliest, invalid, listed, stalled
+from onset.rules.graph import CYCLE
+from onset.rules.times import window_of
+
+
+async def reconcile(world: World, key: Key) -> datetime | None:
+    trigger = world.cache.get(kinds.PIPELINE_TRIGGER, key.namespace, key.name)
+    if trigger is None or trigger.deleted:
+        return None
+    try:
+        if problems := pipeline_trigger_problems(trigger.spec):
+            raise Invalid(*problems)
+        return await _reconcile(world, trigger)
+    except Invalid as error:
+        await report_halted(world, trigger, trigger.status, invalid(error))
+        return None
+    except ledgers.Halted as halt:
+        await report_halted(world, trigger, trigger.status, halt.verdict)
+        return None if halt.verdict.stalled else world.clock() + REFUSAL_RETRY
+
+
+async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
+    spec, namespace, now = trigger.spec, trigger.namespace, world.clock()
+    window, graph = window_of(spec), world.graph(namespace)
+    follows, cycle = graph.follows[trigger.name], _cycle_verdict(graph.cycles.get(trigger.name))
+    ledger = await ledgers.open_ledger(world, trigger, lambda state: state)
+
+    ended = [run for name in follows for run in world.cache.find(kinds.RUN, namespace, index.of_pipeline(name))]
+    noted = (world.cache.get(kinds.RUN, namespace, name) for name in ledgers.state_of(ledger).noted.values())
+    intake = upstreams.UpstreamIntake(trigger, {run.uid: run for run in (*ended, *noted) if run and run.readable})
+    followed = [run for run in ended if upstreams.is_interested(trigger, follows, run)]
+    refusal = "the trigger is suspended" if spec.suspend else "the trigger closes a cycle" if cycle else None
+    receptions = []
+
+    def receive(state: TriggerLedger) -> TriggerLedger:
+        owed = [run for run in followed if upstreams.is_owed(trigger, state, run)]
+        receptions.append(intake.receive(state, owed, window, refusal))
+        return receptions[-1].ledger
+
+    # After an outage, the other half of a join may have ended in time and not be recorded yet.
+    going = (run for name in follows for run in world.cache.find(kinds.RUN, namespace, index.unfinished(name)))
+    may_expire = not (spec.join and spec.join.within and world.outcomes_pending(going))
+    worked = await ledgers.work_off(world, ledger, intake, receive, may_expire=may_expire)
+    for sentence in receptions[-1].drops:
+        world.events.post(trigger, "Skipped", sentence, warning=True)
+    if ledgers.state_of(worked.ledger).outbox and not worked.obstacle:
+        return now  # Runs come before the status.
+
+    status = trigger.status.but(follows=listed(sorted(follows)) or None)
+    status = ledgers.joining_status(status, worked, intake, receptions[-1].left_over)
+    absent = [name for name in intake.source_names if not world.cache.get(kinds.PIPELINE, namespace, name)]
+    verdict = (
+        cycle
+        or worked.obstacle
+        or (readiness.SUSPENDED if spec.suspend else None)
+        or ledgers.backlog_verdict(worked, status.waiting or 0)
+        or readiness.upstream_verdict(status, sorted(follows), absent, window, now)
+    )
+    missing = partial(dispatch.missing_sources, status.joins or [], intake.source_names)
+    wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
+    expiry = worked.step.grouping.next_expiry if may_expire else now + OUTCOME_WAIT
+    changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry)
+    return earliest(wake, *(time for time in changes if time and time > now))
+
+
+def _cycle_verdict(cycle: list[str] | None) -> Verdict | None:
+    return stalled(CYCLE, f"It would close a cycle of Pipelines: {' -> '.join(cycle)}") if cycle else None

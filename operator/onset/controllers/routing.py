@@ -1,0 +1,180 @@
+"""Which work a change in the cache calls for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from onset.api import kinds, labels
+from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, Pod, Run
+from onset.api.native import WarningBody
+from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
+from onset.controllers import index
+from onset.controllers.world import GATE, GRAPH, Key, World
+from onset.kube.queue import WorkQueue
+from onset.rules import attempts, names
+from onset.rules.graph import is_established
+
+# For work that only brings a status up to date, so that a burst of changes makes one write.
+_SOON = 0.5
+
+
+class Router:
+    def __init__(self, world: World, queue: WorkQueue[Key]) -> None:
+        self._world = world
+        self._cache = world.cache
+        self._scratch = world.scratch
+        self._queue = queue
+        self._routes: dict[AnyKind, Callable[[Any, Any, Any], None]] = {
+            kinds.PIPELINE: self._pipeline,
+            kinds.RUN: self._run,
+            kinds.SCHEDULE: self._itself,
+            kinds.FILE_TRIGGER: self._itself,
+            kinds.PIPELINE_TRIGGER: self._pipeline_trigger,
+            kinds.CONNECTION: self._connection,
+            kinds.LEDGER: self._ledger,
+            kinds.JOB: self._job,
+            kinds.POD: self._pod,
+            kinds.DEPLOYMENT: self._sensor_part,
+            kinds.EVENT: self._warning,
+        }
+
+    def route(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        subject = new or old
+        assert subject is not None
+        if new is None:
+            self._scratch.done.pop(subject.uid, None)
+        self._routes[subject.kind](subject, old, new)
+
+    def _now(self, kind: str, near: AnyResource, name: str) -> None:
+        self._queue.add(Key(kind, near.namespace, name))
+
+    def _soon(self, kind: str, near: AnyResource, name: str) -> None:
+        self._queue.add_after(Key(kind, near.namespace, name), _SOON)
+
+    def _wake_all(self, kind: AnyKind, near: AnyResource, term: str) -> None:
+        for each in self._cache.find(kind, near.namespace, term):
+            self._now(kind.name, each, each.name)
+
+    def _itself(self, subject: AnyResource, old: AnyResource | None, new: AnyResource | None) -> None:
+        self._now(subject.kind.name, subject, subject.name)
+
+    def _pipeline(self, pipeline: Pipeline, old: Pipeline | None, new: Pipeline | None) -> None:
+        self._itself(pipeline, old, new)
+        if new is None:
+            self._world.metrics.forget_pipeline(pipeline.namespace, pipeline.name)
+        if _differs(old, new, _meaning):
+            self._now(GATE, pipeline, pipeline.name)
+            for kind in kinds.TRIGGERS.values():
+                self._wake_all(kind, pipeline, index.of_pipeline(pipeline.name))
+        if _differs(old, new, lambda each: each.labels):
+            self._redraw_graph(pipeline)
+
+    def _pipeline_trigger(
+        self, trigger: PipelineTrigger, old: PipelineTrigger | None, new: PipelineTrigger | None
+    ) -> None:
+        self._itself(trigger, old, new)
+        if _differs(old, new, lambda each: (each.generation, each.deleted)):
+            self._redraw_graph(trigger)
+        elif _differs(old, new, is_established):
+            self._scratch.graphs.pop(trigger.namespace, None)
+
+    def _redraw_graph(self, near: AnyResource) -> None:
+        self._scratch.graphs.pop(near.namespace, None)
+        self._queue.add_after(Key(GRAPH, near.namespace, ""), _SOON)
+
+    def _run(self, run: Run, old: Run | None, new: Run | None) -> None:
+        if new is None or run.status.job or run.status.finished:
+            self._scratch.unconfirmed.pop(run.uid, None)
+            self._scratch.vanished.discard(run.uid)
+        self._itself(run, old, new)
+        if not run.readable or not _differs(old, new, lambda each: (each.status.phase, each.generation, each.deleted)):
+            if run.readable and run.status.announced:
+                self._soon(kinds.PIPELINE.name, run, run.spec.pipeline)
+            return
+        self._now(GATE, run, run.spec.pipeline)
+        self._soon(kinds.PIPELINE.name, run, run.spec.pipeline)
+        if (cause := run.spec.event.trigger) and (new is None or run.status.finished):
+            self._soon(cause.kind, run, cause.name)
+        if new and run.status.finished and not run.status.announced:
+            for name in self._world.graph(run.namespace).followers.get(run.spec.pipeline, ()):
+                self._now(kinds.PIPELINE_TRIGGER.name, run, name)
+
+    def _connection(self, connection: Connection, old: Connection | None, new: Connection | None) -> None:
+        self._itself(connection, old, new)
+        if _differs(old, new, _meaning) or _differs(old, new, lambda each: each.status.next_login_time):
+            self._wake_all(kinds.FILE_TRIGGER, connection, index.of_connection(connection.name))
+            for run in self._cache.find(kinds.RUN, connection.namespace, index.NEEDS_CONNECTION):
+                self._now(GATE, run, run.spec.pipeline)
+
+    def _ledger(self, ledger: Ledger, old: Ledger | None, new: Ledger | None) -> None:
+        if owner := names.ledger_owner(ledger.name):
+            self._now(owner[0], ledger, owner[1])
+        for connection in {*index.connections_of(ledger), *(index.connections_of(old) if old else ())}:
+            self._soon(kinds.CONNECTION.name, ledger, connection)
+        before = _noted(old) if new else {}
+        for uid, name in _noted(new).items():
+            if uid not in before:
+                self._now(kinds.RUN.name, ledger, name)
+
+    def _job(self, job: Job, old: Job | None, new: Job | None) -> None:
+        run = self._cache.get(kinds.RUN, job.namespace, job.owner.name) if job.owner else None
+        if new is None:
+            self._scratch.attempts.pop(job.uid, None)
+            if run and run.owns(job) and not run.status.job and not run.status.finished:
+                self._scratch.vanished.add(run.uid)
+        if run and run.owns(job):
+            self._scratch.unconfirmed.pop(run.uid, None)
+            self._now(kinds.RUN.name, job, run.name)
+        if _differs(old, new, lambda each: each.status.ending is None):
+            self._now(GATE, job, job.labels.get(labels.PIPELINE, ""))
+
+    def _pod(self, pod: Pod, old: Pod | None, new: Pod | None) -> None:
+        if labels.SENSOR in pod.labels:
+            self._sensor_part(pod, old, new)
+            return
+        if pod.owner is None or not pod.readable:
+            return
+        known = self._scratch.attempts.setdefault(pod.owner.uid, {})
+        known[pod.uid] = attempts.observe(known.get(pod.uid), pod, gone=new is None)
+        job = self._cache.get(kinds.JOB, pod.namespace, pod.owner.name)
+        if new is None and (job is None or job.uid != pod.owner.uid):
+            del self._scratch.attempts[pod.owner.uid]
+        if job and job.owner:
+            self._now(kinds.RUN.name, pod, job.owner.name)
+        if new is None or pod.status.ended:
+            self._now(GATE, pod, pod.labels.get(labels.PIPELINE, ""))
+
+    def _sensor_part(self, part: AnyResource, old: AnyResource | None, new: AnyResource | None) -> None:
+        self._soon(kinds.CONNECTION.name, part, part.labels.get(labels.SENSOR, ""))
+
+    def _warning(self, event: Resource[WarningBody, Nothing], old: object, new: object) -> None:
+        if new is None or not event.readable:
+            return
+        about = event.spec.involved_object
+        kind: AnyKind = kinds.JOB if about.kind == "Job" else kinds.POD
+        subject = self._cache.get(kind, event.namespace, about.name)
+        if subject and labels.SENSOR in subject.labels:
+            self._sensor_part(subject, subject, subject)
+        elif subject:
+            self._now(kinds.RUN.name, subject, subject.labels.get(labels.RUN, ""))
+
+    def follow_graph(self, key: Key) -> None:
+        """Who follows whom has changed, and with it who is stalled and who is owed which Run."""
+        for trigger in self._cache.all(kinds.PIPELINE_TRIGGER, key.namespace):
+            self._now(kinds.PIPELINE_TRIGGER.name, trigger, trigger.name)
+        for run in self._cache.find(kinds.RUN, key.namespace, index.UNANNOUNCED):
+            self._now(kinds.RUN.name, run, run.name)
+
+
+def _differs(old: AnyResource | None, new: AnyResource | None, aspect: Callable[[Any], object]) -> bool:
+    return old is None or new is None or aspect(old) != aspect(new)
+
+
+def _meaning(resource: Pipeline | Connection) -> object:
+    """What others depend on, as opposed to the counts in its status."""
+    ready = resource.status.condition("Ready")
+    trouble = (ready.reason, ready.message) if ready and ready.status != "True" else None
+    return resource.generation, resource.status.observed_generation, resource.deleted, trouble
+
+
+def _noted(ledger: Ledger | None) -> dict[str, str]:
+    return ledger.spec.trigger.noted if ledger and ledger.readable and ledger.spec.trigger else {}

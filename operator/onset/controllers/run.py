@@ -1,0 +1,130 @@
+"""Runs that have a Job: following it to its end, ending it early, and announcing the outcome."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from onset.api import kinds, labels
+from onset.api.kinds import Job, Run
+from onset.api.problems import Invalid
+from onset.api.run import Phase, RunStatus
+from onset.controllers.world import Key, World
+from onset.kube.transport import ApiError
+from onset.rules import names, outcome, upstreams
+from onset.rules.attempts import Cause
+from onset.rules.history import KEEP_AT_LEAST
+from onset.rules.job import JobPolicy, successor
+
+# How long the pod watch gets to catch up with the Job watch, when the pods themselves are gone.
+_POD_WATCH_LAG = timedelta(seconds=5)
+_RECHECK = timedelta(seconds=10)
+_ROUTINE = ("Started", "Stopping", "Queued", "Replacing", "Redelivered", "PipelineSuspended", "PodPending")
+
+
+async def reconcile(world: World, key: Key) -> datetime | None:
+    run = world.cache.get(kinds.RUN, key.namespace, key.name)
+    if run is None or run.deleted:
+        return None
+    if run.status.finished:
+        await _wrap_up(world, run)
+        return None
+    if isinstance(run.parsed, Invalid):
+        cause = Cause("InvalidSpec", str(run.parsed))
+        await write_status(world, run, outcome.with_phase(run, run.status, Phase.FAILED, cause, world.clock()))
+        return None
+    watched = world.job_of(run)
+    if not watched and not run.status.job and run.uid not in world.scratch.vanished:
+        return None  # The gate's business.
+    job = watched or await world.client.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
+    if job is None or not run.owns(job) or (job.deleted and not job.status.ending):
+        await write_status(world, run, outcome.job_vanished(run, world.clock()))
+        return None
+    wake = await _follow(world, run, job)
+    return wake if watched else world.clock() + _RECHECK  # Someone may have taken our label off it.
+
+
+async def _follow(world: World, run: Run, job: Job) -> datetime | None:
+    seen = _observe(world, job)
+    if outcome.lacks_pods(seen):
+        await world.client.list(kinds.POD, job.namespace, labels=f"batch.kubernetes.io/controller-uid={job.uid}")
+        seen = _observe(world, job)
+        patience = world.first_noticed(job.uid, "ended") + _POD_WATCH_LAG
+        if outcome.lacks_pods(seen) and job.status.succeeded and world.clock() < patience:
+            return patience
+    progress = outcome.progress(run, seen, world.clock())
+    if progress.end_job:
+        await end_job(world, job, progress.end_job)
+        return None
+    status = await _redeliver(world, run, job, progress.status) if progress.redeliver else progress.status
+    await write_status(world, run, status)
+    return world.clock() + _RECHECK if status.reason == "JobRefused" else progress.wake
+
+
+def _observe(world: World, job: Job) -> outcome.Observation:
+    attempts = sorted(world.scratch.attempts.get(job.uid, {}).values(), key=lambda each: each.pod.created)
+    subjects = (job.uid, *(each.pod.uid for each in attempts))
+    warnings = {uid: warning for uid in subjects if (warning := world.warning_about(job.namespace, uid))}
+    return outcome.Observation(job, attempts, warnings)
+
+
+async def _redeliver(world: World, run: Run, job: Job, status: RunStatus) -> RunStatus:
+    """Kubernetes takes an evicted pod's exit 0 for success and completes the Job. Only another Job can run it again."""
+    count = (status.redeliveries or 0) + 1
+    if (original := await world.client.get_json(kinds.JOB, job.namespace, job.name)) is None:
+        return outcome.job_vanished(run, world.clock())
+    try:
+        again = await world.client.create_or_get(kinds.JOB, successor(original, names.job(run, count)))
+    except ApiError as error:
+        if not error.refused:
+            raise
+        cause = Cause("JobRefused", f"The API server refuses the Job that would redeliver it: {error}")
+    else:
+        status = status.but(job=again.name, redeliveries=count, interruption=None)
+        cause = Cause("Redelivered", f"An evicted pod exited 0, so Job {again.name} runs it again")
+    return outcome.with_phase(run, status, Phase.RUNNING, cause, world.clock())
+
+
+async def end_job(world: World, job: Job, cause: Cause) -> None:
+    """Unlike deleting the Job, this keeps it on record, and it turns Failed only once its pods have ended."""
+    notes = {labels.ENDED_FOR: cause.reason, labels.ENDED_MESSAGE: cause.message}
+    changes = {"metadata": {"annotations": notes}, "spec": {"activeDeadlineSeconds": 0, "suspend": False}}
+    await world.client.patch(job, changes, urgent=True)
+
+
+async def write_status(world: World, run: Run, status: RunStatus) -> None:
+    if status.finished:
+        ended = replace(run, status=status)
+        status = status.but(announced=_is_announced(world, ended) or None)
+    if status.to_json() == run.status.to_json():
+        return
+    # Downstream Runs and the next in the queue wait for an outcome.
+    written = await world.client.replace_status(run, status, urgent=status.finished and status.job is not None)
+    if status.finished and run.readable:
+        world.metrics.run_ended(written)
+    if status.reason != run.status.reason and status.reason not in _ROUTINE:
+        untoward = status.phase is Phase.FAILED or not status.finished
+        world.events.post(run, status.reason or "", status.message or "", warning=untoward)
+
+
+async def _wrap_up(world: World, run: Run) -> None:
+    job = world.job_of(run)
+    if job and job.spec.ttl_seconds_after_finished is None and (ttl := JobPolicy.of(job).ttl_seconds) is not None:
+        seconds = max(ttl, int(KEEP_AT_LEAST.total_seconds()))
+        await world.client.patch(job, {"spec": {"ttlSecondsAfterFinished": seconds}})
+    if job:
+        world.scratch.attempts.pop(job.uid, None)
+    if not run.status.announced and _is_announced(world, run):
+        await world.client.replace_status(run, run.status.but(announced=True))
+
+
+def _is_announced(world: World, run: Run) -> bool:
+    """Whether every trigger that follows the Run has it in its Ledger."""
+    if not run.readable:
+        return True
+    graph = world.graph(run.namespace)
+    for name in graph.followers.get(run.spec.pipeline, ()):
+        trigger = world.cache.get(kinds.PIPELINE_TRIGGER, run.namespace, name)
+        if trigger and not trigger.deleted and upstreams.is_interested(trigger, graph.follows[name], run):
+            ledger = world.ledger_state(kinds.PIPELINE_TRIGGER.name, run.namespace, name)
+            if ledger is None or run.uid not in ledger.noted:
+                return False
+    return True

@@ -1,0 +1,64 @@
+"""One term as leader: a fresh cache, and the reconcilers at work on it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+from onset.api import kinds
+from onset.controllers import connection, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
+from onset.controllers.index import INDEXERS
+from onset.controllers.metrics import Metrics
+from onset.controllers.routing import Router
+from onset.controllers.world import GATE, GRAPH, Key, World
+from onset.kube.cache import Cache
+from onset.kube.client import Client
+from onset.kube.events import Events
+from onset.kube.pacing import PacedTransport
+from onset.kube.queue import Clock, WorkQueue
+from onset.kube.transport import Conflict, Transport
+from onset.rules.pods import Image
+
+_RECONCILERS: dict[str, Callable[[World, Key], Awaitable[datetime | None]]] = {
+    GATE: gate.reconcile,
+    kinds.PIPELINE.name: pipeline.reconcile,
+    kinds.RUN.name: run.reconcile,
+    kinds.SCHEDULE.name: schedule.reconcile,
+    kinds.FILE_TRIGGER.name: filetrigger.reconcile,
+    kinds.PIPELINE_TRIGGER.name: pipelinetrigger.reconcile,
+    kinds.CONNECTION.name: connection.reconcile,
+}
+
+
+class Term:
+    def __init__(
+        self, transport: Transport, before_write: Callable[[], None], metrics: Metrics, clock: Clock, image: Image
+    ) -> None:
+        paced = PacedTransport(transport, before_write)
+        cache = Cache(INDEXERS)
+        self.world = World(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image, since=clock())
+        self.queue = WorkQueue(self._work, clock)
+        self._router = Router(self.world, self.queue)
+        cache.listen(self._router.route)
+
+    async def run(self, synced: asyncio.Event) -> None:
+        """Acts only once every kind has been listed: a decision on half a cache could repeat work."""
+        self.world.metrics.follow(self.world.cache)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.world.events.run())
+                await synced.wait()
+                await self.queue.run()
+        finally:
+            self.world.metrics.follow(None)
+
+    async def _work(self, key: Key) -> datetime | None:
+        if key.kind == GRAPH:
+            self._router.follow_graph(key)
+            return None
+        try:
+            return await _RECONCILERS[key.kind](self.world, key)
+        except Conflict:
+            raise
+        except Exception:
+            self.world.metrics.errors.labels(key.kind).inc()
+            raise

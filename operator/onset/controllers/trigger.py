@@ -1,0 +1,144 @@
+"""What the reconcilers of all three kinds of trigger share: their Runs, their deadlines and their status."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from onset.api import kinds, labels
+from onset.api.base import Json
+from onset.api.kinds import Pipeline, Run, Trigger
+from onset.api.resource import Resource
+from onset.api.trigger import OverdueStatus, TriggerStatus
+from onset.controllers import index
+from onset.controllers.world import World
+from onset.kube.transport import ApiError, Conflict
+from onset.rules import overdue
+from onset.rules.admission import pipeline_trouble
+from onset.rules.checks import alert_mismatches
+from onset.rules.conditions import Verdict, earliest, latest, listed, not_ready, one_line
+from onset.rules.history import counts_as_success, end_of
+from onset.rules.readiness import pipeline_obstacle, run_limit
+
+S = TypeVar("S", bound=TriggerStatus)
+
+REFUSAL_RETRY = timedelta(seconds=15)
+OUTCOME_WAIT = timedelta(seconds=1)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The Pipeline that a trigger names, and the Runs that it has there."""
+
+    pipeline: Pipeline | None
+    """None while there is an obstacle."""
+    obstacle: Verdict | None
+    runs: Sequence[Run]
+    """All that name the trigger as their cause: reruns and backfills too."""
+    own_runs: Sequence[Run]
+    room: int
+
+
+def target_of(world: World, trigger: Trigger) -> Target:
+    pipeline = world.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
+    runs = world.cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
+    own = [run for run in runs if run.annotations.get(labels.TRIGGER_UID) == trigger.uid]
+    obstacle = pipeline_obstacle(trigger, pipeline)
+    if obstacle or pipeline is None:
+        return Target(None, obstacle, runs, own, 0)
+    return Target(pipeline, None, runs, own, run_limit(pipeline) - sum(not run.status.finished for run in own))
+
+
+async def create_runs(world: World, trigger: Trigger, manifests: Sequence[Json]) -> Verdict | None:
+    """In order, so that a failure leaves no gap behind it. Returns the API server's refusal, if it made one."""
+    made = []
+    try:
+        for manifest in manifests:
+            name = manifest["metadata"]["name"]
+            if world.cache.get(kinds.RUN, trigger.namespace, name):
+                continue
+            try:
+                await world.client.create(kinds.RUN, manifest)
+                made.append(name)
+            except Conflict:
+                await world.client.get(kinds.RUN, trigger.namespace, name)  # So that the cache counts it.
+    except ApiError as error:
+        if not error.refused:
+            raise
+        return not_ready("RunRefused", f"The API server refuses the Run: {error}")
+    finally:
+        if made:
+            world.events.post(trigger, "RunCreated", f"Created Run {listed(made, most=3)}")
+    return None
+
+
+async def report_halted(world: World, trigger: Resource[Any, S], status: S, verdict: Verdict) -> None:
+    await world.report(trigger, status.but(waiting_for=one_line(verdict.message)), verdict)
+
+
+async def conclude(
+    world: World,
+    trigger: Resource[Any, S],
+    status: S,
+    verdict: Verdict,
+    runs: Sequence[Run],
+    drops: Sequence[str] = (),
+    missing: Callable[[datetime, timedelta], Sequence[str]] = lambda *_: (),
+) -> datetime | None:
+    """Check the deadlines and write the status. `missing(deadline, within)` names the sources that are late."""
+    successes = [end_of(run) for run in runs if counts_as_success(run)]
+    successes += filter(None, [status.last_success_time])
+    wake = None
+    if trigger.spec.overdue is None:
+        status = status.but(overdue=None, last_success_time=latest(*successes))
+    elif (checks := overdue.check(trigger, successes, world.clock())).missed and world.outcomes_pending(runs):
+        wake = world.clock() + OUTCOME_WAIT
+    else:
+        state, wake = await _raise_alerts(world, trigger, checks, verdict, missing)
+        if state.missed and any(success > state.missed for success in successes):
+            state = state.but(missed=None, message=None)
+        status = status.but(overdue=state, last_success_time=latest(*successes))
+    if verdict.ready and (trouble := _alert_pipeline(world, trigger)[1]):
+        verdict = not_ready("OverduePipelineUnusable", f"{trouble}. {verdict.message}")
+    late = status.overdue.message if status.overdue and status.overdue.missed else None
+    await world.report(trigger, status.but(waiting_for=one_line(verdict.message)), verdict, late)
+    for sentence in drops[:5]:
+        world.events.post(trigger, "Skipped", sentence, warning=True)
+    if len(drops) > 5:
+        world.events.post(trigger, "Skipped", f"And {len(drops) - 5} more; the last: {drops[-1]}", warning=True)
+    if status.overdue and late and status.overdue.missed != (trigger.status.overdue and trigger.status.overdue.missed):
+        world.events.post(trigger, "Overdue", late, warning=True)
+    return earliest(wake, world.clock() + REFUSAL_RETRY if verdict.reason == "RunRefused" else None)
+
+
+def _alert_pipeline(world: World, trigger: Trigger) -> tuple[Pipeline | None, str | None]:
+    """The Pipeline that `overdue` names if it can run, and otherwise why not."""
+    name = trigger.spec.overdue and trigger.spec.overdue.pipeline
+    if not name:
+        return None, None
+    pipeline = world.cache.get(kinds.PIPELINE, trigger.namespace, name)
+    if (trouble := pipeline_trouble(name, pipeline)) or pipeline is None:
+        return None, f"spec.overdue.pipeline: {trouble and trouble.message}"
+    if mismatches := alert_mismatches(pipeline.spec):
+        return None, f"spec.overdue.pipeline: with Pipeline {name}, {'; '.join(mismatches)}"
+    return pipeline, None
+
+
+async def _raise_alerts(
+    world: World,
+    trigger: Trigger,
+    checks: overdue.Checks,
+    verdict: Verdict,
+    missing: Callable[[datetime, timedelta], Sequence[str]],
+) -> tuple[OverdueStatus, datetime | None]:
+    assert trigger.spec.overdue is not None
+    before = trigger.status.overdue or OverdueStatus(checked_through=checks.through)
+    state = before.but(checked_through=checks.through)
+    pipeline, _ = _alert_pipeline(world, trigger)
+    for deadline in checks.missed:
+        late = overdue.lateness(trigger, deadline, missing(deadline, trigger.spec.overdue.within), verdict.message)
+        state = state.but(missed=deadline, message=one_line(late.message))
+        if pipeline and await create_runs(world, trigger, [overdue.alert_run(trigger, pipeline, deadline, late)]):
+            # Refused, so this deadline stays unchecked.
+            return state.but(checked_through=deadline - timedelta(seconds=1)), world.clock() + REFUSAL_RETRY
+    return state, checks.next

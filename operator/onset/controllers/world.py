@@ -1,0 +1,123 @@
+"""What every reconciler works with during one term as leader."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+from onset.api import kinds
+from onset.api.base import Json
+from onset.api.connection import ConnectionSpec
+from onset.api.kinds import Job, Run
+from onset.api.ledger import TriggerLedger
+from onset.api.native import WarningBody
+from onset.api.resource import Resource
+from onset.api.status import Status
+from onset.controllers import index
+from onset.controllers.metrics import Metrics
+from onset.kube.cache import Cache
+from onset.kube.client import Client
+from onset.kube.events import Events
+from onset.kube.queue import Clock
+from onset.rules import graph, names
+from onset.rules.attempts import Attempt
+from onset.rules.checks import connection_problems
+from onset.rules.conditions import Verdict, summarise
+from onset.rules.pods import Image
+from onset.rules.readiness import STARTING
+
+S = TypeVar("S", bound=Status)
+
+GATE = "Gate"
+GRAPH = "Graph"
+
+
+class Key(NamedTuple):
+    """`kind` is a kind's name, GATE for a Pipeline's waiting Runs, or GRAPH for a namespace's chains."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+@dataclass
+class Scratch:
+    """What the operator keeps only in memory. Losing it costs a few requests, and breaks no promise."""
+
+    attempts: dict[str, dict[str, Attempt]] = field(default_factory=dict)
+    """By Job and pod UID, deleted pods included."""
+    unconfirmed: dict[str, Json] = field(default_factory=dict)
+    """By Run UID, Jobs whose creation was asked for and never answered."""
+    vanished: set[str] = field(default_factory=set)
+    """Runs whose Job was deleted before they had recorded it."""
+    graphs: dict[str, graph.Graph] = field(default_factory=dict)
+    done: dict[str, dict[str, tuple[object, datetime]]] = field(default_factory=dict)
+    """By UID and chore, what the chore was last done for, and when."""
+
+
+@dataclass
+class World:
+    client: Client
+    cache: Cache
+    events: Events
+    metrics: Metrics
+    clock: Clock
+    image: Image
+    since: datetime
+    scratch: Scratch = field(default_factory=Scratch)
+
+    def job_of(self, run: Run) -> Job | None:
+        job = self.cache.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
+        return job if job and run.owns(job) else None
+
+    def outcomes_pending(self, runs: Iterable[Run]) -> bool:
+        """Whether some of these have ended without their status saying so yet, as after an outage."""
+        jobs = (self.job_of(run) for run in runs if not run.status.finished and not run.deleted)
+        return any(job and job.status.ending for job in jobs)
+
+    def ledger_state(self, kind: str, namespace: str, name: str) -> TriggerLedger | None:
+        ledger = self.cache.get(kinds.LEDGER, namespace, names.ledger(kind, name))
+        return ledger.spec.trigger if ledger and ledger.readable else None
+
+    def usable_connections(self, namespace: str, wanted: Iterable[str]) -> dict[str, ConnectionSpec]:
+        found = (self.cache.get(kinds.CONNECTION, namespace, name) for name in set(wanted))
+        return {each.name: each.spec for each in found if each and each.readable and not connection_problems(each.spec)}
+
+    def graph(self, namespace: str) -> graph.Graph:
+        if namespace not in self.scratch.graphs:
+            triggers = graph.by_seniority(self.cache.all(kinds.PIPELINE_TRIGGER, namespace))
+            if not triggers:
+                return graph.Graph()
+            pipelines = {each.name: each.labels for each in self.cache.all(kinds.PIPELINE, namespace)}
+            self.scratch.graphs[namespace] = graph.graph_of(triggers, pipelines)
+        return self.scratch.graphs[namespace]
+
+    def warning_about(self, namespace: str, uid: str) -> WarningBody | None:
+        warnings = self.cache.find(kinds.EVENT, namespace, index.about(uid))
+        return max(warnings, key=lambda event: event.version).spec if warnings else None
+
+    def is_done(self, uid: str, chore: str, what: object, not_before: datetime) -> bool:
+        done = self.scratch.done.get(uid, {}).get(chore)
+        return done is not None and done[0] == what and done[1] >= not_before
+
+    def mark_done(self, uid: str, chore: str, what: object) -> None:
+        self.scratch.done.setdefault(uid, {})[chore] = (what, self.clock())
+
+    def first_noticed(self, uid: str, what: str) -> datetime:
+        return self.scratch.done.setdefault(uid, {}).setdefault(what, (None, self.clock()))[1]
+
+    async def report(self, resource: Resource[Any, S], status: S, verdict: Verdict, overdue: str | None = None) -> None:
+        """Write a status if it has changed, and post an Event if the object has stopped or begun to work."""
+        status = summarise(status, verdict, resource.generation, self.clock(), overdue)
+        if status == resource.status or status.to_json() == resource.status.to_json():
+            return
+        await self.client.replace_status(resource, status)
+        before = resource.status.condition("Ready")
+        was_ready = before is None or before.status == "True" or before.reason == STARTING
+        if not verdict.ready and verdict.reason not in (STARTING, before and before.reason):
+            self.events.post(resource, verdict.reason, verdict.message, warning=True)
+        elif verdict.ready and not was_ready:
+            self.events.post(resource, "Recovered", verdict.message)

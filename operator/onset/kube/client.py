@@ -1,0 +1,196 @@
+"""The verbs that Onset uses, over any transport. Whatever the server answers also goes into the cache."""
+
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from onset.api.base import Json, Model
+from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
+from onset.kube.cache import Cache
+from onset.kube.transport import WATCH_SECONDS, ApiError, Conflict, Request, Transport
+
+R = TypeVar("R", bound=AnyResource)
+
+_PAGE_SIZE = 250
+_MANAGER = {"fieldManager": "onset"}
+_STRICT = _MANAGER | {"fieldValidation": "Strict"}
+_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+_SWAP_TRIES = 8
+
+
+class Client:
+    def __init__(self, transport: Transport, cache: Cache | None = None) -> None:
+        self.transport = transport
+        self._cache = cache or Cache({})
+
+    async def get_json(self, kind: AnyKind, namespace: str, name: str) -> Json | None:
+        try:
+            return (await self.transport.send(Request("GET", kind.path(namespace, name), urgent=True))).body
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def get(self, kind: Kind[SpecT, StatusT], namespace: str, name: str) -> Resource[SpecT, StatusT] | None:
+        body = await self.get_json(kind, namespace, name)
+        return None if body is None else self._take(kind, body)
+
+    async def pages(
+        self, kind: AnyKind, namespace: str | None, *, labels: str = "", fields: str = "", metadata_only: bool = False
+    ) -> AsyncIterator[Json]:
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
+        while True:
+            headers = _METADATA_ONLY if metadata_only else {}
+            page = (await self.transport.send(Request("GET", kind.path(namespace), query, None, headers, True))).body
+            page["items"] = page.get("items") or []
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query = query | {"continue": token}
+
+    async def list(
+        self, kind: Kind[SpecT, StatusT], namespace: str | None, *, labels: str = "", fields: str = ""
+    ) -> list[Resource[SpecT, StatusT]]:
+        pages = self.pages(kind, namespace, labels=labels, fields=fields)
+        return [self._take(kind, item) async for page in pages for item in page["items"]]
+
+    async def relist(self, kind: AnyKind, namespace: str | None, labels: str = "") -> int:
+        """Make the cache agree with a fresh list, deletions included. Returns the list's version."""
+        known = self._cache.newest_version(kind, namespace)
+        uids: set[str] = set()
+        version = 0
+        pages = self.pages(kind, namespace, labels=labels or kind.label or "", fields=kind.field_selector or "")
+        async for page in pages:
+            version = int(page["metadata"]["resourceVersion"])
+            if version < known:  # etcd was restored from a snapshot.
+                self._cache.reset(kind, namespace)
+                known = 0
+            for item in page["items"]:
+                uids.add(item["metadata"]["uid"])
+                self._cache.observe(kind, item)
+        self._cache.finish_list(kind, namespace, uids, version)
+        return version
+
+    async def watch(self, kind: AnyKind, namespace: str | None, labels: str, version: int) -> int:
+        """Feed the cache until the server ends the watch. Returns the version to go on from."""
+        query = {
+            "watch": "true",
+            "labelSelector": labels,
+            "resourceVersion": str(version),
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        async for line in self.transport.stream(Request("GET", kind.path(namespace), query)):
+            if not line.endswith(b"\n"):
+                break
+            event = json.loads(line)
+            body = event["object"]
+            if event["type"] == "ERROR":
+                raise ApiError(body["code"], body.get("message", ""))
+            version = int(body["metadata"]["resourceVersion"])
+            if event["type"] == "DELETED":
+                self._cache.observe_deletion(kind, body)
+            elif event["type"] != "BOOKMARK":
+                self._cache.observe(kind, body)
+        return version
+
+    async def create(
+        self, kind: Kind[SpecT, StatusT], manifest: Json, *, urgent: bool = True
+    ) -> Resource[SpecT, StatusT]:
+        path = kind.path(manifest["metadata"]["namespace"])
+        return self._take(kind, (await self.transport.send(Request("POST", path, _STRICT, manifest, {}, urgent))).body)
+
+    async def create_or_get(self, kind: Kind[SpecT, StatusT], manifest: Json) -> Resource[SpecT, StatusT]:
+        """The object of that name, whoever made it."""
+        try:
+            return await self.create(kind, manifest)
+        except Conflict:
+            if existing := await self.get(kind, manifest["metadata"]["namespace"], manifest["metadata"]["name"]):
+                return existing
+            raise
+
+    async def dry_run(self, kind: AnyKind, manifest: Json) -> tuple[str, ...]:
+        """The server's warnings on creating this. Raises ApiError if it would refuse."""
+        path = kind.path(manifest["metadata"]["namespace"])
+        return (await self.transport.send(Request("POST", path, _STRICT | {"dryRun": "All"}, manifest))).warnings
+
+    async def apply(self, kind: Kind[SpecT, StatusT], manifest: Json) -> Resource[SpecT, StatusT]:
+        path = kind.path(manifest["metadata"]["namespace"], manifest["metadata"]["name"])
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        reply = await self.transport.send(Request("PATCH", path, _STRICT | {"force": "true"}, manifest, headers))
+        return self._take(kind, reply.body)
+
+    async def patch(self, resource: R, changes: Json, *, urgent: bool = False) -> R:
+        """A merge patch of this very object, not of a successor with its name."""
+        body = changes | {"metadata": {**changes.get("metadata", {}), "uid": resource.uid}}
+        headers = {"Content-Type": "application/merge-patch+json"}
+        return await self._change(resource, Request("PATCH", _path(resource), _MANAGER, body, headers, urgent))
+
+    async def replace(self, resource: R, spec: Model, metadata: Json | None = None) -> R:
+        """Compare-and-swap one of Onset's own objects. Raises Conflict if it has changed."""
+        kept: Json = {"labels": resource.labels, "annotations": resource.annotations}
+        if owner := resource.owner:
+            reference = {"apiVersion": resource.kind.api_version, "kind": owner.kind, "name": owner.name}
+            kept["ownerReferences"] = [reference | {"uid": owner.uid, "controller": True}]
+        body = resource.kind.manifest(kept | (metadata or {}) | _identity(resource), spec=spec.to_json())
+        return await self._change(resource, Request("PUT", _path(resource), _MANAGER, body, {}, True))
+
+    async def swap(
+        self, resource: Resource[SpecT, StatusT], change: Callable[[SpecT], SpecT | None]
+    ) -> Resource[SpecT, StatusT] | None:
+        """Replace the spec with `change(spec)`, over again on a conflict. None if `change` gives up or it is gone."""
+        for _ in range(_SWAP_TRIES):
+            if (spec := change(resource.spec)) is None:
+                return None
+            with suppress(Conflict):
+                return await self.replace(resource, spec)
+            current = self._cache.get(resource.kind, resource.namespace, resource.name)
+            if current is None or current.uid != resource.uid:
+                return None
+            resource = current
+        raise Conflict(409, f"{resource} keeps changing")
+
+    async def replace_status(self, resource: R, status: Model, *, urgent: bool = False) -> R:
+        """Raises Conflict if the object has changed since it was read."""
+        body = resource.kind.manifest(_identity(resource), status=status.to_json())
+        return await self._change(resource, Request("PUT", f"{_path(resource)}/status", _MANAGER, body, {}, urgent))
+
+    async def delete(self, resource: AnyResource) -> None:
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": resource.uid}}
+        try:
+            await self.transport.send(Request("DELETE", _path(resource), body=options))
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+        self._cache.forget(resource)
+
+    async def _change(self, resource: R, request: Request) -> R:
+        try:
+            return self._take(resource.kind, (await self.transport.send(request)).body)  # type: ignore[return-value]
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            # So that the next try starts from the truth, even if the watch is behind.
+            current = await self.get(resource.kind, resource.namespace, resource.name)
+            if current is None:
+                self._cache.forget(resource)
+            raise Conflict(409, f"{resource} has changed") from error
+
+    def _take(self, kind: Kind[SpecT, StatusT], body: Json) -> Resource[SpecT, StatusT]:
+        resource = kind.read(body)
+        self._cache.remember(resource)
+        return resource
+
+
+def _path(resource: AnyResource) -> str:
+    return resource.kind.path(resource.namespace, resource.name)
+
+
+def _identity(resource: AnyResource) -> Json:
+    return {
+        "name": resource.name,
+        "namespace": resource.namespace,
+        "uid": resource.uid,
+        "resourceVersion": str(resource.version),
+    }

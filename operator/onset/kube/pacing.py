@@ -1,0 +1,67 @@
+"""Sharing a few connections to the API server, so that Runs and Jobs go before statuses."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import AsyncIterator, Callable
+
+from onset.kube.transport import ApiError, Reply, Request, Transport
+
+_CONNECTIONS = 16
+# An urgent request goes ahead of routine ones that have waited less than this, so those never starve.
+_HEAD_START_SECONDS = 15
+_THROTTLED_RETRIES = 4
+
+
+class PacedTransport:
+    def __init__(self, transport: Transport, before_write: Callable[[], None] = lambda: None) -> None:
+        self._transport = transport
+        self._before_write = before_write
+        self._free = _CONNECTIONS
+        self._line: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._tickets = itertools.count()
+
+    async def send(self, request: Request) -> Reply:
+        await self._take_turn(request.urgent)
+        try:
+            for _ in range(_THROTTLED_RETRIES):
+                try:
+                    return await self._send(request)
+                except ApiError as error:
+                    if error.status != 429:
+                        raise
+                    # Sleeping with the connection in hand slows everything, which is what the server asked for.
+                    await asyncio.sleep(min(error.retry_after or 1, 30))
+            return await self._send(request)
+        finally:
+            self._pass_turn()
+
+    async def _send(self, request: Request) -> Reply:
+        if request.method != "GET":
+            self._before_write()
+        return await self._transport.send(request)
+
+    def stream(self, request: Request) -> AsyncIterator[bytes]:
+        return self._transport.stream(request)
+
+    async def _take_turn(self, urgent: bool) -> None:
+        if self._free:
+            self._free -= 1
+            return
+        loop = asyncio.get_running_loop()
+        turn = loop.create_future()
+        heapq.heappush(self._line, (loop.time() - urgent * _HEAD_START_SECONDS, next(self._tickets), turn))
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self._pass_turn()
+            raise
+
+    def _pass_turn(self) -> None:
+        while self._line:
+            turn = heapq.heappop(self._line)[2]
+            if not turn.done():
+                turn.set_result(None)
+                return
+        self._free += 1

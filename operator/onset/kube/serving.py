@@ -1,0 +1,65 @@
+"""What the operator and the sensors both need as processes: logs, signals, and a port for probes and metrics."""
+
+import asyncio
+import json
+import logging
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, disable_created_metrics, generate_latest
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "object": getattr(record, "object", None),
+            "reason": getattr(record, "reason", None),
+            "message": record.getMessage(),
+            "traceback": self.formatException(record.exc_info) if record.exc_info else None,
+        }
+        return json.dumps({key: value for key, value in entry.items() if value is not None})
+
+
+def configure_logging(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("onset").setLevel(level.upper())
+
+
+def stop_on_signals(stop: asyncio.Event) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+
+@asynccontextmanager
+async def serve(port: int, registry: CollectorRegistry, ailment: Callable[[], str | None]) -> AsyncIterator[None]:
+    """/metrics, and /healthz, which fails while `ailment()` names one. Port 0 serves nothing."""
+
+    async def health(_: web.Request) -> web.Response:
+        problem = ailment()
+        return web.Response(status=503 if problem else 200, text=problem or "ok")
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    application = web.Application()
+    application.add_routes([web.get("/healthz", health), web.get("/metrics", metrics)])
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        if port:
+            await web.TCPSite(runner, port=port).start()
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,106 @@
+"""One HTTP exchange with the API server, in raw JSON."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import aiohttp
+
+from onset.api.base import Json
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+# The server ends a watch after WATCH_SECONDS. One that is silent for longer is dead.
+WATCH_SECONDS = 30
+WATCH_SILENCE_SECONDS = 40
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    query: Mapping[str, str] = field(default_factory=dict)
+    body: Json | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    urgent: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: Json
+    warnings: tuple[str, ...] = ()
+
+
+class ApiError(Exception):
+    """Status 0 means that no answer came."""
+
+    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def refused(self) -> bool:
+        """Whether the server turned the request down for what it asked, as a quota or a policy does."""
+        return self.status in (400, 403, 413, 422)
+
+
+class Conflict(ApiError):
+    """The name is taken, or the object has changed or gone since it was read."""
+
+
+class Transport(Protocol):
+    async def send(self, request: Request) -> Reply: ...
+
+    def stream(self, request: Request) -> AsyncIterator[bytes]:
+        """The lines of a watch."""
+        ...
+
+
+class HttpTransport:
+    def __init__(self, session: aiohttp.ClientSession, server: str) -> None:
+        self._session = session
+        self._server = server
+
+    async def send(self, request: Request) -> Reply:
+        try:
+            async with await self._open(request, _TIMEOUT) as response:
+                warnings = tuple(map(_warning_text, response.headers.getall("Warning", ())))
+                return Reply(json.loads(await response.read()), warnings)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._unreachable(error) from error
+
+    async def stream(self, request: Request) -> AsyncIterator[bytes]:
+        silence = WATCH_SILENCE_SECONDS if "watch" in request.query else None
+        try:
+            async with await self._open(request, aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)) as response:
+                async for line in response.content:
+                    yield line
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._unreachable(error) from error
+
+    async def _open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+        response = await self._session.request(
+            request.method,
+            self._server + request.path,
+            params=request.query,
+            data=None if request.body is None else json.dumps(request.body, separators=(",", ":")).encode(),
+            headers={"Content-Type": "application/json", **request.headers},
+            timeout=timeout,
+        )
+        if response.ok:
+            return response
+        async with response:
+            text = await response.text()
+        message = json.loads(text).get("message", text) if response.content_type == "application/json" else text
+        wait = response.headers.get("Retry-After", "")
+        kind = Conflict if response.status == 409 else ApiError
+        raise kind(response.status, message.strip() or str(response.reason), float(wait) if wait.isdigit() else None)
+
+    def _unreachable(self, error: Exception) -> ApiError:
+        return ApiError(0, f"no answer from the API server at {self._server}: {str(error) or 'timed out'}")
+
+
+def _warning_text(header: str) -> str:
+    # RFC 7234: 299 - "text"
+    return header.partition('"')[2].removesuffix('"').replace('\\"', '"')

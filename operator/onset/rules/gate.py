@@ -1,0 +1,142 @@
+"""The concurrency gate: which of a Pipeline's Runs start, wait, give up or make way."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from onset.api import labels
+from onset.api.kinds import Pipeline, Run
+from onset.api.pipeline import ConcurrencyPolicy
+from onset.api.run import Grant, Phase
+from onset.api.scalars import format_time
+from onset.rules import admission
+from onset.rules.admission import Ruling, Surroundings, skips, waits
+from onset.rules.attempts import Cause
+from onset.rules.conditions import earliest, plural
+from onset.rules.job import Inputs
+from onset.rules.outcome import REPLACED
+from onset.rules.runs import event_time
+
+_REPLACING = "Replacing"
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    replaceable: Sequence[Run] = ()
+    """Runs whose Jobs are going on."""
+    leaving: int = 0
+    """Places held by Jobs and pods that are on their way out."""
+
+    @property
+    def total(self) -> int:
+        return len(self.replaceable) + self.leaving
+
+
+@dataclass
+class Decision:
+    start: list[tuple[Run, Inputs]] = field(default_factory=list)
+    replace: list[tuple[Run, Cause]] = field(default_factory=list)
+    rulings: list[tuple[Run, Ruling]] = field(default_factory=list)
+    grants: dict[str, Mapping[str, Grant]] = field(default_factory=dict)
+    """By Run UID."""
+    wake: datetime | None = None
+
+
+def in_order(runs: Sequence[Run]) -> list[Run]:
+    """Oldest event first. Times are whole seconds, so ties keep the order in which the Runs came."""
+
+    def age(run: Run) -> tuple[datetime, datetime, str]:
+        time, files = event_time(run), run.spec.event.files
+        return (
+            (time, files[0].modified or time, files[0].path) if files and not run.spec.event.part else (time, time, "")
+        )
+
+    return sorted(runs, key=age)
+
+
+def decide(waiting: Sequence[Run], taken: Occupancy, around: Surroundings, now: datetime) -> Decision:
+    """`waiting` are the Runs of one Pipeline that have no Job."""
+    decision = Decision()
+    runs = in_order(waiting)
+    if not runs:
+        return decision
+    pipeline = around.pipeline
+    trouble = admission.pipeline_trouble(runs[0].spec.pipeline, pipeline)
+    newest = {run.annotations.get(labels.TRIGGER_UID): run for run in runs if labels.LATEST_ONLY in run.annotations}
+    candidates: list[Run] = []
+    for run in runs:
+        ruling = admission.dismissal(run, pipeline, now) or _superseded(run, newest)
+        if ruling is None:
+            if deadline := admission.start_by(run):
+                decision.wake = earliest(decision.wake, deadline + timedelta(milliseconds=1))
+            if isinstance(grants := admission.grants_of(run, around), Ruling):
+                ruling = grants
+            else:
+                decision.grants[run.uid] = grants
+                ruling = Ruling(Phase.WAITING, trouble) if trouble else None
+        if ruling:
+            decision.rulings.append((run, ruling))
+        else:
+            candidates.append(run)
+    if pipeline and candidates:
+        _share_out(decision, pipeline, candidates, taken, around)
+    return decision
+
+
+def _superseded(run: Run, newest: Mapping[str | None, Run]) -> Ruling | None:
+    successor = newest[run.annotations.get(labels.TRIGGER_UID)] if labels.LATEST_ONLY in run.annotations else run
+    if successor is run:
+        return None
+    return skips("Superseded", f"It had not started by {format_time(event_time(successor))}, and catchUp is Latest")
+
+
+def _share_out(
+    decision: Decision, pipeline: Pipeline, candidates: list[Run], taken: Occupancy, around: Surroundings
+) -> None:
+    spec = pipeline.spec
+    policy = spec.concurrency_policy
+    free = len(candidates) if policy is ConcurrencyPolicy.ALLOW else spec.max_active - taken.total
+    full = f"Pipeline {pipeline.name} allows {plural(spec.max_active, 'Run')} at a time"
+    queued = waits("Queued", f"Waiting for a place: {full}")
+    if spec.suspend:
+        free, queued = 0, waits("PipelineSuspended", f"Pipeline {pipeline.name} is suspended")
+
+    able: list[tuple[Run, Inputs]] = []
+    for run in candidates:
+        if len(able) >= free and _has_waited(run) and run.status.reason == queued.cause.reason:
+            decision.rulings.append((run, queued))  # Checked when it joined the queue, and again when it leaves.
+        elif isinstance(inputs := admission.inputs_of(run, pipeline, decision.grants[run.uid], around), Ruling):
+            decision.rulings.append((run, inputs))
+        else:
+            able.append((run, inputs))
+
+    if policy is ConcurrencyPolicy.REPLACE and not spec.suspend:
+        able = _make_way(decision, able, taken, spec.max_active)
+    free = max(free, 0)
+    decision.start = able[:free]
+    for run, _ in able[free:]:
+        # Skip and Replace judge a Run when it comes. One that was held for another cause isn't lost to them later.
+        if spec.suspend or policy is ConcurrencyPolicy.QUEUE or _has_waited(run):
+            decision.rulings.append((run, queued))
+        elif policy is ConcurrencyPolicy.SKIP:
+            decision.rulings.append((run, skips("Busy", f"{full}, and its concurrencyPolicy is Skip")))
+        else:
+            decision.rulings.append((run, waits(_REPLACING, "Waiting for the pods of the Run that it replaces to end")))
+
+
+def _make_way(
+    decision: Decision, able: list[tuple[Run, Inputs]], taken: Occupancy, places: int
+) -> list[tuple[Run, Inputs]]:
+    """End the oldest Runs so that the newest fit. Returns those that are left, in the order that they get a place."""
+    fresh = [each for each in able if not _has_waited(each[0])]
+    if not fresh:
+        return able
+    cause = Cause(REPLACED, f"Replaced by Run {fresh[-1][0].name}")
+    decision.rulings += [(run, Ruling(Phase.STOPPED, cause)) for run, _ in fresh[:-places]]
+    surplus = len(taken.replaceable) + len(fresh[-places:]) - places
+    decision.replace = [(run, cause) for run in in_order(taken.replaceable)[: max(surplus, 0)]]
+    return fresh[-places:] + [each for each in able if _has_waited(each[0])]
+
+
+def _has_waited(run: Run) -> bool:
+    return run.status.phase is Phase.WAITING and run.status.reason != _REPLACING

@@ -1,0 +1,139 @@
+"""Which waiting arrivals belong together in a Run. Files and upstream Runs share this."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from onset.api.ledger import Arrival
+
+Key = tuple[str, ...]
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Ready:
+    """One Run's worth."""
+
+    handed: list[Arrival]
+    removed: list[Arrival]
+    """What leaves the waiting list once the set is dispatched."""
+    kept: list[Arrival] = field(default_factory=list)
+    """What comes back to it, to be reused."""
+    outdated: list[Arrival] = field(default_factory=list)
+    """Those of `removed` that no Run gets, because a newer version of the same file is in the set."""
+
+
+@dataclass(frozen=True)
+class Partial:
+    key: Key
+    arrivals: list[Arrival]
+
+
+@dataclass
+class Grouping:
+    ready: list[Ready] = field(default_factory=list)
+    partial: list[Partial] = field(default_factory=list)
+    expired: list[Arrival] = field(default_factory=list)
+    spent: list[Arrival] = field(default_factory=list)
+    """Reused arrivals that no longer count."""
+    next_expiry: datetime | None = None
+
+
+@dataclass(frozen=True)
+class JoinRules:
+    sources: Sequence[str]
+    key_of: Callable[[Arrival], Key | None] = lambda _: ()
+    within: timedelta | None = None
+    reuse: frozenset[str] = frozenset()
+    backlogged: frozenset[str] = frozenset()
+    """Sources with more files than the Ledger has room for. The others' newest wait for the rest of them."""
+
+    def reuses(self, source: str) -> bool:
+        return source in self.reuse or bool(self.backlogged - {source})
+
+
+def age(arrival: Arrival) -> tuple[datetime, datetime]:
+    """Orders the arrivals of one source, newest last."""
+    return (arrival.file and arrival.file.modified) or arrival.noticed, arrival.noticed
+
+
+def singly(waiting: Sequence[Arrival]) -> Grouping:
+    return _grouped_by(waiting, id)
+
+
+def by_poll(waiting: Sequence[Arrival]) -> Grouping:
+    return _grouped_by(waiting, lambda arrival: (arrival.source, arrival.file and arrival.file.revision))
+
+
+def _grouped_by(waiting: Sequence[Arrival], key_of: Callable[[Arrival], Hashable]) -> Grouping:
+    sets = _partition((each for each in waiting if not each.reused), key_of).values()
+    return Grouping(ready=[Ready(each, each) for each in sets], spent=[each for each in waiting if each.reused])
+
+
+def join(waiting: Sequence[Arrival], rules: JoinRules, now: datetime) -> Grouping:
+    """An arrival with no key can meet nothing. It goes alone, into a Run that fails and says so."""
+    grouping = Grouping()
+    for key, group in _partition(sorted(waiting, key=lambda each: each.noticed), rules.key_of).items():
+        if key is None:
+            alone = singly(group)
+            grouping.ready += alone.ready
+            grouping.spent += alone.spent
+            continue
+        # Judged as of the moment that it became complete, so that an outage or a queue expires nothing.
+        completed = _completion(group, rules)
+        alive = [each for each in group if not _expired(each, rules, completed or now)]
+        grouping.expired += [each for each in group if _expired(each, rules, completed or now)]
+        if completed:
+            grouping.ready.append(_hand_over(alive, rules))
+            continue
+        grouping.spent += [each for each in alive if each.reused and not rules.reuses(each.source)]
+        if fresh := [each for each in alive if not each.reused]:
+            grouping.partial.append(
+                Partial(key, [each for each in alive if not each.reused or rules.reuses(each.source)])
+            )
+            if rules.within:
+                expiry = fresh[0].noticed + rules.within + timedelta(milliseconds=1)
+                grouping.next_expiry = min(expiry, grouping.next_expiry or expiry)
+    return grouping
+
+
+def _expired(arrival: Arrival, rules: JoinRules, at: datetime) -> bool:
+    return rules.within is not None and not arrival.reused and at - arrival.noticed > rules.within
+
+
+def _completion(group: Sequence[Arrival], rules: JoinRules) -> datetime | None:
+    """When every source first had something at once, with something among it that no Run has had."""
+    reusable = {each.source for each in group if each.reused}
+    newest: dict[str, Arrival] = {}
+    for arrival in group:
+        if not arrival.reused:
+            newest[arrival.source] = arrival
+            present = reusable | {
+                source for source, each in newest.items() if not _expired(each, rules, arrival.noticed)
+            }
+            if present.issuperset(rules.sources):
+                return arrival.noticed
+    return None
+
+
+def _hand_over(alive: list[Arrival], rules: JoinRules) -> Ready:
+    ready = Ready([], alive)
+    for source, arrivals in _partition(alive, lambda each: each.source).items():
+        fresh = [each for each in arrivals if not each.reused]
+        # The old version of an overwritten file no longer exists, and would fail the whole set's download.
+        current = {each.file.path if each.file else id(each): each for each in fresh}
+        handed = sorted(current.values(), key=age) or [max(arrivals, key=age)]
+        chosen = set(map(id, handed))
+        ready.handed.extend(handed)
+        ready.outdated.extend(each for each in fresh if id(each) not in chosen)
+        if rules.reuses(source):
+            ready.kept.append(handed[-1].but(reused=True))
+    return ready
+
+
+def _partition(arrivals: Iterable[Arrival], key_of: Callable[[Arrival], K]) -> dict[K, list[Arrival]]:
+    groups: dict[K, list[Arrival]] = {}
+    for arrival in arrivals:
+        groups.setdefault(key_of(arrival), []).append(arrival)
+    return groups

@@ -1,0 +1,33 @@
+"""The Runs that triggers and the command line make."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from onset.api import labels
+from onset.api.base import Json
+from onset.api.kinds import RUN, Pipeline, Run
+from onset.api.run import Event
+
+
+def run_manifest(
+    pipeline: Pipeline,
+    name: str | None,
+    parameters: Mapping[str, str],
+    event: Event,
+    annotations: Mapping[str, str] | None = None,
+) -> Json:
+    """Without a name, the API server makes one up."""
+    marks = {labels.PIPELINE: pipeline.name} | ({labels.TRIGGER: event.trigger.name} if event.trigger else {})
+    identity = {"name": name} if name else {"generateName": f"{pipeline.name[:51].replace('.', '-').rstrip('-')}-"}
+    metadata = {
+        "namespace": pipeline.namespace,
+        "labels": marks,
+        "annotations": {labels.PIPELINE_UID: pipeline.uid, **(annotations or {})},
+        "ownerReferences": pipeline.as_owner(),
+    }
+    spec = {"pipeline": pipeline.name, "parameters": dict(parameters), "event": event.to_json()}
+    return RUN.manifest(metadata | identity, spec={key: value for key, value in spec.items() if value})
+
+
+def event_time(run: Run) -> datetime:
+    return run.spec.event.time or run.created

@@ -1,0 +1,83 @@
+"""One listing of a store, shared by the sources that look in the same place."""
+
+import logging
+from datetime import UTC, datetime
+
+from onset.api import limits
+from onset.kube.queue import Clock
+from onset.rules.sensors import Duty
+from onset.rules.sources import view_of
+from onset.rules.survey import Survey, TooManyFiles
+from onset.sensor.access import Access, LockedOut
+from onset.sensor.source import Source
+from onset.sensor.stores import Gap, Store, StoreError
+
+log = logging.getLogger(__name__)
+
+_GAPS_KEPT = 1000
+_TOO_MANY = f"More than {limits.FILES_IN_A_SOURCE:,} files match. Narrow the path, or move old files away."
+
+
+class Listing:
+    def __init__(self) -> None:
+        self._duties: dict[Source, Duty] = {}
+        self._surveys: dict[Source, Survey] = {}
+        self._faults: dict[Source, StoreError] = {}
+        self._gaps: list[Gap] = []
+        self._began = self._ended = datetime.min.replace(tzinfo=UTC)
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended - self._began).total_seconds()
+
+    @property
+    def reasons(self) -> set[str]:
+        return {fault.reason for fault in self._faults.values()}
+
+    async def add(self, source: Source) -> None:
+        """This reads the source's revision, which must come before the listing."""
+        duty = self._duties[source] = source.duty
+        try:
+            self._surveys[source] = await source.begin(duty)
+        except StoreError as error:
+            self._faults[source] = error
+
+    async def take(self, access: Access, clock: Clock) -> None:
+        self._began = clock()
+        try:
+            if self._surveys:
+                await access.use(self._scan)
+        except LockedOut:
+            raise
+        except StoreError as error:
+            self._faults |= dict.fromkeys(self._surveys, error)
+        except Exception as error:  # A fault of ours or a library's must not take the other sources down.
+            log.exception("a listing failed unexpectedly")
+            fault = StoreError(
+                "InternalError", f"The listing failed with {type(error).__name__}; see the sensor's log."
+            )
+            self._faults |= dict.fromkeys(self._surveys, fault)
+        self._ended = clock()
+
+    async def report(self, source: Source) -> None:
+        if source in self._faults:
+            await source.fail(self._duties[source], self._faults[source], self._ended)
+        elif source in self._surveys:
+            await source.conclude(self._duties[source], self._surveys[source], self._gaps, (self._began, self._ended))
+
+    def _scan(self, store: Store) -> None:
+        scopes = [self._duties[source].watch.scope for source in self._surveys]
+        for found in store.scan(list(dict.fromkeys(map(view_of, scopes))), scopes[0].compare):
+            if isinstance(found, Gap):
+                if len(self._gaps) < _GAPS_KEPT:
+                    self._gaps.append(found)
+                continue
+            chunk_hash = hash(tuple(found))
+            for source, survey in list(self._surveys.items()):
+                try:
+                    survey.take(found, chunk_hash)
+                except TooManyFiles:
+                    self._faults[source] = StoreError("TooManyFiles", _TOO_MANY)
+                    del self._surveys[source]
+            if not self._surveys:
+                return

@@ -1,0 +1,258 @@
+"""The poll loop: which sources are due, which can share a listing, and when the pod may go."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from onset.api import kinds
+from onset.api.base import Json
+from onset.api.ledger import LedgerSpec, Rest, SensorLedger
+from onset.kube.cache import Cache
+from onset.kube.client import Client
+from onset.kube.concurrency import each_of
+from onset.kube.queue import Clock
+from onset.kube.transport import ApiError
+from onset.rules import names, polling, sensors
+from onset.rules.conditions import earliest, latest
+from onset.rules.sensors import Duty
+from onset.rules.sources import view_of
+from onset.sensor.access import Access, InThread, LockedOut
+from onset.sensor.listing import Listing
+from onset.sensor.metrics import Metrics
+from onset.sensor.source import Outdated, Source
+
+log = logging.getLogger(__name__)
+
+# Sources that failed last time list apart from the others, so that those that hang can't take every place.
+_HEALTHY_SCANS = 4
+_AILING_SCANS = 2
+# How soon a changed Secret is noticed, once the kubelet has brought it.
+_TICK_SECONDS = 1.0
+_RETRY = timedelta(seconds=2)
+_SHORTEST_REST = timedelta(seconds=5)
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+@dataclass
+class _Turn:
+    """A source's place in the loop."""
+
+    source: Source
+    due: datetime
+    early_from: datetime
+    """From then on it may as well share another source's listing."""
+    busy: bool = False
+    version_polled: int = 0
+
+    def hurry(self, now: datetime) -> None:
+        self.due = self.early_from = min(self.due, now)
+
+
+class Sensor:
+    def __init__(
+        self,
+        namespace: str,
+        connection: str,
+        settings: Json,
+        client: Client,
+        cache: Cache,
+        access: Access,
+        metrics: Metrics,
+        clock: Clock,
+        in_thread: InThread,
+    ) -> None:
+        self._namespace = namespace
+        self._connection = connection
+        self._settings = settings
+        self._client = client
+        self._cache = cache
+        self._access = access
+        self._metrics = metrics
+        self._clock = clock
+        self._in_thread = in_thread
+        self._turns: dict[str, _Turn] = {}
+        self._lanes = {False: asyncio.Semaphore(_HEALTHY_SCANS), True: asyncio.Semaphore(_AILING_SCANS)}
+        self._stirred = asyncio.Event()
+        self._changed = True
+        cache.listen(self._on_change)
+
+    async def run(self) -> None:
+        """Call it once the cache has been filled."""
+        while (own := self._own_state()) is None:  # Without it, a rejected login couldn't be remembered.
+            await asyncio.sleep(_TICK_SECONDS)
+        self._access.lockout = own.lockout
+        self._follow_orders()
+        if own.rest and own.rest.orders == self._orders_digest():
+            for key, turn in self._turns.items():
+                turn.due = turn.early_from = own.rest.due.get(key, turn.due)
+        try:
+            async with asyncio.TaskGroup() as polls:
+                while True:
+                    self._stirred.clear()
+                    for group in await self._due_groups():
+                        polls.create_task(self._poll(group))
+                    with suppress(ApiError):
+                        await self._publish()
+                    await self._pause()
+        finally:
+            await self._access.close()
+
+    def _on_change(self, *_: object) -> None:
+        self._changed = True
+        self._stirred.set()
+
+    def _own_state(self) -> SensorLedger | None:
+        ledger = self._cache.get(kinds.LEDGER, self._namespace, names.ledger("Connection", self._connection))
+        return ledger.spec.sensor if ledger and ledger.readable else None
+
+    def _duties(self) -> list[Duty]:
+        return [turn.source.duty for turn in self._turns.values()]
+
+    def _orders_digest(self) -> str:
+        return sensors.orders_digest(self._duties(), self._settings)
+
+    def _follow_orders(self) -> None:
+        if not self._changed:
+            return
+        self._changed, now = False, self._clock()
+        before, self._turns = self._turns, {}
+        for duty in sensors.duties_in(self._cache.all(kinds.LEDGER), self._connection):
+            turn = before.get(duty.key) or _Turn(Source(duty, self._client, self._cache, self._in_thread), now, now)
+            known = turn.source.duty
+            if duty.ledger is not known.ledger and duty.orders != known.orders:
+                turn.hurry(now)
+            turn.source.duty = duty
+            self._turns[duty.key] = turn
+
+    async def _due_groups(self) -> list[list[_Turn]]:
+        self._follow_orders()
+        requests = {
+            f"{each.ledger.name}/{each.orders.poll_request}" for each in self._duties() if each.orders.poll_request
+        }
+        secret_changed, now = await self._access.refresh(requests), self._clock()
+        if not self._turns:
+            await self._access.close()
+        for turn in self._turns.values():
+            if secret_changed or (not turn.busy and self._has_room_again(turn)):
+                turn.hurry(now)
+        idle = [turn for turn in self._turns.values() if not turn.busy and turn.early_from <= now]
+        if not self._access.may_try or all(turn.due > now for turn in idle):
+            return []
+        groups: dict[Hashable, list[_Turn]] = {}
+        for turn in idle:
+            scope = turn.source.duty.watch.scope
+            groups.setdefault((view_of(scope).listing_key, scope.compare), []).append(turn)
+        due = [group for group in groups.values() if any(turn.due <= now for turn in group)]
+        for turn in (turn for group in due for turn in group):
+            turn.busy = True
+        return due
+
+    def _has_room_again(self, turn: _Turn) -> bool:
+        duty = turn.source.duty
+        if not duty.memory.report.held_back or _is_ailing(duty) or duty.ledger.version == turn.version_polled:
+            return False
+        return polling.is_half_free(duty.state, duty.source)
+
+    async def _pause(self) -> None:
+        waiting = (turn.due for turn in self._turns.values() if not turn.busy)
+        due = earliest(*waiting) if self._access.may_try else None
+        seconds = min((due - self._clock()).total_seconds(), _TICK_SECONDS) if due else _TICK_SECONDS
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stirred.wait(), max(seconds, 0.001))
+        await asyncio.sleep(len(self._turns) / 10_000)  # With many sources, let their changes gather.
+
+    async def _poll(self, group: Sequence[_Turn]) -> None:
+        try:
+            async with self._lanes[all(_is_ailing(turn.source.duty) for turn in group)]:
+                self._follow_orders()
+                for turn in group:  # From here on, an order that changes brings the next poll forward again.
+                    turn.due = turn.early_from = _NEVER
+                    turn.version_polled = turn.source.duty.ledger.version
+                await self._list_and_report(group)
+        except LockedOut:
+            for turn in group:
+                turn.hurry(self._clock())
+        finally:
+            self._follow_orders()
+            for turn in group:
+                self._reschedule(turn)
+            self._stirred.set()
+
+    async def _list_and_report(self, group: Sequence[_Turn]) -> None:
+        listing = Listing()
+        for turn in group:
+            with self._retrying(turn):
+                await listing.add(turn.source)
+        await listing.take(self._access, self._clock)
+        self._metrics.polled(listing.seconds, listing.reasons)
+
+        async def report(turn: _Turn) -> None:
+            with self._retrying(turn):
+                await listing.report(turn.source)
+
+        await each_of(group, report)
+
+    @contextmanager
+    def _retrying(self, turn: _Turn) -> Iterator[None]:
+        try:
+            yield
+        except Outdated:
+            turn.hurry(self._clock())
+        except ApiError as error:
+            log.warning("can't use Ledger %s: %s", turn.source.duty.ledger.name, error)
+            turn.hurry(self._clock() + _RETRY)
+
+    def _reschedule(self, turn: _Turn) -> None:
+        duty, now = turn.source.duty, self._clock()
+        quiet_since = latest(duty.memory.changed_at, duty.orders.awake_since) or now
+        # Those times are whole seconds, and the fraction mustn't count as quiet.
+        quiet_for = max(now - quiet_since, timedelta(0)) // timedelta(seconds=1) * timedelta(seconds=1)
+        delay = polling.delay(duty.orders.poll, quiet_for, random.random())
+        end = duty.orders.end and duty.orders.end + timedelta(seconds=1)
+        turn.due = earliest(turn.due, now + delay, turn.source.settles_at, end if end and end > now else None) or now
+        turn.early_from = min(turn.due, now + delay / 2)
+        turn.busy = False
+
+    async def _publish(self) -> None:
+        """Tell the operator, and the next pod, of a rejected login or of a chance to rest."""
+        ledger = self._cache.get(kinds.LEDGER, self._namespace, names.ledger("Connection", self._connection))
+        own = self._own_state()
+        if ledger is None or own is None:
+            return
+        wanted = SensorLedger(lockout=self._access.standing_lockout, rest=self._rest() or own.rest)
+        if wanted != own:
+
+            def change(spec: LedgerSpec) -> LedgerSpec:
+                return spec.but(sensor=wanted)
+
+            await self._client.swap(ledger, change)
+
+    def _rest(self) -> Rest | None:
+        duties = self._duties()
+        if not duties or not sensors.may_rest(duties) or self._access.standing_lockout:
+            return None
+        for turn in self._turns.values():
+            report = turn.source.duty.memory.report
+            # The pod stays while a Secret is wrong, since only a pod can see it put right.
+            needs_secret = report.fault is not None and report.fault.reason == "SecretInvalid"
+            if (
+                turn.busy
+                or turn.source.settles_at
+                or needs_secret
+                or (report.held_back and not _is_ailing(turn.source.duty))
+            ):
+                return None
+        due = {key: turn.due.replace(microsecond=0) for key, turn in self._turns.items()}
+        until = min(due.values())
+        return (
+            Rest(orders=self._orders_digest(), until=until, due=due) if until - self._clock() > _SHORTEST_REST else None
+        )
+
+
+def _is_ailing(duty: Duty) -> bool:
+    fault = duty.memory.report.fault
+    return fault is not None and fault.fatal

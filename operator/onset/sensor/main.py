@@ -1,0 +1,61 @@
+"""The sensor's process."""
+
+import asyncio
+import json
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from onset.api import kinds, labels
+from onset.api.connection import ConnectionSpec
+from onset.kube.cache import Cache
+from onset.kube.client import Client
+from onset.kube.follower import Follower
+from onset.kube.login import Login
+from onset.kube.pacing import PacedTransport
+from onset.kube.serving import serve, stop_on_signals, utc_now
+from onset.kube.transport import HttpTransport
+from onset.rules import pods, sensors
+from onset.sensor.access import Access
+from onset.sensor.loop import Sensor
+from onset.sensor.metrics import Metrics
+from onset.sensor.stores import open_store, read_secret
+
+log = logging.getLogger(__name__)
+
+_THREADS = 16
+_STUCK_SECONDS = 300
+
+
+async def run(login: Login) -> None:
+    """Until it is signalled. The operator passes its orders in ONSET_SENSOR."""
+    orders = json.loads(os.environ["ONSET_SENSOR"])
+    namespace, name, settings = orders["namespace"], orders["name"], orders["connection"]
+    secret = partial(read_secret, Path(orders.get("secretDirectory", pods.SECRET_DIRECTORY)))
+    store = partial(open_store, ConnectionSpec.model_validate(settings))
+    # Not the loop's own executor, whose threads a listing that hangs would keep it waiting for at the end.
+    in_thread = partial(asyncio.get_running_loop().run_in_executor, ThreadPoolExecutor(_THREADS))
+    stop, metrics, cache = asyncio.Event(), Metrics(namespace, name), Cache({kinds.LEDGER: lambda _: ()})
+    stop_on_signals(stop)
+
+    async with login.session() as session:
+        client = Client(PacedTransport(HttpTransport(session, login.server)), cache)
+        follower = Follower(client, kinds.LEDGER, namespace, labels.watched_by(name))
+        access = Access(settings, f"{namespace}/{name}", secret, store, utc_now, in_thread)
+        sensor = Sensor(namespace, name, settings, client, cache, access, metrics, utc_now, in_thread)
+
+        def ailment() -> str | None:
+            return "the Ledgers can't be watched" if follower.stuck_for() > _STUCK_SECONDS else None
+
+        async def poll() -> None:
+            await follower.synced.wait()
+            log.info("polling", extra={"object": f"Connection {namespace}/{name}"})
+            await sensor.run()
+
+        async with serve(orders.get("port", sensors.PORT), metrics.registry, ailment), asyncio.TaskGroup() as group:
+            tasks = [group.create_task(follower.run()), group.create_task(poll())]
+            await stop.wait()
+            for task in tasks:
+                task.cancel()

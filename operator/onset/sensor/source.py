@@ -1,0 +1,195 @@
+"""One source in a sensor: what it has seen, and writing what a listing found to its Ledger."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from onset.api import kinds, labels
+from onset.api.ledger import FORMAT, Arrival, Fault, LedgerSpec, Memory, PageRef, Report
+from onset.kube.cache import Cache
+from onset.kube.client import Client
+from onset.kube.transport import Conflict
+from onset.rules import names, polling, seen
+from onset.rules.conditions import plural
+from onset.rules.readiness import LEDGER_UNREADABLE
+from onset.rules.seen import Seen
+from onset.rules.sensors import Duty
+from onset.rules.sources import view_of
+from onset.rules.survey import Findings, KnownChunks, Novelty, Survey
+from onset.sensor.access import InThread
+from onset.sensor.stores import Gap, GapKind, StoreError
+
+log = logging.getLogger(__name__)
+
+_UNLISTED_DIRECTORIES = 20
+
+
+class Outdated(Exception):
+    """The Ledger moved on during the listing, which must be done again."""
+
+
+class Source:
+    def __init__(self, duty: Duty, client: Client, cache: Cache, in_thread: InThread) -> None:
+        self.duty = duty
+        """The newest known. A poll works from the one that it began with."""
+        self._client = client
+        self._cache = cache
+        self._in_thread = in_thread
+        self._seen: Seen | None = None
+        self._seen_for: tuple[int, int] | None = None
+        self._known_chunks: KnownChunks = {}
+        self._settling: polling.Settling = {}
+        self.settles_at: datetime | None = None
+
+    async def begin(self, duty: Duty) -> Survey:
+        """Raises StoreError if what the source has seen can't be read."""
+        if self._seen is None or self._seen_for != (duty.memory.revision, duty.watch.epoch):
+            self._seen, self._known_chunks = None, {}
+            self._seen = await self._load(duty, duty.source)
+            self._seen_for = (duty.memory.revision, duty.watch.epoch)
+        view = view_of(duty.watch.scope)
+        return Survey(self._seen, view, self._known_chunks, await self._novelty(duty), duty.orders.end)
+
+    async def conclude(
+        self, duty: Duty, survey: Survey, gaps: Sequence[Gap], listing: tuple[datetime, datetime]
+    ) -> None:
+        memory, (began, ended) = duty.memory, listing
+        view = view_of(duty.watch.scope)
+        gaps = [gap for gap in gaps if gap.kind is not GapKind.UNREADABLE or view.reaches(gap.path)]
+        complete = all(gap.kind is GapKind.PASSED_OVER for gap in gaps)
+        findings: Findings = await self._in_thread(survey.finish, ended, complete, duty.is_new_scope)
+        room = polling.Room.of(self.duty.state, duty.source)
+        harvest = polling.harvest(duty.source, duty.watch, memory, findings, self._settling, room, listing)
+        self._settling, self.settles_at = harvest.settling, harvest.settles_at
+
+        end = duty.orders.end
+        is_last = end is not None and began > end and not harvest.unsettled and not harvest.held_back
+        report = Report(
+            matched=findings.matched,
+            settling=harvest.unsettled,
+            held_back=harvest.held_back,
+            passed_over=memory.report.passed_over + findings.passed_over,
+            fault=_fault_of(gaps),
+        )
+        after = memory.but(
+            listed=duty.watch if duty.is_new_scope else memory.listed,
+            unlisted=_unlisted(duty, gaps),
+            closed_at=end if is_last else None,
+            report=report,
+        )
+        if harvest.changes or after != memory:
+            await self._commit(duty, after, harvest.changes, harvest.arrivals, ended)
+        self._known_chunks = findings.known_chunks
+
+    async def fail(self, duty: Duty, error: StoreError, now: datetime) -> None:
+        self.settles_at = None
+        report = duty.memory.report.but(fault=Fault(reason=error.reason, message=error.message))
+        if report != duty.memory.report:
+            log.warning("%s", error.message, extra={"object": _subject(duty), "reason": error.reason})
+            await self._commit(duty, duty.memory.but(report=report), {}, [], now)
+
+    async def _commit(
+        self, duty: Duty, memory: Memory, changes: dict[int, int], arrivals: list[Arrival], now: datetime
+    ) -> None:
+        """One write both marks files as seen and adds them to the waiting arrivals."""
+        memory = memory.but(revision=memory.revision + 1, changed_at=now.replace(microsecond=0))
+        in_step = self._seen_for == (duty.memory.revision, duty.watch.epoch)
+        self._seen_for = None  # Until the write is known to have landed.
+        if changes and self._seen:
+            layout = await self._in_thread(self._seen.record, changes, duty.memory)
+            pages = [await self._add_page(duty, memory.revision, records) for records in layout.new_pages]
+            memory = memory.but(pages=[*layout.kept_pages, *pages], recent=layout.recent)
+
+        def change(spec: LedgerSpec) -> LedgerSpec | None:
+            state = spec.trigger
+            current = state.memories.get(duty.source) if state else None
+            if not state or not current or current.revision != duty.memory.revision or state.orders != duty.orders:
+                return None
+            memories = state.memories | {duty.source: memory}
+            return spec.but(trigger=state.but(memories=memories, waiting=[*state.waiting, *arrivals]))
+
+        newest = self._cache.get(kinds.LEDGER, duty.ledger.namespace, duty.ledger.name)
+        if (
+            not newest
+            or newest.uid != duty.ledger.uid
+            or not newest.readable
+            or not await self._client.swap(newest, change)
+        ):
+            raise Outdated
+        self._seen_for = (memory.revision, duty.watch.epoch) if in_step else None
+        if arrivals:
+            log.info("found %s", plural(len(arrivals), "file"), extra={"object": _subject(duty)})
+
+    async def _add_page(self, duty: Duty, revision: int, records: bytes) -> PageRef:
+        text = seen.as_text(records)
+        name = names.page(duty.ledger.name, duty.state.id, duty.source, revision, text)
+        metadata = {
+            "name": name,
+            "namespace": duty.ledger.namespace,
+            "labels": {labels.PAGE_OF: duty.state.id},
+            "annotations": {labels.PAGE_SOURCE: duty.source, labels.PAGE_REVISION: str(revision)},
+            "ownerReferences": duty.ledger.as_owner(),
+        }
+        with suppress(Conflict):  # The name comes from the content, so it is this very page.
+            await self._client.create(
+                kinds.LEDGER, kinds.LEDGER.manifest(metadata, spec={"format": FORMAT, "records": text})
+            )
+        return PageRef(name=name, records=seen.count(records))
+
+    async def _load(self, duty: Duty, source: str) -> Seen:
+        memory, loaded = duty.state.memories[source], Seen()
+        try:
+            for reference in memory.pages:
+                page = await self._client.get(kinds.LEDGER, duty.ledger.namespace, reference.name)
+                if page is None or not page.readable or page.spec.records is None:
+                    # Most likely another sensor has compacted the pages since.
+                    head = await self._client.get(kinds.LEDGER, duty.ledger.namespace, duty.ledger.name)
+                    if head is None or head.version != duty.ledger.version:
+                        raise Outdated
+                    raise ValueError(f"its page {reference.name} is gone")
+                await self._in_thread(loaded.load_page, page.spec.records)
+            loaded.load_recent(memory.recent)
+        except ValueError as error:
+            raise StoreError(LEDGER_UNREADABLE, f"Ledger {duty.ledger.name} is damaged: {error}") from error
+        return loaded
+
+    async def _novelty(self, duty: Duty) -> Novelty | None:
+        memory, scope, cutoff = duty.memory, duty.watch.scope, duty.orders.existing_before
+        if not duty.is_new_scope:
+            return Novelty(cutoff, only_under=tuple(memory.unlisted)) if memory.unlisted else None
+        # Sources that were added together don't know of each other: each gets its own Run for a file that both match.
+        elders = {
+            name: each
+            for name, each in duty.state.memories.items()
+            if name != duty.source and each.listed and (memory.listed or each.rank < memory.rank)
+        }
+        earlier = [each.listed.scope for each in (memory, *elders.values()) if each.listed]
+        return Novelty(
+            cutoff,
+            earlier_views=[view_of(each) for each in earlier if each.connection == scope.connection],
+            relatives=[(await self._load(duty, name)).values for name in elders],
+            incomparable=memory.listed is not None and memory.listed.scope.compare != scope.compare,
+        )
+
+
+def _subject(duty: Duty) -> str:
+    return f"FileTrigger {duty.ledger.namespace}/{duty.ledger.owner and duty.ledger.owner.name}"
+
+
+def _fault_of(gaps: Sequence[Gap]) -> Fault | None:
+    if not gaps:
+        return None
+    worst = min(gaps, key=lambda gap: (gap.kind is GapKind.PASSED_OVER, gap.path))
+    more = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
+    return Fault(reason=worst.kind, message=worst.message[:600] + more, fatal=False)
+
+
+def _unlisted(duty: Duty, gaps: Sequence[Gap]) -> list[str]:
+    """Where the scope's first listing is still to come."""
+    unreadable = sorted({gap.path.removesuffix("/") + "/" for gap in gaps if gap.kind is GapKind.UNREADABLE})
+    if not duty.is_new_scope:
+        before = duty.memory.unlisted
+        above = [each for each in before if each.startswith(tuple(unreadable))]
+        unreadable = sorted({*above, *(each for each in unreadable if each.startswith(tuple(before)))})
+    return unreadable if len(unreadable) <= _UNLISTED_DIRECTORIES else ["/"]
