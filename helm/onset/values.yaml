@@ -39,9 +39,10 @@ priorityClassName: ""
 podLabels: {}
 # -- Annotations for the operator's pods.
 podAnnotations: {}
-# -- The pod's security context.
+# -- The pod's security context. On OpenShift, set runAsUser and runAsGroup to null.
 podSecurityContext:
   runAsNonRoot: true
+  runAsUser: 65532
   runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 # -- The container's security context.

@@ -9,7 +9,7 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import kopf
@@ -69,6 +69,8 @@ class Feed:
                     registry=self._registry(started),
                     settings=self._settings(),
                     standalone=True,
+                    # Unused, but kopf would make one from a user name, which a container's numeric user lacks.
+                    identity=cast(Any, "onset"),
                     clusterwide=not self._namespaces,
                     namespaces=self._namespaces,
                     stop_flag=stop,

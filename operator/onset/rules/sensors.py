@@ -108,7 +108,7 @@ def deployment(connection: Connection, image: pods.Image, replicas: int) -> Json
         "automountServiceAccountToken": True,
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": 10,
-        "securityContext": {"runAsNonRoot": security.get("runAsUser") != 0, "runAsGroup": pods.USER} | security,
+        "securityContext": {"runAsNonRoot": security.get("runAsUser") != 0} | security,
         "imagePullSecrets": [{"name": name} for name in image.pull_secrets],
         "nodeSelector": custom.node_selector,
         "affinity": custom.affinity,

@@ -1,0 +1,90 @@
+"""One cluster and one installation serve every scenario. Each scenario has a namespace of its own."""
+
+import fcntl
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+
+from e2e.chart import Chart
+from e2e.kube import Cluster, setting
+from tests.servers import Minio, Nginx, OpenSsh
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    return Cluster()
+
+
+@pytest.fixture(scope="session")
+def chart(cluster):
+    chart = Chart(cluster)
+    with Path(cluster.kubeconfig).open() as lock:  # Several pytest processes get here at once.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        chart.ensure_installed()
+    return chart
+
+
+@pytest.fixture
+def new_space(cluster, chart, request):
+    spaces = request.node.spaces = []
+
+    def make(**options):
+        spaces.append(cluster.new_space(**options))
+        return spaces[-1]
+
+    yield make
+    for space in spaces:
+        space.remove()
+
+
+@pytest.fixture
+def space(new_space):
+    """It enforces restricted Pod Security, so every scenario also shows that Onset's own pods pass."""
+    return new_space()
+
+
+@pytest.fixture
+def open_space(new_space):
+    return new_space(labels={})
+
+
+@pytest.fixture
+def local_cluster():
+    if not os.environ.get("ONSET_E2E_LOCAL"):
+        pytest.skip("it would disturb a cluster that isn't ours")
+
+
+@pytest.fixture(scope="session")
+def _minio():
+    with Minio(setting("HOST")) as server:
+        yield server
+
+
+@pytest.fixture
+def minio(_minio):
+    """With an empty bucket."""
+    _minio.bucket = f"bucket-{secrets.token_hex(4)}"
+    _minio.client.create_bucket(Bucket=_minio.bucket)
+    return _minio
+
+
+@pytest.fixture
+def sshd():
+    with OpenSsh(setting("HOST")) as server:
+        yield server
+
+
+@pytest.fixture
+def nginx():
+    with Nginx(setting("HOST"), tls=True) as server:
+        yield server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when == "call":
+        report.sections += [(f"namespace {space.name}", space.dump()) for space in getattr(item, "spaces", ())]
+    return report
