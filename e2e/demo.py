@@ -1,0 +1,74 @@
+"""`make demo`: install the chart, and show each kind of trigger firing."""
+
+import sys
+
+from rich.console import Console
+
+from e2e.chart import RELEASE, Chart
+from e2e.examples import apply_example
+from e2e.kube import Cluster, name_of, setting
+from tests.servers import Minio
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+def step(title):
+    console.print(f"\n{title}", style="bold")
+    return console.status("waiting")
+
+
+def show_run(space, pipeline, number=1):
+    run = name_of(space.await_runs(pipeline, number, "Succeeded")[number - 1])
+    console.print(f"  Run {run} succeeded. Its pod printed:")
+    console.print(f"    {space.output_of(run).strip()}", style="green")
+
+
+def show_pods(pods):
+    for pod in pods:
+        console.print(f"  pod {name_of(pod)} runs as ServiceAccount {pod['spec']['serviceAccountName']}")
+
+
+def demonstrate(space, minio):
+    with step("Applying examples/demo.yaml"):
+        apply_example(space, "demo.yaml", servers={"uploads": minio})
+        space.await_ready("FileTrigger", "on-upload")
+        show_pods(space.sensor_pods("uploads"))
+    with step("FileTrigger: putting /user/ann/orders.csv into MinIO"):
+        minio.put("/user/ann/orders.csv", "id,total\n1,9.90\n")
+        show_run(space, "load")
+    with step("PipelineTrigger: report follows load, with the table that load wrote"):
+        show_run(space, "report")
+    with step('Schedule: "0/30 * * * * ?" fires every 30 seconds'):
+        show_run(space, "tick", 1)
+        show_run(space, "tick", 2)
+    with step("$ kubectl get onset"):
+        console.print(space.cluster.command("kubectl", "get", "onset", "-n", space.name).stdout)
+
+
+def main():
+    cluster = Cluster()
+    chart = Chart(cluster)
+    was_installed = chart.space.get("Deployment", RELEASE) is not None
+    with step("Installing the chart"):
+        if not was_installed:
+            chart.install()
+        show_pods(chart.pods())
+    space = cluster.new_space("onset-demo", labels={})
+    try:
+        console.print("\nStarting MinIO", style="bold")
+        with Minio(setting("HOST"), bucket="uploads") as minio:
+            demonstrate(space, minio)
+    except TimeoutError as error:
+        sys.exit(f"The demo {error}:\n{space.dump()}")
+    finally:
+        with step("Cleaning up"):
+            space.remove()
+            if not was_installed:
+                chart.uninstall()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

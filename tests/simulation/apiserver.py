@@ -1,0 +1,129 @@
+"""An API server in memory: versions, names, the status subresource, watches and garbage collection."""
+
+import asyncio
+import itertools
+import json
+import re
+from collections import defaultdict
+
+from onset.api.scalars import format_time
+from onset.kube.transport import WATCH_SECONDS, ApiError, Conflict, Reply
+
+_PATH = re.compile(r"/apis?/(?:[^/]+/)?v1\w*(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status)?")
+
+
+def copy(body):
+    return json.loads(json.dumps(body))
+
+
+def merged(base, changes):
+    if not isinstance(changes, dict) or not isinstance(base, dict):
+        return changes
+    both = base | {key: merged(base.get(key), value) for key, value in changes.items()}
+    return {key: value for key, value in both.items() if value is not None}
+
+
+def selects(selector, body):
+    labels = body["metadata"].get("labels", {})
+    key, equals, value = selector.partition("=")
+    return not selector or (key in labels and (not equals or labels[key] == value))
+
+
+class ApiServer:
+    def __init__(self, clock):
+        self.clock = clock
+        self.objects = defaultdict(dict)
+        """By plural and name. There is one namespace."""
+        self.history = defaultdict(list)
+        """By plural: every (version, type, body) so far."""
+        self.listeners = []
+        self.version = 1
+        self._uids = itertools.count(1)
+        self._news = defaultdict(asyncio.Event)
+
+    def handle(self, request):
+        _, plural, name, status = _PATH.fullmatch(request.path).groups()
+        body, stored = copy(request.body), self.objects[plural].get(name)
+        if request.method == "POST":
+            return Reply(body if "dryRun" in request.query or plural == "events" else copy(self.create(plural, body)))
+        if name is None:
+            items = [each for each in self.objects[plural].values() if selects(request.query["labelSelector"], each)]
+            return Reply(copy({"metadata": {"resourceVersion": str(self.version)}, "items": items}))
+        if stored is None and "force" in request.query:
+            return Reply(copy(self.create(plural, body)))
+        if stored is None:
+            raise ApiError(404, f"{plural} {name} not found")
+        self._check_preconditions(stored, body)
+        if request.method == "DELETE":
+            self.delete(plural, name)
+        elif request.method == "PATCH":
+            stored = self.update(plural, merged(stored, body))
+        elif request.method == "PUT" and status:
+            stored = self.update(plural, stored | {"status": body["status"]})
+        elif request.method == "PUT":
+            stored = self.update(plural, stored | body | {"metadata": stored["metadata"] | body["metadata"]})
+        return Reply(copy(stored))
+
+    def _check_preconditions(self, stored, body):
+        given = (body or {}).get("metadata") or (body or {}).get("preconditions") or {}
+        if any(
+            given.get(key, stored["metadata"][key]) != stored["metadata"][key] for key in ("uid", "resourceVersion")
+        ):
+            raise Conflict(409, "the object has been modified")
+
+    def create(self, plural, body):
+        if body["metadata"]["name"] in self.objects[plural]:
+            raise Conflict(409, "already exists")
+        born = {"uid": f"uid-{next(self._uids)}", "creationTimestamp": format_time(self.clock()), "generation": 1}
+        body = {key: value for key, value in body.items() if key != "status"}
+        return self._record(plural, "ADDED", body | {"metadata": body["metadata"] | born | {"namespace": "default"}})
+
+    def update(self, plural, body):
+        stored = self.objects[plural][body["metadata"]["name"]]
+        if body == stored:
+            return stored
+        generation = stored["metadata"]["generation"] + (body.get("spec") != stored.get("spec"))
+        return self._record(plural, "MODIFIED", body | {"metadata": body["metadata"] | {"generation": generation}})
+
+    def patch(self, plural, name, changes):
+        return self.update(plural, merged(self.objects[plural][name], changes))
+
+    def delete(self, plural, name):
+        uid = self._record(plural, "DELETED", self.objects[plural][name])["metadata"]["uid"]
+        for other, objects in list(self.objects.items()):
+            for child in list(objects.values()):
+                if any(owner["uid"] == uid for owner in child["metadata"].get("ownerReferences", ())):
+                    self.delete(other, child["metadata"]["name"])
+
+    def ever_made(self, plural):
+        """Every object of a kind that there has been, in its last state."""
+        return list({body["metadata"]["uid"]: body for _, _, body in self.history[plural]}.values())
+
+    def _record(self, plural, type, body):
+        self.version += 1
+        body = body | {"metadata": body["metadata"] | {"resourceVersion": str(self.version)}}
+        self.objects[plural][body["metadata"]["name"]] = body
+        if type == "DELETED":
+            del self.objects[plural][body["metadata"]["name"]]
+        self.history[plural].append((self.version, type, body))
+        self._news.pop(plural, asyncio.Event()).set()
+        for listener in self.listeners:
+            listener(plural, type, body)
+        return body
+
+    async def watch(self, request):
+        plural = _PATH.fullmatch(request.path)[2]
+        history, since = self.history[plural], int(request.query["resourceVersion"])
+        position = sum(version <= since for version, _, _ in history)
+        end = asyncio.get_running_loop().time() + WATCH_SECONDS
+        while True:
+            while position < len(history):
+                _, type, body = history[position]
+                position += 1
+                if selects(request.query["labelSelector"], body):
+                    yield json.dumps({"type": type, "object": body}).encode() + b"\n"
+            try:
+                async with asyncio.timeout_at(end):
+                    await self._news[plural].wait()
+            except TimeoutError:
+                return

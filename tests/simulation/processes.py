@@ -1,0 +1,136 @@
+"""Operators and sensors, wired as their main modules wire them, and started again whenever they die."""
+
+import asyncio
+import itertools
+
+from onset.api import kinds, labels
+from onset.controllers.index import INDEXERS
+from onset.controllers.metrics import Metrics
+from onset.controllers.term import Term
+from onset.kube.cache import Cache
+from onset.kube.client import Client
+from onset.kube.follower import Follower
+from onset.kube.lease import Lease
+from onset.kube.pacing import PacedTransport
+from onset.rules.entry import Entry
+from onset.rules.pods import Image
+from onset.sensor import metrics as sensor_metrics
+from onset.sensor.access import Access
+from onset.sensor.loop import Sensor
+from onset.sensor.stores import LoginRejected, StoreError
+from tests.simulation.network import Link
+
+CONNECTION = {"s3": {"bucket": "files", "anonymous": True}}
+
+_identities = itertools.count()
+
+
+class Process:
+    def __init__(self, server, weather, program):
+        self._server = server
+        self._weather = weather
+        self._program = program
+
+    async def run(self):
+        while True:
+            self.link = Link(self._server, self._weather, self._crash)
+            self._life = asyncio.create_task(self._program(self.link, self._server.clock))
+            try:
+                await asyncio.wait([self._life])
+            finally:
+                self._life.cancel()
+            if not self._life.cancelled():
+                self._life.result()
+            await asyncio.sleep(self._weather.chance.uniform(0.1, 8))
+
+    def kill(self):
+        self._life.cancel()
+
+    async def _crash(self):
+        self.kill()
+        await asyncio.Event().wait()
+
+
+async def operator(link, clock):
+    lease, metrics = Lease(link, "default", "onset", f"operator-{next(_identities)}", clock), Metrics()
+    while True:
+        await lease.acquire()
+        term, synced = Term(link, lease.check, metrics, clock, Image("onset")), asyncio.Event()
+        followers = [Follower(term.world.client, kind, None) for kind in INDEXERS]
+        async with asyncio.TaskGroup() as group:
+            duties = [term.run(synced), _await_all(followers, synced), *(each.run() for each in followers)]
+            tasks = [group.create_task(duty) for duty in duties]
+            await lease.keep()
+            for task in tasks:
+                task.cancel()
+
+
+async def _await_all(followers, synced):
+    for follower in followers:
+        await follower.synced.wait()
+    synced.set()
+
+
+class Bucket:
+    """A store, and what its server would log."""
+
+    def __init__(self, clock, weather):
+        self._clock = clock
+        self._weather = weather
+        self.files = {}
+        self.secret = {"password": b"right"}
+        self.password = b"right"
+        self.down = False
+        self.listings = []
+        self.rejections = []
+
+    def put(self, path, size=1):
+        self.files[path] = Entry(path, size, int(self._clock().timestamp() * 1e9))
+
+    def open(self, secret):
+        return _Session(self, secret["password"])
+
+    def scan(self, password):
+        if password != self.password:
+            self.rejections.append(self._clock())
+            raise LoginRejected
+        self.listings.append(self._clock())
+        entries = sorted(self.files.values())
+        for start in range(0, len(entries) + 1, 200):
+            if self.down or self._weather.strikes("listing cut short", 0.05):
+                raise StoreError("Unreachable", "The server doesn't answer.")
+            yield entries[start : start + 200]
+
+
+class _Session:
+    def __init__(self, bucket, password):
+        self._bucket = bucket
+        self._password = password
+
+    def scan(self, views, compare):
+        return self._bucket.scan(self._password)
+
+    def close(self):
+        pass
+
+
+def sensor_of(bucket, weather):
+    async def in_thread(function, *arguments):
+        result = function(*arguments)
+        # A slow listing is one that another sensor can overtake.
+        await asyncio.sleep(weather.chance.uniform(0, 10) if weather.strikes("slow step", 0.05) else 0.001)
+        return result
+
+    async def sensor(link, clock):
+        cache = Cache({kinds.LEDGER: lambda _: ()})
+        client = Client(PacedTransport(link), cache)
+        follower = Follower(client, kinds.LEDGER, "default", labels.watched_by("store"))
+        access = Access(CONNECTION, "salt", lambda: dict(bucket.secret), bucket.open, clock, in_thread)
+        metrics = sensor_metrics.Metrics("default", "store")
+        polling = Sensor("default", "store", CONNECTION, client, cache, access, metrics, clock, in_thread)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(follower.run())
+            await follower.synced.wait()
+            await polling.run()
+
+    return sensor
