@@ -4,24 +4,26 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+_CONNECTION = ("namespace", "connection")
+
 
 class Metrics:
     def __init__(self, namespace: str, connection: str) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self._where = (namespace, connection)
         self._duration = Histogram(
             "onset_poll_duration_seconds",
             "How long a listing took.",
-            ["namespace", "connection"],
+            _CONNECTION,
             buckets=(0.05, 0.25, 1, 5, 30, 120, 600),
             registry=self.registry,
-        ).labels(*self._where)
+        ).labels(namespace, connection)
+        # No label for the reason, which is in the status: the series must exist at 0 for its first step to show.
         self._errors = Counter(
-            "onset_poll_errors", "Listings that failed.", ["namespace", "connection", "reason"], registry=self.registry
-        )
+            "onset_poll_errors", "Listings that failed.", _CONNECTION, registry=self.registry
+        ).labels(namespace, connection)
 
     def polled(self, seconds: float, failures: Iterable[str]) -> None:
         self._duration.observe(seconds)
-        for reason in failures:
-            self._errors.labels(*self._where, reason).inc()
+        if any(failures):
+            self._errors.inc()
