@@ -2,11 +2,19 @@
 
 import sys
 
-from tools import crd_files, editor_schemas, field_tables
+from tools import (
+    argocd_settings,
+    chart_values,
+    crd_files,
+    dashboard,
+    editor_schemas,
+    field_tables,
+    kustomize_references,
+)
 from tools.files import ROOT
 
 # Each has generated(), which maps paths from the root to their whole text.
-GENERATORS = (crd_files, editor_schemas, field_tables)
+GENERATORS = (crd_files, editor_schemas, field_tables, chart_values, dashboard, argocd_settings, kustomize_references)
 
 
 def main() -> int:

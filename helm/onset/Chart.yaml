@@ -4,6 +4,6 @@ description: Starts Kubernetes Jobs when it is time, when files land, or when an
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# For field selectors on custom resources, and podReplacementPolicy.
+# Field selectors on custom resources are on from 1.31, podReplacementPolicy from 1.29 and podFailurePolicy from 1.26.
 kubeVersion: ">=1.31.0-0"
 keywords: [cron, scheduler, jobs, s3, sftp]

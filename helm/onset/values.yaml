@@ -1,7 +1,9 @@
+# `make generate` turns each `# --` comment into values.schema.json and the table in docs/chart.md.
+
 image:
   # -- Onset's image. Sensors and downloads run it too, in users' namespaces.
   repository: localhost/onset
-  # -- Its tag.
+  # -- Its tag, which may end in `@sha256:...`. Quote one like `"1.10"`, which YAML would read as 1.1.
   tag: dev
   # -- Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
@@ -68,7 +70,7 @@ networkPolicy:
   metricsFrom: []
   # -- NetworkPolicy peers for the API server. Empty means any address.
   apiServerTo: []
-  # -- The API server's ports.
+  # -- The API server's ports, as `kubectl get endpointslice kubernetes -n default` shows them.
   apiServerPorts: [443, 6443]
 
 monitoring:
@@ -80,5 +82,5 @@ monitoring:
   dashboard: false
   # -- How often to scrape.
   interval: 30s
-  # -- Labels by which your Prometheus selects these objects.
+  # -- Labels by which your Prometheus and Grafana select these objects.
   labels: {}

@@ -1,5 +1,10 @@
+{{/* Also the Service's name, so it has no dots and starts with a letter. A release name is short enough already. */}}
 {{- define "onset.name" -}}
-{{- if contains "onset" .Release.Name }}{{ .Release.Name }}{{ else }}{{ .Release.Name }}-onset{{ end }}
+{{- $release := .Release.Name | replace "." "-" }}
+{{- if regexMatch "^[0-9]" $release }}onset-{{ $release }}
+{{- else if contains "onset" $release }}{{ $release }}
+{{- else }}{{ $release }}-onset
+{{- end }}
 {{- end }}
 
 {{- define "onset.selector" -}}
@@ -20,8 +25,13 @@ labels:
   {{- include "onset.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* toString would turn the tag 20270301 into 2.0270301e+07. */}}
 {{- define "onset.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | toString }}
+{{ .Values.image.repository }}:{{ .Values.image.tag | toJson | trimAll "\"" }}
+{{- end }}
+
+{{- define "onset.monitoringLabels" -}}
+{{ merge (include "onset.labels" . | fromYaml) (.Values.monitoring.labels | default dict) | toYaml }}
 {{- end }}
 
 {{- define "onset.subjects" -}}

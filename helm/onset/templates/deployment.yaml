@@ -10,7 +10,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "onset.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "onset.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -50,7 +50,7 @@ spec:
         - --lease-name={{ include "onset.name" . }}
         - --image={{ include "onset.image" . }}
         - --image-pull-policy={{ .Values.image.pullPolicy }}
-        - {{ printf "--sensor-resources=%s" (toJson .Values.sensor.resources) | quote }}
+        - {{ printf "--sensor-resources=%s" (.Values.sensor.resources | default dict | toJson) | quote }}
         {{- range .Values.imagePullSecrets }}
         - --image-pull-secret={{ .name }}
         {{- end }}

@@ -1,0 +1,15 @@
+-- The health of a Run. Its generation doesn't matter: only stop can change, and an outcome is final.
+local status = obj.status or {}
+local health = "Progressing"
+
+if status.phase == "Succeeded" then
+  health = "Healthy"
+elseif status.phase == "Failed" then
+  health = "Degraded"
+elseif status.phase == "Stopped" or status.phase == "Skipped" then
+  -- For a Run that its Pipeline owns, this is routine. One from Git was meant to happen, and a sync may wait on it.
+  health = obj.metadata.ownerReferences and "Suspended" or "Degraded"
+elseif status.reason == "PipelineSuspended" then
+  health = "Suspended"
+end
+return { status = health, message = status.message or "Waiting for the operator to see this Run" }

@@ -1,0 +1,137 @@
+"""The chart, rendered by the real Helm. That is slow, so a few renderings serve all the tests."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from tests.servers.process import program
+from tools.files import ROOT
+
+pytestmark = pytest.mark.servers
+
+CHART = ROOT / "helm/onset"
+# As long as Helm allows, and unfit for a Service in two ways.
+AWKWARD_RELEASE = "1.".ljust(53, "x")
+CUSTOM = {
+    "global": {"anything": 1},
+    "enabled": True,
+    "image": {"tag": 20270301},
+    "watchNamespaces": ["finance", "2027"],
+    "crds": {"install": False},
+    "rbac": {"aggregate": False},
+    "podLabels": {"team": "data", "app.kubernetes.io/name": "other"},
+    "podSecurityContext": {"runAsUser": None, "fsGroup": 5},
+    "sensor": {"resources": None},
+    "networkPolicy": {"enabled": True, "apiServerTo": [{"ipBlock": {"cidr": "192.0.2.1/32"}}]},
+    "monitoring": {"serviceMonitor": True, "rules": True, "dashboard": True, "labels": {"release": "prometheus"}},
+}
+
+
+def helm_template(values, release="onset"):
+    command = [program("helm"), "template", release, CHART, "-n", "ops", "--values", "-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(values, release="onset"):
+    done = helm_template(values, release)
+    assert not done.returncode, done.stderr
+    return list(filter(None, yaml.safe_load_all(done.stdout)))
+
+
+def every(objects, *kinds):
+    return [each for each in objects if each["kind"] in kinds]
+
+
+def only(objects, kind):
+    (found,) = every(objects, kind)
+    return found
+
+
+@pytest.fixture(scope="module")
+def default():
+    return render({})
+
+
+@pytest.fixture(scope="module")
+def custom():
+    return render(CUSTOM, AWKWARD_RELEASE)
+
+
+def test_each_misspelt_key_and_wrong_value_is_named():
+    mistakes = {"replica": 1, "image": {"tagg": "1"}, "logLevel": "loud", "watchNamespaces": "finance"}
+    done = helm_template(mistakes)
+    assert done.returncode
+    for word in ("replica", "tagg", "logLevel", "watchNamespaces"):
+        assert word in done.stderr
+
+
+def test_the_example_application_gives_values_that_the_chart_takes():
+    helm = yaml.safe_load((ROOT / "gitops/application.yaml").read_text())["spec"]["sources"][0]["helm"]
+    assert "registry.example/onset:0.1.0" in json.dumps(only(render(helm["valuesObject"]), "Deployment"))
+
+
+def test_no_rule_grants_secrets_or_uses_a_wildcard(default, custom):
+    rules = [rule for role in every(default + custom, "Role", "ClusterRole") for rule in role["rules"]]
+    granted = {word for rule in rules for word in (*rule["apiGroups"], *rule["resources"], *rule["verbs"])}
+    assert "jobs" in granted
+    assert not granted & {"secrets", "*", "escalate", "bind", "impersonate"}
+
+
+def test_watch_namespaces_gives_roles_there_and_nothing_cluster_wide(custom):
+    assert not every(custom, "ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition")
+    assert {each["metadata"]["namespace"] for each in every(custom, "RoleBinding")} == {"ops", "finance", "2027"}
+    assert only(custom, "PodMonitor")["spec"]["namespaceSelector"] == {"matchNames": ["finance", "2027"]}
+
+
+def test_the_crds_are_those_of_the_crds_folder_and_outlive_the_release(default):
+    rendered = every(default, "CustomResourceDefinition")
+    files = [yaml.safe_load(path.read_text()) for path in sorted(ROOT.glob("crds/*.yaml"))]
+    assert [each["spec"] for each in rendered] == [each["spec"] for each in files]
+    assert {each["metadata"]["annotations"]["helm.sh/resource-policy"] for each in rendered} == {"keep"}
+
+
+def test_by_default_nothing_needs_the_prometheus_operator(default):
+    assert not [each for each in default if each["apiVersion"].startswith("monitoring.")]
+
+
+def test_an_awkward_release_name_gives_valid_names_and_labels(custom):
+    assert re.fullmatch(r"[a-z][-a-z0-9]{0,61}[a-z0-9]", only(custom, "Service")["metadata"]["name"])
+    assert max(len(value) for each in custom for value in each["metadata"]["labels"].values()) <= 63
+
+
+def test_values_reach_the_pod(custom):
+    template = only(custom, "Deployment")["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    assert container["image"] == "localhost/onset:20270301"
+    assert {"--image=localhost/onset:20270301", "--namespace=2027", "--sensor-resources={}"} <= set(container["args"])
+    assert "runAsUser" not in template["spec"]["securityContext"]
+    assert template["spec"]["securityContext"]["fsGroup"] == 5
+    assert template["metadata"]["labels"].items() >= {"team": "data", "app.kubernetes.io/name": "onset"}.items()
+
+
+def test_the_network_policy_selects_the_operator_and_limits_its_egress(custom):
+    policy = only(custom, "NetworkPolicy")["spec"]
+    assert policy["podSelector"] == only(custom, "Deployment")["spec"]["selector"]
+    assert policy["egress"][0] == {
+        "ports": [{"port": 443}, {"port": 6443}],
+        "to": CUSTOM["networkPolicy"]["apiServerTo"],
+    }
+
+
+def test_the_monitors_find_their_targets_and_keep_our_namespace_label(custom):
+    service, monitor = only(custom, "Service"), only(custom, "ServiceMonitor")["spec"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    endpoint = {"port": service["spec"]["ports"][0]["name"], "interval": "30s", "honorLabels": True}
+    assert monitor["endpoints"] == only(custom, "PodMonitor")["spec"]["podMetricsEndpoints"] == [endpoint]
+
+
+def test_the_alerts_and_the_dashboard_arrive_unchanged_and_labelled(custom):
+    dashboard = only(custom, "ConfigMap")
+    assert only(custom, "PrometheusRule")["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    assert dashboard["data"]["onset.json"] == (CHART / "files/dashboard.json").read_text()
+    assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
+    labelled = {each["kind"] for each in custom if each["metadata"]["labels"].get("release") == "prometheus"}
+    assert labelled == {"ServiceMonitor", "PodMonitor", "PrometheusRule", "ConfigMap"}
