@@ -8,12 +8,10 @@ import typer
 
 app = typer.Typer()
 
-_PANEL = "Run by Onset's pods"
-
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], typer.Option(envvar="ONSET_LOG_LEVEL")]
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def operator(
     namespace: Annotated[
         list[str] | None, typer.Option("--namespace", "-n", help="Watch only this one. Repeatable. Default: all.")
@@ -56,7 +54,7 @@ def operator(
         raise typer.Exit(1) from error
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def sensor(log_level: LogLevel = "info") -> None:
     """Poll one Connection. The operator starts this."""
     import asyncio
@@ -73,7 +71,7 @@ def sensor(log_level: LogLevel = "info") -> None:
     os._exit(0)  # A listing that hangs in a thread would hold up an orderly exit.
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command()
 def fetch() -> None:
     """Download a Run's files into its pod. The operator adds this as an init container."""
     from onset.sensor.fetch import main

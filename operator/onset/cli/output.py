@@ -1,0 +1,92 @@
+"""Printing. Names and messages come from users and servers, so none of it is ever markup or an escape sequence."""
+
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+import typer
+
+Format = Literal["json", "yaml"]
+
+_GUTTER = 3
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(line: str = "", colour: str | None = None) -> None:
+    typer.secho(printable(line), fg=colour)
+
+
+def remark(line: str) -> None:
+    """What is said beside the result, so that a pipe gets the result alone."""
+    typer.echo(printable(line), err=True)
+
+
+def paragraph(text: str, indent: str = "", colour: str | None = None) -> None:
+    """Wrapped in a terminal, and one line in a pipe."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    wrapper = textwrap.TextWrapper(width, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
+    for line in wrapper.wrap(printable(text)):
+        say(line, colour)
+
+
+def print_data(data: Any, format: Format) -> None:
+    if format == "json":
+        typer.echo(json.dumps(data, indent=2))
+    else:
+        print_documents([data])
+
+
+def print_documents(documents: Sequence[Any]) -> None:
+    from onset.cli.yaml_writer import to_yaml
+
+    typer.echo(to_yaml(documents), nl=False)
+
+
+def print_objects(objects: Sequence[Any], format: Format) -> None:
+    """As kubectl does: one object alone, and any other number in a List."""
+    print_data(objects[0] if len(objects) == 1 else as_list(objects), format)
+
+
+def as_list(objects: Sequence[Any]) -> dict[str, Any]:
+    return {"apiVersion": "v1", "kind": "List", "items": list(objects)}
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], colours: Mapping[str, str] | None = None) -> None:
+    """`colours` are by the text of a cell."""
+    cells = [[printable(cell) or "-" for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    if sys.stdout.isatty():
+        _print_fitted(cells, widths, colours or {})
+        return
+    for row in cells:
+        say((" " * _GUTTER).join(map(str.ljust, row, widths)).rstrip())
+
+
+def _print_fitted(cells: Sequence[Sequence[str]], widths: Sequence[int], colours: Mapping[str, str]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    console = Console()
+    # The last column holds prose. Names fold only when it would otherwise have no room.
+    roomy = sum(widths[:-1]) + _GUTTER * len(widths) + min(widths[-1], 20) <= console.width
+    columns = [Column(title, overflow="fold", no_wrap=roomy) for title in cells[0][:-1]]
+    table = Table(*columns, Column(cells[0][-1], overflow="fold"), box=None, pad_edge=False)
+    for row in cells[1:]:
+        table.add_row(*(Text(cell, colours.get(cell, "")) for cell in row))
+    console.print(table)
+
+
+def relative(time: datetime, now: datetime) -> str:
+    """Such as `5m ago` or `in 2d`."""
+    seconds = int(abs(time - now).total_seconds())
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    span = next((f"{seconds // size}{unit}" for unit, size in units if seconds >= 2 * size), f"{seconds}s")
+    return f"in {span}" if time > now else f"{span} ago"

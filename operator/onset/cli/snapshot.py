@@ -1,0 +1,39 @@
+"""Onset's objects in one namespace at one moment."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from onset.api import kinds
+from onset.api.kinds import Run, Trigger
+from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
+from onset.rules.graph import Graph, by_seniority, graph_of
+
+
+class Snapshot:
+    def __init__(self, resources: Iterable[AnyResource]) -> None:
+        self._by_kind: dict[AnyKind, dict[str, AnyResource]] = {kind: {} for kind in kinds.USER_KINDS}
+        for resource in resources:
+            self._by_kind[resource.kind][resource.name] = resource
+
+    def __iter__(self) -> Iterator[AnyResource]:
+        return (resource for members in self._by_kind.values() for resource in members.values())
+
+    def of(self, kind: Kind[SpecT, StatusT]) -> dict[str, Resource[SpecT, StatusT]]:
+        return self._by_kind[kind]
+
+    @property
+    def triggers(self) -> list[Trigger]:
+        return [trigger for kind in kinds.TRIGGERS.values() for trigger in self.of(kind).values()]
+
+    @cached_property
+    def graph(self) -> Graph:
+        marks = {name: pipeline.labels for name, pipeline in self.of(kinds.PIPELINE).items()}
+        return graph_of(by_seniority(self.of(kinds.PIPELINE_TRIGGER).values()), marks)
+
+    def triggers_of(self, pipeline: str) -> list[Trigger]:
+        return [trigger for trigger in self.triggers if trigger.readable and trigger.spec.pipeline == pipeline]
+
+    def runs_of(self, pipeline: str) -> list[Run]:
+        """Oldest first."""
+        runs = (run for run in self.of(kinds.RUN).values() if run.readable and run.spec.pipeline == pipeline)
+        return sorted(runs, key=lambda run: (run.created, run.name))

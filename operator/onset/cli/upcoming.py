@@ -1,0 +1,103 @@
+"""`onset next`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from onset.api import kinds
+from onset.api.problems import Invalid
+from onset.api.scalars import format_duration, format_time
+from onset.api.schedule import ScheduleSpec
+from onset.cli import instants
+from onset.cli.failure import Failure
+from onset.cli.manifests import is_file, read_manifests
+from onset.cli.output import Format, paragraph, print_data, remark, say
+from onset.cli.references import read_references
+from onset.cli.target import Target
+from onset.cli.validation import errors_within, own_objects
+from onset.rules.firing import upcoming
+from onset.rules.times import timetable_of, zone_named
+
+
+@dataclass(frozen=True)
+class _Found:
+    namespace: str
+    name: str
+    spec: ScheduleSpec
+
+
+def show_next(target: Target, words: Sequence[str], after: str, count: int, output: Format | None) -> int:
+    files, names = [word for word in words if is_file(word)], [word for word in words if not is_file(word)]
+    schedules, errors = _from_files(files)
+    if names or not files:
+        stored, more_errors = _from_cluster(target, names)
+        schedules, errors = schedules + stored, errors + more_errors
+    for error in errors:
+        remark(error)
+    if not schedules and not errors:
+        raise Failure(f"there is no Schedule in {', '.join(files) or 'this namespace'}")
+
+    by_title = _by_title(schedules)
+    times = {
+        title: upcoming(timetable_of(spec), instants.read_time("--after", after, zone_named(spec.time_zone)), count)
+        for title, spec in by_title.items()
+    }
+    if output:
+        print_data({title: list(map(format_time, each)) for title, each in times.items()}, output)
+    else:
+        for title, spec in by_title.items():
+            _print(title, spec, times[title], count)
+    return bool(errors)
+
+
+def _from_files(paths: Sequence[str]) -> tuple[list[_Found], list[str]]:
+    reading = read_manifests(paths)
+    found, errors = [], [each for each in reading.complaints if each.severity == "error"]
+    for checked in own_objects(reading.manifests):
+        if checked.kind is kinds.SCHEDULE:
+            errors += (own := errors_within(checked))
+            if not own:
+                found.append(_Found(checked.manifest.namespace, checked.manifest.name, checked.spec))
+    return found, list(map(str, errors))
+
+
+def _from_cluster(target: Target, names: Sequence[str]) -> tuple[list[_Found], list[str]]:
+    from onset.cli.cluster import Cluster, on_cluster
+
+    references = read_references(names, [kinds.SCHEDULE])
+
+    async def fetch(cluster: Cluster) -> list[kinds.Schedule]:
+        return [await cluster.find(each) for each in references] or await cluster.all(kinds.SCHEDULE)
+
+    found, errors = [], []
+    for schedule in on_cluster(target, fetch):
+        try:
+            timetable_of(schedule.spec)
+            found.append(_Found(schedule.namespace, schedule.name, schedule.spec))
+        except Invalid as error:
+            errors += [f"error: Schedule/{schedule.name}: {problem}" for problem in error.problems]
+    return found, errors
+
+
+def _by_title(schedules: Sequence[_Found]) -> dict[str, ScheduleSpec]:
+    """By name, or by namespace/name where the name alone would hide one."""
+    homes: dict[str, set[str]] = {}
+    for each in schedules:
+        homes.setdefault(each.name, set()).add(each.namespace)
+    return {
+        f"{each.namespace}/{each.name}" if each.namespace and len(homes[each.name]) > 1 else each.name: each.spec
+        for each in schedules
+    }
+
+
+def _print(title: str, spec: ScheduleSpec, times: Sequence[datetime], wanted: int) -> None:
+    zone = zone_named(spec.time_zone)
+    paragraph(f"{title}: {timetable_of(spec).description}", colour="cyan")
+    for time in times:
+        say(f"  {format_time(time)}   {instants.local_time(time, zone)}")
+    if len(times) < wanted:
+        say("  No more times.")
+    if spec.jitter:
+        say(f"  Each Run starts up to {format_duration(spec.jitter)} later, for jitter.")
+    if spec.suspend:
+        say("  It is suspended, so none of these fires until it is resumed.")

@@ -1,0 +1,29 @@
+"""`onset validate`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from onset.cli.manifests import read_manifests
+from onset.cli.output import Format, print_data, say
+from onset.cli.validation import complaints_about, own_objects
+from onset.rules.conditions import plural
+
+
+def validate(paths: Sequence[str], namespace: str | None, output: Format | None) -> int:
+    reading = read_manifests(paths)
+    objects = own_objects(reading.manifests)
+    complaints = [*reading.complaints, *complaints_about(objects, namespace)]
+    complaints.sort(key=lambda each: (each.file, each.line or 0))
+    errors = sum(each.severity == "error" for each in complaints)
+    if output:
+        print_data({"valid": not errors, "objects": len(objects), "problems": list(map(asdict, complaints))}, output)
+        return bool(errors)
+    for complaint in complaints:
+        say(str(complaint), "red" if complaint.severity == "error" else "yellow")
+    counts = [
+        plural(count, noun) for count, noun in ((errors, "error"), (len(complaints) - errors, "warning")) if count
+    ]
+    others = len(reading.manifests) - len(objects)
+    aside = f" ({others} of other kinds passed over)" if others else ""
+    say(f"Checked {plural(len(objects), 'Onset object')}{aside}: {', '.join(counts) or 'no mistakes'}")
+    return bool(errors)
