@@ -85,6 +85,10 @@ class FileTriggerSpec(TriggerSpec):
     poll: Poll = Poll()
     """How often to look."""
 
+    @property
+    def per_file(self) -> bool:
+        return self.match is Match.ANY and self.run_per == "File"
+
 
 class SourceStatus(Model):
     name: str

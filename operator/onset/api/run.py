@@ -124,8 +124,8 @@ class ContainerRecord(Model):
     """The image."""
     env: dict[str, str] | None = None
     """The template's variables that have a literal value."""
-    args: list[str] | None = None
-    """The arguments, with references to literal variables expanded."""
+    args: dict[str, str] | None = None
+    """By position, the arguments that are literal once references to variables are expanded."""
 
 
 class Grant(Model):

@@ -43,6 +43,13 @@ def _not_zero(duration: timedelta) -> timedelta:
     return duration
 
 
+def _in_utc(instant: datetime) -> datetime:
+    try:
+        return instant.astimezone(UTC)
+    except OverflowError as error:
+        raise ValueError(f"{instant.isoformat()} is outside the years 1 to 9999") from error
+
+
 def _matching(pattern: str, what: str) -> tuple[AfterValidator, Any]:
     expression = re.compile(pattern)
 
@@ -62,7 +69,7 @@ Duration = Annotated[
 ]
 PositiveDuration = Annotated[Duration, AfterValidator(_not_zero)]
 
-Timestamp = Annotated[AwareDatetime, PlainSerializer(format_time, when_used="json")]
+Timestamp = Annotated[AwareDatetime, AfterValidator(_in_utc), PlainSerializer(format_time, when_used="json")]
 
 # Strict, like the API server: "true" and "3" in quotes are text.
 Flag = Annotated[bool, Field(strict=True)]

@@ -8,7 +8,7 @@ from onset.api.kinds import FileTrigger
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.controllers import ledgers
-from onset.controllers.trigger import REFUSAL_RETRY, conclude, report_halted
+from onset.controllers.trigger import conclude, report_halted
 from onset.controllers.world import Key, World
 from onset.rules import dispatch, files, names, readiness
 from onset.rules.checks import file_trigger_problems
@@ -24,11 +24,9 @@ async def reconcile(world: World, key: Key) -> datetime | None:
         return await _reconcile(world, trigger)
     except Invalid as error:
         await _call_off_sensors(world, trigger)
-        await report_halted(world, trigger, trigger.status, invalid(error))
-        return None
+        return await report_halted(world, trigger, trigger.status, invalid(error))
     except ledgers.Halted as halt:
-        await report_halted(world, trigger, trigger.status, halt.verdict)
-        return None if halt.verdict.stalled else world.clock() + REFUSAL_RETRY
+        return await report_halted(world, trigger, trigger.status, halt.verdict)
 
 
 async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
@@ -61,7 +59,7 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
         or (ledgers.backlog_verdict(worked, status.waiting or 0) if watching.ready else None)
         or watching
     )
-    missing = partial(dispatch.missing_sources, status.joins or [], intake.source_names)
+    missing = partial(dispatch.missing_sources, state, status.joins or [], intake.source_names)
     wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
     await ledgers.sweep_pages(world, worked.ledger)
     changes = (window.start, files.times_out_at(trigger, state, window), worked.step.grouping.next_expiry)

@@ -86,8 +86,7 @@ async def _prune(world: World, pipeline: Pipeline, finished: list[Run]) -> datet
     wake = None
     doomed: list[Run] = []
     for run in history.surplus(pipeline, finished):
-        # A new leader can't tell how recently its predecessor was still writing.
-        free_at = max(history.end_of(run), world.since) + history.KEEP_AT_LEAST
+        free_at = history.end_of(run) + history.KEEP_AT_LEAST
         if now < free_at or len(doomed) == _PRUNED_IN_A_PASS:
             wake = earliest(wake, free_at)
             break

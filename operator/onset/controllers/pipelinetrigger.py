@@ -8,7 +8,7 @@ from onset.api.kinds import PipelineTrigger
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.controllers import index, ledgers
-from onset.controllers.trigger import OUTCOME_WAIT, REFUSAL_RETRY, conclude, report_halted
+from onset.controllers.trigger import OUTCOME_WAIT, conclude, report_halted
 from onset.controllers.world import Key, World
 from onset.rules import dispatch, readiness, upstreams
 from onset.rules.checks import pipeline_trigger_problems
@@ -26,11 +26,9 @@ async def reconcile(world: World, key: Key) -> datetime | None:
             raise Invalid(*problems)
         return await _reconcile(world, trigger)
     except Invalid as error:
-        await report_halted(world, trigger, trigger.status, invalid(error))
-        return None
+        return await report_halted(world, trigger, trigger.status, invalid(error))
     except ledgers.Halted as halt:
-        await report_halted(world, trigger, trigger.status, halt.verdict)
-        return None if halt.verdict.stalled else world.clock() + REFUSAL_RETRY
+        return await report_halted(world, trigger, trigger.status, halt.verdict)
 
 
 async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
@@ -70,7 +68,9 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
         or ledgers.backlog_verdict(worked, status.waiting or 0)
         or readiness.upstream_verdict(status, sorted(follows), absent, window, now)
     )
-    missing = partial(dispatch.missing_sources, status.joins or [], intake.source_names)
+    missing = partial(
+        dispatch.missing_sources, ledgers.state_of(worked.ledger), status.joins or [], intake.source_names
+    )
     wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
     expiry = worked.step.grouping.next_expiry if may_expire else now + OUTCOME_WAIT
     changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry)

@@ -21,8 +21,7 @@ async def reconcile(world: World, key: Key) -> datetime | None:
         if problems := schedule_problems(schedule.spec):
             raise Invalid(*problems)
     except Invalid as error:
-        await report_halted(world, schedule, firing.while_invalid(schedule), invalid(error))
-        return None
+        return await report_halted(world, schedule, firing.while_invalid(schedule), invalid(error))
 
     now, timetable, target = world.clock(), timetable_of(schedule.spec), target_of(world, schedule)
     plan, obstacle = firing.plan(schedule, timetable, target.own_runs, target.room, now), target.obstacle

@@ -15,7 +15,7 @@ from onset.controllers.world import World
 from onset.kube.transport import ApiError, Conflict
 from onset.rules import overdue
 from onset.rules.admission import pipeline_trouble
-from onset.rules.checks import alert_mismatches
+from onset.rules.checks import alert_mismatches, deadline_problems
 from onset.rules.conditions import Verdict, earliest, latest, listed, not_ready, one_line
 from onset.rules.history import counts_as_success, end_of
 from onset.rules.readiness import pipeline_obstacle, run_limit
@@ -39,9 +39,13 @@ class Target:
     room: int
 
 
+def _runs_of(world: World, trigger: Trigger) -> list[Run]:
+    return world.cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
+
+
 def target_of(world: World, trigger: Trigger) -> Target:
     pipeline = world.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
-    runs = world.cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
+    runs = _runs_of(world, trigger)
     own = [run for run in runs if run.annotations.get(labels.TRIGGER_UID) == trigger.uid]
     obstacle = pipeline_obstacle(trigger, pipeline)
     if obstacle or pipeline is None:
@@ -72,8 +76,13 @@ async def create_runs(world: World, trigger: Trigger, manifests: Sequence[Json])
     return None
 
 
-async def report_halted(world: World, trigger: Resource[Any, S], status: S, verdict: Verdict) -> None:
+async def report_halted(world: World, trigger: Resource[Any, S], status: S, verdict: Verdict) -> datetime | None:
+    """A trigger that can't fire is just what its deadlines are there to catch, so they are checked if they can be."""
+    retry = None if verdict.stalled else world.clock() + REFUSAL_RETRY
+    if trigger.readable and not deadline_problems(trigger.spec):
+        return earliest(retry, await conclude(world, trigger, status, verdict, _runs_of(world, trigger)))
     await world.report(trigger, status.but(waiting_for=one_line(verdict.message)), verdict)
+    return retry
 
 
 async def conclude(

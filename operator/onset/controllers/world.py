@@ -66,7 +66,6 @@ class World:
     metrics: Metrics
     clock: Clock
     image: Image
-    since: datetime
     scratch: Scratch = field(default_factory=Scratch)
 
     def job_of(self, run: Run) -> Job | None:

@@ -169,7 +169,8 @@ class Client:
         try:
             return self._take(resource.kind, (await self.transport.send(request)).body)  # type: ignore[return-value]
         except ApiError as error:
-            if error.status not in (404, 409):
+            of_a_successor = error.status == 422 and "metadata.uid" in str(error)
+            if error.status not in (404, 409) and not of_a_successor:
                 raise
             # So that the next try starts from the truth, even if the watch is behind.
             current = await self.get(resource.kind, resource.namespace, resource.name)

@@ -59,22 +59,29 @@ class Lease:
 
     async def keep(self) -> None:
         """Renew until the hold is lost. A hold that has lapsed is never resumed: the cache may be stale by then."""
+        pause: float = _RENEW_SECONDS
         while True:
-            await asyncio.sleep(_RENEW_SECONDS)
+            await asyncio.sleep(pause)
             if not self.held:
                 return
             try:
-                with suppress(Conflict):
-                    await self._write(self._identity)
-                    continue
-                await self._look()  # Perhaps the last renewal landed and only its reply was lost.
-                if self._spec.get("holderIdentity") != self._identity:
-                    self._held_until = None
-                    return
+                await self._renew()
+                pause = _RENEW_SECONDS
             except (ApiError, TimeoutError) as error:
                 log.warning("can't renew the Lease: %s", str(error) or "timed out")
-                if isinstance(error, ApiError) and error.status == 404:
-                    self._seen = None
+                pause = _RENEW_SECONDS / 4
+
+    async def _renew(self) -> None:
+        try:
+            await self._write(self._identity)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            await self._look()  # Perhaps the last renewal landed and only its reply was lost.
+            if self._spec.get("holderIdentity", self._identity) == self._identity:
+                await self._write(self._identity)
+            else:
+                self._held_until = None
 
     async def release(self) -> None:
         """Let a standby take over at once. Call it only when nothing here writes any more."""

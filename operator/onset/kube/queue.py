@@ -6,6 +6,7 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from datetime import datetime
+from functools import partial
 from typing import Generic, TypeVar
 
 from onset.kube.transport import ApiError, Conflict
@@ -88,23 +89,24 @@ class WorkQueue(Generic[K]):
         # A few at a time, so that replies and the Lease get their turn in between.
         for key in list(itertools.islice(self._ready, 16)):
             del self._ready[key]
-            self._running[key] = (loop.create_task(self._pass(key)), loop.time())
+            task = loop.create_task(self._pass(key))
+            task.add_done_callback(partial(self._finish, key))
+            self._running[key] = (task, loop.time())
 
     async def _pass(self, key: K) -> None:
         try:
             self._set_due(key, await self._work(key))
             self._failures.pop(key, None)
-        except asyncio.CancelledError:
-            self._again.add(key)  # kopf cancels every task that is younger than it when it restarts.
-            raise
         except Exception as error:
             self._retry(key, error)
-        finally:
-            del self._running[key]
-            self._stirred.set()
-            if key in self._again:
-                self._again.remove(key)
-                self.add(key)
+
+    def _finish(self, key: K, task: asyncio.Task[None]) -> None:
+        del self._running[key]
+        self._stirred.set()
+        # When it restarts, kopf cancels every task that is younger than it.
+        if key in self._again or task.cancelled():
+            self._again.discard(key)
+            self.add(key)
 
     def _retry(self, key: K, error: Exception) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 from onset.api import labels, limits
 from onset.api.connection import ConnectionSpec
@@ -75,8 +75,8 @@ def template_passed(pipeline: Pipeline) -> bool:
 
 def start_by(run: Run) -> datetime | None:
     try:
-        return datetime.fromisoformat(run.annotations[labels.START_BY]).astimezone()
-    except (KeyError, ValueError):
+        return datetime.fromisoformat(run.annotations[labels.START_BY]).astimezone(UTC).replace(microsecond=0)
+    except (KeyError, ValueError, OverflowError):
         return None
 
 
@@ -116,8 +116,7 @@ def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], around:
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
     file = access.trigger_file(event, grants, around.connections)
-    supplied = () if file is None else (parameters.TRIGGER_FILE,)
-    if mistakes := parameters.mistakes(pipeline.spec, run.spec.parameters, supplied):
+    if mistakes := parameters.mistakes(pipeline.spec, run.spec.parameters, one_file=file is not None):
         return fails("InvalidParameters", "; ".join(mistakes))
     if (size := len(event_json(event).encode())) > limits.EVENT_BYTES:
         return fails("EventTooLarge", f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")

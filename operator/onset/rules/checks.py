@@ -42,7 +42,18 @@ def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, Conne
         problems.append(Problem("spec.poll.maxInterval", f"{ceiling} is shorter than the interval, {interval}"))
     for index, source in enumerate(spec.sources):
         problems += _source_problems(spec, source, connections.get(source.connection), f"spec.sources[{index}]")
-    return problems
+    return [*problems, *_mount_clashes(spec, connections)]
+
+
+def _mount_clashes(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> Iterator[Problem]:
+    mounted: dict[str, str] = {}
+    for index, source in enumerate(spec.sources if spec.match is Match.ALL else ()):
+        volume = connections[source.connection].volume if source.connection in connections else None
+        if volume and not source.download:
+            other = mounted.setdefault(volume.mount_path.rstrip("/"), source.connection)
+            if other != source.connection:
+                message = f"has the same mountPath as Connection {other}, {volume.mount_path}, and a Run needs both"
+                yield Problem(f"spec.sources[{index}].connection", f"{source.connection} {message}")
 
 
 def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[Problem]:
@@ -86,9 +97,7 @@ def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[str]
     """Between a trigger and the Pipeline that it names."""
     fixed = {binding.name: binding.value for binding in spec.parameters if binding.value is not None}
     supplied = [binding.name for binding in spec.parameters if binding.value is None]
-    if isinstance(spec, FileTriggerSpec) and spec.match is Match.ANY and spec.run_per == "File":
-        supplied.append(parameters.TRIGGER_FILE)
-    return parameters.mistakes(pipeline, fixed, supplied)
+    return parameters.mistakes(pipeline, fixed, supplied, one_file=isinstance(spec, FileTriggerSpec) and spec.per_file)
 
 
 def alert_mismatches(pipeline: PipelineSpec) -> list[str]:
@@ -96,6 +105,15 @@ def alert_mismatches(pipeline: PipelineSpec) -> list[str]:
     supplied = [each.name for each in pipeline.parameters if each.name in ALERT_PARAMETERS]
     offer = f"overdue sets only {listed(ALERT_PARAMETERS)}"
     return [f"{mistake} ({offer})" for mistake in parameters.mistakes(pipeline, {}, supplied)]
+
+
+def deadline_problems(spec: TriggerSpec) -> list[Problem]:
+    """In the fields that `overdue` depends on."""
+    try:
+        window_of(spec)
+    except Invalid as error:
+        return [*error.problems, *_overdue_problems(spec)]
+    return list(_overdue_problems(spec))
 
 
 def _overdue_problems(spec: TriggerSpec) -> Iterator[Problem]:
@@ -109,11 +127,7 @@ def _overdue_problems(spec: TriggerSpec) -> Iterator[Problem]:
 def _joining_problems(
     spec: FileTriggerSpec | PipelineTriggerSpec, sources: Sequence[str], *key_prefixes: str
 ) -> Iterator[Problem]:
-    try:
-        window_of(spec)
-    except Invalid as error:
-        yield from error.problems
-    yield from _overdue_problems(spec)
+    yield from deadline_problems(spec)
     if spec.match is Match.ANY:
         if spec.join:
             yield Problem("spec.join", "join needs match: All")

@@ -7,12 +7,13 @@ from typing import Protocol
 
 from onset.api import labels, limits
 from onset.api.base import Json
+from onset.api.filetrigger import FileTriggerSpec
 from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger
 from onset.api.ledger import Arrival, Dispatch, TriggerLedger
 from onset.api.problems import quoted
 from onset.api.run import Event, EventFile, EventUpstream, Part, TriggerRef
 from onset.api.scalars import format_time
-from onset.api.trigger import JoinStatus, Match
+from onset.api.trigger import JoinStatus
 from onset.rules import names
 from onset.rules.conditions import listed, plural
 from onset.rules.join import Grouping, Key, age
@@ -169,7 +170,7 @@ def contents(dispatch: Dispatch, intake: Intake, pipeline: Pipeline) -> Iterator
     key_names, key = spec.join.key if spec.join else [], intake.key_of(newest[-1])
     if key is None:
         errors = [f"{label(newest[-1])} has no value for join.key {listed(key_names, 'or')}"]
-    for_one_file = spec.match is Match.ANY and getattr(spec, "run_per", "File") == "File"
+    for_one_file = isinstance(spec, FileTriggerSpec) and spec.per_file
     start = 0
     for number, size in enumerate(dispatch.sizes, 1):
         entries = [intake.describe(arrival) or _bare(arrival) for arrival in arrivals[start : start + size]]
@@ -226,9 +227,12 @@ def awaiting(joins: Sequence[JoinStatus]) -> str:
 
 
 def missing_sources(
-    joins: Sequence[JoinStatus], sources: Sequence[str], deadline: datetime, within: timedelta
+    ledger: TriggerLedger, joins: Sequence[JoinStatus], sources: Sequence[str], deadline: datetime, within: timedelta
 ) -> list[str]:
     """For an overdue alert. Sets that were begun in the period under review speak first."""
     recent = [each for each in joins if each.since >= deadline - within] or joins
-    awaited = {name for each in recent for name in each.awaited}
-    return [name for name in sources if name in awaited or not recent]
+    if recent:
+        return [name for name in sources if any(name in each.awaited for each in recent)]
+    if ledger.last_run_time and ledger.last_run_time >= deadline - within:
+        return []  # Everything came, and the Run failed or is still going.
+    return [name for name in sources if all(arrival.source != name for arrival in ledger.waiting)]

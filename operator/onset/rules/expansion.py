@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-_TOKEN = re.compile(r"\$\$|\$\(([^)]*)\)")
+# Unbounded, a text of many "$(" would take quadratic time. No variable of ours has a name that long.
+_TOKEN = re.compile(r"\$\$|\$\(([^)]{0,256})\)")
 
 
 def escape(value: str) -> str:

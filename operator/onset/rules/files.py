@@ -105,7 +105,6 @@ def with_orders(ledger: TriggerLedger, intake: FileIntake, window: Window, now: 
     request = trigger.annotations.get(labels.POLL_REQUESTED)
     request = request and request[:64]
     undisturbed = before is not None and (before.generation, before.poll_request) == (trigger.generation, request)
-    single_files = spec.match is Match.ANY and spec.run_per == "File"
     orders = Orders(
         watches=watches,
         epoch=epoch,
@@ -113,7 +112,7 @@ def with_orders(ledger: TriggerLedger, intake: FileIntake, window: Window, now: 
         active=not spec.suspend and (window.start is None or now >= window.start),
         existing_before=(window.start or ledger.born) if spec.existing_files == "Ignore" else None,
         end=window.end,
-        quota_files=_QUOTA_FOR_SINGLE_FILES if single_files else _QUOTA_FOR_SETS,
+        quota_files=_QUOTA_FOR_SINGLE_FILES if spec.per_file else _QUOTA_FOR_SETS,
         quota_bytes=WAITING_BYTES // len(spec.sources),
         generation=trigger.generation,
         poll_request=request,

@@ -103,6 +103,11 @@ def _resume(schedule: Schedule, timetable: Timetable, now: datetime) -> _Cursor:
     edited = min(schedule.edited, now) if schedule.edited and unseen_edits == 1 else now.replace(microsecond=0)
     if status.times_digest != times_digest(schedule.spec):
         if schedule.generation > 1:
+            # The old times can no longer be worked out, apart from the few that the status had announced.
+            if owed := [time for time in status.next_times or () if cursor.position < time <= edited]:
+                cursor.note(
+                    len(owed), f"Skipped the times from {format_time(owed[0])}: they were edited before they ran"
+                )
             cursor.position = max(cursor.position, edited)
     elif status.suspended and not schedule.spec.suspend:
         cursor.drop_through(edited, "the Schedule was suspended")

@@ -9,7 +9,7 @@ from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.run import Grant, Phase
 from onset.api.scalars import format_time
-from onset.rules import admission
+from onset.rules import admission, names
 from onset.rules.admission import Ruling, Surroundings, skips, waits
 from onset.rules.attempts import Cause
 from onset.rules.conditions import earliest, plural
@@ -62,7 +62,7 @@ def decide(waiting: Sequence[Run], taken: Occupancy, around: Surroundings, now: 
         return decision
     pipeline = around.pipeline
     trouble = admission.pipeline_trouble(runs[0].spec.pipeline, pipeline)
-    newest = {run.annotations.get(labels.TRIGGER_UID): run for run in runs if labels.LATEST_ONLY in run.annotations}
+    newest = {run.annotations.get(labels.TRIGGER_UID): run for run in runs if _is_latest_only(run)}
     candidates: list[Run] = []
     for run in runs:
         ruling = admission.dismissal(run, pipeline, now) or _superseded(run, newest)
@@ -83,8 +83,15 @@ def decide(waiting: Sequence[Run], taken: Occupancy, around: Surroundings, now: 
     return decision
 
 
+def _is_latest_only(run: Run) -> bool:
+    trigger, uid = run.spec.event.trigger, run.annotations.get(labels.TRIGGER_UID, "")
+    if trigger is None or labels.LATEST_ONLY not in run.annotations:
+        return False
+    return run.name == names.timed_run(trigger.name, uid, event_time(run))  # A copy keeps the annotations.
+
+
 def _superseded(run: Run, newest: Mapping[str | None, Run]) -> Ruling | None:
-    successor = newest[run.annotations.get(labels.TRIGGER_UID)] if labels.LATEST_ONLY in run.annotations else run
+    successor = newest[run.annotations.get(labels.TRIGGER_UID)] if _is_latest_only(run) else run
     if successor is run:
         return None
     return skips("Superseded", f"It had not started by {format_time(event_time(successor))}, and catchUp is Latest")

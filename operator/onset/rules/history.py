@@ -35,10 +35,11 @@ def surplus(pipeline: Pipeline, finished: Sequence[Run]) -> list[Run]:
 
 def is_recorded(run: Run, trigger: Trigger | None, ledger: TriggerLedger | None) -> bool:
     """Whether the trigger named in the Run's event can do without it: it won't make it again, or miss its success."""
-    if trigger is None or trigger.status.condition("Stalled"):
+    if trigger is None:
         return True
     status = trigger.status
-    if counts_as_success(run) and (status.last_success_time is None or status.last_success_time < end_of(run)):
+    unnoticed = status.last_success_time is None or status.last_success_time < end_of(run)
+    if counts_as_success(run) and unnoticed and not status.condition("Stalled"):
         return False
     if run.spec.event.overdue:
         return status.overdue is None or event_time(run) <= status.overdue.checked_through

@@ -81,9 +81,11 @@ def join(waiting: Sequence[Arrival], rules: JoinRules, now: datetime) -> Groupin
             grouping.spent += alone.spent
             continue
         # Judged as of the moment that it became complete, so that an outage or a queue expires nothing.
+        lasting = _lasting(group, rules)
         completed = _completion(group, rules)
-        alive = [each for each in group if not _expired(each, rules, completed or now)]
-        grouping.expired += [each for each in group if _expired(each, rules, completed or now)]
+        stale = {id(each) for each in group if _expired(each, rules, completed or now)} - lasting
+        alive = [each for each in group if id(each) not in stale]
+        grouping.expired += [each for each in group if id(each) in stale]
         if completed:
             grouping.ready.append(_hand_over(alive, rules))
             continue
@@ -92,14 +94,23 @@ def join(waiting: Sequence[Arrival], rules: JoinRules, now: datetime) -> Groupin
             grouping.partial.append(
                 Partial(key, [each for each in alive if not each.reused or rules.reuses(each.source)])
             )
-            if rules.within:
-                expiry = fresh[0].noticed + rules.within + timedelta(milliseconds=1)
+            if rules.within and (mortal := [each for each in fresh if id(each) not in lasting]):
+                expiry = mortal[0].noticed + rules.within + timedelta(milliseconds=1)
                 grouping.next_expiry = min(expiry, grouping.next_expiry or expiry)
     return grouping
 
 
 def _expired(arrival: Arrival, rules: JoinRules, at: datetime) -> bool:
     return rules.within is not None and not arrival.reused and at - arrival.noticed > rules.within
+
+
+def _lasting(group: Sequence[Arrival], rules: JoinRules) -> set[int]:
+    """The ids of the successors of files that are being reused. If one expired, the outdated file would count again."""
+    in_use = {each.source for each in group if each.reused} & rules.reuse
+    return {
+        id(max((each for each in group if each.source == source), key=lambda each: (not each.reused, age(each))))
+        for source in in_use
+    }
 
 
 def _completion(group: Sequence[Arrival], rules: JoinRules) -> datetime | None:

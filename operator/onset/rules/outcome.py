@@ -7,15 +7,14 @@ from datetime import datetime
 from onset.api import labels
 from onset.api.kinds import Job, Pod, Run
 from onset.api.native import NativeCondition, WarningBody
-from onset.api.run import ContainerRecord, Phase, RunStatus
+from onset.api.run import Phase, RunStatus
 from onset.api.scalars import format_duration
 from onset.rules.attempts import EVICTED, SLOW_START, Attempt, Cause, end_time, obstacle, unstarted_since
 from onset.rules.conditions import Verdict, earliest, latest, one_line, summarise
 from onset.rules.entry import EXIT_FILE_CHANGED
-from onset.rules.expansion import expand, references
 from onset.rules.job import FETCH_PREFIX, JobPolicy
 from onset.rules.outputs import outputs_of
-from onset.rules.template import RESERVED_PREFIX, RESERVED_VARIABLES
+from onset.rules.snapshot import snapshot
 
 STOP_REQUESTED = Cause("Stopped", "Stopped on request")
 REPLACED = "Replaced"
@@ -97,26 +96,7 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
 
 
 def _started(status: RunStatus, job: Job) -> RunStatus:
-    """Copy from the Job what downstream Runs may ask for long after the Job is gone."""
-    pod, names = job.spec.template.spec, JobPolicy.of(job).parameters
-    parameters: dict[str, str] = {}
-    containers = {}
-    for container in (*pod.init_containers, *pod.containers):
-        if container.name.startswith(RESERVED_PREFIX):
-            continue
-        literal: dict[str, str] = {}
-        indirect: set[str] = set()
-        for variable in container.env:
-            if variable.value_from or indirect.intersection(references(variable.value)):
-                indirect.add(variable.name)
-            else:
-                literal[variable.name] = expand(variable.value, literal)
-        parameters = {name: literal[name] for name in names if name in literal}
-        containers[container.name] = ContainerRecord(
-            image=container.image,
-            env={k: v for k, v in literal.items() if k not in parameters and k not in RESERVED_VARIABLES} or None,
-            args=[expand(argument, literal) for argument in container.args] or None,
-        )
+    parameters, containers = snapshot(job)
     start_time = status.start_time or job.created
     return status.but(job=job.name, start_time=start_time, parameters=parameters or None, containers=containers)
 
@@ -186,18 +166,23 @@ def _failure(job: Job, ending: NativeCondition, ended: Sequence[Attempt]) -> tup
             return Phase.FAILED, Cause("Timeout", "The Job ran past its activeDeadlineSeconds")
         cause = _ended_for(job)
         return Phase.FAILED if cause.reason == START_TIMEOUT else Phase.STOPPED, cause
-    last = next((each for each in reversed(ended) if each.pod.status.phase == "Failed" or each.interruption), None)
-    if last is None:
+    failed = [each for each in ended if each.pod.status.phase == "Failed" or each.interruption]
+    if not failed:
         return Phase.FAILED, Cause(ending.reason or "Error", ending.message)
+    # A Job that fails deletes the pods that it still has. Those are the effect, not the cause.
+    sealed = (job.status.condition("FailureTarget") or ending).last_transition_time
+    swept = [each for each in failed if each.pod.deleted and sealed and each.pod.deleted >= sealed]
+    last = ([each for each in failed if each not in swept] or failed)[-1]
     if last.pod.status.reason == "DeadlineExceeded":
         return Phase.FAILED, Cause("Timeout", f"Pod {last.pod.name} ran past the timeout")
-    return Phase.FAILED, last.interruption or _crash(last.pod)
+    restarted = last in swept and any(each.last_state.terminated for each in last.pod.status.containers)
+    return Phase.FAILED, _crash(last.pod) if restarted or not last.interruption else last.interruption
 
 
 def _crash(pod: Pod) -> Cause:
     # Init containers come last: a sidecar among them is killed when the real work ends.
     for container in (*pod.status.container_statuses, *pod.status.init_container_statuses):
-        end = container.state.terminated
+        end = container.last_state.terminated or container.state.terminated
         if not end or not end.exit_code or end.reason == "ContainerStatusUnknown":
             continue
         if container.name.startswith(FETCH_PREFIX):

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
+from onset.api import limits
 from onset.api.kinds import Pod
 from onset.api.problems import quoted
 from onset.rules.template import RESERVED_PREFIX
@@ -37,6 +38,10 @@ def outputs_of(pods: list[Pod]) -> Outputs:
                 outputs.values |= parse_outputs(end.message, limit)
             except ValueError as error:
                 outputs.errors.append(f"what container {container.name} wrote to /dev/termination-log {error}")
+    if len(json.dumps(outputs.values, ensure_ascii=False).encode()) > limits.OUTPUT_BYTES:
+        return Outputs(
+            {}, [f"the pods' outputs are over the limit of {limits.OUTPUT_BYTES} bytes in all, so none is used"]
+        )
     return outputs
 
 
@@ -57,6 +62,7 @@ def parse_outputs(message: str, limit: int = _CONTAINER_BYTES) -> dict[str, str]
 def _from_json(message: str) -> dict[str, str]:
     try:
         parsed = json.loads(message)
+        json.dumps(parsed, ensure_ascii=False).encode()  # Half of a surrogate pair is valid JSON, but not text.
         as_written = json.loads(message, parse_float=str, parse_int=str)  # So that 1.10 doesn't become 1.1.
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is not one JSON object: {error}") from error

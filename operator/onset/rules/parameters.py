@@ -15,18 +15,23 @@ def values_for(pipeline: PipelineSpec, given: Mapping[str, str]) -> dict[str, st
     return defaults | dict(given)
 
 
-def mistakes(pipeline: PipelineSpec, given: Mapping[str, str], supplied: Collection[str] = ()) -> list[str]:
-    """What keeps `given` from being a Run's parameters. `supplied` names those whose values come later."""
+def mistakes(
+    pipeline: PipelineSpec, given: Mapping[str, str], supplied: Collection[str] = (), *, one_file: bool = False
+) -> list[str]:
+    """What keeps `given` from being a Run's parameters. `supplied` names those whose values come later.
+
+    A Run for `one_file` gets triggerfile, whether or not that is declared.
+    """
     declared = {each.name: each for each in pipeline.parameters}
     found = [
         f"the Pipeline declares no parameter {quoted(name)}{did_you_mean(name, declared)}"
         for name in (*given, *supplied)
-        if name not in declared and (name != TRIGGER_FILE or name in given)
+        if name not in declared
     ]
     for name, parameter in declared.items():
         if name in given:
             found += value_mistakes(parameter, given[name])
-        elif parameter.default is None and name not in supplied:
+        elif parameter.default is None and name not in supplied and not (one_file and name == TRIGGER_FILE):
             found.append(f"the required parameter {name!r} has no value")
     size = sum(len(value.encode()) for value in values_for(pipeline, given).values())
     if size > limits.ALL_VALUES_BYTES:

@@ -56,7 +56,8 @@ def vanished_at(now: datetime) -> int:
 
 
 def vanished_over_a_day_ago(state: int, now: datetime) -> bool:
-    return state >= _VANISHED and (vanished_at(now) - state) % _HOURS > 24
+    # The hours wrap around, so a clock that stepped back looks like a very long time.
+    return state >= _VANISHED and 24 < (vanished_at(now) - state) % _HOURS < _HOURS - 24
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """Mistakes in a Pipeline that can be seen without a cluster."""
 
 import json
-import posixpath
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import Field
@@ -16,14 +14,13 @@ from onset.api.problems import Invalid, Problem, parse
 from onset.api.scalars import format_duration
 from onset.rules.expansion import references
 from onset.rules.parameters import TRIGGER_FILE, value_mistakes
+from onset.rules.scripts import pasted_references
 
 RESERVED_VARIABLES = ("ONSET_RUN", "ONSET_PIPELINE", "ONSET_TRIGGER", "ONSET_TIME", "ONSET_EVENT")
 RESERVED_PREFIX = "onset-"
 
 _JOB = "spec.jobTemplate.spec"
 _POD = f"{_JOB}.template.spec"
-_SHELL = re.compile(r"(a|ba|da|k|z|mk|c|tc|fi)?sh|python[0-9.]*")
-_SCRIPT_OPTION = re.compile(r"-[A-Za-z]*c[A-Za-z]*")
 
 
 class _Named(Model):
@@ -35,10 +32,29 @@ class _Metadata(Model):
     annotations: dict[str, str] = {}
 
 
+class _Exec(Model):
+    command: list[str] = []
+
+
+class _Probe(Model):
+    exec: _Exec = _Exec()
+
+
 class _Container(Container):
     image: str
     command: list[str] = []
     volume_mounts: list[Json] = []
+    startup_probe: _Probe = _Probe()
+    readiness_probe: _Probe = _Probe()
+    liveness_probe: _Probe = _Probe()
+
+    @property
+    def probes(self) -> dict[str, _Probe]:
+        return {
+            "startupProbe": self.startup_probe,
+            "readinessProbe": self.readiness_probe,
+            "livenessProbe": self.liveness_probe,
+        }
 
 
 class _Pod(Model):
@@ -173,29 +189,9 @@ def _container_problems(container: _Container, data: set[str], field: str) -> It
         elif carriers.intersection(references(variable.value)):
             carriers.add(variable.name)
     words = [*container.command, *container.args]
-    if (position := _script_position(words, has_command=bool(container.command))) is None:
-        return
-    in_args = position - len(container.command)
-    place = f"args[{in_args}]" if in_args >= 0 else f"command[{position}]"
-    for name in dict.fromkeys(name for name in references(words[position]) if name in carriers):
-        yield Problem(
-            f"{field}.{place}",
-            f'$({name}) in a -c script would run its value as code. Read it from the environment instead: "${name}"',
-        )
-
-
-def _script_position(words: Sequence[str], *, has_command: bool) -> int | None:
-    """Where the script is in a command such as `sh -ec SCRIPT`. The words after it are data."""
-    # Without a command, the image's entrypoint may well be a shell.
-    in_shell = not has_command and bool(words) and words[0] in ("-c", "-ec", "-euc", "-exc")
-    wants_script = False
-    for position, word in enumerate(words):
-        if not in_shell:
-            in_shell = bool(_SHELL.fullmatch(posixpath.basename(word)))
-        elif word.startswith(("-", "+")):
-            wants_script |= bool(_SCRIPT_OPTION.fullmatch(word))
-        elif not re.fullmatch(r"[-+][a-z]*[oO]", words[position - 1]):  # As in -o pipefail.
-            if wants_script:
-                return position
-            in_shell = bool(_SHELL.fullmatch(posixpath.basename(word)))
-    return None
+    places = [f"{part}[{index}]" for part in ("command", "args") for index in range(len(getattr(container, part)))]
+    for position, advice in pasted_references(words, carriers, has_program=bool(container.command)):
+        yield Problem(f"{field}.{places[position]}", advice)
+    for name, probe in container.probes.items():
+        for position, advice in pasted_references(probe.exec.command, carriers):
+            yield Problem(f"{field}.{name}.exec.command[{position}]", advice)

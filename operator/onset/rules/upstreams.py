@@ -37,7 +37,7 @@ def upstream_values(run: Run) -> dict[str, str]:
     for name, container in (status.containers or {}).items():
         values[f"containers.{name}.image"] = container.image
         values |= {f"containers.{name}.env.{key}": value for key, value in (parameters | (container.env or {})).items()}
-        values |= {f"containers.{name}.args.{index}": value for index, value in enumerate(container.args or ())}
+        values |= {f"containers.{name}.args.{index}": value for index, value in (container.args or {}).items()}
     return {f"upstream.{key}": str(value) for key, value in values.items() if value is not None}
 
 

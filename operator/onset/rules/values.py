@@ -82,7 +82,8 @@ def resolve(
     values: dict[str, str] = {}
     errors = []
     for binding in bindings:
-        source = binding.source or list(occasion.offers)[-1]
+        offering = [name for name, offer in occasion.offers.items() if binding.from_ in offer]
+        source = binding.source or (offering or list(occasion.offers))[-1]
         value = binding.value if binding.from_ is None else _read(binding, occasion.offers.get(source, {}), zone)
         if value is None and binding.optional:
             if binding.name in required:
