@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
-from onset.api import labels
+from onset.api import kinds, labels
 from onset.rules import gate
 from onset.rules.admission import Surroundings
-from tests.builders import at, condition, declared, pipeline, run, stamp
+from onset.rules.firing import scheduled_run
+from tests.builders import at, condition, declared, pipeline, run, schedule, stamp, stored
 
 OLD, NEW, NEWEST = run("old", time="09:00"), run("new", time="09:30"), run("newest", time="09:45")
 GOING, GOING_LONGER = run("going", time="08:30"), run("longer", time="08:00")
@@ -181,15 +184,19 @@ def test_a_run_may_start_until_its_deadline_and_the_gate_wakes_to_skip_it():
     assert fates(pipeline(), late, now="10:00:00.001") == {"late": "Skipped: StartingDeadline"}
 
 
+def scheduled(name, time):
+    return stored(kinds.RUN, scheduled_run(schedule(name, cron="* * * * *"), pipeline(), at(time)))
+
+
 def test_under_catch_up_latest_only_each_schedules_newest_time_waits():
-    waiting = [
-        noted("a-old", "09:00", TRIGGER_UID="a", LATEST_ONLY="true"),
-        noted("a-new", "09:30", TRIGGER_UID="a", LATEST_ONLY="true"),
-        noted("b", "09:10", TRIGGER_UID="b", LATEST_ONLY="true"),
-        run("manual", time="08:00"),
-    ]
+    waiting = [run("manual", time="08:00"), scheduled("a", "09:00"), scheduled("b", "09:10"), scheduled("a", "09:30")]
     found = fates(pipeline(), *waiting, going=[GOING])
-    assert found == {"a-old": "Skipped: Superseded", "a-new": QUEUED, "b": QUEUED, "manual": QUEUED}
+    assert [found[each.name] for each in waiting] == [QUEUED, "Skipped: Superseded", QUEUED, QUEUED]
+
+
+def test_a_copy_of_a_scheduled_run_supersedes_nothing():
+    copy = replace(scheduled("a", "09:30"), name="copy")
+    assert list(fates(pipeline(), scheduled("a", "09:00"), copy, going=[GOING]).values()) == [QUEUED, QUEUED]
 
 
 @pytest.mark.parametrize(

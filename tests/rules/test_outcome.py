@@ -264,7 +264,7 @@ def test_the_configuration_is_recorded_as_it_ran_without_secrets():
     assert status.containers["main"].to_json() == {
         "image": "loader:1",
         "env": {"TARGET": "/out/a$$b"},
-        "args": ["--to=/out/a$$b", "$(TOKEN)"],
+        "args": {"0": "--to=/out/a$$b"},
     }
 
 

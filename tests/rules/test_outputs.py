@@ -19,6 +19,7 @@ UNTRUSTED = {
     "a value over two lines": ("note=first\nsecond", "isn't name=value, 'second'"),
     "unfinished JSON": ('{"a": "1"', "not one JSON object"),
     "two JSON objects": ('{"a": "1"}\n{"b": "2"}', "not one JSON object"),
+    "half of a surrogate pair": ('{"a": "\\ud800"}', "not one JSON object"),
     "JSON nested beyond reason": ('{"a":' + "[" * 4000, "not one JSON object"),
 }
 
@@ -47,6 +48,11 @@ def test_text_that_reaches_a_limit_is_reported_and_never_passed_on(init_containe
     assert (list(written(limit - 1).values), written(limit - 1).errors) == (["a"], [])
     assert written(limit).values == {}
     assert f"limit of {limit} bytes" in written(limit).errors[0]
+
+
+def test_the_outputs_of_very_many_pods_are_refused_as_a_whole():
+    outputs = outputs_of([pod("Succeeded", {"main": ended(message=f"part{n}=" + "x" * 4000)}) for n in range(40)])
+    assert (outputs.values, len(outputs.errors)) == ({}, 1)
 
 
 def test_containers_add_up_and_one_that_is_unreadable_spoils_no_other():
