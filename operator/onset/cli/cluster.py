@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from onset.api import kinds
 from onset.api.base import Json
@@ -23,6 +23,7 @@ from onset.kube.transport import ApiError, HttpTransport
 from onset.rules.conditions import listed
 
 T = TypeVar("T")
+Rest = TypeVarTuple("Rest")
 
 NAMESPACE = Kind("v1", "Namespace", "namespaces", Nothing, Nothing)
 
@@ -103,9 +104,9 @@ class Cluster:
                 raise
 
 
-def on_cluster(target: Target, work: Callable[[Cluster], Awaitable[T]]) -> T:
+def on_cluster(target: Target, work: Callable[[Cluster, *Rest], Awaitable[T]], *arguments: *Rest) -> T:
     try:
-        return asyncio.run(_connected(target, work))
+        return asyncio.run(_connected(target, lambda cluster: work(cluster, *arguments)))
     except ApiError as error:
         raise Failure(str(error), *_advice(error, target)) from error
 

@@ -11,7 +11,7 @@ from typer.completion import completion_init, get_completion_script  # type: ign
 from typer.core import TyperGroup
 
 from onset.cli import completion, options, pods
-from onset.cli.commands import authoring
+from onset.cli.commands import authoring, inspecting, running
 from onset.cli.failure import Failure
 from onset.cli.output import remark
 from onset.cli.target import program
@@ -93,7 +93,7 @@ def _print_completion(shell: Literal["bash", "zsh", "fish", "powershell"]) -> No
     typer.echo(get_completion_script(prog_name="onset", complete_var=completion.VARIABLE, shell=shell))
 
 
-for _group in (authoring, pods):
+for _group in (inspecting, running, authoring, pods):
     app.add_typer(_group.app)
 
 

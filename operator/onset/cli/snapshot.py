@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from onset.api import kinds
+from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Run, Trigger
 from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
+from onset.rules.checks import connection_problems
 from onset.rules.graph import Graph, by_seniority, graph_of
 
 
@@ -30,6 +32,11 @@ class Snapshot:
         marks = {name: pipeline.labels for name, pipeline in self.of(kinds.PIPELINE).items()}
         return graph_of(by_seniority(self.of(kinds.PIPELINE_TRIGGER).values()), marks)
 
+    @cached_property
+    def usable_connections(self) -> dict[str, ConnectionSpec]:
+        readable = {name: each.spec for name, each in self.of(kinds.CONNECTION).items() if each.readable}
+        return {name: spec for name, spec in readable.items() if not connection_problems(spec)}
+
     def triggers_of(self, pipeline: str) -> list[Trigger]:
         return [trigger for trigger in self.triggers if trigger.readable and trigger.spec.pipeline == pipeline]
 
@@ -37,3 +44,9 @@ class Snapshot:
         """Oldest first."""
         runs = (run for run in self.of(kinds.RUN).values() if run.readable and run.spec.pipeline == pipeline)
         return sorted(runs, key=lambda run: (run.created, run.name))
+
+
+def is_caused_by(run: Run, trigger: Trigger) -> bool:
+    """Alerts that the trigger is overdue aside."""
+    cause = run.spec.event.trigger if run.readable and not run.spec.event.overdue else None
+    return cause is not None and (cause.kind, cause.name) == (trigger.kind.name, trigger.name)

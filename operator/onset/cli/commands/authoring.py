@@ -67,6 +67,42 @@ def next_times(
     raise typer.Exit(int(show_next(target, [*(words or ()), *(filenames or ())], after, count, output)))
 
 
+@app.command(
+    "import",
+    epilog=examples(
+        "onset import cronjob.yaml > onset.yaml",
+        'onset import -n finance --cutover "2027-02-01 00:00" > onset.yaml',
+    ),
+)
+def import_cronjobs(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE|NAME", help="Files, or CronJobs in the cluster. Default: all in the namespace."),
+    ] = None,
+    cutover: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When the Schedules take over, in each CronJob's zone.")
+    ] = None,
+    time_zone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="For CronJobs that name none. Default: UTC.")
+    ] = None,
+    filenames: Files = None,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Turn CronJobs into Pipelines and Schedules.
+
+    It prints the manifests, names each difference on standard error, and changes nothing in the cluster.
+    """
+    from onset.cli import instants
+    from onset.cli.cronjobs.command import import_cronjobs
+    from onset.cli.cronjobs.conversion import Settings
+
+    settings = Settings(instants.now(), cutover, time_zone, Target(namespace, context, kubeconfig))
+    raise typer.Exit(int(import_cronjobs([*(words or ()), *(filenames or ())], settings, output)))
+
+
 @app.command(epilog=examples("onset crds | kubectl apply -f -"))
 def crds(
     output: Output = None,

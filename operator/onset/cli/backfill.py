@@ -1,0 +1,180 @@
+"""`onset backfill`."""
+
+import asyncio
+import sys
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from onset.api import kinds, labels
+from onset.api.base import Json
+from onset.api.kinds import Pipeline, Schedule
+from onset.api.problems import Invalid
+from onset.api.run import Phase
+from onset.api.scalars import format_time
+from onset.cli import instants
+from onset.cli.backfill_plan import BACKFILL, Backfill, clipping, plan_backfill
+from onset.cli.cluster import Cluster, patiently
+from onset.cli.failure import Failure
+from onset.cli.output import Format, as_list, print_data, print_table, remark, say
+from onset.cli.pacing import POLL_SECONDS, drops_runs, room_in
+from onset.cli.references import read_reference, reference_to
+from onset.cli.replay import checked
+from onset.cli.waiting import exit_code
+from onset.kube.transport import Conflict
+from onset.rules.admission import pipeline_trouble
+from onset.rules.checks import schedule_problems
+from onset.rules.conditions import listed, plural
+from onset.rules.times import zone_named
+
+
+@dataclass(frozen=True)
+class Wish:
+    schedule: str
+    first: str
+    last: str
+    resume_at: str | None
+    wait: bool
+    dry_run: bool
+    output: Format | None
+
+
+async def backfill(cluster: Cluster, wish: Wish) -> int:
+    schedule, pipeline = await _subjects(cluster, wish.schedule)
+    zone = zone_named(schedule.spec.time_zone)
+    first = instants.read_time("--from", wish.first, zone)
+    last = instants.read_time("--to", wish.last, zone, end_of_day=True)
+    resume_at = instants.read_time("--resume-at", wish.resume_at, zone) if wish.resume_at else None
+    if note := clipping(schedule, first, last):
+        remark(f"warning: {note}")
+    plan = plan_backfill(schedule, first, last, instants.now())
+    times = plan.remaining(await cluster.all(kinds.RUN, plan.selector), resume_at)
+    manifests = [checked(plan.run_at(time, pipeline), pipeline) for time in times]
+    if done := len(plan.times) - len(times):
+        remark(f"{done} of {plural(len(plan.times), 'time')} had a Run from this backfill already.")
+        if not times:
+            remark(f"To do it all again, first: {cluster.target.kubectl('delete', 'orun', '-l', plan.selector)}")
+    if wish.dry_run:
+        _show(times, manifests, wish.output)
+        return 0
+
+    _warn_of_policy(pipeline)
+    feeder = _Feeder(cluster, plan, pipeline, times, quiet=bool(wish.output))
+    try:
+        await feeder.feed(wish.wait)
+    except BaseException:
+        if feeder.pending:
+            words = ["backfill", schedule.name, "--from", format_time(first), "--to", format_time(last)]
+            words += ["--resume-at", format_time(feeder.pending[0]), *["--wait"] * wish.wait]
+            remark(f"Interrupted with {plural(len(feeder.pending), 'time')} to go. To go on:")
+            remark(f"  {cluster.target.onset(*words)}")
+        raise
+    feeder.report(wish.output)
+    return exit_code(feeder.outcomes.values())
+
+
+async def _subjects(cluster: Cluster, word: str) -> tuple[Schedule, Pipeline]:
+    schedule: Schedule = await cluster.find(read_reference(word, [kinds.SCHEDULE]))
+    parsed = schedule.parsed
+    if problems := parsed.problems if isinstance(parsed, Invalid) else schedule_problems(parsed):
+        raise Failure(f"Schedule {schedule.name} is invalid: {Invalid(*problems)}")
+    pipeline = await cluster.pipeline(schedule.spec.pipeline)
+    if trouble := pipeline_trouble(pipeline.name, pipeline):
+        raise Failure(trouble.message)
+    return schedule, pipeline
+
+
+def _show(times: Sequence[datetime], manifests: Sequence[Json], output: Format | None) -> None:
+    if output:
+        print_data(as_list(manifests), output)
+        return
+    rows = [
+        [format_time(time), run["metadata"]["name"], " ".join(map("=".join, run["spec"].get("parameters", {}).items()))]
+        for time, run in zip(times, manifests, strict=True)
+    ]
+    print_table(["TIME", "RUN", "PARAMETERS"], rows)
+    remark(f"Would create {plural(len(times), 'Run')}.")
+
+
+def _warn_of_policy(pipeline: Pipeline) -> None:
+    if pipeline.spec.suspend:
+        remark(f"warning: Pipeline {pipeline.name} is suspended, so the Runs wait until it is resumed")
+    if drops_runs(pipeline):
+        policy = pipeline.spec.concurrency_policy
+        remark(
+            f"warning: concurrencyPolicy is {policy}, so each Run is made only when there is a place for it. "
+            f"A Run from elsewhere {'is skipped' if policy == 'Skip' else 'stops one of them'} if it comes meanwhile"
+        )
+
+
+class _Feeder:
+    def __init__(self, cluster: Cluster, plan: Backfill, pipeline: Pipeline, times: Sequence[datetime], quiet: bool):
+        self._cluster = cluster
+        self._plan = plan
+        self._pipeline = pipeline
+        self._quiet = quiet
+        self._created: list[str] = []
+        self._unfinished: set[str] = set()
+        self.pending = deque(times)
+        self.outcomes: dict[str, Phase] = {}
+
+    async def feed(self, wait: bool) -> None:
+        columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        with Progress(
+            *columns, console=Console(stderr=True), disable=not sys.stderr.isatty(), redirect_stdout=False
+        ) as progress:
+            total = len(self._plan.times)
+            made = progress.add_task("Created", total=total, completed=total - len(self.pending))
+            ended = progress.add_task("Ended", total=total, visible=wait)
+            while True:
+                room = await room_in(self._cluster, self._pipeline, self._plan.selector) if self.pending else 0
+                for _ in range(min(room, len(self.pending))):
+                    await self._create(announce=not self._quiet and (progress.disable or not sys.stdout.isatty()))
+                    progress.advance(made)
+                if wait:
+                    await self._note_outcomes()
+                    progress.update(ended, completed=total - len(self.pending) - len(self._unfinished))
+                if not self.pending and not (wait and self._unfinished):
+                    return
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def _create(self, announce: bool) -> None:
+        manifest = self._plan.run_at(self.pending[0], self._pipeline)
+        name = manifest["metadata"]["name"]
+        try:
+            await patiently(lambda: self._cluster.client.create(kinds.RUN, manifest))
+            self._created.append(name)
+            result = "created"
+        except Conflict:
+            result = "exists already"
+        self.pending.popleft()
+        self._unfinished.add(name)
+        if announce:
+            say(f"run/{name} {result}")
+
+    async def _note_outcomes(self) -> None:
+        """As they come, since `history` may prune a Run long before the last one ends."""
+        selector = (
+            f"{labels.TRIGGER}={self._plan.schedule.name},{BACKFILL}"  # An overlapping backfill's Runs count too.
+        )
+        runs = await patiently(lambda: self._cluster.all(kinds.RUN, selector))
+        wanted = self._unfinished | {run.name for run in runs if self._plan.has(run)}
+        statuses = {run.name: run.status for run in runs if run.name in wanted}
+        self.outcomes |= {name: each.phase for name, each in statuses.items() if each.phase and each.finished}
+        self.outcomes |= dict.fromkeys(self._unfinished - statuses.keys(), Phase.STOPPED)  # Deleted by someone.
+        self._unfinished = statuses.keys() - self.outcomes.keys()
+
+    def report(self, output: Format | None) -> None:
+        if output:
+            outcomes = {name: str(phase) for name, phase in sorted(self.outcomes.items())}
+            print_data({"created": self._created, "outcomes": outcomes}, output)
+            return
+        tally = Counter(self.outcomes.values())
+        ends = f" {listed(f'{tally[each]} {each}' for each in Phase if each in tally)}." if tally else ""
+        remark(f"Created {plural(len(self._created), 'Run')} of {reference_to(self._plan.schedule)}.{ends}")
+        if tally[Phase.FAILED]:
+            remark(f"To try those again: {self._cluster.target.onset('rerun', '--failed', self._pipeline.name)}")

@@ -1,0 +1,227 @@
+"""Commands that start, stop and pause work."""
+
+from typing import Annotated
+
+import typer
+
+from onset.cli.completion import names_of
+from onset.cli.options import Context, Kubeconfig, Namespace, Output, examples
+from onset.cli.target import Target
+
+app = typer.Typer()
+
+_TRIGGERS = ("schedule", "filetrigger", "pipelinetrigger")
+
+Parameters = Annotated[
+    list[str] | None, typer.Option("--parameter", "--param", "-p", metavar="NAME=VALUE", help="Repeatable.")
+]
+Wait = Annotated[
+    bool, typer.Option("--wait", "-w", help="Wait for the end. Exit 0: Succeeded, 3: Failed, 4: Stopped, 5: Skipped.")
+]
+Logs = Annotated[bool, typer.Option("--logs", help="Wait, and print the containers' logs meanwhile.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the Runs that would be made.")]
+Suspendable = Annotated[
+    list[str],
+    typer.Argument(metavar="NAME", help="Triggers or Pipelines.", autocompletion=names_of("pipeline", *_TRIGGERS)),
+]
+
+
+@app.command(
+    epilog=examples(
+        "onset run load -p day=2027-01-05 --logs",
+        "onset run --trigger nightly --time 2027-01-05",
+        "onset run --trigger uploads --file s3://finance/in/orders.csv --wait",
+    )
+)
+def run(
+    pipeline: Annotated[
+        str | None, typer.Argument(metavar="PIPELINE", help="Run this by hand.", autocompletion=names_of("pipeline"))
+    ] = None,
+    parameters: Parameters = None,
+    trigger: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Make the Run as this trigger would.", autocompletion=names_of(*_TRIGGERS)),
+    ] = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--file", metavar="PATH", help="For a FileTrigger: a path, URL or local path. Repeatable."),
+    ] = None,
+    upstreams: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--upstream",
+            metavar="RUN",
+            help="For a PipelineTrigger. Repeatable. Default: the newest that fit.",
+            autocompletion=names_of("run"),
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option("--time", metavar="TIME", help="The event's time, in the trigger's zone. Default: now."),
+    ] = None,
+    wait: Wait = False,
+    logs: Logs = False,
+    dry_run: DryRun = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Start a Run, by hand or as a trigger would."""
+    if bool(pipeline) == bool(trigger):
+        raise typer.BadParameter("name either a PIPELINE or a --trigger")
+    if pipeline and (files or upstreams):
+        raise typer.BadParameter("--file and --upstream need --trigger")
+    from onset.cli import starting
+    from onset.cli.cluster import on_cluster
+    from onset.cli.replay import read_parameters
+
+    target, values = Target(namespace, context, kubeconfig), read_parameters(parameters or ())
+    manner, occasion = (
+        starting.Manner(wait, logs, dry_run, output),
+        starting.Occasion(time, files or (), upstreams or ()),
+    )
+    if pipeline:
+        raise typer.Exit(on_cluster(target, starting.run_pipeline, pipeline, values, time, manner))
+    raise typer.Exit(on_cluster(target, starting.run_trigger, trigger or "", values, occasion, manner))
+
+
+@app.command(epilog=examples("onset rerun load-x7k2p --logs", "onset rerun --failed load"))
+def rerun(
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="RUN", help="Runs that have ended.", autocompletion=names_of("run"))
+    ] = None,
+    failed: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PIPELINE",
+            help="Each failure of this Pipeline that no later Run has seen to.",
+            autocompletion=names_of("pipeline"),
+        ),
+    ] = None,
+    parameters: Parameters = None,
+    wait: Wait = False,
+    logs: Logs = False,
+    dry_run: DryRun = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Run the same event again, with today's template.
+
+    The new Run has the same parameters, but for those given with -p. What follows the Pipeline fires again.
+    """
+    if bool(runs) == bool(failed):
+        raise typer.BadParameter("name either Runs or --failed PIPELINE")
+    from onset.cli import starting
+    from onset.cli.cluster import on_cluster
+    from onset.cli.replay import read_parameters
+
+    target, values = Target(namespace, context, kubeconfig), read_parameters(parameters or ())
+    manner = starting.Manner(wait, logs, dry_run, output)
+    if runs:
+        raise typer.Exit(on_cluster(target, starting.rerun, runs, values, manner))
+    raise typer.Exit(on_cluster(target, starting.rerun_failed, failed or "", values, manner))
+
+
+@app.command(
+    epilog=examples(
+        "onset backfill nightly --from 2027-01-01 --to 2027-01-07 --dry-run",
+        "onset backfill nightly --from 2027-01-01 --wait",
+    )
+)
+def backfill(
+    schedule: Annotated[str, typer.Argument(metavar="SCHEDULE", autocompletion=names_of("schedule"))],
+    first: Annotated[str, typer.Option("--from", metavar="TIME", help="Inclusive, in the Schedule's zone.")],
+    last: Annotated[str, typer.Option("--to", metavar="TIME", help="Inclusive. A date means all of that day.")] = "now",
+    resume_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Pass over earlier times. An interrupted backfill prints this.")
+    ] = None,
+    wait: Wait = False,
+    dry_run: DryRun = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Make a Run for each of a Schedule's past times.
+
+    It keeps at most 200 Runs unfinished. The same command, given again, goes on after the newest Run that it made.
+    """
+    from onset.cli.backfill import Wish, backfill
+    from onset.cli.cluster import on_cluster
+
+    wish = Wish(schedule, first, last, resume_at, wait, dry_run, output)
+    raise typer.Exit(on_cluster(Target(namespace, context, kubeconfig), backfill, wish))
+
+
+@app.command(epilog=examples("onset stop load-x7k2p --wait"))
+def stop(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", autocompletion=names_of("run"))],
+    wait: Annotated[bool, typer.Option("--wait", "-w", help="Wait until their pods have ended.")] = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """End Runs that are waiting or going."""
+    from onset.cli import control
+    from onset.cli.cluster import on_cluster
+
+    on_cluster(Target(namespace, context, kubeconfig), control.stop, runs, wait, output)
+
+
+@app.command(epilog=examples("onset suspend nightly", "onset suspend pipeline/load"))
+def suspend(
+    names: Suspendable,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Pause triggers or Pipelines."""
+    from onset.cli import control
+    from onset.cli.cluster import on_cluster
+
+    on_cluster(Target(namespace, context, kubeconfig), control.set_suspended, names, True, output)
+
+
+@app.command(epilog=examples("onset resume nightly"))
+def resume(
+    names: Suspendable,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Let suspended triggers or Pipelines go on."""
+    from onset.cli import control
+    from onset.cli.cluster import on_cluster
+
+    on_cluster(Target(namespace, context, kubeconfig), control.set_suspended, names, False, output)
+
+
+@app.command(epilog=examples("onset poll uploads", "onset poll connection/partner"))
+def poll(
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="NAME",
+            help="FileTriggers, or Connections for all of their triggers.",
+            autocompletion=names_of("filetrigger", "connection"),
+        ),
+    ],
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Look for files now.
+
+    It also wakes a trigger that has timed out, and tries a rejected login again.
+    """
+    from onset.cli import control
+    from onset.cli.cluster import on_cluster
+
+    on_cluster(Target(namespace, context, kubeconfig), control.poll, names, output)

@@ -1,0 +1,123 @@
+"""`onset stop`, `logs`, `suspend`, `resume` and `poll`."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from onset.api import kinds, labels
+from onset.api.kinds import FileTrigger, Run
+from onset.api.resource import AnyResource
+from onset.api.run import Phase
+from onset.cli.cluster import Cluster
+from onset.cli.failure import Failure
+from onset.cli.logs import LogReader
+from onset.cli.output import Format, print_objects, remark, say
+from onset.cli.references import TRIGGERS, read_references, reference_to
+from onset.cli.snapshot import is_caused_by
+from onset.cli.waiting import await_outcome
+from onset.rules.gate import in_order
+
+_WHILE_SUSPENDED = {
+    kinds.PIPELINE: "Runs that are going carry on. New ones wait, and none is lost.",
+    kinds.SCHEDULE: "Times that pass meanwhile are skipped. To keep them, suspend the Pipeline instead.",
+    kinds.FILE_TRIGGER: "Files that arrive meanwhile fire once it is resumed.",
+    kinds.PIPELINE_TRIGGER: "Upstream Runs that end meanwhile are skipped. To keep them, suspend the Pipeline instead.",
+}
+
+
+async def stop(cluster: Cluster, words: Sequence[str], wait: bool, output: Format | None) -> None:
+    runs: list[Run] = [await cluster.find(each) for each in read_references(words, [kinds.RUN])]
+    for run in runs:
+        if run.status.finished:
+            _tell(run, f"had already ended: {run.status.phase}", output)
+        else:
+            await cluster.client.patch(run, {"spec": {"stop": True}})
+            _tell(run, "told to stop", output)
+    for run in runs if wait else ():
+        await await_outcome(cluster, run)
+    await _print(cluster, runs, output)
+
+
+async def set_suspended(cluster: Cluster, words: Sequence[str], suspend: bool, output: Format | None) -> None:
+    found = [await cluster.find(each) for each in read_references(words, [kinds.PIPELINE, *TRIGGERS])]
+    for resource in found:
+        if resource.readable and resource.spec.suspend == suspend:
+            _tell(resource, "was already suspended" if suspend else "was not suspended", output)
+            continue
+        # Removing the field leaves the object as it was applied.
+        await cluster.client.patch(resource, {"spec": {"suspend": suspend or None}})
+        _tell(resource, "suspended" if suspend else "resumed", output)
+    for kind in dict.fromkeys(each.kind for each in found) if suspend else ():
+        remark(_WHILE_SUSPENDED[kind])
+    await _print(cluster, found, output)
+
+
+async def poll(cluster: Cluster, words: Sequence[str], output: Format | None) -> None:
+    triggers: dict[str, FileTrigger] = {}
+    for reference in read_references(words, [kinds.FILE_TRIGGER, kinds.CONNECTION]):
+        found = (await cluster.matches(reference))[0]
+        chosen = [found] if found.kind is kinds.FILE_TRIGGER else await _users_of(cluster, found.name)
+        triggers |= {trigger.name: trigger for trigger in chosen}
+    request = {"metadata": {"annotations": {labels.POLL_REQUESTED: datetime.now(UTC).isoformat()}}}
+    for trigger in triggers.values():
+        await cluster.client.patch(trigger, request)
+        _tell(trigger, "asked to poll", output)
+        if trigger.readable and trigger.spec.suspend:
+            command = cluster.target.onset("resume", reference_to(trigger))
+            remark(f"warning: it is suspended, and won't poll until: {command}")
+    await _print(cluster, list(triggers.values()), output)
+
+
+async def _users_of(cluster: Cluster, connection: str) -> list[FileTrigger]:
+    readable = (each for each in await cluster.all(kinds.FILE_TRIGGER) if each.readable)
+    if users := [each for each in readable if any(source.connection == connection for source in each.spec.sources)]:
+        return users
+    raise Failure(f"no FileTrigger uses Connection {connection}, so there is nothing to poll")
+
+
+async def logs(cluster: Cluster, words: Sequence[str], follow: bool, container: str | None) -> None:
+    reference, *others = read_references(words, [kinds.RUN, kinds.PIPELINE, *TRIGGERS])
+    if others:
+        raise Failure("name one Run, Pipeline or trigger")
+    found = (await cluster.matches(reference))[0]
+    run = found if found.kind is kinds.RUN else await _current_run(cluster, found, follow)
+    if follow and not run.status.finished:
+        await await_outcome(cluster, run, logs=True, container=container)
+        return
+    reader = LogReader(cluster, run, container)
+    await reader.finish()
+    if reader.pods:
+        return
+    if not run.status.finished:
+        advice = f"To wait for it: {cluster.target.onset('logs', '-f', run.name)}"
+        raise Failure(f"Run {run.name} has no log yet: {run.status.message or 'it has not started'}", advice)
+    why = "its pods are gone, or never started" if run.status.job else "it never had a Job"
+    raise Failure(f"Run {run.name} has no log: {why}", f"{run.status.phase}: {run.status.message}")
+
+
+async def _current_run(cluster: Cluster, owner: AnyResource, follow: bool) -> Run:
+    """The newest that has had a Job; but with `follow`, rather the next in line than one that has ended."""
+    if owner.kind is kinds.PIPELINE:
+        runs = await cluster.runs_of(owner.name)
+    else:
+        labelled = await cluster.all(kinds.RUN, f"{labels.TRIGGER}={owner.name}")
+        runs = [run for run in labelled if is_caused_by(run, owner)]
+    if not runs:
+        advice = f"Ask: {cluster.target.onset('why', reference_to(owner))}"
+        raise Failure(f"{owner.kind.name} {owner.name} has no Runs", advice)
+    started = sorted((run for run in runs if run.status.job), key=lambda run: run.status.start_time or run.created)
+    going = [run for run in started if run.status.phase is Phase.RUNNING]
+    queued = in_order([run for run in runs if not run.status.finished])[:1] if follow else []
+    run = (going or queued or started or runs)[-1]
+    remark(f"--- {reference_to(run)} ---")
+    return run
+
+
+def _tell(resource: AnyResource, what: str, output: Format | None) -> None:
+    if not output:
+        say(f"{reference_to(resource)} {what}")
+
+
+async def _print(cluster: Cluster, resources: Sequence[AnyResource], output: Format | None) -> None:
+    if output:
+        bodies = [await cluster.client.get_json(each.kind, each.namespace, each.name) for each in resources]
+        print_objects(list(filter(None, bodies)), output)

@@ -1,0 +1,1 @@
+"""`onset import`: from CronJobs to Pipelines and Schedules."""

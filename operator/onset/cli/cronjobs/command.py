@@ -1,0 +1,66 @@
+"""Reading the CronJobs, and printing what they become."""
+
+from collections.abc import Sequence
+
+from onset.api.base import Json
+from onset.api.problems import Invalid, did_you_mean, quoted
+from onset.api.resource import Kind, Nothing
+from onset.cli.cronjobs.conversion import COMMON_DIFFERENCES, Settings, convert
+from onset.cli.failure import Failure
+from onset.cli.manifests import Manifest, is_file, read_manifests
+from onset.cli.output import Format, as_list, print_data, print_documents, remark
+from onset.cli.target import Target
+from onset.cli.yaml_reader import node_of
+from onset.rules.times import zone_named
+
+_CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs", Nothing, Nothing)
+_PREFIXES = ("cj", "cronjob", "cronjobs", "cronjob.batch", "cronjobs.batch")
+
+
+def import_cronjobs(words: Sequence[str], settings: Settings, output: Format | None) -> int:
+    try:
+        zone_named(settings.default_zone or "UTC")
+    except ValueError as error:
+        raise Failure(f"--time-zone: {error}") from error
+    files, names = [word for word in words if is_file(word)], [word for word in words if not is_file(word)]
+    reading = read_manifests(files)
+    errors = [each for each in reading.complaints if each.severity == "error"]
+    cronjobs = [each for each in reading.manifests if each.kind == "CronJob" and each.api_version.startswith("batch/")]
+    if names or not files:
+        cronjobs += _from_cluster(settings.target, names)
+    if not cronjobs and not errors:
+        raise Failure(f"there is no CronJob in {', '.join(files) or 'this namespace'}")
+
+    manifests: list[Json] = []
+    notes: dict[str, Sequence[str]] = {}
+    for cronjob in cronjobs:
+        try:
+            conversion = convert(cronjob.body, settings)
+        except Invalid as error:
+            errors += map(cronjob.complaint, error.problems)
+        else:
+            manifests += conversion.manifests
+            notes[f"CronJob {cronjob.namespace}/{cronjob.name}".replace(" /", " ")] = conversion.notes
+    if output == "json":
+        print_data(as_list(manifests), output)
+    else:
+        print_documents(manifests)
+    for title, lines in (notes | {"For every CronJob": COMMON_DIFFERENCES} if notes else {}).items():
+        for line in (f"{title}:", *(f"  - {each}" for each in lines)):
+            remark(line)
+    for complaint in errors:
+        remark(str(complaint))
+    return bool(errors)
+
+
+def _from_cluster(target: Target, words: Sequence[str]) -> list[Manifest]:
+    from onset.cli.cluster import on_cluster
+
+    bodies = {body["metadata"]["name"]: body for body in on_cluster(target, lambda cluster: cluster.bodies(_CRON_JOB))}
+    names = [
+        name if prefix.lower() in _PREFIXES else word for word in words for prefix, _, name in [word.partition("/")]
+    ]
+    if unknown := [name for name in names if name and name not in bodies]:
+        raise Failure(f"there is no file or CronJob named {quoted(unknown[0])}{did_you_mean(unknown[0], bodies)}")
+    chosen = dict.fromkeys(filter(None, names)) or bodies
+    return [Manifest("", node_of(bodies[name] | {"kind": "CronJob"}, line=0)) for name in chosen]

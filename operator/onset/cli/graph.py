@@ -1,0 +1,50 @@
+"""`onset graph`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Literal
+
+from onset.api import kinds
+from onset.cli.diagram import Item, as_mermaid, as_tree, diagram_of
+from onset.cli.failure import Failure
+from onset.cli.manifests import read_manifests
+from onset.cli.output import print_data, remark, say
+from onset.cli.references import TRIGGERS
+from onset.cli.target import Target, program
+from onset.cli.validation import own_objects
+from onset.rules.graph import by_seniority
+
+_DRAWN = (kinds.PIPELINE, *TRIGGERS)
+
+
+def show_graph(target: Target, paths: Sequence[str], style: Literal["tree", "mermaid", "json", "yaml"]) -> None:
+    diagram = diagram_of(_from_files(paths) if paths else _from_cluster(target))
+    if style == "json" or style == "yaml":
+        nodes = [{"id": node, "note": note} for node, note in diagram.nodes.items()]
+        print_data({"nodes": nodes, "edges": list(map(asdict, diagram.edges))}, style)
+        return
+    if not diagram.nodes:
+        remark("There are no Pipelines or triggers.")
+    for line in as_tree(diagram) if style == "tree" else as_mermaid(diagram):
+        say(line)
+
+
+def _from_files(paths: Sequence[str]) -> list[Item]:
+    reading = read_manifests(paths)
+    drawn = [(each, each.kind) for each in own_objects(reading.manifests) if each.kind and each.kind in _DRAWN]
+    errors = [each for each in reading.complaints if each.severity == "error"]
+    errors += [each.manifest.complaint(problem) for each, _ in drawn for problem in each.problems]
+    if errors:
+        raise Failure(f"the files have mistakes, which `{program()} validate` lists. The first:", str(errors[0]))
+    items = (Item(kind, c.manifest.name, c.spec, c.manifest.metadata.get("labels") or {}) for c, kind in drawn)
+    return list({(item.kind, item.name): item for item in items}.values())
+
+
+def _from_cluster(target: Target) -> list[Item]:
+    from onset.cli.cluster import on_cluster
+
+    seen = on_cluster(target, lambda cluster: cluster.snapshot(*_DRAWN))
+    followers = seen.of(kinds.PIPELINE_TRIGGER)
+    others = (each for each in seen if each.kind is not kinds.PIPELINE_TRIGGER and each.readable)
+    ordered = [*others, *(followers[name] for name in by_seniority(followers.values()))]
+    return [Item(each.kind, each.name, each.spec, each.labels) for each in ordered]

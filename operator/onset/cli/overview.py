@@ -1,0 +1,102 @@
+"""`onset status`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime
+
+from onset.api import kinds
+from onset.api.base import Json
+from onset.api.kinds import Run
+from onset.api.resource import AnyResource
+from onset.api.run import Phase
+from onset.api.scalars import format_time
+from onset.cli import instants
+from onset.cli.cluster import Cluster
+from onset.cli.output import Format, print_data, print_table, relative, remark, say
+from onset.cli.references import reference_to
+from onset.cli.snapshot import Snapshot
+from onset.cli.why.diagnosis import state_of
+from onset.cli.why.report import COLOURS, print_finding, survey
+from onset.rules.conditions import plural
+
+_RUNS_SHOWN = 10
+_OUTCOME_COLOURS = {"Succeeded": "green", "Failed": "red"}
+
+
+async def show_status(cluster: Cluster, output: Format | None) -> None:
+    seen, operator = await survey(cluster)
+    if not any(seen):
+        await cluster.check_namespace()
+    if output:
+        groups = {kind.plural: list(map(_summary, seen.of(kind).values())) for kind in kinds.USER_KINDS}
+        print_data({"namespace": cluster.namespace, "operator": operator and asdict(operator), **groups}, output)
+        return
+    if operator:
+        print_finding(operator)
+        say()
+    if not any(seen):
+        remark(f"Namespace {cluster.namespace} has no Onset objects.")
+    print_overview(seen, instants.now())
+    if broken := [each for each in seen if each.kind is not kinds.RUN and state_of(each)[0] == "Broken"]:
+        remark("")
+        remark(
+            f"{plural(len(broken), 'object')} not ready. Ask: {cluster.target.onset('why', reference_to(broken[0]))}"
+        )
+
+
+def print_overview(seen: Snapshot, now: datetime) -> None:
+    def ago(time: datetime | None) -> str:
+        return relative(time, now) if time else ""
+
+    pipelines = [
+        [
+            each.name,
+            state_of(each)[1],
+            str(each.status.active or 0),
+            str(each.status.waiting or 0),
+            each.status.last_outcome or "",
+            ago(each.status.last_run_time),
+        ]
+        for each in seen.of(kinds.PIPELINE).values()
+    ]
+    triggers = [
+        [reference_to(each), _pipeline(each), _state(each), ago(each.status.last_run_time), state_of(each)[2]]
+        for each in seen.triggers
+    ]
+    connections = [[each.name, *state_of(each)[1:]] for each in seen.of(kinds.CONNECTION).values()]
+    chosen = _notable(list(seen.of(kinds.RUN).values()))
+    runs = [[each.name, each.status.phase or "New", ago(each.created), state_of(each)[2]] for each in chosen]
+    tables = [
+        (["PIPELINE", "STATE", "ACTIVE", "WAITING", "LAST OUTCOME", "ENDED"], pipelines),
+        (["TRIGGER", "PIPELINE", "STATE", "LAST RUN", "MESSAGE"], triggers),
+        (["CONNECTION", "STATE", "MESSAGE"], connections),
+        (["RUN", "PHASE", "CREATED", "MESSAGE"], runs),
+    ]
+    colours = {reason: COLOURS[health] for health, reason, _ in map(state_of, seen)} | _OUTCOME_COLOURS
+    for position, (header, rows) in enumerate(table for table in tables if table[1]):
+        if position:
+            say()
+        print_table(header, rows, colours)
+    if hidden := len(seen.of(kinds.RUN)) - len(chosen):
+        say(f"and {plural(hidden, 'more Run')}")
+
+
+def _state(trigger: AnyResource) -> str:
+    return state_of(trigger)[1] + (",Overdue" if trigger.status.condition("Overdue") else "")
+
+
+def _pipeline(resource: AnyResource) -> str:
+    return getattr(resource.parsed, "pipeline", "")
+
+
+def _notable(runs: Sequence[Run]) -> list[Run]:
+    """Those that are going, then the newest."""
+    ranked = sorted(runs, key=lambda run: (run.status.phase is Phase.RUNNING, run.created, run.name), reverse=True)
+    return ranked[:_RUNS_SHOWN]
+
+
+def _summary(resource: AnyResource) -> Json:
+    health, reason, message = state_of(resource)
+    head = {"name": resource.name, "pipeline": _pipeline(resource), "created": format_time(resource.created)}
+    summary = {key: value for key, value in head.items() if value}
+    return summary | {"health": health, "reason": reason, "message": message, "status": resource.status.to_json()}

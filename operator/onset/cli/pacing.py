@@ -1,0 +1,31 @@
+"""Making many Runs without flooding the queue, or losing them to the Pipeline's own policy."""
+
+import asyncio
+
+from onset.api import kinds, limits
+from onset.api.kinds import Pipeline
+from onset.api.pipeline import ConcurrencyPolicy
+from onset.api.run import Phase
+from onset.cli.cluster import Cluster, patiently
+
+POLL_SECONDS = 1
+
+_UNFINISHED = ",".join(f"status.phase!={each}" for each in Phase if each not in (Phase.WAITING, Phase.RUNNING))
+
+
+def drops_runs(pipeline: Pipeline) -> bool:
+    return pipeline.spec.concurrency_policy in (ConcurrencyPolicy.SKIP, ConcurrencyPolicy.REPLACE)
+
+
+async def room_in(cluster: Cluster, pipeline: Pipeline, own: str = "") -> int:
+    """How many Runs may be made now. `own` is a label selector for those made so far."""
+    # Under Skip and Replace, any Run that holds a place would cost one of them its turn.
+    most, selector = (pipeline.spec.max_active, "") if drops_runs(pipeline) else (limits.UNFINISHED_RUNS, own)
+    fields = f"spec.pipeline={pipeline.name},{_UNFINISHED}"
+    unfinished = await patiently(lambda: cluster.bodies(kinds.RUN, selector, fields, names_only=True))
+    return min(most, limits.UNFINISHED_RUNS) - len(unfinished)
+
+
+async def await_room(cluster: Cluster, pipeline: Pipeline) -> None:
+    while await room_in(cluster, pipeline) <= 0:
+        await asyncio.sleep(POLL_SECONDS)

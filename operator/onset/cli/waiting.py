@@ -1,0 +1,45 @@
+"""Following a Run to its end."""
+
+import asyncio
+from collections.abc import Iterable
+from itertools import count
+
+from onset.api import kinds
+from onset.api.kinds import Run
+from onset.api.run import Phase
+from onset.cli.cluster import Cluster, patiently
+from onset.cli.logs import LogReader
+from onset.cli.output import remark
+from onset.cli.pacing import POLL_SECONDS
+from onset.cli.references import reference_to
+
+# 1 is for a command that went wrong, and 2 for one that was mistyped. The worst outcome comes first.
+EXIT_CODES = {Phase.FAILED: 3, Phase.STOPPED: 4, Phase.SKIPPED: 5}
+
+_POLLS_UNSEEN = 15
+
+
+def exit_code(outcomes: Iterable[Phase]) -> int:
+    return min((EXIT_CODES[each] for each in outcomes if each in EXIT_CODES), default=0)
+
+
+async def await_outcome(cluster: Cluster, run: Run, *, logs: bool = False, container: str | None = None) -> Phase:
+    """Tells of each change on the way. A Run that is deleted meanwhile counts as Stopped."""
+    reader = LogReader(cluster, run, container) if logs else None
+    told = None
+    for polls in count():
+        current = await patiently(lambda: cluster.client.get(kinds.RUN, run.namespace, run.name))
+        if current is None or current.uid != run.uid:
+            break
+        status = current.status
+        if reader and status.job:
+            await (reader.finish() if status.finished else reader.keep_up())
+        if status.phase and told != (told := (status.phase, status.reason)):
+            remark(f"{reference_to(run)} {status.phase} ({status.reason}): {status.message}")
+        if status.phase and status.finished:
+            return status.phase
+        if status.phase is None and polls == _POLLS_UNSEEN:
+            remark(f"The operator has yet to see the Run. Ask: {cluster.target.onset('why', reference_to(run))}")
+        await asyncio.sleep(POLL_SECONDS)
+    remark(f"{reference_to(run)} was deleted")
+    return Phase.STOPPED

@@ -1,0 +1,1 @@
+"""`onset why`: gather the statuses, diagnose without I/O, and print."""

@@ -1,0 +1,184 @@
+"""The commands that need a cluster, against a stand-in for the API server."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from onset.api import labels
+from onset.cli import backfill, output
+from onset.cli.why import installations
+from tests.builders import condition, declared, ended, source, stamp, template
+
+
+@pytest.fixture(autouse=True)
+def _load(api, monkeypatch):
+    monkeypatch.setattr(backfill, "POLL_SECONDS", 0)
+    monkeypatch.setattr(installations, "_SECOND_LOOK_SECONDS", 0)
+    status = {"observedGeneration": 1, "conditions": [condition("Ready", reason="Valid", message="Ready to run")]}
+    api.add("pipelines", "load", {"jobTemplate": template(), "parameters": declared(day="today")}, status)
+
+
+def ending_as(phase):
+    return lambda run: run.update(status={"phase": phase, "reason": "Because", "message": "[red]\x1b[0m", "job": "j"})
+
+
+@pytest.mark.parametrize(
+    ("refusal", "words", "cause"),
+    [
+        ({}, ["why", "laod"], "namespace data has no Onset object named 'laod'; did you mean 'load'?"),
+        ({}, ["stop", "../secrets"], "'..' is not one of Onset's kinds"),
+        ({}, ["stop", "a?b"], "has no Run named 'a?b'"),
+        ({}, ["why", "schedul/load"], "did you mean 'schedule'?"),
+        ({}, ["poll", "pipe/load"], "this takes a FileTrigger or Connection"),
+        ({}, ["stop", "r", "-n", "dta"], "namespace dta doesn't exist"),
+        ({}, ["status", "-n", "a/b"], "not the name of a namespace"),
+        ({}, ["status", "--context", "other"], "can't use the kubeconfig"),
+        ({}, ["--kubeconfig=absent", "status"], "can't use the kubeconfig"),
+        ({}, ["run", "load", "-p", "day"], "-p takes NAME=VALUE"),
+        ({}, ["run", "load", "-p", "dy=1"], "did you mean 'day'?"),
+        ({}, ["logs", "load"], "has no Runs"),
+        ({"onset.dev": (404, "404 page not found")}, ["run", "load"], "onset crds | kubectl apply -f -"),
+        ({"GET": (401, "Unauthorized")}, ["status"], "Log in again"),
+        ({"POST": (403, 'User "ann" cannot create runs')}, ["run", "load"], "edit role"),
+        ({"GET": (500, "etcd is \x1b[1mdown")}, ["graph"], "error: etcd is \\x1b[1mdown"),
+    ],
+)
+def test_what_goes_wrong_is_one_plain_error(onset, api, refusal, words, cause):
+    api.refusals = refusal
+    result = onset(*words)
+    assert (result.exit_code, result.stdout, api.all("runs")) == (1, "", [])
+    assert cause in result.stderr
+
+
+def test_a_cluster_that_is_down_or_a_damaged_kubeconfig_is_named(onset, api):
+    api.shutdown()
+    api.server_close()
+    assert "no answer from the API server at http://127.0.0.1" in onset("status").stderr
+    Path("kubeconfig").write_text("a: [")
+    assert "can't use the kubeconfig" in onset("status").stderr
+
+
+@pytest.mark.parametrize(("phase", "code"), [("Succeeded", 0), ("Failed", 3), ("Stopped", 4), ("Skipped", 5)])
+def test_the_exit_code_tells_the_outcome(onset, api, phase, code):
+    api.on_create = ending_as(phase)
+    result = onset("run", "load", "-p", "day=a=b", "--wait")
+    assert (result.exit_code, result.stdout) == (code, "run/load-0 created\n")
+    assert result.stderr == f"run/load-0 {phase} (Because): [red]\\x1b[0m\n"
+    assert api.all("runs")[0]["spec"] == {"pipeline": "load", "parameters": {"day": "a=b"}}
+
+
+def test_ctrl_c_ends_a_wait_quietly(onset, monkeypatch):
+    async def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("onset.cli.starting.await_outcome", interrupt)
+    result = onset("run", "load", "--wait")
+    assert (result.exit_code, result.stderr) == (130, "")
+
+
+def test_logs_pass_through_untouched_for_every_attempt(onset, api):
+    api.add("runs", "r", {"pipeline": "load"}, {"phase": "Failed", "job": "r"})
+    for name, created in (("second", "02:00"), ("first", "01:00")):
+        status = {"containerStatuses": [{"name": "main", "state": ended(1)}]}
+        api.add("pods", name, {"containers": [{"name": "main"}]}, status, created=created, labels={labels.RUN: "r"})
+        api.logs[name] = f"{stamp(created)} \x1b[1m{name} ".encode() + b"\xff\n"
+    assert onset("logs", "load").stdout_bytes == b"\x1b[1mfirst \xff\n\x1b[1msecond \xff\n"
+    assert "did you mean 'main'" in onset("logs", "r", "-c", "man").stderr
+
+
+def test_a_shared_name_must_be_told_apart_before_anything_changes(onset, api):
+    tick = api.add("schedules", "load", {"pipeline": "load", "daily": {}})
+    assert "say pipeline/load or schedule/load" in onset("suspend", "load").stderr
+    assert onset("-n", "data", "suspend", "schedules.onset.dev/load").stdout == "schedule/load suspended\n"
+    assert tick["spec"]["suspend"] is True
+    assert json.loads(onset("resume", "sched", "load", "-ojson").stdout)["spec"] == {"pipeline": "load", "daily": {}}
+    assert onset("why", "load").stdout.count("Schedule load: ") == 1
+
+
+def test_each_poll_is_a_new_request_to_the_connections_triggers(onset, api):
+    api.add("connections", "s3", {})
+    ours = api.add("filetriggers", "ours", {"pipeline": "load", "sources": [source()]})
+    other = api.add("filetriggers", "other", {"pipeline": "load", "sources": [source(connection="sftp")]})
+    requests = set()
+    for name in ("s3", "ours"):
+        onset("poll", name)
+        requests.add(ours["metadata"]["annotations"][labels.POLL_REQUESTED])
+    assert (len(requests), other["metadata"].get("annotations")) == (2, None)
+
+
+def test_a_rerun_keeps_the_event_but_not_the_triggers_claims(onset, api):
+    event = {"trigger": {"kind": "Schedule", "name": "tick"}, "time": stamp("02:00")}
+    claims = {labels.TRIGGER_UID: "u", labels.START_BY: stamp("02:05"), labels.LATEST_ONLY: "true"}
+    spec = {"pipeline": "load", "parameters": {"day": "1"}, "event": event}
+    api.add("runs", "old", spec, {"phase": "Failed"}, annotations=claims)
+    api.add("runs", "hopeless", spec | {"event": event | {"errors": ["no value"]}}, {"phase": "Failed"})
+
+    result = onset("rerun", "--failed", "load")
+
+    new = api.objects["runs"].pop("load-2")
+    assert (new["spec"], list(new["metadata"]["annotations"])) == (spec, [labels.PIPELINE_UID])
+    assert result.exit_code == 1
+    assert "Run hopeless would fail again" in result.stderr
+    assert onset("rerun", "--failed", "load").stdout == ""
+
+
+def test_a_backfill_that_is_cut_short_prints_how_to_go_on(onset, api):
+    day = [{"name": "day", "from": "time", "format": "%d"}]
+    api.add("schedules", "tick", {"pipeline": "load", "daily": {}, "parameters": day})
+    words = ["backfill", "tick", "--from", "2024-01-01", "--to", "2024-01-04"]
+    assert onset(*words, "--dry-run").stdout.count("day=") == 4
+    api.on_create = lambda _: len(api.all("runs")) == 2 and api.refusals.update(POST=(403, "exceeded quota"))
+
+    (command,) = (line for line in onset(*words).stderr.splitlines() if "--resume-at" in line)
+
+    api.objects["runs"], api.refusals, api.on_create = {}, {}, ending_as("Failed")
+    assert onset(*command.split()[1:], "--wait").exit_code == 3
+    assert [run["spec"]["parameters"]["day"] for run in api.all("runs")] == ["03", "04"]
+    assert "4 of 4 times had a Run" in onset(*words).stderr
+
+
+def test_a_backfill_keeps_at_most_200_runs_unfinished(onset, api, monkeypatch):
+    api.add("schedules", "tick", {"pipeline": "load", "cron": "0 * * * *"})
+    waves = []
+
+    async def end_ten(_):
+        waves.append(len(api.all("runs")))
+        for run in api.all("runs")[: 10 * len(waves)]:
+            ending_as("Succeeded")(run)
+
+    monkeypatch.setattr(backfill, "asyncio", SimpleNamespace(sleep=end_ten))
+    onset("backfill", "tick", "--from", "2024-01-01", "--to", "2024-01-09")
+    assert (waves, len(api.all("runs"))) == ([200, 210], 9 * 24)
+
+
+def test_status_leads_with_an_operator_that_is_down(onset, api):
+    pod = {"spec": {"containers": [{"args": ["operator", "--lease-name=prod-onset", "--namespace=data"]}]}}
+    marks = {"labels": {"app.kubernetes.io/name": "onset"}, "namespace": "ops"}
+    api.add("deployments", "prod-onset", {"replicas": 0, "template": pod}, {}, **marks)
+    api.add("leases", "prod-onset", {"holderIdentity": "gone", "renewTime": "2024-01-01T00:00:00.000000Z"})
+
+    lines = onset("status").stdout.splitlines()
+
+    assert lines[0] == "The operator: OperatorDown"
+    assert "  Next: Start it: `kubectl scale deployment/prod-onset --replicas=2 -n ops`." in lines
+    assert lines[-2:] == [
+        "PIPELINE   STATE   ACTIVE   WAITING   LAST OUTCOME   ENDED",
+        "load       Valid   0        0         -              -",
+    ]
+    api.refusals = {"deployments": (403, "forbidden")}
+    assert json.loads(onset("status", "-o", "json").stdout)["operator"] is None
+
+
+@pytest.mark.parametrize("width", [30, 60])
+def test_a_table_fits_a_terminal_and_shows_markup_as_text(capsys, monkeypatch, width):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.setenv("TERM", "xterm")
+    output.print_table(["NAME", "MESSAGE"], [["a" * 25, "[red] " + "word " * 30]])
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", capsys.readouterr().out).splitlines()
+    assert max(map(len, lines)) <= width
+    assert "[red]" in lines[1]
