@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help venv check generate test demo image lock
+.PHONY: help venv check generate test demo image lock simulate soak bench
 .NOTPARALLEL:
 
 BIN := .venv/bin
@@ -10,6 +10,8 @@ export ONSET_CACHE ?= /var/cache/onset
 export PATH := $(ONSET_CACHE)/bin:$(PATH):/usr/sbin
 # Or boto3, short of credentials, would ask the cloud's metadata service.
 export AWS_EC2_METADATA_DISABLED := true
+# So that a seed of the simulation takes the same course each time.
+export PYTHONHASHSEED := 0
 
 # A cluster of the user's own needs our image only if it is to be loaded there.
 CLUSTER := $(if $(ONSET_E2E_KUBECONFIG),,cluster)
@@ -38,6 +40,19 @@ test: $(VENV) ## Run every check, the tests against real servers and the cluster
 	$(BIN)/python -m pytest tests -m servers
 	$(if $(IMAGE),e2e/build-image)
 	e2e/with-cluster e2e/scenarios
+
+simulate: $(VENV) ## Run the fault simulation on many seeds (SEEDS=200)
+	$(BIN)/python -m tests.simulation.storm $(SEEDS)
+
+soak: $(VENV) ## Send 2,100 events through a real API server under 100 random kills
+	e2e/install $(CLUSTER) $(IMAGE)
+	$(if $(IMAGE),e2e/build-image)
+	e2e/with-cluster $(BIN)/python -m e2e.soak
+
+bench: $(VENV) ## Measure, each figure beside its baseline (ONLY="burst latency" RUNS=3)
+	e2e/install cluster image servers
+	e2e/build-image
+	e2e/with-cluster $(BIN)/python -m e2e.bench $(if $(RUNS),--runs $(RUNS)) $(ONLY)
 
 image: ## Write dist/image.tar, an OCI archive of localhost/onset:dev
 	e2e/build-image

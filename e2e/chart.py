@@ -3,6 +3,7 @@
 import hashlib
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 from e2e.kube import RESTRICTED, ROOT, Space, condition, name_of, path_of, setting, until
 
@@ -27,11 +28,11 @@ class Chart:
         self.cluster.command("helm", *upgrade, stdin=json.dumps(values))
         self.await_rollout()
 
-    def ensure_installed(self):
+    def ensure_installed(self, replicas=2):
         deployment = self.space.get("Deployment", RELEASE)
         annotations = deployment and deployment["spec"]["template"]["metadata"].get("annotations")
-        if annotations != {"build": _build()} or deployment["spec"]["replicas"] != 2:
-            self.install()
+        if annotations != {"build": _build()} or deployment["spec"]["replicas"] != replicas:
+            self.install(replicas=replicas)
 
     def uninstall(self):
         self.cluster.command("helm", "uninstall", RELEASE, "-n", NAMESPACE)
@@ -79,6 +80,12 @@ class Chart:
             yield
         finally:
             self.scale(2)
+
+    def kill(self, pod):
+        """SIGKILL its container, through the local cluster's own runtime."""
+        container = self.space.get("Pod", pod)["status"]["containerStatuses"][0]["containerID"].partition("://")[2]
+        runtime = ["--address", str(Path(self.cluster.kubeconfig).parent / "containerd.sock"), "--namespace", "k8s.io"]
+        self.cluster.command("ctr", *runtime, "tasks", "kill", "--signal", "SIGKILL", container)
 
     def logs(self):
         return "".join(self.space.log(name_of(pod)) for pod in self.pods())

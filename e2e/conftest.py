@@ -3,12 +3,13 @@
 import fcntl
 import os
 import secrets
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from e2e.chart import Chart
-from e2e.kube import Cluster, setting
+from e2e.kube import Cluster, Refused, setting
 from tests.servers import Minio, Nginx, OpenSsh
 
 
@@ -17,13 +18,26 @@ def cluster():
     return Cluster()
 
 
+@contextmanager
+def alone(cluster):
+    """Several pytest processes set up at once."""
+    with Path(cluster.kubeconfig).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield Chart(cluster)
+
+
 @pytest.fixture(scope="session")
 def chart(cluster):
-    chart = Chart(cluster)
-    with Path(cluster.kubeconfig).open() as lock:  # Several pytest processes get here at once.
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with alone(cluster) as chart:
         chart.ensure_installed()
     return chart
+
+
+@pytest.fixture(scope="session")
+def stopped_chart(cluster):
+    """The CRDs, with no operator. The next use of `chart` starts it again."""
+    with alone(cluster) as chart:
+        chart.ensure_installed(replicas=0)
 
 
 @pytest.fixture
@@ -36,7 +50,8 @@ def new_space(cluster, chart, request):
 
     yield make
     for space in spaces:
-        space.remove()
+        with suppress(Refused):  # The scenario may have removed it.
+            space.remove()
 
 
 @pytest.fixture

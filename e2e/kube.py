@@ -1,10 +1,12 @@
 """The cluster as the demo and the scenarios use it: straight through the API, since kubectl is slow when emulated."""
 
+import json
 import os
 import secrets
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -104,7 +106,19 @@ class Cluster:
         )
         if not response.ok:
             raise Refused(response)
-        return response.json() if "json" in response.headers.get("Content-Type", "") else response.text
+        return response.json() if "json" in response.headers.get("Content-Type", "") else response.content.decode()
+
+    def watch(self, kind, namespace, over):
+        """Each change to a kind, as (type, object), until the threading.Event `over` is set."""
+        url, version = self.settings.host + path_of(kind, namespace), "0"
+        while not over.is_set():
+            query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": 20}
+            with suppress(requests.RequestException), self.http.get(url, params=query, stream=True) as response:
+                for event in map(json.loads, response.iter_lines(chunk_size=None)):
+                    assert event["type"] != "ERROR", event
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] != "BOOKMARK":
+                        yield event["type"], event["object"]
 
     def command(self, *words, stdin=None, check=True):
         """Run kubectl, helm or onset against this cluster."""

@@ -85,7 +85,7 @@ def test_a_volume_is_mounted_for_the_job(open_space):
     }
     space.pipeline(
         "write",
-        "mkdir /data/in; ln -s loop /data/in/loop; printf x >/data/in/$(printf '\\377').csv; echo hello >/data/in/good.csv",
+        "mkdir /data/in; cd /data/in; ln -s loop loop; printf x >$(printf '\\377').csv; echo hello >good.csv",
         **as_root,
     )
     space.pipeline("clean", "rm -r /data/in", **as_root)

@@ -112,8 +112,14 @@ async def _wrap_up(world: World, run: Run) -> None:
         await world.client.patch(job, {"spec": {"ttlSecondsAfterFinished": seconds}})
     if job:
         world.scratch.attempts.pop(job.uid, None)
-    if not run.status.announced and _is_announced(world, run):
-        await world.client.replace_status(run, run.status.but(announced=True))
+    status = run.status
+    if status.observed_generation != run.generation and status.phase:  # Someone set `stop` too late.
+        cause = Cause(status.reason or "", status.message or "")
+        status = outcome.with_phase(run, status, status.phase, cause, world.clock())
+    if not status.announced and _is_announced(world, run):
+        status = status.but(announced=True)
+    if status is not run.status:
+        await world.client.replace_status(run, status)
 
 
 def _is_announced(world: World, run: Run) -> bool:

@@ -1,6 +1,7 @@
 """One term as leader: a fresh cache, and the reconcilers at work on it."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 
@@ -17,6 +18,8 @@ from onset.kube.pacing import PacedTransport
 from onset.kube.queue import Clock, WorkQueue
 from onset.kube.transport import Conflict, Transport
 from onset.rules.pods import Image
+
+log = logging.getLogger(__name__)
 
 _RECONCILERS: dict[str, Callable[[World, Key], Awaitable[datetime | None]]] = {
     GATE: gate.reconcile,
@@ -46,10 +49,17 @@ class Term:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.world.events.run())
+                tasks.create_task(self._tell_when_caught_up(synced))
                 await synced.wait()
                 await self.queue.run()
         finally:
             self.world.metrics.follow(None)
+
+    async def _tell_when_caught_up(self, synced: asyncio.Event) -> None:
+        await synced.wait()
+        while self.queue.depth:
+            await asyncio.sleep(0.05)
+        log.info("caught up")
 
     async def _work(self, key: Key) -> datetime | None:
         if key.kind == GRAPH:

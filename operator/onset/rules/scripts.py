@@ -33,7 +33,7 @@ def _find_script(words: Sequence[str], has_program: bool) -> tuple[int, str] | N
     """The words after the script are data."""
     # Arguments alone go to the image's entrypoint, which may well be a shell.
     program = "sh" if not has_program and words and _SHELL_OPTIONS.fullmatch(words[0]) else ""
-    wants_script = False
+    wants_script, operands = False, 0
     for position, word in enumerate(words):
         if program and word.startswith(("-", "+")):
             wants_script |= word == "--command" or ("c" in word and bool(_SHORT_OPTIONS.fullmatch(word)))
@@ -42,7 +42,9 @@ def _find_script(words: Sequence[str], has_program: bool) -> tuple[int, str] | N
         elif wants_script:
             return position, program
         elif _INTERPRETER.fullmatch(name := posixpath.basename(word)):
-            program = name
-        elif program not in _WRAPPERS:
+            program, operands = name, 1 if name in _WRAPPERS else 0
+        elif operands:
+            operands -= 1
+        else:
             program = ""
     return None

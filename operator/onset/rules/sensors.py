@@ -29,6 +29,11 @@ class Duty:
         return f"{self.ledger.uid}/{self.source}"
 
     @property
+    def subject(self) -> str:
+        """For the log."""
+        return f"FileTrigger {self.ledger.namespace}/{self.ledger.owner and self.ledger.owner.name}"
+
+    @property
     def state(self) -> TriggerLedger:
         assert self.ledger.spec.trigger is not None
         return self.ledger.spec.trigger

@@ -52,7 +52,7 @@ class Listing:
         except StoreError as error:
             self._faults |= dict.fromkeys(self._surveys, error)
         except Exception as error:  # A fault of ours or a library's must not take the other sources down.
-            log.exception("a listing failed unexpectedly")
+            log.exception("a listing failed unexpectedly", extra={"object": next(iter(self._duties.values())).subject})
             fault = StoreError(
                 "InternalError", f"The listing failed with {type(error).__name__}; see the sensor's log."
             )

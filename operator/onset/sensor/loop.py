@@ -203,7 +203,7 @@ class Sensor:
         except Outdated:
             turn.hurry(self._clock())
         except ApiError as error:
-            log.warning("can't use Ledger %s: %s", turn.source.duty.ledger.name, error)
+            log.warning("can't use its Ledger: %s", error, extra={"object": turn.source.duty.subject})
             turn.hurry(self._clock() + _RETRY)
 
     def _reschedule(self, turn: _Turn) -> None:

@@ -86,7 +86,7 @@ class Source:
         self.settles_at = None
         report = duty.memory.report.but(fault=Fault(reason=error.reason, message=error.message))
         if report != duty.memory.report:
-            log.warning("%s", error.message, extra={"object": _subject(duty), "reason": error.reason})
+            log.warning("%s", error.message, extra={"object": duty.subject, "reason": error.reason})
             await self._commit(duty, duty.memory.but(report=report), {}, [], now)
 
     async def _commit(
@@ -119,7 +119,7 @@ class Source:
             raise Outdated
         self._seen_for = (memory.revision, duty.watch.epoch) if in_step else None
         if arrivals:
-            log.info("found %s", plural(len(arrivals), "file"), extra={"object": _subject(duty)})
+            log.info("found %s", plural(len(arrivals), "file"), extra={"object": duty.subject})
 
     async def _add_page(self, duty: Duty, revision: int, records: bytes) -> PageRef:
         text = seen.as_text(records)
@@ -171,10 +171,6 @@ class Source:
             relatives=[(await self._load(duty, name)).values for name in elders],
             incomparable=memory.listed is not None and memory.listed.scope.compare != scope.compare,
         )
-
-
-def _subject(duty: Duty) -> str:
-    return f"FileTrigger {duty.ledger.namespace}/{duty.ledger.owner and duty.ledger.owner.name}"
 
 
 def _fault_of(gaps: Sequence[Gap]) -> Fault | None:

@@ -323,10 +323,10 @@ spec:
                       type: object
                       description: The template's variables that have a literal value.
                     args:
-                      items:
+                      additionalProperties:
                         type: string
-                      type: array
-                      description: The arguments, with references to literal variables expanded.
+                      type: object
+                      description: By position, the arguments that are literal once references to variables are expanded.
                   type: object
                 type: object
                 description: The configuration that each container ran with.

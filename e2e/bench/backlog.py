@@ -1,0 +1,40 @@
+"""Thousands of files at once, and a Schedule that falls due meanwhile."""
+
+import time
+from datetime import timedelta
+from statistics import median
+
+from e2e.bench.polls import fill, poll_now, volume_space, watch
+from e2e.bench.tools import Row, Watcher, await_quiet, bare_jobs, create_all, podless_template, ratio_row, seconds
+from e2e.kube import instant, name_of, now
+
+COUNT = 5000
+
+
+def measure(chart, runs):
+    ours, bare, delays = [], [], []
+    for _ in range(runs):
+        with volume_space(chart.cluster) as (space, root), Watcher(space, "Job") as jobs:
+            began = create_all(space, bare_jobs("bare", COUNT))
+            bare.append(jobs.times("bare", COUNT)[-1] - began)
+            # These Jobs never end, so the Pipeline must have a place for each.
+            watch(space, "/in/*/*.csv", 0, maxActive=COUNT)
+            fill(root, 5, COUNT // 5)
+            space.put("Pipeline", "tick", {"jobTemplate": podless_template(), "concurrencyPolicy": "Allow"})
+            await_quiet(space.cluster)
+
+            start = (now() + timedelta(seconds=10)).isoformat(timespec="seconds")
+            space.put(
+                "Schedule", "due", {"pipeline": "tick", "interval": {"every": "10s"}, "start": start, "catchUp": "All"}
+            )
+            began = time.time()
+            poll_now(space)
+            ended = jobs.times("inbox", COUNT)[-1]
+            ours.append(ended - began)
+            due = {name_of(run): instant(run["spec"]["event"]["time"]).timestamp() for run in space.runs("tick")}
+            delays += [jobs.times(name, 1)[0] - at for name, at in due.items() if at < ended]
+    yield ratio_row(f"A backlog of {COUNT:,} files, until every Job exists", ours, f"{COUNT:,} bare creates", bare, 8)
+    measured = f"{seconds(delays)}, at worst {seconds([max(delays)])}"
+    yield Row(
+        "The same: delay of a Schedule due meanwhile", measured, "", "", "not held up (under 1 s)", median(delays) < 1
+    )

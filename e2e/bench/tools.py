@@ -1,0 +1,183 @@
+"""What the benchmarks share."""
+
+import asyncio
+import os
+import re
+import threading
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from e2e.kube import Cluster, Space, api_version, condition, job_template, name_of, path_of, until
+from onset.kube.concurrency import each_of
+from onset.kube.login import log_in
+from onset.kube.transport import HttpTransport, Request
+
+
+@dataclass
+class Row:
+    work: str
+    measured: str
+    baseline: str
+    result: str
+    reach: str
+    met: bool
+
+
+def ratio_row(work, ours, baseline_name, theirs, limit):
+    """From the samples of each, in seconds."""
+    ratio = median(ours) / median(theirs)
+    return Row(
+        work,
+        seconds(ours),
+        f"{baseline_name}: {seconds(theirs)}",
+        f"{ratio:.2f} x",
+        f"at most {limit} x",
+        ratio <= limit,
+    )
+
+
+def limit_row(work, value, unit, limit):
+    return Row(work, f"{value:.3g} {unit}", "", "", f"under {limit} {unit}", value < limit)
+
+
+def seconds(samples):
+    middle = median(samples)
+    return f"{middle * 1000:.0f} ms" if middle < 1 else f"{middle:.1f} s"
+
+
+def podless_template():
+    """Its Jobs name another manager, so that what is measured is making them, and not a node running them."""
+    return job_template("true", job={"managedBy": "onset.dev/bench"}, pod={"restartPolicy": "Never"})
+
+
+def manifest(kind, name, spec):
+    return {"apiVersion": api_version(kind), "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def bare_jobs(prefix, count):
+    return [manifest("Job", f"{prefix}-{number}", podless_template()["spec"]) for number in range(count)]
+
+
+def send_all(calls):
+    """Over 16 connections. Returns when they began."""
+
+    async def send():
+        login = await log_in(kubeconfig=Cluster().kubeconfig)
+        async with login.session() as session:
+            transport = HttpTransport(session, login.server)
+            await each_of([Request("GET", "/version")] * 16, transport.send, at_once=16)
+            began = time.time()
+            await each_of(calls, transport.send, at_once=16)
+            return began
+
+    return asyncio.run(send())
+
+
+def create_all(space, manifests):
+    return send_all([Request("POST", path_of(each["kind"], space.name), body=each) for each in manifests])
+
+
+class Watcher:
+    """When each object of a kind was first seen, and first seen Complete."""
+
+    def __init__(self, space, kind):
+        self.added, self.completed, self.writes = {}, {}, 0
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._watch, args=(space, kind), daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        time.sleep(1)
+        return self
+
+    def __exit__(self, *_):
+        self._over.set()
+
+    def times(self, prefix, count):
+        """Waits for that many names with the prefix."""
+
+        def seen():
+            times = [at for name, at in list(self.added.items()) if name.startswith(prefix)]
+            return len(times) >= count and sorted(times)
+
+        return until(seen, f"{count} of {prefix}", seconds=1800)
+
+    def _watch(self, space, kind):
+        for _, body in Cluster().watch(kind, space.name, self._over):
+            self.writes += 1
+            self.added.setdefault(name_of(body), time.time())
+            if condition(body, "Complete"):
+                self.completed.setdefault(name_of(body), time.time())
+
+
+def scrape(pod):
+    """A pod's metrics, summed over their labels."""
+    text = requests.get(f"http://{pod['status']['podIP']}:8080/metrics", proxies={"http": None}).text
+    totals = {}
+    for family in text_string_to_metric_families(text):
+        for sample in family.samples:
+            totals[sample.name] = totals.get(sample.name, 0) + sample.value
+    return totals
+
+
+def peak_mebibytes(pod):
+    return int(re.search(r"VmHWM:\s*(\d+)", (_process_of(pod) / "status").read_text())[1]) / 1024
+
+
+def cpu_seconds(pod):
+    user, system = (_process_of(pod) / "stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def _process_of(pod):
+    """The local cluster's containers are processes of this machine."""
+    container = pod["status"]["containerStatuses"][0]["containerID"].partition("://")[2]
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if container in (process / "cgroup").read_text():
+                return process
+    raise LookupError(f"no process of {name_of(pod)}")
+
+
+def api_writes(cluster):
+    """How many writes the API server has had to Onset's kinds, Jobs and Events, dry runs included."""
+    samples = (each for family in text_string_to_metric_families(_request_counts(cluster)) for each in family.samples)
+    return sum(
+        each.value
+        for each in samples
+        if each.labels["verb"] not in ("GET", "LIST", "WATCH")
+        and (each.labels["group"] == "onset.dev" or each.labels["resource"] in ("jobs", "events"))
+    )
+
+
+def _request_counts(cluster):
+    lines = cluster.request("GET", "/metrics").splitlines()
+    return "\n".join(line for line in lines if line.startswith("apiserver_request_total"))
+
+
+def await_quiet(cluster):
+    """Until the writes of whatever came before have died down."""
+    counts = [api_writes(cluster)]
+
+    def quiet():
+        time.sleep(2)
+        counts.append(api_writes(cluster))
+        return counts[-1] - counts[-2] < 2
+
+    until(quiet, "the cluster to be quiet", seconds=3600)
+
+
+@contextmanager
+def scratch_space(cluster):
+    space = cluster.new_space("bench", labels={})
+    try:
+        yield space
+    finally:
+        space.remove()
+    until(lambda: not Space(cluster, None).get("Namespace", space.name), "the namespace to go", seconds=3600)

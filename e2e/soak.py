@@ -1,0 +1,137 @@
+"""`make soak`: thousands of events of all three kinds, while two operators and two sensors are killed at random.
+
+What ran is compared with this program's own record of what it sent.
+"""
+
+import argparse
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from e2e.chart import Chart
+from e2e.kube import Cluster, instant, name_of, now, until
+from e2e.rig import Rig
+
+SCHEDULES = 3
+STEP_SECONDS = 3
+"""Between a Schedule's times, so that together they give one a second. Files come at the same rate."""
+
+
+def set_up(rig, start, seconds):
+    history = {"failed": 5}
+    for name, places in (("tick", 4), ("load", 4), ("report", 4)):
+        rig.pipeline(name, maxActive=places, history=history)
+    for number in range(SCHEDULES):
+        window = {
+            "start": (start + timedelta(seconds=number)).isoformat(),
+            "end": (start + timedelta(seconds=seconds - 1)).isoformat(),
+        }
+        rig.space.put(
+            "Schedule",
+            f"clock-{number}",
+            {"pipeline": "tick", "interval": {"every": f"{STEP_SECONDS}s"}, "catchUp": "All", **window},
+        )
+    sources = [{"name": "in", "connection": "store", "path": "/in/", "settle": "1s"}]
+    rig.space.put(
+        "FileTrigger", "inbox", {"pipeline": "load", "sources": sources, "poll": {"interval": "2s", "backoff": False}}
+    )
+    rig.space.put(
+        "PipelineTrigger", "after", {"pipeline": "report", "upstreams": [{"pipeline": "load", "outcomes": ["Failed"]}]}
+    )
+    for twin in "ab":
+        rig.operator(f"operator-{twin}")
+        rig.sensor(f"sensor-{twin}")
+
+
+def disturb(rig, start, seconds, kills, chance):
+    """Returns the files that it sent, and how often it killed whom."""
+    moments, sent, killed = Counter(chance.randrange(seconds) for _ in range(kills)), [], Counter()
+    with Progress() as progress:
+        for second in progress.track(range(seconds), description="Sending and killing"):
+            time.sleep(max((start - now()).total_seconds() + second + chance.random(), 0))
+            sent.append(f"/in/{second:05}")
+            rig.put(sent[-1])
+            for _ in range(moments[second]):
+                alive = until(lambda: [name for name, each in rig.programs.items() if each.process.poll() is None])
+                victim = chance.choice(alive)
+                writers = (
+                    call.caller
+                    for call in reversed(rig.proxy.calls)
+                    if call.is_write and call.caller.startswith("operator")
+                )
+                role = (
+                    "sensor"
+                    if victim.startswith("sensor")
+                    else "last leader"
+                    if victim == next(writers, None)
+                    else "standby"
+                )
+                rig.programs[victim].kill()
+                killed[role] += 1
+    return sent, killed
+
+
+def audit(rig, start, seconds, sent):
+    """For each kind of event: what should have happened, and what did."""
+    ticks = [run for number in range(SCHEDULES) for run in rig.runs_of(f"clock-{number}")]
+    loads, reports = rig.runs_of("inbox"), rig.runs_of("after")
+    jobs = [job["metadata"]["ownerReferences"][0]["uid"] for job in list(rig.made["Job"].values())]
+    return {
+        "times": (
+            [start + timedelta(seconds=n) for n in range(seconds)],
+            [instant(run["spec"]["event"]["time"]) for run in ticks],
+        ),
+        "files": (sent, [run["spec"]["event"]["files"][0]["path"] for run in loads]),
+        "upstream Runs": (list(map(name_of, loads)), [run["spec"]["event"]["upstreams"][0]["run"] for run in reports]),
+        "Jobs for those Runs": (list(rig.made["Run"]), jobs),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=2100)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    cluster, seconds = Cluster(), options.events // 3
+    Chart(cluster).ensure_installed(replicas=0)
+    space = cluster.new_space("soak")
+    with tempfile.TemporaryDirectory() as folder, Rig(space, Path(folder)) as rig:
+        start = (now() + timedelta(seconds=10)).replace(microsecond=0)
+        set_up(rig, start, seconds)
+        sent, killed = disturb(rig, start, seconds, options.kills, random.Random(options.seed))
+        try:
+            until(
+                lambda: all(len(got) >= len(due) >= seconds for due, got in audit(rig, start, seconds, sent).values()),
+                seconds=600,
+            )
+        except TimeoutError:
+            print(space.dump())
+        time.sleep(30)  # For anything that would come twice.
+        results, faulty = (
+            audit(rig, start, seconds, sent),
+            "Traceback" in rig.log or any(each.crashes for each in rig.programs.values()),
+        )
+        if faulty:
+            print(rig.log)
+    space.remove()
+
+    table, wrong = Table("", "expected", "seen", "lost", "twice or unasked"), 0
+    for name, (due, got) in results.items():
+        lost, extra = (Counter(due) - Counter(got)).total(), (Counter(got) - Counter(due)).total()
+        table.add_row(name, *map(str, (len(due), len(got), lost, extra)))
+        wrong += lost + extra
+    Console().print(table, f"{killed.total()} kills in {seconds} s: {dict(killed)}")
+    return bool(wrong or faulty)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
