@@ -45,6 +45,7 @@ class Fault:
     """Called once the server has answered, instead of passing the answer back."""
     status: int | None = None
     """Answer with this."""
+    retry_after: int = 1
     hold: bool = False
     """Pass it on only when the Call is released, whether or not the caller is still there."""
     silent: bool = False
@@ -122,7 +123,9 @@ class Proxy:
             fault.before()
             return _hang_up(request)
         if fault.status:
-            return web.json_response(_status(fault.status), status=fault.status, headers={"Retry-After": "1"})
+            return web.json_response(
+                _status(fault.status), status=fault.status, headers={"Retry-After": str(fault.retry_after)}
+            )
         if fault.expired:
             return web.Response(text=json.dumps({"type": "ERROR", "object": _status(410)}) + "\n")
         while fault.hold and not call.released.is_set():

@@ -298,7 +298,8 @@ def test_triggers_made_and_deleted_during_a_gap_in_the_watch_are_noticed(rig, fa
     assert len(rig.runs_of("doomed")) == before
 
 
-def test_liveness_fails_while_watching_cannot_resume_and_recovers(rig):
+@pytest.mark.parametrize("part", ["watching", "the work queue"])
+def test_liveness_fails_while_a_part_is_stuck_and_recovers(rig, part):
     port = free_port()
     rig.pipeline("load")
     rig.lone_operator("--port", str(port), "--stuck-after", "35")
@@ -308,10 +309,13 @@ def test_liveness_fails_while_watching_cannot_resume_and_recovers(rig):
         return requests.get(f"http://127.0.0.1:{port}/healthz", proxies={"http": None})
 
     assert health().ok
-    rig.proxy.meddle = lambda call: Fault(status=503) if call.is_watch and call.resource == "jobs" else None
-    rig.proxy.cut_watches()
-    until(lambda: "watching has been stuck" in health().text)
-    assert health().status_code == 503
+    if part == "watching":
+        rig.proxy.meddle = lambda call: Fault(status=503) if call.is_watch and call.resource == "jobs" else None
+        rig.proxy.cut_watches()
+    else:
+        rig.proxy.meddle = lambda call: Fault(status=429, retry_after=11) if call.is_write else None
+        rig.pipeline("another")
+    until(lambda: (answer := health()).status_code == 503 and f"{part} has been stuck" in answer.text)
     rig.proxy.meddle = lambda call: None
     until(lambda: health().ok)
 

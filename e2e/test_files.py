@@ -252,6 +252,43 @@ def test_a_dead_server_shows_stalls_no_other_source_forgets_nothing_and_heals(sp
     assert paths(space.runs("load")) == ["/in/before.csv", "/in/during.csv", "/in/elsewhere.csv"]
 
 
+def test_a_server_that_goes_quiet_times_out_and_the_next_poll_logs_in_again(space, sshd, minio):
+    sshd.put("/in/.keep", "")
+    space.connect("store", sshd)
+    space.connect("s3", minio)
+    space.pipeline("load", suspend=True)
+    watch(space, "/in/", poll={"interval": "5s", "backoff": False})
+    watch(space, "/in/", name="healthy", connection="s3")
+    for name in ("inbox", "healthy"):
+        space.await_ready("FileTrigger", name)
+
+    sshd.freeze_sessions()
+    sshd.put("/in/slow.csv", "")
+    minio.put("/in/prompt.csv", "")
+
+    assert paths(space.await_runs("load", 1)) == ["/in/prompt.csv"]
+    space.await_event("inbox", "ListingTimedOut")
+    assert paths(space.await_runs("load", 2)) == ["/in/prompt.csv", "/in/slow.csv"]
+    assert space.sensor_pods("store")[0]["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_an_unreadable_directory_shows_holds_up_no_sibling_and_fires_only_what_is_new_in_it(space, sshd):
+    sshd.put("/in/locked/old.csv", "", LAST_YEAR)
+    (sshd.root / "in/locked").chmod(0o700)
+    space.connect("store", sshd)
+    space.pipeline("load", suspend=True)
+    watch(space, "/in/**")
+    await_error(space, "/in/locked")
+
+    sshd.put("/in/open/moved-here.csv", "", LAST_YEAR)
+    space.await_runs("load", 1)
+    sshd.put("/in/locked/new.csv", "")
+    (sshd.root / "in/locked").chmod(0o755)
+
+    assert paths(space.await_runs("load", 2)) == ["/in/locked/new.csv", "/in/open/moved-here.csv"]
+    assert "error" not in await_source(space, matched=3, passedOver=1)
+
+
 def test_what_arrives_during_suspend_fires_afterwards_as_one_batch(space, minio):
     space.connect("store", minio)
     space.pipeline("load", 'echo "[$triggerfile]"; cat "$ONSET_EVENT"')

@@ -146,7 +146,7 @@ def test_a_backup_restored_with_new_uids_and_no_status_repeats_no_triggered_run(
     kinds = ("Secret", "Connection", "FileTrigger", "Ledger", "PipelineTrigger", "Pipeline", "Run", "Schedule")
     backup = [(kind, each) for kind in kinds for each in original.list(kind)]
     original.remove()
-    minio.put("/in/since", "", modified=0)
+    minio.put("/in/since", "", modified=1e9)
 
     with chart.stopped():
         for kind, each in backup:

@@ -96,7 +96,7 @@ def test_the_built_in_roles_cover_onsets_kinds(space):
 
 def test_whoever_may_only_create_runs_reaches_no_file_beyond_the_triggers_spec(space, minio):
     minio.put("/private/pay.csv", "confidential")
-    minio.put("/in/a.csv", "public", modified=0)
+    minio.put("/in/a.csv", "public", modified=1e9)
     for name in ("load", "unrelated"):
         space.pipeline(name, 'echo "$triggerfile"; cat "$triggerfile"', concurrencyPolicy="Allow")
     inbox(space, minio, download=True)

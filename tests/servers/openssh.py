@@ -3,8 +3,10 @@
 sshd runs in a mount namespace of its own, where the account files are ours and the machine's are out of sight.
 """
 
+import os
 import re
 import secrets
+import signal
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -68,6 +70,11 @@ class OpenSsh(Server, Folder):
 
     def drop_connections(self) -> None:
         kill(self._descendants())
+
+    def freeze_sessions(self) -> None:
+        """The logins that are open say nothing more. New ones work."""
+        for pid in self._descendants():
+            os.kill(pid, signal.SIGSTOP)
 
     def _count(self, line: str) -> int:
         return len(re.findall(f"^{line}", self.log, re.MULTILINE))

@@ -40,6 +40,8 @@ def did_you_mean(word: str, candidates: Iterable[str]) -> str:
     """The end of a sentence that suggests the near miss, or nothing."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     close = difflib.get_close_matches(word[:_LONGEST_QUOTE].casefold(), by_folded, n=1, cutoff=0.7)
+    # Two swapped letters are most of a short word.
+    close = close or [each for each in by_folded if len(each) <= 4 and sorted(each) == sorted(word[:5].casefold())]
     return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
 
 

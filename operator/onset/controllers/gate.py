@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from onset.api import kinds, labels
 from onset.api.base import Json
-from onset.api.kinds import Job, Pipeline, Run
+from onset.api.kinds import Pipeline, Run
+from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.run import Phase, RunStatus
 from onset.controllers import index
 from onset.controllers.run import end_job, write_status
@@ -14,7 +15,6 @@ from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError
 from onset.rules import admission, gate
 from onset.rules.admission import Ruling, Surroundings, fails, waits
-from onset.rules.attempts import Cause
 from onset.rules.conditions import earliest, one_line
 from onset.rules.job import Inputs, job_for
 from onset.rules.outcome import is_ending, with_phase
@@ -25,23 +25,20 @@ _STATUSES_IN_A_PASS = 16
 _STARTS_IN_A_PASS = 64
 _REFUSAL_RETRY = timedelta(seconds=10)
 _JOB_REFUSED = "JobRefused"
-_ABANDONED = Cause("Stopped", "Its Run had already ended")
 
 
 async def reconcile(world: World, key: Key) -> datetime | None:
-    runs = [run for run in world.cache.find(kinds.RUN, key.namespace, index.unfinished(key.name)) if not run.deleted]
+    runs = [run for run in world.cache.find(kinds.RUN, key.namespace, index.unstarted(key.name)) if not run.deleted]
     # A Job that may exist must be made sure of before its place can go to another Run.
     unsure = [run for run in runs if run.uid in world.scratch.unconfirmed]
     await each_of(unsure, lambda run: _create_job(world, run, world.scratch.unconfirmed[run.uid], None))
 
-    waiting = [run for run in runs if not _has_had_job(world, run)]
-    jobs = world.cache.find(kinds.JOB, key.namespace, index.of_pipeline(key.name))
-    await each_of([job for job in jobs if _is_abandoned(world, job)], lambda job: end_job(world, job, _ABANDONED))
+    waiting = [run for run in runs if not world.job_of(run) and run.uid not in world.scratch.vanished]
     if not waiting:
         return None
     pipeline = await _current_pipeline(world, key, waiting)
     now = world.clock()
-    decision = gate.decide(waiting, _occupancy(world, key, runs), _surroundings(world, key, pipeline, waiting), now)
+    decision = gate.decide(waiting, _occupancy(world, key, pipeline), _surroundings(world, key, pipeline, waiting), now)
 
     for run, cause in decision.replace:
         if job := world.job_of(run):
@@ -58,16 +55,6 @@ async def reconcile(world: World, key: Key) -> datetime | None:
     return earliest(decision.wake, now + _REFUSAL_RETRY if refusals else None)
 
 
-def _has_had_job(world: World, run: Run) -> bool:
-    return bool(run.status.job or world.job_of(run) or run.uid in world.scratch.vanished)
-
-
-def _is_abandoned(world: World, job: Job) -> bool:
-    """A late write of a deposed leader can make a Job for a Run that was skipped or stopped meanwhile."""
-    run = job.owner and world.cache.get(kinds.RUN, job.namespace, job.owner.name)
-    return bool(run and run.owns(job) and run.status.finished and run.status.job != job.name and not is_ending(job))
-
-
 async def _current_pipeline(world: World, key: Key, waiting: Sequence[Run]) -> Pipeline | None:
     pipeline = world.cache.get(kinds.PIPELINE, key.namespace, key.name)
     if pipeline and any(admission.belongs_to_another(run, pipeline) for run in waiting):
@@ -76,21 +63,22 @@ async def _current_pipeline(world: World, key: Key, waiting: Sequence[Run]) -> P
     return pipeline
 
 
-def _occupancy(world: World, key: Key, runs: Sequence[Run]) -> gate.Occupancy:
-    """A place is held from before a Job is made until the last of its pods has ended."""
-    term = index.of_pipeline(key.name)
-    places = {job.uid for job in world.cache.find(kinds.JOB, key.namespace, term)}
-    places |= {pod.owner.uid for pod in world.cache.find(kinds.POD, key.namespace, term) if pod.owner}
-    replaceable = []
-    for run in runs:
-        if job := world.job_of(run):
-            if not is_ending(job) and not job.deleted:
-                replaceable.append(run)
-            # Even when its Job has ended, since the Run may yet be redelivered.
-            places.add(job.uid)
-        elif run.status.job:
-            places.add(run.uid)
-    return gate.Occupancy(replaceable, leaving=len(places) - len(replaceable))
+def _occupancy(world: World, key: Key, pipeline: Pipeline | None) -> gate.Occupancy:
+    """A place is held from when a Job is made until its pods have ended and its Run says so."""
+    find, term = world.cache.find, index.of_pipeline(key.name)
+    jobs = find(kinds.JOB, key.namespace, term)
+    going = {job.name for job in jobs}
+    places = {job.uid for job in jobs} | {pod.owner.uid for pod in find(kinds.POD, key.namespace, term) if pod.owner}
+    runs = find(kinds.RUN, key.namespace, index.started(key.name))
+    runs += filter(world.job_of, find(kinds.RUN, key.namespace, index.unstarted(key.name)))
+    # A Run whose Job has ended may yet be redelivered.
+    places.update((world.job_of(run) or run).uid for run in runs if run.status.job not in going)
+    if not (pipeline and pipeline.readable and pipeline.spec.concurrency_policy is ConcurrencyPolicy.REPLACE):
+        return gate.Occupancy(others=len(places))
+    replaceable = [
+        run for run in runs if (job := world.job_of(run)) and not (is_ending(job) or job.deleted or run.deleted)
+    ]
+    return gate.Occupancy(replaceable, others=len(places) - len(replaceable))
 
 
 def _surroundings(world: World, key: Key, pipeline: Pipeline | None, waiting: Sequence[Run]) -> Surroundings:

@@ -17,8 +17,14 @@ def of_pipeline(name: str) -> str:
     return f"pipeline/{name}"
 
 
-def unfinished(pipeline: str) -> str:
-    return f"unfinished/{pipeline}"
+def unstarted(pipeline: str) -> str:
+    """Its unfinished Runs that have recorded no Job."""
+    return f"unstarted/{pipeline}"
+
+
+def started(pipeline: str) -> str:
+    """Its unfinished Runs that have."""
+    return f"started/{pipeline}"
 
 
 def of_trigger(kind: str, name: str) -> str:
@@ -36,7 +42,8 @@ def about(uid: str) -> str:
 def _run_terms(run: Run) -> Iterator[str]:
     if not run.readable:
         return
-    yield of_pipeline(run.spec.pipeline) if run.status.finished else unfinished(run.spec.pipeline)
+    stage = of_pipeline if run.status.finished else started if run.status.job else unstarted
+    yield stage(run.spec.pipeline)
     if trigger := run.spec.event.trigger:
         yield of_trigger(trigger.kind, trigger.name)
     if run.status.finished and not run.status.announced:

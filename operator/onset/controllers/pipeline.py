@@ -71,9 +71,10 @@ def _verdict(pipeline: Pipeline, warnings: list[str]) -> Verdict:
 
 
 def _tally(world: World, pipeline: Pipeline, finished: list[Run]) -> PipelineStatus:
-    unfinished = world.cache.find(kinds.RUN, pipeline.namespace, index.unfinished(pipeline.name))
-    active = sum(run.status.phase is Phase.RUNNING for run in unfinished)
-    status = pipeline.status.but(active=active, waiting=len(unfinished) - active)
+    started = world.cache.find(kinds.RUN, pipeline.namespace, index.started(pipeline.name))
+    unstarted = world.cache.find(kinds.RUN, pipeline.namespace, index.unstarted(pipeline.name))
+    waiting = sum(world.job_of(run) is None for run in unstarted)
+    status = pipeline.status.but(active=len(started) + len(unstarted) - waiting, waiting=waiting)
     ran = (run for run in finished if run.status.phase is not Phase.SKIPPED)
     last = max(ran, key=lambda run: (history.end_of(run), run.name), default=None)
     if last is None or (status.last_run_time and history.end_of(last) < status.last_run_time):

@@ -50,7 +50,8 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
         return receptions[-1].ledger
 
     # After an outage, the other half of a join may have ended in time and not be recorded yet.
-    going = (run for name in follows for run in world.cache.find(kinds.RUN, namespace, index.unfinished(name)))
+    terms = (stage(name) for name in follows for stage in (index.started, index.unstarted))
+    going = (run for term in terms for run in world.cache.find(kinds.RUN, namespace, term))
     may_expire = not (spec.join and spec.join.within and world.outcomes_pending(going))
     worked = await ledgers.work_off(world, ledger, intake, receive, may_expire=may_expire)
     for sentence in receptions[-1].drops:

@@ -107,6 +107,9 @@ async def write_status(world: World, run: Run, status: RunStatus) -> None:
 
 async def _wrap_up(world: World, run: Run) -> None:
     job = world.job_of(run)
+    if job and not outcome.is_ending(job) and not job.deleted:
+        # A late write can make a Job for a Run that was skipped or stopped meanwhile.
+        await end_job(world, job, Cause("Stopped", "Its Run had already ended"))
     if job and job.spec.ttl_seconds_after_finished is None and (ttl := JobPolicy.of(job).ttl_seconds) is not None:
         seconds = max(ttl, int(KEEP_AT_LEAST.total_seconds()))
         await world.client.patch(job, {"spec": {"ttlSecondsAfterFinished": seconds}})

@@ -23,13 +23,13 @@ _REPLACING = "Replacing"
 @dataclass(frozen=True)
 class Occupancy:
     replaceable: Sequence[Run] = ()
-    """Runs whose Jobs are going on."""
-    leaving: int = 0
-    """Places held by Jobs and pods that are on their way out."""
+    """Under Replace, the Runs whose Jobs are going on and haven't been told to end."""
+    others: int = 0
+    """The other places that are taken."""
 
     @property
     def total(self) -> int:
-        return len(self.replaceable) + self.leaving
+        return len(self.replaceable) + self.others
 
 
 @dataclass

@@ -93,6 +93,7 @@ class Access:
         except StoreError as error:
             if store is not self._store:  # It was closed under this call, which is no fault of the server's.
                 raise LockedOut from error
+            self.lockout = None  # What is wrong now is something else, and the status should say that.
             raise
         else:
             if store is self._store:
