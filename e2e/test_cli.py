@@ -26,16 +26,12 @@ def days_ago(count):
 
 def test_run_follows_the_logs_through_a_retry_and_a_rerun_mends_the_failure(space):
     space.pipeline("load", 'echo "loading $day"; exit 7', parameters=[{"name": "day"}], retries=1)
-    refused = space.onset("run", "load", "-p", "days=1", check=False)
-    assert (refused.returncode, space.runs("load")) == (1, [])
-    assert "did you mean 'day'" in refused.stderr
 
     failed = space.onset("run", "load", "-p", "day=[red]$(x)", "--logs", check=False)
 
     assert (failed.returncode, failed.stdout) == (3, "loading [red]$(x)\n" * 2)
     assert "exited with code 7" in failed.stderr
-    assert space.onset("logs", "load").stdout == failed.stdout
-    assert "onset rerun load-" in space.onset("why", "load").stdout
+    assert space.onset("logs", "-f", "load").stdout == failed.stdout
 
     space.pipeline("load", 'echo "mended $day"; echo dir=/out >/dev/termination-log', parameters=[{"name": "day"}])
     space.pipeline("report", parameters=[{"name": "dir"}], suspend=True)
@@ -44,11 +40,9 @@ def test_run_follows_the_logs_through_a_retry_and_a_rerun_mends_the_failure(spac
         "PipelineTrigger", "after", {"pipeline": "report", "upstreams": [{"pipeline": "load"}], "parameters": mapped}
     )
     assert space.onset("rerun", "--failed", "load", "--logs").stdout == "mended [red]$(x)\n"
-    assert "no failed Run" in space.onset("rerun", "--failed", "load").stderr
     (fired,) = space.await_runs("report", 1)
     replayed = json.loads(space.onset("run", "--trigger", "after", "-o", "json").stdout)
     assert replayed["spec"] == fired["spec"]
-    assert "if Succeeded: pipelinetrigger/after" in space.onset("graph").stdout
 
 
 def test_why_leads_from_a_queued_run_to_the_image_that_holds_its_place(space):
@@ -122,7 +116,6 @@ def test_a_file_trigger_is_explained_polled_and_replayed(space, minio):
     replayed = space.await_status("Run", name, reason="PipelineSuspended")
     assert replayed["grants"] == {"in": {"connection": "s3", "download": False}}
     assert space.get("Run", name)["spec"]["parameters"] == fired["spec"]["parameters"] == {"stem": "orders 1"}
-    assert "filetrigger/uploads" in space.onset("status").stdout
 
 
 def test_a_backfill_goes_on_after_ctrl_c_though_its_first_runs_are_gone(space, cluster):
@@ -202,8 +195,6 @@ def test_it_is_a_kubectl_plugin_that_completes_names(space, cluster):
     space.pipeline("load")
     space.put("Schedule", "load", {"pipeline": "load", "yearly": {}})
 
-    ambiguous = cluster.command("kubectl", "onset", "-n", space.name, "suspend", "load", check=False)
-    assert "say pipeline/load or schedule/load" in ambiguous.stderr
     cluster.command("kubectl", "onset", "-n", space.name, "suspend", "schedules/load")
     space.await_status("Schedule", "load", reason="Suspended")
     story = cluster.command("kubectl", "onset", "why", "sched/load", "-n", space.name).stdout

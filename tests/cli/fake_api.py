@@ -1,6 +1,7 @@
 """Just enough of an API server, on loopback, for commands that read, create and patch."""
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -17,6 +18,10 @@ class FakeApi(ThreadingHTTPServer):
         """By a piece of `METHOD path`: a status code and a message."""
         self.on_create = lambda created: None
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # A command that fails hangs up on its other requests.
+            super().handle_error(request, client_address)
 
     def add(self, plural, name, spec, status=None, **metadata):
         stored = self.objects.setdefault(plural, {})[name] = body(name, spec, status, **metadata)

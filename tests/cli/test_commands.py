@@ -182,3 +182,10 @@ def test_a_table_fits_a_terminal_and_shows_markup_as_text(capsys, monkeypatch, w
     lines = re.sub(r"\x1b\[[0-9;]*m", "", capsys.readouterr().out).splitlines()
     assert max(map(len, lines)) <= width
     assert "[red]" in lines[1]
+
+
+def test_a_command_is_never_wrapped(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "30")
+    output.paragraph("Next: wake it up with `onset poll uploads -n data`.")
+    assert capsys.readouterr().out == "Next: wake it up with\n  `onset poll uploads -n data`.\n"

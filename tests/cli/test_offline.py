@@ -46,6 +46,7 @@ def test_next_keeps_namesakes_of_two_namespaces_apart(onset):
     [
         (["-", "--after", "01/02/2027"], text_of(schedule()), "--after: '01/02/2027' is ambiguous"),
         (["-"], text_of(pipeline()), "there is no Schedule"),
+        (["-"], text_of(schedule(), schedule() | {"kind": "Cron"}), "not one of Onset's kinds"),
         (["absent.yaml"], "", "No such file"),
     ],
 )

@@ -56,7 +56,7 @@ spec:
     [
         ([schedule("a" * 64)], "metadata.name", "at most 63"),
         ([schedule("Nightly")], "metadata.name", "lower-case"),
-        ([schedule() | {"metadata": {}}], "metadata.name", "required"),
+        ([schedule() | {"metadata": {"name": None}}], "metadata.name", "required"),
         ([schedule(metadata={"lables": {}})], "metadata.lables", "'labels'"),
         ([schedule(metadata={"labels": {"a.b/c": 1}})], "metadata.labels.a.b/c", "in quotes"),
         ([schedule(metadata={"labels": {"team": "data eng"}})], "metadata.labels.team", "doesn't fit"),
@@ -135,6 +135,12 @@ def test_the_cases_above_cover_every_rule_that_only_the_api_server_checks():
 def test_what_may_be_right_is_only_a_warning(problems, manifests, cause):
     assert problems(*manifests) == []
     assert cause in str(problems(*manifests, severity="warning"))
+
+
+def test_of_two_namesakes_a_trigger_means_the_one_beside_it(onset):
+    Path("a.yaml").write_text(text_of(pipeline(), schedule()))
+    Path("b.yaml").write_text(text_of(pipeline(parameters=[{"name": "day"}])))
+    assert onset("validate", ".").stdout.endswith(": 1 warning\n")
 
 
 def test_a_missing_separator_is_pointed_out(onset):

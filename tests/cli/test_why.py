@@ -56,7 +56,7 @@ def reasons_in_the_source():
     calls = [node for node in nodes if isinstance(node, ast.Call) and node.args]
     found = {text for call in calls if ast.unparse(call.func).split(".")[-1] in MAKERS for text in texts(call.args[0])}
     # Only a download raises these, and its Run says DownloadFailed.
-    return found - {"BadInstructions", "WriteFailed"}
+    return found - {"", "BadInstructions", "WriteFailed"}
 
 
 def test_every_reason_that_a_status_can_give_has_advice():
@@ -139,7 +139,7 @@ def test_half_a_join_leads_upstream_to_a_rejected_login():
         "Connection sftp: LoginRejected",
     ]
     assert "The set for day=5, begun 2h ago, has rates and lacks load; it is dropped in 3h" in finding.details
-    assert finding.causes[0].causes[0].advice is None
+    assert finding.advice is finding.causes[0].causes[0].advice is None
     assert "Secret sftp-login" in last_of(finding).advice
 
 
@@ -210,7 +210,7 @@ def test_a_refusal_is_told_apart_by_its_message(message, step):
     ],
 )
 def test_an_excluded_day_is_named_with_its_holiday(spec, now, expected):
-    assert excluded_days(schedule(**spec).spec, at(now)) == expected
+    assert excluded_days(schedule(**spec).spec, at("2026-12-31T12:00"), at(now)) == expected
 
 
 def installed(leading=True, watched=(), replicas=2, available=2):

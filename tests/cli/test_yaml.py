@@ -66,6 +66,8 @@ def test_json_with_a_surrogate_pair():
     [
         ("a:\n\tb: 1", 2, "not tabs"),
         ("a: 1\ncron: */5 * * * *", 2, "in quotes"),
+        ("```yaml\na: 1", 1, "Markdown fence"),
+        ("a:\N{NO-BREAK SPACE}1\nb: 2", 2, "no-break space"),
         ("cron: @daily", 1, "in quotes"),
         ("a: &a [*a]", 1, "names no anchor"),
         ("a: {{ .Values.a }}", 1, "render it first"),

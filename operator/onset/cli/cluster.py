@@ -126,6 +126,8 @@ async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
 
 
 async def _connected(target: Target, work: Callable[[Cluster], Awaitable[T]]) -> T:
+    # When several tasks fail at once, the first is reported, and asyncio would print a traceback for each other.
+    asyncio.get_running_loop().set_exception_handler(lambda *_: None)
     advice = "Name a cluster with KUBECONFIG, --kubeconfig or --context, as for kubectl."
     try:
         login = await log_in(target.context, target.kubeconfig)

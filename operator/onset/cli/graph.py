@@ -31,12 +31,12 @@ def show_graph(target: Target, paths: Sequence[str], style: Literal["tree", "mer
 
 def _from_files(paths: Sequence[str]) -> list[Item]:
     reading = read_manifests(paths)
-    drawn = [(each, each.kind) for each in own_objects(reading.manifests) if each.kind and each.kind in _DRAWN]
+    drawn = [each for each in own_objects(reading.manifests) if each.kind in (*_DRAWN, None)]
     errors = [each for each in reading.complaints if each.severity == "error"]
-    errors += [each.manifest.complaint(problem) for each, _ in drawn for problem in each.problems]
+    errors += [each.manifest.complaint(problem) for each in drawn for problem in each.problems]
     if errors:
         raise Failure(f"the files have mistakes, which `{program()} validate` lists. The first:", str(errors[0]))
-    items = (Item(kind, c.manifest.name, c.spec, c.manifest.metadata.get("labels") or {}) for c, kind in drawn)
+    items = (Item(c.kind, c.manifest.name, c.spec, c.manifest.metadata.get("labels") or {}) for c in drawn if c.kind)
     return list({(item.kind, item.name): item for item in items}.values())
 
 

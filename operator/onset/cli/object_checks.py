@@ -85,12 +85,12 @@ def _is_meant_for_onset(manifest: Manifest) -> bool:
 
 
 def _type_problems(manifest: Manifest) -> Iterator[Problem]:
-    if manifest.api_version not in ("", kinds.API_VERSION):
+    if manifest.body.get("apiVersion") not in (None, kinds.API_VERSION):
         message = (
             f"{quoted(manifest.api_version)} has no {manifest.kind or 'kind'}; did you mean {kinds.API_VERSION!r}?"
         )
         yield Problem("apiVersion", message)
-    if manifest.kind and manifest.kind not in _KINDS:
+    if manifest.body.get("kind") is not None and manifest.kind not in _KINDS:
         hint = did_you_mean(manifest.kind, _KINDS) or f": {', '.join(_KINDS)}"
         yield Problem("kind", f"{quoted(manifest.kind)} is not one of Onset's kinds{hint}")
 
@@ -100,7 +100,8 @@ def _envelope_problems(manifest: Manifest) -> Iterator[Problem]:
         parse(_Envelope, manifest.body, "")
     except Invalid as error:
         yield from (Problem(each.field.removeprefix("."), each.message) for each in error.problems)
-    if isinstance(manifest.body.get("metadata"), dict) and not manifest.metadata.keys() & {"name", "generateName"}:
+    is_unnamed = manifest.metadata.get("name") is None and not manifest.metadata.get("generateName")
+    if is_unnamed and isinstance(manifest.body.get("metadata"), dict):
         yield Problem("metadata.name", "is required")
     marks = manifest.metadata.get("labels")
     for key, value in marks.items() if isinstance(marks, dict) else ():

@@ -1,6 +1,8 @@
 """Printing. Names and messages come from users and servers, so none of it is ever markup or an escape sequence."""
 
 import json
+import os
+import re
 import shutil
 import sys
 import textwrap
@@ -20,7 +22,8 @@ def printable(text: str) -> str:
 
 
 def say(line: str = "", colour: str | None = None) -> None:
-    typer.secho(printable(line), fg=colour)
+    is_plain = colour is None or os.environ.get("NO_COLOR")
+    typer.echo(printable(line) if is_plain else typer.style(printable(line), fg=colour))
 
 
 def remark(line: str) -> None:
@@ -32,8 +35,10 @@ def paragraph(text: str, indent: str = "", colour: str | None = None) -> None:
     """Wrapped in a terminal, and one line in a pipe."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     wrapper = textwrap.TextWrapper(width, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
-    for line in wrapper.wrap(printable(text)):
-        say(line, colour)
+    # A command between backticks stays on one line, so that it can be pasted.
+    glued = re.sub("`[^`]+`", lambda command: command[0].replace(" ", "\0"), printable(text))
+    for line in wrapper.wrap(glued):
+        say(line.replace("\0", " "), colour)
 
 
 def print_data(data: Any, format: Format) -> None:

@@ -30,7 +30,10 @@ def operator(
     context: str | None = None,
     kubeconfig: str | None = None,
 ) -> None:
-    """Run the operator, in a pod or against the cluster in KUBECONFIG."""
+    """Run the operator.
+
+    It works in a pod, or against the cluster in KUBECONFIG.
+    """
     import asyncio
 
     from onset.controllers import main

@@ -54,7 +54,7 @@ def _from_files(paths: Sequence[str]) -> tuple[list[_Found], list[str]]:
     reading = read_manifests(paths)
     found, errors = [], [each for each in reading.complaints if each.severity == "error"]
     for checked in own_objects(reading.manifests):
-        if checked.kind is kinds.SCHEDULE:
+        if checked.kind in (kinds.SCHEDULE, None):  # What has no known kind may be meant as one.
             errors += (own := errors_within(checked))
             if not own:
                 found.append(_Found(checked.manifest.namespace, checked.manifest.name, checked.spec))

@@ -1,6 +1,7 @@
 """Every mistake in a set of manifests, found by the operator's own checks."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from onset.api import kinds
@@ -63,13 +64,14 @@ class _Namespace:
     def __init__(self, members: Sequence[Checked]) -> None:
         self._members = members
         self._by_kind: dict[AnyKind | None, dict[str, Checked]] = {}
+        self._namesakes: dict[tuple[AnyKind | None, str | None], list[Checked]] = {}
         for each in members:
             self._by_kind.setdefault(each.kind, {})[each.manifest.name] = each
-        self._connections = {name: each.spec for name, each in self._all(kinds.CONNECTION).items() if each.spec}
+            self._namesakes.setdefault((each.kind, each.manifest.name), []).append(each)
 
     def complaints(self) -> Iterator[Complaint]:
         for each in self._members:
-            yield from errors_within(each, self._connections)
+            yield from errors_within(each, self._connections_of(each))
             yield from self._repetitions(each)
             if each.spec is not None:
                 yield from self._references(each)
@@ -80,6 +82,19 @@ class _Namespace:
 
     def _all(self, kind: AnyKind | None) -> dict[str, Checked]:
         return self._by_kind.get(kind, {})
+
+    def _nearest(self, kind: AnyKind, name: str | None, user: Checked) -> Checked | None:
+        """A directory may hold several sets that are applied apart, so of namesakes the nearest is meant."""
+        here = user.manifest.file
+
+        def nearness(other: Checked) -> tuple[bool, bool]:
+            return other.manifest.file == here, Path(other.manifest.file).parent == Path(here).parent
+
+        return max(reversed(self._namesakes.get((kind, name), [])), key=nearness, default=None)
+
+    def _connections_of(self, user: Checked) -> dict[str, ConnectionSpec]:
+        found = (self._nearest(kinds.CONNECTION, each.connection, user) for each in getattr(user.spec, "sources", ()))
+        return {each.manifest.name: each.spec for each in found if each and each.spec}
 
     def _repetitions(self, checked: Checked) -> Iterator[Complaint]:
         manifest = checked.manifest
@@ -104,7 +119,7 @@ class _Namespace:
         spec = checked.spec
         if not checked.salvage.is_intact("spec.pipeline", "spec.parameters", "spec.match", "spec.runPer"):
             return
-        if pipeline := self._pipeline(getattr(spec, "pipeline", None)):
+        if pipeline := self._pipeline(getattr(spec, "pipeline", None), checked):
             if checked.kind is not kinds.RUN:
                 mistakes = checks.parameter_mismatches(spec, pipeline)
             elif checked.manifest.body.get("status"):
@@ -113,17 +128,18 @@ class _Namespace:
                 mistakes = parameters.mistakes(pipeline, spec.parameters, one_file=bool(spec.event.files))
             for mistake in mistakes:
                 yield Problem(_parameter_field(spec, mistake), f"with Pipeline {spec.pipeline}, {mistake}")
-        if (overdue := getattr(spec, "overdue", None)) and (alert := self._pipeline(overdue.pipeline)):
+        if (overdue := getattr(spec, "overdue", None)) and (alert := self._pipeline(overdue.pipeline, checked)):
             for mistake in checks.alert_mismatches(alert):
                 yield Problem("spec.overdue.pipeline", f"with Pipeline {overdue.pipeline}, {mistake}")
 
-    def _pipeline(self, name: str | None) -> Any:
-        found = self._all(kinds.PIPELINE).get(name) if name else None
+    def _pipeline(self, name: str | None, user: Checked) -> Any:
+        found = self._nearest(kinds.PIPELINE, name, user)
         return found.spec if found and found.salvage.is_intact("spec.parameters") else None
 
     def _paths_without_connection(self, checked: Checked) -> Iterator[Complaint]:
+        known = self._connections_of(checked)
         for index, source in enumerate(checked.spec.sources):
-            if source.connection in self._connections or not (as_glob := _path_mistake(source.path, literal=False)):
+            if source.connection in known or not (as_glob := _path_mistake(source.path, literal=False)):
                 continue
             field = f"spec.sources[{index}].path"
             if _path_mistake(source.path, literal=True):

@@ -218,6 +218,10 @@ def _explain(error: yaml.YAMLError, text: str, first_line: int) -> Unreadable:
         message += f", {error.context} that begins on line {first_line + error.context_mark.line}"
     if re.match(r"\s*\t", source):
         message += "; indent with spaces, not tabs"
+    elif source.startswith("```"):
+        message += "; remove the Markdown fence"
+    elif "\N{NO-BREAK SPACE}" in "".join(text.split("\n")[max(index - 1, 0) : index + 1]):
+        message += "; this line or the one above has a no-break space, which only looks like a space"
     elif re.search(r"[:-]\s+[*@`%]", source):
         message += "; put a value that begins with * or @ in quotes"
     return Unreadable(first_line + index, message)

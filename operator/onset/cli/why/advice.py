@@ -73,7 +73,7 @@ ADVICE: Mapping[str, str] = {
     "SensorNotRunning": f"Mend what keeps the pod from running, perhaps in the Connection's spec.sensor: {_SENSOR}",
     "SensorRefused": "Change the quota or policy, or the Connection's spec.sensor, as the message says",
     "LoginRejected": (
-        "Correct the credentials in {secret}, which is noticed within two minutes. If the account was mended on the "
+        "Correct the credentials in {secret}, which the sensor notices by itself. If the account was mended on the "
         "server instead: `onset poll {ref}`"
     ),
     "SecretInvalid": "Create or complete {secret} in this namespace, with the keys named above",

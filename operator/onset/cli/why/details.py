@@ -15,6 +15,7 @@ from onset.cli.snapshot import Snapshot
 from onset.cli.why.excluded_days import excluded_days
 from onset.rules.conditions import listed, plural
 from onset.rules.entry import address_of, without_query
+from onset.rules.readiness import LOGIN_REJECTED
 from onset.rules.sources import BoundSource
 from onset.rules.times import timetable_of, zone_named
 
@@ -46,7 +47,7 @@ def _schedule_details(schedule: Schedule, now: datetime) -> Iterator[str]:
     yield f"Times: {timetable.description}"
     if not schedule.spec.suspend and (following := timetable.next_after(now)):
         yield f"The next is {local_time(following, zone_named(schedule.spec.time_zone))}, {relative(following, now)}"
-    yield from excluded_days(schedule.spec, now)
+    yield from excluded_days(schedule.spec, schedule.created, now)
     if not schedule.status.last_schedule_time and not schedule.status.skipped:
         yield f"It was created {relative(schedule.created, now)}, and nothing fires for a time before that"
 
@@ -60,7 +61,9 @@ def _file_details(trigger: FileTrigger, seen: Snapshot, now: datetime) -> Iterat
         status = statuses.get(source.name) or SourceStatus(name=source.name)
         path = without_query(source.path) if is_http else source.path
         yield f"Source {source.name} looks for {path} in {where}{_counts(status, now)}"
-        if status.error and status.error not in (trigger.status.waiting_for or ""):
+        # While the login is rejected nothing is listed, so a source's error is an old one.
+        is_current = trigger.status.ready_reason != LOGIN_REJECTED
+        if is_current and status.error and status.error not in (trigger.status.waiting_for or ""):
             yield f"Source {source.name}: {status.error}"
         if status.matched == 0 and not is_http:
             yield from _filters(source)

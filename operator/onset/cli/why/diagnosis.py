@@ -142,6 +142,8 @@ class _Diagnosis:
         if finding.reason in ("Watching", "Joining"):
             awaited = [name for each in trigger.status.joins or () for name in each.awaited] or follows
             self._add(finding, map(self._seen.of(kinds.PIPELINE).get, dict.fromkeys(awaited)), with_triggers=True)
+            if finding.leads_to_a_fault():
+                finding.advice = None
 
     def _follow_pipeline(self, pipeline: Pipeline, finding: Finding, with_triggers: bool) -> None:
         runs, status = self._seen.runs_of(pipeline.name), pipeline.status
@@ -169,9 +171,10 @@ class _Diagnosis:
         elif latest:
             when = relative(latest.status.completion_time or latest.created, self._now)
             finding.details.append(f"Its last Run to end, {latest.name}, succeeded {when}")
-        elif not unfinished:
-            gone = f"Its last Run, {last} of {relative(time, self._now)}, is no longer kept" if last and time else None
-            finding.details.append(gone or "It has had no Run yet")
+        elif not unfinished and last and time:
+            finding.details.append(f"Its last Run, {last} of {relative(time, self._now)}, is no longer kept")
+        elif not unfinished and self._depth == 1:
+            finding.details.append("It has had no Run yet")
 
     def _follow_connection(self, connection: Connection, finding: Finding) -> None:
         triggers = (each for each in self._seen.of(kinds.FILE_TRIGGER).values() if each.readable)

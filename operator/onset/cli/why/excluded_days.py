@@ -17,7 +17,7 @@ _SHOWN = 5
 _WEEKEND = "a weekend"
 
 
-def excluded_days(spec: ScheduleSpec, now: datetime) -> list[str]:
+def excluded_days(spec: ScheduleSpec, created: datetime, now: datetime) -> list[str]:
     """A sentence for each, from a week ago until the next time that does fire."""
     if spec.exclude is None:
         return []
@@ -34,7 +34,8 @@ def excluded_days(spec: ScheduleSpec, now: datetime) -> list[str]:
         horizon = date.max
     elif exclusions.shift < 0:  # The time comes before the days that it was meant for.
         horizon += timedelta(days=len(exclusions.days_shifted_to(day_of(last))))
-    closed = [day for day in set(days) if day <= horizon and not exclusions.is_open(day_of(day))]
+    born = created.astimezone(zone).date()
+    closed = [day for day in set(days) if born <= day <= horizon and not exclusions.is_open(day_of(day))]
     # A past weekend is seldom the puzzle.
     notable = [day for day in closed if day >= today or _causes(day, exclusions) != [_WEEKEND]]
     nearest = sorted(sorted(notable, key=lambda day: (abs(day - today), day))[:_SHOWN])

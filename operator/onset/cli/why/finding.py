@@ -18,5 +18,8 @@ class Finding:
     causes: list["Finding"] = field(default_factory=list)
     """The objects that it waits for."""
 
+    def leads_to_a_fault(self) -> bool:
+        return any(cause.health == "Broken" or cause.leads_to_a_fault() for cause in self.causes)
+
     def mentions(self, subject: str) -> bool:
         return self.subject == subject or any(cause.mentions(subject) for cause in self.causes)
