@@ -10,6 +10,7 @@ import pytest
 
 from e2e.chart import Chart
 from e2e.kube import Cluster, Refused, setting
+from e2e.local import LocalOperator
 from tests.servers import Minio, Nginx, OpenSsh
 
 
@@ -41,7 +42,8 @@ def stopped_chart(cluster):
 
 
 @pytest.fixture
-def new_space(cluster, chart, request):
+def new_space(cluster, request):
+    request.getfixturevalue("stopped_chart" if request.node.get_closest_marker("standalone") else "chart")
     spaces = request.node.spaces = []
 
     def make(**options):
@@ -63,6 +65,13 @@ def space(new_space):
 @pytest.fixture
 def open_space(new_space):
     return new_space(labels={})
+
+
+@pytest.fixture
+def operator(space):
+    """For a standalone scenario."""
+    with LocalOperator(space) as operator:
+        yield operator
 
 
 @pytest.fixture

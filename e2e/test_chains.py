@@ -181,8 +181,8 @@ def test_all_pairs_runs_by_key_and_shows_what_is_awaited(space):
     assert "rates for day=1" in space.await_status("PipelineTrigger", "both", waiting=1)["message"]
 
 
-@pytest.mark.disruptive
-def test_a_half_that_expired_in_an_outage_pairs_with_nothing_and_an_ending_in_it_still_fires(space, chart):
+@pytest.mark.standalone
+def test_a_half_that_expired_in_an_outage_pairs_with_nothing_and_an_ending_in_it_still_fires(space, operator):
     held(space, "a", "b", "report", "notify")
     space.pipeline("slow", "trap 'exit 1' TERM; sleep 600 & wait")
     follow(space, "both", "report", on_stop("a"), on_stop("b"), match="All", join={"within": "20s"})
@@ -192,7 +192,7 @@ def test_a_half_that_expired_in_an_outage_pairs_with_nothing_and_an_ending_in_it
     expiry = now() + timedelta(seconds=21)
     space.await_status("PipelineTrigger", "both", waiting=1)
 
-    with chart.stopped():
+    with operator.stopped():
         space.patch("Pod", pod, {"spec": {"activeDeadlineSeconds": 1}})
         until(lambda: now() > expiry and condition(space.get("Job", "slow-1"), "Failed"))
     stopped(space, "b", "b-1")

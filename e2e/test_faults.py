@@ -19,12 +19,10 @@ WAYS = ("killed before", "killed after", "reply lost")
 
 
 @pytest.fixture
-def rig(cluster, stopped_chart, tmp_path):
-    space = cluster.new_space()
+def rig(space, tmp_path):
     with Rig(space, tmp_path) as rig:
         yield rig
-    print(space.dump(), rig.log[-6000:])
-    space.remove()
+    print(rig.log[-6000:])
     assert not any(program.crashes for program in rig.programs.values())
     assert "Traceback" not in rig.log
 

@@ -20,27 +20,22 @@ def install(source, into):
     return into / "site"
 
 
-@pytest.mark.disruptive
-def test_onset_operator_runs_a_schedule_from_a_wheel_and_from_git(new_space, chart, tmp_path):
-    with chart.stopped():
-        for source in ("wheel", "git"):
-            (folder := tmp_path / source).mkdir()
-            site, space = install(source, folder), new_space()
-            away = {
-                "cwd": folder,
-                "env": os.environ | {"PYTHONPATH": str(site), "KUBECONFIG": space.cluster.kubeconfig},
-            }
-            origin = subprocess.check_output(
-                [sys.executable, "-c", "import onset; print(onset.__file__)"], text=True, **away
-            )
-            assert origin.startswith(str(site))
-            space.pipeline("tick", "echo tock")
-            space.put("Schedule", "often", {"pipeline": "tick", "interval": {"every": "5s"}})
+@pytest.mark.standalone
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_onset_operator_runs_a_schedule_against_the_cluster_in_kubeconfig(space, source, tmp_path):
+    site = install(source, tmp_path)
+    away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "KUBECONFIG": space.cluster.kubeconfig}}
+    origin = subprocess.check_output([sys.executable, "-c", "import onset; print(onset.__file__)"], text=True, **away)
+    assert origin.startswith(str(site))
+    space.pipeline("tick", "echo tock")
+    space.put("Schedule", "often", {"pipeline": "tick", "interval": {"every": "5s"}})
 
-            with subprocess.Popen([site / "bin/onset", "operator"], **away) as operator:
-                try:
-                    run = space.await_runs("tick", 1, "Succeeded")[0]
-                finally:
-                    operator.terminate()
+    # Other scenarios' operators are running too, so this one keeps to its namespace.
+    command = [site / "bin/onset", "operator", "--namespace", space.name, "--lease-namespace", space.name]
+    with subprocess.Popen(command, **away) as operator:
+        try:
+            run = space.await_runs("tick", 1, "Succeeded")[0]
+        finally:
+            operator.terminate()
 
-            assert (space.output_of(name_of(run)), operator.returncode) == ("tock\n", 0)
+    assert (space.output_of(name_of(run)), operator.returncode) == ("tock\n", 0)

@@ -295,8 +295,8 @@ def test_history_and_ttl_clean_up_after_two_minutes_and_nothing_runs_again(space
     assert {name_of(run): phase(run) for run in space.runs("load")} == {"from-git": "Succeeded", newer: "Succeeded"}
 
 
-@pytest.mark.disruptive
-def test_a_job_that_ends_or_vanishes_while_the_operator_is_down_is_not_run_again(space, chart):
+@pytest.mark.standalone
+def test_a_job_that_ends_or_vanishes_while_the_operator_is_down_is_not_run_again(space, operator):
     space.pipeline(
         "load",
         "until [ -s /gate/open ]; do sleep 0.5; done; echo rows=3 >/dev/termination-log",
@@ -308,7 +308,7 @@ def test_a_job_that_ends_or_vanishes_while_the_operator_is_down_is_not_run_again
     for name in ("ends", "vanishes"):
         space.await_pod(space.start("load", name))
 
-    with chart.stopped():
+    with operator.stopped():
         space.put("ConfigMap", "gate", data={"open": "yes"})
         for name in ("ends", "vanishes"):
             until(lambda name=name: condition(space.get("Job", name), "Complete"))

@@ -124,8 +124,8 @@ def test_an_edit_fires_neither_a_past_time_of_the_new_schedule_nor_the_old_timer
     assert instant(space.await_ready("Schedule", "daily")["nextTimes"][0]) == new + timedelta(days=1)
 
 
-@pytest.mark.disruptive
-def test_after_an_outage_all_catches_up_latest_runs_once_and_a_deadline_is_checked(space, chart):
+@pytest.mark.standalone
+def test_after_an_outage_all_catches_up_latest_runs_once_and_a_deadline_is_checked(space, operator):
     for name in ("all", "latest", "edited", "alert"):
         space.pipeline(name, suspend=True, parameters=[{"name": "message", "default": ""}])
     for name in ("all", "latest"):
@@ -139,7 +139,7 @@ def test_after_an_outage_all_catches_up_latest_runs_once_and_a_deadline_is_check
     space.await_ready("Schedule", "latest")
     space.await_ready("Schedule", "all")
 
-    with chart.stopped():
+    with operator.stopped():
         start = (now() + timedelta(seconds=3)).replace(microsecond=0)
         end = start + timedelta(seconds=8)
         for name in ("all", "latest"):

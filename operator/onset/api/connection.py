@@ -46,7 +46,7 @@ class Sftp(Spec):
 
 class Volume(Spec):
     mount_path: AbsolutePath
-    """Where the volume is mounted in the sensor and in Jobs. A source's path is relative to this."""
+    """Where the volume is mounted in the sensor and in Jobs. Leave it out of a source's path."""
     source: Json
     """Any pod volume source, such as persistentVolumeClaim or nfs."""
 

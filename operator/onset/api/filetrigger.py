@@ -40,14 +40,14 @@ class Source(Spec):
     regex: Pattern | None = None
     """Narrows the matches (RE2, searched in the path). Its named groups become file.groups.NAME."""
     ignore: list[Pattern] | None = Field(None, max_length=limits.IGNORE_PATTERNS)
-    """Globs to pass over. By default dot files, *.tmp, *.part, *.filepart, *.crdownload and _temporary/, unless path
-    asks for them."""
+    """Globs to pass over, in place of the defaults: dot files, *.tmp, *.part, *.filepart, *.crdownload and
+    _temporary/, unless path asks for them."""
     changes: list[Change] = Field([Change.CREATED, Change.MODIFIED], min_length=1, max_length=2)
     """What fires. Deletions never do."""
     settle: Duration | None = None
     """How long size and time must be seen unchanged first. 30s for SFTP and volumes, 0s for S3 and HTTP."""
     download: Flag | None = None
-    """Fetch the file into the Job's pod first. True for SFTP and HTTP, false for S3."""
+    """Fetch the file into the Job's pod first. True for SFTP and HTTP, false for S3 and volumes."""
     reuse: Flag = False
     """With match: All, this source's newest file (for each key) keeps counting after a Run has had it."""
     compare: Compare = Compare.AUTO

@@ -8,7 +8,7 @@ is both the barrier before the first decision and the way that a deletion in a g
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import aiohttp
@@ -19,6 +19,7 @@ from onset.api.resource import AnyKind
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.login import Login
+from onset.kube.serving import stop_on_signals
 from onset.kube.transport import WATCH_SECONDS, WATCH_SILENCE_SECONDS, ApiError
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,15 @@ class _Stream:
 
 class Feed:
     def __init__(
-        self, login: Login, client: Client, cache: Cache, kinds: Sequence[AnyKind], namespaces: Sequence[str]
+        self,
+        login: Login,
+        client: Client,
+        cache: Cache,
+        kinds: Sequence[AnyKind],
+        namespaces: Sequence[str],
+        signalled: asyncio.Event,
     ) -> None:
+        self._signalled = signalled
         self._login = login
         self._client = client
         self._cache = cache
@@ -61,23 +69,28 @@ class Feed:
             for stream in self._streams.values():
                 tasks.create_task(self._keep_listed(stream))
 
-    async def watch(self, stop: asyncio.Event, started: Callable[[], None]) -> None:
-        """Until `stop` is set. As it ends, kopf cancels every task that was made after it began: make yours first."""
-        while not stop.is_set():
+    async def watch(self, over: asyncio.Event) -> None:
+        """Until `over` is set. As it ends, kopf cancels every task that was made after it began: make yours first."""
+        while not over.is_set():
             try:
                 await kopf.operator(
-                    registry=self._registry(started),
+                    registry=self._registry(),
                     settings=self._settings(),
                     standalone=True,
                     # Unused, but kopf would make one from a user name, which a container's numeric user lacks.
                     identity=cast(Any, "onset"),
                     clusterwide=not self._namespaces,
                     namespaces=self._namespaces,
-                    stop_flag=stop,
+                    stop_flag=over,
                 )
             except Exception as error:
+                stop_on_signals(self._signalled)
                 log.warning("watching failed, and starts again: %r", error)
                 await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                if not over.is_set():  # A signal reached kopf before we had taken the signals back.
+                    self._signalled.set()
+                return
 
     async def _keep_listed(self, stream: _Stream) -> None:
         while await stream.needs_list.wait():
@@ -101,6 +114,8 @@ class Feed:
             # kopf needs only a version to watch from. Our own list, which follows, is at least as new.
             request.url = request.url.update_query(fieldSelector="metadata.name=-")
         response = await send(request)
+        if not watching:
+            stop_on_signals(self._signalled)  # kopf takes them over as it starts, and is slow to act on them.
         if stream and response.ok and watching:
             stream.last_watch = asyncio.get_running_loop().time()
         elif stream and response.ok:
@@ -111,11 +126,10 @@ class Feed:
     def _base(self) -> str:
         return str(URL(self._login.server)).rstrip("/")
 
-    def _registry(self, started: Callable[[], None]) -> kopf.OperatorRegistry:
+    def _registry(self) -> kopf.OperatorRegistry:
         registry = kopf.OperatorRegistry()
 
         async def log_in(**_: Any) -> kopf.AiohttpSession:
-            started()
             return kopf.AiohttpSession(server=self._login.server, aiohttp_session=self._login.session([self._tap]))
 
         kopf.on.login(registry=registry)(log_in)

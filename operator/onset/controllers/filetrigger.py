@@ -45,12 +45,12 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     if state.outbox and not worked.obstacle:
         return now  # Runs come before the status.
 
-    sources = files.source_statuses(state, intake.source_names)
-    held_back = sum(source.held_back or 0 for source in sources)
-    status = ledgers.joining_status(trigger.status.but(sources=sources), worked, intake, held_back)
     connections = {
         name: each for name in wanted if (each := world.cache.get(kinds.CONNECTION, trigger.namespace, name))
     }
+    sources = readiness.with_connection_errors(files.source_statuses(state, intake.source_names), trigger, connections)
+    held_back = sum(source.held_back or 0 for source in sources)
+    status = ledgers.joining_status(trigger.status.but(sources=sources), worked, intake, held_back)
     watching = readiness.file_verdict(trigger, state, status, window, now)
     verdict = (
         worked.obstacle

@@ -60,13 +60,14 @@ class Operator:
     async def _lead(self) -> None:
         log.info("leading")
         term = Term(self._transport, self._lease.check, self._metrics, utc_now, self._settings.image)
-        feed = Feed(self._login, term.world.client, term.world.cache, list(INDEXERS), self._settings.namespaces)
+        feed = Feed(
+            self._login, term.world.client, term.world.cache, list(INDEXERS), self._settings.namespaces, self._stop
+        )
         self._leading, over = (term, feed), asyncio.Event()
         duties = (self._stop.wait(), self._lease.keep(), feed.keep_lists(), term.run(feed.synced))
         tasks = [asyncio.create_task(duty) for duty in duties]
         await asyncio.sleep(0)  # They start their own tasks, which must be older than kopf.
-        # kopf takes over the signals as it starts.
-        watching = asyncio.create_task(feed.watch(over, started=lambda: stop_on_signals(self._stop)))
+        watching = asyncio.create_task(feed.watch(over))
         try:
             done, _ = await asyncio.wait([*tasks, watching], return_when=asyncio.FIRST_COMPLETED)
             for task in done:
@@ -80,6 +81,7 @@ class Operator:
             await self._lease.release()
             over.set()
             await watching
+            stop_on_signals(self._stop)
 
     async def _check_crds(self) -> None:
         """kopf would never watch a kind that is missing when it starts."""

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from onset.api import limits
-from onset.api.filetrigger import FileTriggerStatus
+from onset.api.filetrigger import FileTriggerStatus, SourceStatus
 from onset.api.kinds import Connection, Deployment, FileTrigger, Pipeline, Trigger
 from onset.api.ledger import Lockout, TriggerLedger
 from onset.api.problems import quoted
 from onset.api.scalars import format_duration, format_time
+from onset.api.status import Condition
 from onset.api.trigger import JoiningStatus
 from onset.rules.admission import pipeline_trouble
 from onset.rules.attempts import Cause
@@ -89,11 +90,25 @@ def connection_obstacle(trigger: FileTrigger, connections: Mapping[str, Connecti
         if connection is None:
             message = f"Source {source.name}: Connection {source.connection} doesn't exist in this namespace"
             return not_ready("ConnectionNotFound", message)
-        ready = connection.status.condition("Ready")
-        if ready and ready.reason in _CONNECTION_WIDE:
+        if ready := _wide_trouble(connection):
             reason = "ConnectionInvalid" if ready.reason == "InvalidSpec" else ready.reason
             return not_ready(reason, f"Connection {connection.name}: {ready.message}")
     return None
+
+
+def with_connection_errors(
+    statuses: Sequence[SourceStatus], trigger: FileTrigger, connections: Mapping[str, Connection]
+) -> list[SourceStatus]:
+    """While no listing can even be tried, what the last one met is out of date."""
+    troubles = (_wide_trouble(connections.get(source.connection)) for source in trigger.spec.sources)
+    return [
+        each.but(error=trouble.message) if trouble else each for each, trouble in zip(statuses, troubles, strict=True)
+    ]
+
+
+def _wide_trouble(connection: Connection | None) -> Condition | None:
+    ready = connection.status.condition("Ready") if connection else None
+    return ready if ready and ready.reason in _CONNECTION_WIDE else None
 
 
 def file_verdict(

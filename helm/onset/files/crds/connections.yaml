@@ -131,7 +131,7 @@ spec:
               volume:
                 properties:
                   mountPath:
-                    description: Where the volume is mounted in the sensor and in Jobs. A source's path is relative to this.
+                    description: Where the volume is mounted in the sensor and in Jobs. Leave it out of a source's path.
                     maxLength: 1024
                     pattern: ^/[^:]*[^/:]/?$
                     type: string

@@ -180,8 +180,8 @@ spec:
                         type: string
                       maxItems: 50
                       type: array
-                      description: Globs to pass over. By default dot files, *.tmp, *.part, *.filepart, *.crdownload and _temporary/,
-                        unless path asks for them.
+                      description: 'Globs to pass over, in place of the defaults: dot files, *.tmp, *.part, *.filepart, *.crdownload
+                        and _temporary/, unless path asks for them.'
                     changes:
                       description: 'What fires. Deletions never do. Default: [Created, Modified].'
                       items:
@@ -199,7 +199,7 @@ spec:
                         and HTTP.
                     download:
                       type: boolean
-                      description: Fetch the file into the Job's pod first. True for SFTP and HTTP, false for S3.
+                      description: Fetch the file into the Job's pod first. True for SFTP and HTTP, false for S3 and volumes.
                     reuse:
                       description: 'With match: All, this source''s newest file (for each key) keeps counting after a Run
                         has had it. Default: false.'
