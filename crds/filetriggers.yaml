@@ -139,8 +139,12 @@ spec:
                     type: string
                   within:
                     description: One of the trigger's Runs must have succeeded in this long before each check.
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                   pipeline:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -193,7 +197,8 @@ spec:
                       minItems: 1
                       type: array
                     settle:
-                      pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                      maxLength: 32
+                      pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                       type: string
                       description: How long size and time must be seen unchanged first. 30s for SFTP and volumes, 0s for S3
                         and HTTP.
@@ -247,8 +252,12 @@ spec:
                     maxItems: 8
                     type: array
                   within:
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                     description: What has waited longer is dropped, with a Warning. By default nothing is.
                 type: object
                 description: 'With match: All, which files meet and how long they wait.'
@@ -262,19 +271,31 @@ spec:
                 properties:
                   interval:
                     description: 'The time between polls. Default: 1m.'
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                   backoff:
                     description: 'Double the interval, with jitter, while nothing changes. Any change resets it. Default:
                       true.'
                     type: boolean
                   maxInterval:
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                     description: The ceiling of the backoff. 8 x interval by default.
                   timeout:
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                     description: Stop checking after this long without a Run, until an edit or `onset poll`.
                   mode:
                     description: 'Poke keeps the sensor pod. Reschedule frees it between polls. Default: Poke.'
@@ -361,6 +382,9 @@ spec:
                   message:
                     type: string
                     description: What was missing then.
+                  alertOwed:
+                    type: boolean
+                    description: True while the Pipeline that should have been started for it can't be.
                 required:
                 - checkedThrough
                 type: object

@@ -109,14 +109,22 @@ spec:
                 minimum: 1
                 type: integer
               timeout:
-                pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                maxLength: 32
+                pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                 type: string
+                x-kubernetes-validations:
+                - message: must be at least 1s
+                  rule: self.matches('[1-9]')
                 description: The longest that one attempt may take, image pulls included.
               startTimeout:
                 description: 'A pod that can''t be created, scheduled or started within this fails the Run, so that the queue
                   moves. Default: 1h.'
-                pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                maxLength: 32
+                pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                 type: string
+                x-kubernetes-validations:
+                - message: must be at least 1s
+                  rule: self.matches('[1-9]')
               retries:
                 description: 'Further attempts after a failure or a timeout. Default: 0.'
                 maximum: 1000

@@ -65,21 +65,13 @@ class Chart:
 
         until(complete, "the operator to roll out", seconds=300)
 
-    def scale(self, replicas):
-        # As Helm's own manager, or its next upgrade would meet a conflict.
-        path = path_of("Deployment", NAMESPACE, RELEASE)
-        self.cluster.request(
-            "PATCH", path, {"spec": {"replicas": replicas}}, "application/merge-patch+json", fieldManager="helm"
-        )
-        self.await_rollout()
-
     @contextmanager
     def stopped(self):
-        self.scale(0)
+        self.install(replicas=0)
         try:
             yield
         finally:
-            self.scale(2)
+            self.install()
 
     def kill(self, pod):
         """SIGKILL its container, through the local cluster's own runtime."""

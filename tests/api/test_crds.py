@@ -52,7 +52,7 @@ def test_patterns_and_rules_are_ones_that_the_api_server_can_compile(kind):
     for path, node in nodes(root(kind)):
         assert re2.compile(node.get("pattern", "")), path
         for rule in node.get("x-kubernetes-validations", ()):
-            assert set(re.findall(r"[sS]elf\.(\w+)", rule["rule"])) <= set(node.get("properties", ())), path
+            assert set(re.findall(r"[sS]elf\.(\w+)\b(?!\()", rule["rule"])) <= set(node.get("properties", ())), path
 
 
 @every_kind
@@ -99,5 +99,5 @@ def test_runs_can_be_selected_by_pipeline_and_phase():
 
 def test_only_stop_can_change_in_a_run():
     spec = root(kinds.RUN)["properties"]["spec"]
-    fixed = {name for each in spec["x-kubernetes-validations"] for name in re.findall(r"oldSelf\.(\w+)", each["rule"])}
+    fixed = {name for each in spec["x-kubernetes-validations"] for name in re.findall(r"oldSelf\.(\w+)\b(?!\()", each["rule"])}
     assert set(spec["properties"]) - fixed == {"stop"}

@@ -37,6 +37,7 @@ class ApiServer:
         self.history = defaultdict(list)
         """By plural: every (version, type, body) so far."""
         self.listeners = []
+        self.admit = lambda plural, request: None
         self.version = 1
         self._uids = itertools.count(1)
         self._news = defaultdict(asyncio.Event)
@@ -44,6 +45,7 @@ class ApiServer:
     def handle(self, request):
         _, plural, name, status = _PATH.fullmatch(request.path).groups()
         body, stored = copy(request.body), self.objects[plural].get(name)
+        self.admit(plural, request)
         if request.method == "POST":
             return Reply(body if "dryRun" in request.query or plural == "events" else copy(self.create(plural, body)))
         if name is None:

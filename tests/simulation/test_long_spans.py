@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from datetime import datetime, timedelta
-from functools import wraps
 from itertools import pairwise
 
 import pytest
@@ -11,37 +10,12 @@ import pytest
 from onset.api import kinds
 from onset.api.scalars import format_time
 from onset.rules.entry import Entry
-from tests.simulation.world import BEGINNING, Simulation, simulate
-
-
-def simulated(test):
-    @wraps(test)
-    def run(**arguments):
-        simulate(test(**arguments))
-
-    return run
-
-
-@pytest.fixture
-def world():
-    return Simulation(seed=0, severity=0)
-
-
-def watch(world, **spec):
-    world.apply(kinds.PIPELINE, "load", suspend=True)
-    world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", **{"sources": [source("in")]} | spec)
-
-
-def source(name):
-    return {"name": name, "connection": "store", "path": f"/{name}/"}
+from tests.simulation.scenes import simulated, source, times_of, watch
+from tests.simulation.world import BEGINNING
 
 
 def gaps(times):
     return [round((later - earlier).total_seconds()) for earlier, later in pairwise(times)]
-
-
-def times_of(world, trigger):
-    return [run["spec"]["event"]["time"] for run in world.runs_of(trigger)]
 
 
 def writes(world):

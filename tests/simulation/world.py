@@ -78,7 +78,7 @@ class Simulation:
     def runs_of(self, trigger):
         """All that there have ever been."""
         runs = self.server.ever_made("runs")
-        return [run for run in runs if run["metadata"]["labels"]["onset.dev/trigger"] == trigger]
+        return [run for run in runs if run["metadata"].get("labels", {}).get("onset.dev/trigger") == trigger]
 
     def files_of(self, trigger):
         return sorted(file["path"] for run in self.runs_of(trigger) for file in run["spec"]["event"]["files"])

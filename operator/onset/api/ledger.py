@@ -40,6 +40,8 @@ class Arrival(Model):
     upstream: EndedRun | None = None
     reused: bool | None = None
     """A Run has had it, and it keeps counting."""
+    gone: bool | None = None
+    """The file has been deleted since."""
 
 
 class Dispatch(Model):
@@ -138,11 +140,15 @@ class TriggerLedger(Model):
     outbox: list[Dispatch] = []
     skipped: int = 0
     last_skip: str | None = None
+    counted: list[str] = []
+    """The trigger's Skipped Runs that are in `skipped` already and still exist, by the end of their names."""
     last_run: str | None = None
     last_run_time: Timestamp | None = None
     orders: Orders | None = None
     memories: dict[str, Memory] = {}
     """By source, including some that the trigger no longer has, so that no edit makes a seen file fire again."""
+    suspended_since: Timestamp | None = None
+    """Of a PipelineTrigger. A Run that ended before that is still owed."""
     noted: dict[str, str] = {}
     """The upstream Runs taken in: their names by UID."""
 

@@ -164,6 +164,8 @@ class RunStatus(Status):
     """Set when a pod was told to end early and exited 0, which Kubernetes takes for success."""
     redeliveries: int | None = None
     """How many times such a pod was run again in a further Job."""
+    announced_to: list[str] | None = None
+    """The ids of the Ledgers that have the Run, while some trigger is slow to take it."""
     announced: bool | None = None
     """True once every PipelineTrigger that follows the Run has it."""
 

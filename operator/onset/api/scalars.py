@@ -8,20 +8,19 @@ from pydantic import AfterValidator, AwareDatetime, Field, PlainSerializer, Plai
 
 from onset.api.problems import quoted
 
-_DURATION = r"^([0-9]{1,7}[dhms]){1,4}$"
+_DURATION = r"^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_LONGEST_DURATION = timedelta(days=3660)
+_DURATION_SCHEMA = {"type": "string", "pattern": _DURATION, "maxLength": 32}
 
 
 def parse_duration(value: Any) -> timedelta:
     if isinstance(value, timedelta):
         return value
     if not isinstance(value, str) or not re.fullmatch(_DURATION, value):
-        raise ValueError(f"{quoted(value)} is not a duration such as 90s, 5m, 1h30m or 7d")
-    duration = timedelta(seconds=sum(int(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(r"(\d+)(\w)", value)))
-    if duration > _LONGEST_DURATION:
-        raise ValueError(f"{value} is over the limit of {format_duration(_LONGEST_DURATION)}")
-    return duration
+        limit = ", of at most 9999d" if re.search(r"[0-9]{5}", str(value)[:100]) else ""
+        raise ValueError(f"{quoted(value)} is not a duration such as 90s, 5m, 1h30m or 7d{limit}")
+    seconds = sum(int(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(r"(\d+)(\w)", value))
+    return min(timedelta(seconds=seconds), timedelta(days=9999))  # So that it can be written back.
 
 
 def format_duration(duration: timedelta) -> str:
@@ -65,9 +64,16 @@ Duration = Annotated[
     timedelta,
     PlainValidator(parse_duration),
     PlainSerializer(format_duration, when_used="json"),
-    WithJsonSchema({"type": "string", "pattern": _DURATION}),
+    WithJsonSchema(_DURATION_SCHEMA),
 ]
-PositiveDuration = Annotated[Duration, AfterValidator(_not_zero)]
+PositiveDuration = Annotated[
+    Duration,
+    AfterValidator(_not_zero),
+    WithJsonSchema(
+        _DURATION_SCHEMA
+        | {"x-kubernetes-validations": [{"rule": "self.matches('[1-9]')", "message": "must be at least 1s"}]}
+    ),
+]
 
 Timestamp = Annotated[AwareDatetime, AfterValidator(_in_utc), PlainSerializer(format_time, when_used="json")]
 

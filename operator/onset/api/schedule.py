@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from onset.api.base import Choice, Rule, Spec
+from onset.api.base import Choice, Model, Rule, Spec
 from onset.api.scalars import Duration, Flag, Integer, PositiveDuration, Timestamp
 from onset.api.trigger import Cron, TriggerSpec, TriggerStatus
 
@@ -119,6 +119,13 @@ class ScheduleSpec(TriggerSpec):
     """Days on which nothing fires."""
 
 
+class Pause(Model):
+    after: Timestamp
+    """When it began."""
+    through: Timestamp | None = None
+    """When it ended."""
+
+
 class ScheduleStatus(TriggerStatus):
     description: str | None = None
     """The times, in words."""
@@ -134,3 +141,5 @@ class ScheduleStatus(TriggerStatus):
     """A digest of the fields that set the times, by which an edit is noticed."""
     suspended: bool | None = None
     """Whether the Schedule was suspended when this was written."""
+    pauses: list[Pause] | None = None
+    """Suspensions that a Schedule which was behind has yet to reach."""

@@ -81,6 +81,8 @@ class OverdueStatus(Model):
     """The last check that failed, until a Run succeeds."""
     message: str | None = None
     """What was missing then."""
+    alert_owed: bool | None = None
+    """True while the Pipeline that should have been started for it can't be."""
 
 
 class TriggerStatus(Status):

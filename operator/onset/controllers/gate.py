@@ -10,15 +10,14 @@ from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.run import Phase, RunStatus
 from onset.controllers import index
 from onset.controllers.run import end_job, write_status
-from onset.controllers.world import Key, World
+from onset.controllers.world import OUTCOME_WAIT, Key, World
 from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError
-from onset.rules import admission, gate
+from onset.rules import admission, gate, lockout, names
 from onset.rules.admission import Ruling, Surroundings, fails, waits
 from onset.rules.conditions import earliest, one_line
 from onset.rules.job import Inputs, job_for
 from onset.rules.outcome import is_ending, with_phase
-from onset.rules.readiness import LOGIN_REJECTED
 
 # Few, so that a place that comes free isn't kept waiting behind status writes.
 _STATUSES_IN_A_PASS = 16
@@ -29,16 +28,17 @@ _JOB_REFUSED = "JobRefused"
 
 async def reconcile(world: World, key: Key) -> datetime | None:
     runs = [run for run in world.cache.find(kinds.RUN, key.namespace, index.unstarted(key.name)) if not run.deleted]
-    # A Job that may exist must be made sure of before its place can go to another Run.
     unsure = [run for run in runs if run.uid in world.scratch.unconfirmed]
-    await each_of(unsure, lambda run: _create_job(world, run, world.scratch.unconfirmed[run.uid], None))
-
+    await each_of(unsure, lambda run: world.client.get(kinds.JOB, run.namespace, names.job(run)))
     waiting = [run for run in runs if not world.job_of(run) and run.uid not in world.scratch.vanished]
     if not waiting:
         return None
     pipeline = await _current_pipeline(world, key, waiting)
     now = world.clock()
-    decision = gate.decide(waiting, _occupancy(world, key, pipeline), _surroundings(world, key, pipeline, waiting), now)
+    if _policy(pipeline) is ConcurrencyPolicy.SKIP and world.outcomes_pending(_runs_with_jobs(world, key)):
+        return now + OUTCOME_WAIT  # A place is about to come free, as after an outage. A skip can't be undone.
+    around = _surroundings(world, key, pipeline, waiting)
+    decision = gate.decide(waiting, _occupancy(world, key, pipeline), around, now, first=world.scratch.unconfirmed)
 
     for run, cause in decision.replace:
         if job := world.job_of(run):
@@ -52,7 +52,7 @@ async def reconcile(world: World, key: Key) -> datetime | None:
     await each_of(changed[:_STATUSES_IN_A_PASS], lambda change: write_status(world, *change))
     if len(changed) > _STATUSES_IN_A_PASS:
         return now
-    return earliest(decision.wake, now + _REFUSAL_RETRY if refusals else None)
+    return earliest(decision.wake, now + _REFUSAL_RETRY if refusals or around.locked_out else None)
 
 
 async def _current_pipeline(world: World, key: Key, waiting: Sequence[Run]) -> Pipeline | None:
@@ -63,17 +63,25 @@ async def _current_pipeline(world: World, key: Key, waiting: Sequence[Run]) -> P
     return pipeline
 
 
+def _policy(pipeline: Pipeline | None) -> ConcurrencyPolicy | None:
+    return pipeline.spec.concurrency_policy if pipeline and pipeline.readable else None
+
+
+def _runs_with_jobs(world: World, key: Key) -> list[Run]:
+    unrecorded = filter(world.job_of, world.cache.find(kinds.RUN, key.namespace, index.unstarted(key.name)))
+    return [*world.cache.find(kinds.RUN, key.namespace, index.started(key.name)), *unrecorded]
+
+
 def _occupancy(world: World, key: Key, pipeline: Pipeline | None) -> gate.Occupancy:
     """A place is held from when a Job is made until its pods have ended and its Run says so."""
     find, term = world.cache.find, index.of_pipeline(key.name)
     jobs = find(kinds.JOB, key.namespace, term)
     going = {job.name for job in jobs}
     places = {job.uid for job in jobs} | {pod.owner.uid for pod in find(kinds.POD, key.namespace, term) if pod.owner}
-    runs = find(kinds.RUN, key.namespace, index.started(key.name))
-    runs += filter(world.job_of, find(kinds.RUN, key.namespace, index.unstarted(key.name)))
+    runs = _runs_with_jobs(world, key)
     # A Run whose Job has ended may yet be redelivered.
     places.update((world.job_of(run) or run).uid for run in runs if run.status.job not in going)
-    if not (pipeline and pipeline.readable and pipeline.spec.concurrency_policy is ConcurrencyPolicy.REPLACE):
+    if _policy(pipeline) is not ConcurrencyPolicy.REPLACE:
         return gate.Occupancy(others=len(places))
     replaceable = [
         run for run in runs if (job := world.job_of(run)) and not (is_ending(job) or job.deleted or run.deleted)
@@ -88,9 +96,18 @@ def _surroundings(world: World, key: Key, pipeline: Pipeline | None, waiting: Se
     wanted = {source.connection for spec in triggers.values() for source in spec.sources}
     wanted |= {grant.connection for run in waiting for grant in (run.status.grants or {}).values()}
     connections = world.usable_connections(key.namespace, wanted)
-    states = (world.cache.get(kinds.CONNECTION, key.namespace, name) for name in connections)
-    locked_out = frozenset(each.name for each in states if each and each.status.ready_reason == LOGIN_REJECTED)
+    locked_out = frozenset(name for name in connections if _is_locked_out(world, key.namespace, name))
     return Surroundings(pipeline, triggers, connections, locked_out)
+
+
+def _is_locked_out(world: World, namespace: str, name: str) -> bool:
+    """Each download is a login, and a queue of them would soon lock the account."""
+    connection = world.cache.get(kinds.CONNECTION, namespace, name)
+    ledger = world.cache.get(kinds.LEDGER, namespace, names.ledger(kinds.CONNECTION.name, name))
+    on_record = ledger.spec.sensor.lockout if ledger and ledger.readable and ledger.spec.sensor else None
+    ready = connection.status.condition("Ready") if connection else None
+    rejected_at = world.scratch.rejected_downloads.get((namespace, name))
+    return lockout.holds_downloads(ready, on_record, rejected_at, world.clock())
 
 
 async def _start(world: World, pipeline: Pipeline, decision: gate.Decision) -> list[tuple[Run, Ruling]]:
@@ -114,8 +131,8 @@ async def _start(world: World, pipeline: Pipeline, decision: gate.Decision) -> l
     return refusals + [(run, behind) for run in untried.values()] if is_blocked() else refusals
 
 
-async def _create_job(world: World, run: Run, manifest: Json, pipeline: Pipeline | None) -> Ruling | None:
-    world.scratch.unconfirmed[run.uid] = manifest
+async def _create_job(world: World, run: Run, manifest: Json, pipeline: Pipeline) -> Ruling | None:
+    world.scratch.unconfirmed.add(run.uid)
     try:
         job = await world.client.create_or_get(kinds.JOB, manifest)
     except ApiError as error:
@@ -123,13 +140,13 @@ async def _create_job(world: World, run: Run, manifest: Json, pipeline: Pipeline
             raise
         # Admission comes before the check for a taken name, so a refusal doesn't mean that an earlier try failed.
         existing = await world.client.get(kinds.JOB, run.namespace, manifest["metadata"]["name"])
-        world.scratch.unconfirmed.pop(run.uid, None)
+        world.scratch.unconfirmed.discard(run.uid)
         if existing and run.owns(existing):
             return None
-        if error.status == 403 or pipeline is None or not admission.template_passed(pipeline):
+        if not error.invalid or not admission.template_passed(pipeline):
             return waits(_JOB_REFUSED, f"The API server refuses the Job: {error}")
         return fails("JobInvalid", f"The API server refuses the Job: {error}")
-    world.scratch.unconfirmed.pop(run.uid, None)
+    world.scratch.unconfirmed.discard(run.uid)
     if run.owns(job):
         world.metrics.run_started(run, world.clock().timestamp())
         return None

@@ -128,6 +128,7 @@ async def work_off(
             ledger, state = newer, state_of(newer)
         if obstacle is None:
             state = dispatch.delivered(state, world.clock())
+    state = dispatch.count_skipped_runs(state, target.own_runs)
     room = 0 if trigger.spec.suspend else target.room
     step = dispatch.advance(prepare(state), intake, room, world.clock(), may_expire=may_expire)
     ledger = await store(world, ledger, step.ledger)

@@ -58,7 +58,7 @@ async def _check(world: World, pipeline: Pipeline) -> tuple[Verdict | None, list
         if not error.refused:
             raise
         world.mark_done(pipeline.uid, "check", None)
-        if error.status == 403:  # A full quota, say, which is no fault of the template's.
+        if not error.invalid:  # A full quota, say, which is no fault of the template's.
             return None, [one_line(UNCHECKED + str(error))]
         return stalled(_REJECTED, f"The API server refuses the Job: {error}"), []
     return None, [one_line(warning) for warning in warnings[:20]]

@@ -8,8 +8,8 @@ from onset.api.kinds import PipelineTrigger
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.controllers import index, ledgers
-from onset.controllers.trigger import OUTCOME_WAIT, conclude, report_halted
-from onset.controllers.world import Key, World
+from onset.controllers.trigger import conclude, report_halted
+from onset.controllers.world import OUTCOME_WAIT, Key, World
 from onset.rules import dispatch, readiness, upstreams
 from onset.rules.checks import pipeline_trigger_problems
 from onset.rules.conditions import Verdict, earliest, invalid, listed, stalled
@@ -46,7 +46,7 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
 
     def receive(state: TriggerLedger) -> TriggerLedger:
         owed = [run for run in followed if upstreams.is_owed(trigger, state, run)]
-        receptions.append(intake.receive(state, owed, window, refusal))
+        receptions.append(intake.receive(upstreams.with_suspension(state, trigger, now), owed, window, refusal))
         return receptions[-1].ledger
 
     # After an outage, the other half of a join may have ended in time and not be recorded yet.

@@ -72,7 +72,7 @@ class Router:
         self, trigger: PipelineTrigger, old: PipelineTrigger | None, new: PipelineTrigger | None
     ) -> None:
         self._itself(trigger, old, new)
-        if _differs(old, new, lambda each: (each.generation, each.deleted)):
+        if _differs(old, new, lambda each: (each.generation, each.deleted, each.status.ready_reason == "LedgerLost")):
             self._redraw_graph(trigger)
         elif _differs(old, new, is_established):
             self._scratch.graphs.pop(trigger.namespace, None)
@@ -83,7 +83,7 @@ class Router:
 
     def _run(self, run: Run, old: Run | None, new: Run | None) -> None:
         if new is None or run.status.job or run.status.finished:
-            self._scratch.unconfirmed.pop(run.uid, None)
+            self._scratch.unconfirmed.discard(run.uid)
             self._scratch.vanished.discard(run.uid)
         self._itself(run, old, new)
         if not run.readable or not _differs(old, new, lambda each: (each.status.phase, each.generation, each.deleted)):
@@ -122,7 +122,7 @@ class Router:
             if run and run.owns(job) and not run.status.job and not run.status.finished:
                 self._scratch.vanished.add(run.uid)
         if run and run.owns(job):
-            self._scratch.unconfirmed.pop(run.uid, None)
+            self._scratch.unconfirmed.discard(run.uid)
             self._now(kinds.RUN.name, job, run.name)
         if _differs(old, new, lambda each: each.status.ending is None):
             self._now(GATE, job, job.labels.get(labels.PIPELINE, ""))

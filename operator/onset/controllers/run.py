@@ -1,5 +1,6 @@
 """Runs that have a Job: following it to its end, ending it early, and announcing the outcome."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -11,12 +12,14 @@ from onset.controllers.world import Key, World
 from onset.kube.transport import ApiError
 from onset.rules import names, outcome, upstreams
 from onset.rules.attempts import Cause
-from onset.rules.history import KEEP_AT_LEAST
+from onset.rules.history import KEEP_AT_LEAST, end_of
 from onset.rules.job import JobPolicy, successor
+from onset.rules.lockout import LOGIN_REJECTED
 
 # How long the pod watch gets to catch up with the Job watch, when the pods themselves are gone.
 _POD_WATCH_LAG = timedelta(seconds=5)
 _RECHECK = timedelta(seconds=10)
+_SLOW_FOLLOWER = timedelta(minutes=1)
 _ROUTINE = ("Started", "Stopping", "Queued", "Replacing", "Redelivered", "PipelineSuspended", "PodPending")
 
 
@@ -25,8 +28,7 @@ async def reconcile(world: World, key: Key) -> datetime | None:
     if run is None or run.deleted:
         return None
     if run.status.finished:
-        await _wrap_up(world, run)
-        return None
+        return await _wrap_up(world, run)
     if isinstance(run.parsed, Invalid):
         cause = Cause("InvalidSpec", str(run.parsed))
         await write_status(world, run, outcome.with_phase(run, run.status, Phase.FAILED, cause, world.clock()))
@@ -55,6 +57,9 @@ async def _follow(world: World, run: Run, job: Job) -> datetime | None:
         await end_job(world, job, progress.end_job)
         return None
     status = await _redeliver(world, run, job, progress.status) if progress.redeliver else progress.status
+    if status.reason == LOGIN_REJECTED:
+        for connection in JobPolicy.of(job).downloads_from or ():
+            world.scratch.rejected_downloads[run.namespace, connection] = world.clock()
     await write_status(world, run, status)
     return world.clock() + _RECHECK if status.reason == "JobRefused" else progress.wake
 
@@ -105,7 +110,7 @@ async def write_status(world: World, run: Run, status: RunStatus) -> None:
         world.events.post(run, status.reason or "", status.message or "", warning=untoward)
 
 
-async def _wrap_up(world: World, run: Run) -> None:
+async def _wrap_up(world: World, run: Run) -> datetime | None:
     job = world.job_of(run)
     if job and not outcome.is_ending(job) and not job.deleted:
         # A late write can make a Job for a Run that was skipped or stopped meanwhile.
@@ -119,21 +124,29 @@ async def _wrap_up(world: World, run: Run) -> None:
     if status.observed_generation != run.generation and status.phase:  # Someone set `stop` too late.
         cause = Cause(status.reason or "", status.message or "")
         status = outcome.with_phase(run, status, status.phase, cause, world.clock())
+    slow_from = end_of(run) + _SLOW_FOLLOWER
     if not status.announced and _is_announced(world, run):
         status = status.but(announced=True)
-    if status is not run.status:
+    elif not status.announced and world.clock() >= slow_from:
+        # So that the Ledgers that have it needn't remember it for as long as the last trigger takes.
+        status = status.but(announced_to=sorted(filter(None, _receipts(world, run))) or None)
+    if status != run.status:
         await world.client.replace_status(run, status)
+    return slow_from if not status.announced and world.clock() < slow_from else None
 
 
 def _is_announced(world: World, run: Run) -> bool:
-    """Whether every trigger that follows the Run has it in its Ledger."""
-    if not run.readable:
-        return True
+    return all(_receipts(world, run))
+
+
+def _receipts(world: World, run: Run) -> Iterator[str | None]:
+    """For each trigger that follows the Run, its Ledger's id if that has the Run, and otherwise None."""
     graph = world.graph(run.namespace)
-    for name in graph.followers.get(run.spec.pipeline, ()):
+    for name in graph.followers.get(run.spec.pipeline, ()) if run.readable else ():
         trigger = world.cache.get(kinds.PIPELINE_TRIGGER, run.namespace, name)
-        if trigger and not trigger.deleted and upstreams.is_interested(trigger, graph.follows[name], run):
+        # One that has lost its Ledger can only begin again, and will then want nothing from before.
+        able = trigger and not trigger.deleted and trigger.status.ready_reason != "LedgerLost"
+        if trigger and able and upstreams.is_interested(trigger, graph.follows[name], run):
             ledger = world.ledger_state(kinds.PIPELINE_TRIGGER.name, run.namespace, name)
-            if ledger is None or run.uid not in ledger.noted:
-                return False
-    return True
+            has_it = ledger and (run.uid in ledger.noted or ledger.id in (run.status.announced_to or ()))
+            yield ledger.id if ledger and has_it else None

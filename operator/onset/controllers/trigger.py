@@ -11,7 +11,7 @@ from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.resource import Resource
 from onset.api.trigger import OverdueStatus, TriggerStatus
 from onset.controllers import index
-from onset.controllers.world import World
+from onset.controllers.world import OUTCOME_WAIT, World
 from onset.kube.transport import ApiError, Conflict
 from onset.rules import overdue
 from onset.rules.admission import pipeline_trouble
@@ -23,7 +23,6 @@ from onset.rules.readiness import pipeline_obstacle, run_limit
 S = TypeVar("S", bound=TriggerStatus)
 
 REFUSAL_RETRY = timedelta(seconds=15)
-OUTCOME_WAIT = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ async def conclude(
     else:
         state, wake = await _raise_alerts(world, trigger, checks, verdict, missing)
         if state.missed and any(success > state.missed for success in successes):
-            state = state.but(missed=None, message=None)
+            state = state.but(missed=None, message=None, alert_owed=None)
         status = status.but(overdue=state, last_success_time=latest(*successes))
     if verdict.ready and (trouble := _alert_pipeline(world, trigger)[1]):
         verdict = not_ready("OverduePipelineUnusable", f"{trouble}. {verdict.message}")
@@ -143,11 +142,12 @@ async def _raise_alerts(
     assert trigger.spec.overdue is not None
     before = trigger.status.overdue or OverdueStatus(checked_through=checks.through)
     state = before.but(checked_through=checks.through)
-    pipeline, _ = _alert_pipeline(world, trigger)
-    for deadline in checks.missed:
+    pipeline, trouble = _alert_pipeline(world, trigger)
+    owed = [before.missed] if before.alert_owed and before.missed and pipeline else []
+    refusal = None
+    for deadline in (*owed, *checks.missed):
         late = overdue.lateness(trigger, deadline, missing(deadline, trigger.spec.overdue.within), verdict.message)
-        state = state.but(missed=deadline, message=one_line(late.message))
-        if pipeline and await create_runs(world, trigger, [overdue.alert_run(trigger, pipeline, deadline, late)]):
-            # Refused, so this deadline stays unchecked.
-            return state.but(checked_through=deadline - timedelta(seconds=1)), world.clock() + REFUSAL_RETRY
-    return state, checks.next
+        if pipeline:
+            refusal = await create_runs(world, trigger, [overdue.alert_run(trigger, pipeline, deadline, late)])
+        state = state.but(missed=deadline, message=one_line(late.message), alert_owed=bool(trouble or refusal) or None)
+    return state, earliest(checks.next, world.clock() + REFUSAL_RETRY if refusal else None)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from onset.api import kinds
-from onset.api.base import Json
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Job, Run
 from onset.api.ledger import TriggerLedger
@@ -30,6 +29,7 @@ S = TypeVar("S", bound=Status)
 
 GATE = "Gate"
 GRAPH = "Graph"
+OUTCOME_WAIT = timedelta(seconds=1)
 
 
 class Key(NamedTuple):
@@ -49,8 +49,10 @@ class Scratch:
 
     attempts: dict[str, dict[str, Attempt]] = field(default_factory=dict)
     """By Job and pod UID, deleted pods included."""
-    unconfirmed: dict[str, Json] = field(default_factory=dict)
-    """By Run UID, Jobs whose creation was asked for and never answered."""
+    unconfirmed: set[str] = field(default_factory=set)
+    """Runs whose Job was asked for, with no answer. It may yet appear, so no other Run may take their place."""
+    rejected_downloads: dict[tuple[str, str], datetime] = field(default_factory=dict)
+    """By namespace and Connection, when a download's login was last rejected."""
     vanished: set[str] = field(default_factory=set)
     """Runs whose Job was deleted before they had recorded it."""
     graphs: dict[str, graph.Graph] = field(default_factory=dict)
@@ -74,7 +76,11 @@ class World:
 
     def outcomes_pending(self, runs: Iterable[Run]) -> bool:
         """Whether some of these have ended without their status saying so yet, as after an outage."""
-        jobs = (self.job_of(run) for run in runs if not run.status.finished and not run.deleted)
+        jobs = (
+            self.job_of(run)
+            for run in runs
+            if not run.status.finished and not run.deleted and run.status.reason != "JobRefused"
+        )
         return any(job and job.status.ending for job in jobs)
 
     def ledger_state(self, kind: str, namespace: str, name: str) -> TriggerLedger | None:

@@ -41,8 +41,13 @@ class ApiError(Exception):
 
     @property
     def refused(self) -> bool:
-        """Whether the server turned the request down for what it asked, as a quota or a policy does."""
-        return self.status in (400, 403, 413, 422)
+        """Whether the server turned the request down, as a quota or a policy does, and certainly did nothing."""
+        return self.invalid or self.status == 403 or (self.status == 500 and "failed calling webhook" in str(self))
+
+    @property
+    def invalid(self) -> bool:
+        """Whether it did so for what the object holds."""
+        return self.status in (400, 413, 422)
 
 
 class Conflict(ApiError):

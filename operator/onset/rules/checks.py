@@ -131,6 +131,12 @@ def _joining_problems(
     if spec.match is Match.ANY:
         if spec.join:
             yield Problem("spec.join", "join needs match: All")
+        for index, binding in enumerate(spec.parameters):
+            if binding.source in sources and not binding.optional and len(set(sources)) > 1:
+                message = (
+                    f"under match: Any, only Runs for {binding.source} have this; remove it, or add optional: true"
+                )
+                yield Problem(f"spec.parameters[{index}].source", message)
         return
     shared = {"time", *(f"{prefix}.{name}" for prefix in key_prefixes for name in (spec.join.key if spec.join else ()))}
     for index, binding in enumerate(spec.parameters):

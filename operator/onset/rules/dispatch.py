@@ -8,10 +8,10 @@ from typing import Protocol
 from onset.api import labels, limits
 from onset.api.base import Json
 from onset.api.filetrigger import FileTriggerSpec
-from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger
+from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run
 from onset.api.ledger import Arrival, Dispatch, TriggerLedger
 from onset.api.problems import quoted
-from onset.api.run import Event, EventFile, EventUpstream, Part, TriggerRef
+from onset.api.run import Event, EventFile, EventUpstream, Part, Phase, TriggerRef
 from onset.api.scalars import format_time
 from onset.api.trigger import JoinStatus
 from onset.rules import names
@@ -78,6 +78,16 @@ def count_skipped(ledger: TriggerLedger, count: int, sentence: str) -> TriggerLe
     return ledger.but(skipped=ledger.skipped + count, last_skip=sentence)
 
 
+def count_skipped_runs(ledger: TriggerLedger, own_runs: Sequence[Run]) -> TriggerLedger:
+    """Count the Runs that the Pipeline's policy has skipped, since `history` will prune them."""
+    skipped = {names.tail(run.name): run for run in own_runs if run.status.phase is Phase.SKIPPED}
+    if not (new := [skipped[tail] for tail in sorted(skipped.keys() - set(ledger.counted))]):
+        return ledger
+    return count_skipped(ledger, len(new), f"Skipped Run {new[-1].name}: {new[-1].status.message}").but(
+        counted=sorted(skipped)
+    )
+
+
 def advance(ledger: TriggerLedger, intake: Intake, room: int, now: datetime, *, may_expire: bool = True) -> Step:
     """Drop what must go, and move as many complete sets as there is room for into the outbox."""
     claimed = [(arrival, intake.claim(arrival)) for arrival in ledger.waiting]
@@ -106,7 +116,8 @@ def advance(ledger: TriggerLedger, intake: Intake, room: int, now: datetime, *, 
     waiting = [arrival for arrival in ledger.waiting if id(arrival) not in gone] + kept
     ledger, drops = ledger.but(waiting=_trim_reused(waiting), outbox=outbox), []
     for arrivals, why in (
-        (unwanted, "the edited trigger no longer covers it"),
+        ([each for each in unwanted if not each.gone], "the edited trigger no longer covers it"),
+        ([each for each in unwanted if each.gone], "it was deleted before it could be downloaded"),
         (expired, "it waited longer than join.within"),
         (outdated, "a newer version of the file took its place"),
     ):

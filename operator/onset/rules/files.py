@@ -39,11 +39,16 @@ class FileIntake:
             return None
         if arrival.source in self.source_names and arrival.source not in self.bound:
             return arrival  # It waits for its Connection to come back.
+        if arrival.gone and self._would_fail_a_set(arrival.source):
+            return None
         for name in (arrival.source, *self.bound):  # The source may have been renamed.
             bound = self.bound.get(name)
             if bound and bound.source.connection == file.connection and self._views[name].matches(file.path):
                 return arrival if name == arrival.source else arrival.but(source=name)
         return None
+
+    def _would_fail_a_set(self, source: str) -> bool:
+        return not self.trigger.spec.per_file and source in self.bound and self.bound[source].grant.download
 
     def group(self, ledger: TriggerLedger, now: datetime) -> join.Grouping:
         spec = self.trigger.spec

@@ -9,7 +9,7 @@ from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Schedule
 from onset.api.run import Event, Phase, TriggerRef
 from onset.api.scalars import format_duration, format_time
-from onset.api.schedule import CatchUp, ScheduleSpec, ScheduleStatus
+from onset.api.schedule import CatchUp, Pause, ScheduleSpec, ScheduleStatus
 from onset.rules import names
 from onset.rules.conditions import plural
 from onset.rules.runs import event_time, run_manifest
@@ -17,6 +17,8 @@ from onset.rules.times import Timetable, jitter_delay, times_digest, zone_named
 from onset.rules.values import Occasion, reads_time, resolve
 
 _RUNS_IN_A_PASS = 50
+_PAUSES = 20
+_SUSPENDED = "the Schedule was suspended"
 _SECOND = timedelta(seconds=1)
 
 
@@ -45,6 +47,7 @@ class _Cursor:
     def __init__(self, timetable: Timetable, position: datetime) -> None:
         self._timetable = timetable
         self.position = position
+        self.pauses: list[Pause] = []
         self.dropped = 0
         self.drops: list[str] = []
 
@@ -55,6 +58,14 @@ class _Cursor:
             first = self._timetable.next_after(self.position) or end
             self.note(count, f"Skipped {plural(count, 'time')} from {format_time(first)}: {why}")
         self.position = end
+
+    def pass_pauses(self) -> None:
+        """Step over each suspension that has no time left to run before it."""
+        while self.pauses and (end := self.pauses[0].through):
+            if (owed := self._timetable.next_after(self.position)) and owed <= self.pauses[0].after:
+                return
+            self.drop_through(end, _SUSPENDED)
+            del self.pauses[0]
 
     def note(self, count: int, sentence: str) -> None:
         self.dropped += count
@@ -71,6 +82,7 @@ def plan(schedule: Schedule, timetable: Timetable, own_runs: Sequence[Run], room
     made = [time for time in map(event_time, own_runs) if cursor.position < time <= now]
     if made:
         cursor.drop_through(max(made), "the Schedule was behind", except_for=len(made))
+        cursor.pass_pauses()
 
     times: list[datetime] = []
     if not spec.suspend and room > 0:
@@ -90,6 +102,7 @@ def plan(schedule: Schedule, timetable: Timetable, own_runs: Sequence[Run], room
         settled_through=settled,
         times_digest=times_digest(spec),
         suspended=spec.suspend or None,
+        pauses=cursor.pauses or None,
         skipped=(status.skipped or 0) + cursor.dropped,
     )
     return Plan(times, status, cursor.drops, following + delay if following else None)
@@ -109,8 +122,17 @@ def _resume(schedule: Schedule, timetable: Timetable, now: datetime) -> _Cursor:
                     len(owed), f"Skipped the times from {format_time(owed[0])}: they were edited before they ran"
                 )
             cursor.position = max(cursor.position, edited)
+        return cursor
+    cursor.pauses = list(status.pauses or ())
+    if schedule.spec.suspend and not status.suspended and catch_up(schedule.spec) is CatchUp.ALL:
+        # What was due before the suspension is still owed after it.
+        cursor.pauses.append(Pause(after=cursor.pauses.pop().after if len(cursor.pauses) == _PAUSES else edited))
     elif status.suspended and not schedule.spec.suspend:
-        cursor.drop_through(edited, "the Schedule was suspended")
+        if cursor.pauses and cursor.pauses[-1].through is None:
+            cursor.pauses[-1] = cursor.pauses[-1].but(through=edited)
+        else:
+            cursor.drop_through(edited, _SUSPENDED)
+    cursor.pass_pauses()
     return cursor
 
 
@@ -126,9 +148,11 @@ def _take_due(
     if catch_up(spec) is CatchUp.LATEST and (newest := timetable.last(cursor.position, horizon)):
         cursor.drop_through(newest - _SECOND, "the Schedule was behind, and catchUp is Latest")
     times: list[datetime] = []
+    cursor.pass_pauses()
     while len(times) < most and (time := timetable.next_after(cursor.position)) and time <= horizon:
         times.append(time)
         cursor.position = time
+        cursor.pass_pauses()
     return times
 
 

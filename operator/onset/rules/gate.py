@@ -1,6 +1,6 @@
 """The concurrency gate: which of a Pipeline's Runs start, wait, give up or make way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -54,8 +54,10 @@ def in_order(runs: Sequence[Run]) -> list[Run]:
     return sorted(runs, key=age)
 
 
-def decide(waiting: Sequence[Run], taken: Occupancy, around: Surroundings, now: datetime) -> Decision:
-    """`waiting` are the Runs of one Pipeline that have no Job."""
+def decide(
+    waiting: Sequence[Run], taken: Occupancy, around: Surroundings, now: datetime, first: Collection[str] = ()
+) -> Decision:
+    """`waiting` are the Runs of one Pipeline that have no Job. Those with a UID in `first` have a claim on a place."""
     decision = Decision()
     runs = in_order(waiting)
     if not runs:
@@ -79,7 +81,7 @@ def decide(waiting: Sequence[Run], taken: Occupancy, around: Surroundings, now: 
         else:
             candidates.append(run)
     if pipeline and candidates:
-        _share_out(decision, pipeline, candidates, taken, around)
+        _share_out(decision, pipeline, sorted(candidates, key=lambda run: run.uid not in first), taken, around)
     return decision
 
 
@@ -110,7 +112,7 @@ def _share_out(
 
     able: list[tuple[Run, Inputs]] = []
     for run in candidates:
-        if len(able) >= free and _has_waited(run) and run.status.reason == queued.cause.reason:
+        if len(able) >= free and _always_queues(run) and run.status.reason == queued.cause.reason:
             decision.rulings.append((run, queued))  # Checked when it joined the queue, and again when it leaves.
         elif isinstance(inputs := admission.inputs_of(run, pipeline, decision.grants[run.uid], around), Ruling):
             decision.rulings.append((run, inputs))
@@ -123,7 +125,7 @@ def _share_out(
     decision.start = able[:free]
     for run, _ in able[free:]:
         # Skip and Replace judge a Run when it comes. One that was held for another cause isn't lost to them later.
-        if spec.suspend or policy is ConcurrencyPolicy.QUEUE or _has_waited(run):
+        if spec.suspend or policy is ConcurrencyPolicy.QUEUE or _always_queues(run):
             decision.rulings.append((run, queued))
         elif policy is ConcurrencyPolicy.SKIP:
             decision.rulings.append((run, skips("Busy", f"{full}, and its concurrencyPolicy is Skip")))
@@ -135,15 +137,16 @@ def _make_way(
     decision: Decision, able: list[tuple[Run, Inputs]], taken: Occupancy, places: int
 ) -> list[tuple[Run, Inputs]]:
     """End the oldest Runs so that the newest fit. Returns those that are left, in the order that they get a place."""
-    fresh = [each for each in able if not _has_waited(each[0])]
+    fresh = [each for each in able if not _always_queues(each[0])]
     if not fresh:
         return able
     cause = Cause(REPLACED, f"Replaced by Run {fresh[-1][0].name}")
     decision.rulings += [(run, Ruling(Phase.STOPPED, cause)) for run, _ in fresh[:-places]]
     surplus = len(taken.replaceable) + len(fresh[-places:]) - places
     decision.replace = [(run, cause) for run in in_order(taken.replaceable)[: max(surplus, 0)]]
-    return fresh[-places:] + [each for each in able if _has_waited(each[0])]
+    return fresh[-places:] + [each for each in able if _always_queues(each[0])]
 
 
-def _has_waited(run: Run) -> bool:
-    return run.status.phase is Phase.WAITING and run.status.reason != _REPLACING
+def _always_queues(run: Run) -> bool:
+    """Whether it has been held for another cause, or is a part of a set that Onset split."""
+    return run.spec.event.part is not None or (run.status.phase is Phase.WAITING and run.status.reason != _REPLACING)

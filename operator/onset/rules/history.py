@@ -9,6 +9,7 @@ from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.ledger import TriggerLedger
 from onset.api.run import Phase
 from onset.api.schedule import ScheduleStatus
+from onset.rules import names
 from onset.rules.runs import event_time
 
 # A name refuses a deposed leader's late write only while its object exists.
@@ -48,6 +49,8 @@ def is_recorded(run: Run, trigger: Trigger | None, ledger: TriggerLedger | None)
     if isinstance(status, ScheduleStatus):
         through = status.settled_through if run.status.phase is Phase.SKIPPED else status.handled_through
         return through is not None and event_time(run) <= through
+    if ledger and run.status.phase is Phase.SKIPPED and names.tail(run.name) not in ledger.counted:
+        return False
     return ledger is None or all(run.name not in dispatch.runs for dispatch in ledger.outbox)
 
 

@@ -40,6 +40,7 @@ class JobPolicy(Model):
     redeliver: bool = False
     ttl_seconds: int | None = None
     parameters: list[str] = []
+    downloads_from: list[str] | None = None
 
     @classmethod
     def of(cls, job: Job) -> "JobPolicy":
@@ -105,6 +106,7 @@ def _build(name: str, created: datetime, pipeline: Pipeline, inputs: Inputs, ima
         # Held back until the outcome is recorded, or the Job could vanish unseen.
         ttl_seconds=spec.pop("ttlSecondsAfterFinished", None),
         parameters=list(variables),
+        downloads_from=sorted({grant.connection for grant in inputs.grants.values() if grant.download}) or None,
     )
     variables |= {
         "ONSET_RUN": name,

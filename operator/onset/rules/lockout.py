@@ -7,6 +7,9 @@ from hashlib import scrypt
 
 from onset.api.base import Json
 from onset.api.ledger import Lockout
+from onset.api.status import Condition
+
+LOGIN_REJECTED = "LoginRejected"
 
 _FIRST_WAIT = timedelta(minutes=15)
 _LATER_WAITS = timedelta(hours=1)
@@ -22,6 +25,17 @@ def may_try(lockout: Lockout | None, credentials: str, poll_requests: Collection
     if lockout is None or lockout.credentials != credentials or now >= lockout.retry_at:
         return True
     return not set(lockout.poll_requests).issuperset(poll_requests)
+
+
+def holds_downloads(
+    ready: Condition | None, lockout: Lockout | None, rejected_at: datetime | None, now: datetime
+) -> bool:
+    """`ready` is the Connection's. `rejected_at` is when a download was refused, which can be before the sensor is."""
+    if (ready and ready.reason == LOGIN_REJECTED) or (lockout and now < lockout.retry_at):
+        return True
+    if rejected_at is None or now >= rejected_at + _FIRST_WAIT:
+        return False
+    return not (ready and ready.status == "True" and ready.last_transition_time > rejected_at)
 
 
 def after_rejection(

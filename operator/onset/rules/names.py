@@ -23,6 +23,10 @@ def event_run(trigger: str, *identity: object) -> str:
     return _suffixed(trigger, digest(*identity))
 
 
+def tail(run_name: str) -> str:
+    return run_name.rpartition("-")[2]
+
+
 def job(run: Run, redeliveries: int = 0) -> str:
     return _suffixed(run.name, digest(run.uid, redeliveries, length=8)) if redeliveries else run.name
 

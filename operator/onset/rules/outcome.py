@@ -1,8 +1,8 @@
 """How a Run that has a Job is going, or how it ended."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 
 from onset.api import labels
 from onset.api.kinds import Job, Pod, Run
@@ -11,14 +11,17 @@ from onset.api.run import Phase, RunStatus
 from onset.api.scalars import format_duration
 from onset.rules.attempts import EVICTED, SLOW_START, Attempt, Cause, end_time, obstacle, unstarted_since
 from onset.rules.conditions import Verdict, earliest, latest, one_line, summarise
-from onset.rules.entry import EXIT_FILE_CHANGED
+from onset.rules.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
 from onset.rules.job import FETCH_PREFIX, JobPolicy
+from onset.rules.lockout import LOGIN_REJECTED
 from onset.rules.outputs import outputs_of
 from onset.rules.snapshot import snapshot
 
 STOP_REQUESTED = Cause("Stopped", "Stopped on request")
 REPLACED = "Replaced"
 START_TIMEOUT = "StartTimeout"
+
+_SLOW_END = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,21 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
         status = status.but(interruption=f"{cause.reason}: {cause.message}" if cause else None)
     if ending := job.status.ending:
         return _conclude(run, status, seen, ending, now)
+    dying = (each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended)
+    stuck_at, name = min(((pod.deleted + _SLOW_END, pod.name) for pod in dying if pod.deleted), default=(None, ""))
+    if stuck_at is None or now < stuck_at:
+        going = _going(run, status, seen, now)
+        return replace(going, wake=earliest(going.wake, stuck_at))
+    stuck = Cause(
+        "PodStuck",
+        f"Pod {name} was told to end over {format_duration(_SLOW_END)} ago, and its node hasn't said that it has",
+    )
+    end_job = STOP_REQUESTED if run.spec.stop and not is_ending(job) else None
+    return Progress(with_phase(run, status, Phase.RUNNING, stuck, now), end_job)
+
+
+def _going(run: Run, status: RunStatus, seen: Observation, now: datetime) -> Progress:
+    job = seen.job
     if labels.ENDED_FOR in job.annotations:
         stopping = Cause("Stopping", f"{_ended_for(job).message}; waiting for the pods to end")
         return Progress(with_phase(run, status, Phase.RUNNING, stopping, now))
@@ -187,6 +205,7 @@ def _crash(pod: Pod) -> Cause:
             continue
         if container.name.startswith(FETCH_PREFIX):
             reason = "FileChanged" if end.exit_code == EXIT_FILE_CHANGED else "DownloadFailed"
+            reason = LOGIN_REJECTED if end.exit_code == EXIT_LOGIN_REJECTED else reason
             return Cause(reason, end.message or f"The download ended as {end.reason} with code {end.exit_code}")
         what = "ran out of memory" if end.reason == "OOMKilled" else f"exited with code {end.exit_code}"
         said = f": {end.message.strip()[-500:]}" if end.message.strip() else ""

@@ -1,12 +1,13 @@
 """What a sensor does with a listing, and when it looks again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from onset.api.filetrigger import Poll
 from onset.api.ledger import Arrival, FoundFile, Memory, TriggerLedger, Watch
 from onset.rules.dispatch import size_of
+from onset.rules.seen import FORGOTTEN, key_of
 from onset.rules.survey import Candidate, Findings
 
 _JITTER = 0.2
@@ -98,6 +99,16 @@ def harvest(
     else:
         result.held_back += findings.overflow
     return result
+
+
+def with_losses(waiting: Sequence[Arrival], source: str, changes: Mapping[int, int]) -> list[Arrival]:
+    """The waiting arrivals, with those marked whose file the source is forgetting."""
+
+    def is_lost(arrival: Arrival) -> bool:
+        file = arrival.file if arrival.source == source else None
+        return file is not None and changes.get(int.from_bytes(key_of(file.path))) == FORGOTTEN
+
+    return [arrival.but(gone=True) if is_lost(arrival) else arrival for arrival in waiting]
 
 
 def _arrival(source: str, watch: Watch, revision: int, candidate: Candidate, noticed: datetime) -> Arrival:

@@ -17,10 +17,10 @@ from onset.rules.checks import parameter_mismatches
 from onset.rules.conditions import Verdict, listed, not_ready, plural, stalled
 from onset.rules.dispatch import awaiting
 from onset.rules.files import has_ended
+from onset.rules.lockout import LOGIN_REJECTED
 from onset.rules.sensors import Duty
 from onset.rules.times import Window
 
-LOGIN_REJECTED = "LoginRejected"
 STARTING = "SensorStarting"
 LEDGER_UNREADABLE = "LedgerUnreadable"
 

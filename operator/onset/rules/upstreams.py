@@ -51,8 +51,15 @@ def is_owed(trigger: PipelineTrigger, ledger: TriggerLedger, run: Run) -> bool:
 
 
 def _may_be_owed(trigger: PipelineTrigger, ledger: TriggerLedger, run: Run) -> bool:
+    if ledger.id in (run.status.announced_to or ()):
+        return False
     # A Run can have been announced in the moment when the trigger existed and the operator had yet to see it.
     return not run.status.announced or trigger.created < end_of(run) <= ledger.since
+
+
+def with_suspension(ledger: TriggerLedger, trigger: PipelineTrigger, now: datetime) -> TriggerLedger:
+    began = trigger.created if trigger.generation == 1 else trigger.edited or now.replace(microsecond=0)
+    return ledger.but(suspended_since=(ledger.suspended_since or began) if trigger.spec.suspend else None)
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class UpstreamIntake:
         """Note each Run and add its arrival, in one write. With a `refusal`, count the Runs as skipped instead."""
         if not owed:
             return Reception(ledger, [], 0)
+        refused_from = ledger.suspended_since or self.trigger.created
         noted = {
             uid: name
             for uid, name in ledger.noted.items()
@@ -96,7 +104,7 @@ class UpstreamIntake:
             fits(arrival)
         left_over = 0
         for run in sorted(owed, key=lambda run: (end_of(run), event_time(run))):
-            if end_of(run) in window and refusal:
+            if end_of(run) in window and refusal and end_of(run) >= refused_from:
                 refused.append(run.name)
             elif end_of(run) in window:
                 if not fits(arrival := self.arrival_of(run)):

@@ -59,11 +59,13 @@ class Listing:
             self._faults |= dict.fromkeys(self._surveys, fault)
         self._ended = clock()
 
-    async def report(self, source: Source) -> None:
+    async def report(self, source: Source) -> bool:
+        """Returns whether the source took part."""
         if source in self._faults:
             await source.fail(self._duties[source], self._faults[source], self._ended)
         elif source in self._surveys:
             await source.conclude(self._duties[source], self._surveys[source], self._gaps, (self._began, self._ended))
+        return source in self._faults or source in self._surveys
 
     def _scan(self, store: Store) -> None:
         scopes = [self._duties[source].watch.scope for source in self._surveys]

@@ -47,6 +47,8 @@ class _Turn:
     """From then on it may as well share another source's listing."""
     busy: bool = False
     version_polled: int = 0
+    failures: int = 0
+    """Of the API server, in a row."""
 
     def hurry(self, now: datetime) -> None:
         self.due = self.early_from = min(self.due, now)
@@ -192,7 +194,8 @@ class Sensor:
 
         async def report(turn: _Turn) -> None:
             with self._retrying(turn):
-                await listing.report(turn.source)
+                if await listing.report(turn.source):
+                    turn.failures = 0
 
         await each_of(group, report)
 
@@ -204,7 +207,9 @@ class Sensor:
             turn.hurry(self._clock())
         except ApiError as error:
             log.warning("can't use its Ledger: %s", error, extra={"object": turn.source.duty.subject})
-            turn.hurry(self._clock() + _RETRY)
+            turn.source.settles_at = None
+            turn.failures += 1
+            turn.hurry(self._clock() + _RETRY * 2 ** min(turn.failures - 1, 10))
 
     def _reschedule(self, turn: _Turn) -> None:
         duty, now = turn.source.duty, self._clock()

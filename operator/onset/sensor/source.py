@@ -1,6 +1,7 @@
 """One source in a sensor: what it has seen, and writing what a listing found to its Ledger."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -9,7 +10,7 @@ from onset.api import kinds, labels
 from onset.api.ledger import FORMAT, Arrival, Fault, LedgerSpec, Memory, PageRef, Report
 from onset.kube.cache import Cache
 from onset.kube.client import Client
-from onset.kube.transport import Conflict
+from onset.kube.transport import ApiError, Conflict
 from onset.rules import names, polling, seen
 from onset.rules.conditions import plural
 from onset.rules.readiness import LEDGER_UNREADABLE
@@ -79,7 +80,14 @@ class Source:
             report=report,
         )
         if harvest.changes or after != memory:
-            await self._commit(duty, after, harvest.changes, harvest.arrivals, ended)
+            try:
+                await self._commit(duty, after, harvest.changes, harvest.arrivals, ended)
+            except ApiError as error:
+                if not error.refused:
+                    raise
+                # A quota may have refused only a page, so a write without one can still tell of it.
+                cause = re.sub(r'"[^"]*" is forbidden: ', "", str(error))  # The page's name differs each time.
+                await self.fail(duty, StoreError("LedgerRefused", f"The API server refuses the Ledger: {cause}"), ended)
         self._known_chunks = findings.known_chunks
 
     async def fail(self, duty: Duty, error: StoreError, now: datetime) -> None:
@@ -107,7 +115,11 @@ class Source:
             if not state or not current or current.revision != duty.memory.revision or state.orders != duty.orders:
                 return None
             memories = state.memories | {duty.source: memory}
-            return spec.but(trigger=state.but(memories=memories, waiting=[*state.waiting, *arrivals]))
+            return spec.but(
+                trigger=state.but(
+                    memories=memories, waiting=[*polling.with_losses(state.waiting, duty.source, changes), *arrivals]
+                )
+            )
 
         newest = self._cache.get(kinds.LEDGER, duty.ledger.namespace, duty.ledger.name)
         if (

@@ -143,8 +143,12 @@ spec:
                     type: string
                   within:
                     description: One of the trigger's Runs must have succeeded in this long before each check.
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                   pipeline:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -237,8 +241,12 @@ spec:
                     maxItems: 8
                     type: array
                   within:
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                     description: What has waited longer is dropped, with a Warning. By default nothing is.
                 type: object
                 description: 'With match: All, which Runs meet and how long they wait.'
@@ -319,6 +327,9 @@ spec:
                   message:
                     type: string
                     description: What was missing then.
+                  alertOwed:
+                    type: boolean
+                    description: True while the Pipeline that should have been started for it can't be.
                 required:
                 - checkedThrough
                 type: object

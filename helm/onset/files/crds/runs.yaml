@@ -351,6 +351,11 @@ spec:
               redeliveries:
                 type: integer
                 description: How many times such a pod was run again in a further Job.
+              announcedTo:
+                items:
+                  type: string
+                type: array
+                description: The ids of the Ledgers that have the Run, while some trigger is slow to take it.
               announced:
                 type: boolean
                 description: True once every PipelineTrigger that follows the Run has it.

@@ -143,8 +143,12 @@ spec:
                     type: string
                   within:
                     description: One of the trigger's Runs must have succeeded in this long before each check.
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                   pipeline:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -163,8 +167,12 @@ spec:
                 properties:
                   every:
                     description: The step. Alone, it is elapsed time from start, or else from local midnight on 2024-01-01.
-                    pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
                   from:
                     maxLength: 64
                     type: string
@@ -292,11 +300,16 @@ spec:
                 description: When behind, run only the Latest time or All of them. The default is All if a parameter reads
                   time, else Latest.
               startingDeadline:
-                pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                maxLength: 32
+                pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                 type: string
+                x-kubernetes-validations:
+                - message: must be at least 1s
+                  rule: self.matches('[1-9]')
                 description: A Run that can't start within this long after its time is Skipped.
               jitter:
-                pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                maxLength: 32
+                pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                 type: string
                 description: A steady delay of up to this much, derived from the Schedule's namespace and name.
               exclude:
@@ -405,6 +418,9 @@ spec:
                   message:
                     type: string
                     description: What was missing then.
+                  alertOwed:
+                    type: boolean
+                    description: True while the Pipeline that should have been started for it can't be.
                 required:
                 - checkedThrough
                 type: object
@@ -436,6 +452,22 @@ spec:
               suspended:
                 type: boolean
                 description: Whether the Schedule was suspended when this was written.
+              pauses:
+                items:
+                  properties:
+                    after:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    through:
+                      format: date-time
+                      type: string
+                      description: When it ended.
+                  required:
+                  - after
+                  type: object
+                type: array
+                description: Suspensions that a Schedule which was behind has yet to reach.
             type: object
             description: What Onset has observed.
             default:

@@ -107,7 +107,7 @@ ADVICE: Mapping[str, str] = {
     "PipelineSuspended": "Resume the Pipeline: `onset resume pipeline/{pipeline}`",
     "Run/PipelineNotFound": "Apply Pipeline {pipeline}, or give the Run up: `onset stop {name}`",
     "Run/ConnectionNotFound": "Apply or mend that Connection, and the Run starts",
-    "Run/LoginRejected": "Mend the Connection's login, and the Run starts",
+    "Run/LoginRejected": f"Mend the Connection's login. A waiting Run then starts; a failed one needs {_AGAIN}",
     "JobRefused": _POLICY,
     "JobNameTaken": "If the Run waits, the old Job is on its way out. If it has failed: `onset rerun {name}`",
     # Runs that have a Job.
@@ -115,6 +115,7 @@ ADVICE: Mapping[str, str] = {
     "Redelivered": "To follow it: `onset logs -f {ref}`",
     "Stopping": "Its pods have until their terminationGracePeriodSeconds to end",
     "JobSuspended": "Ask the queueing system that holds the Job, or remove suspend from the Pipeline's jobTemplate",
+    "PodStuck": f"Its node may be dead. Once you are sure, delete the Node or force-delete the pod. See: {_PODS}",
     "PodPending": f"A large image or a new node takes a while. See: {_PODS}",
     "NoPod": "See the Job's Events: `kubectl describe jobs -l onset.dev/run={name}`",
     "PodRefused": f"Change the policy, or Pipeline {{pipeline}}'s jobTemplate, as the message says. {_RESTART}",

@@ -15,7 +15,7 @@ from onset.cli.snapshot import Snapshot
 from onset.cli.why.excluded_days import excluded_days
 from onset.rules.conditions import listed, plural
 from onset.rules.entry import address_of, without_query
-from onset.rules.readiness import LOGIN_REJECTED
+from onset.rules.lockout import LOGIN_REJECTED
 from onset.rules.sources import BoundSource
 from onset.rules.times import timetable_of, zone_named
 

@@ -30,6 +30,7 @@ _ROUTINE_WAITS = (
     "PipelineSuspended",
     "Stopping",
     "PodPending",
+    "PodStuck",
     "JobSuspended",
     "SensorStarting",
 )
