@@ -110,7 +110,9 @@ class Cluster:
 
     def watch(self, kind, namespace, over):
         """Each change to a kind, as (type, object), until the threading.Event `over` is set."""
-        url, version = self.settings.host + path_of(kind, namespace), "0"
+        url, first = self.settings.host + path_of(kind, namespace), self.request("GET", path_of(kind, namespace))
+        version = first["metadata"]["resourceVersion"]
+        yield from (("ADDED", each) for each in first["items"])
         while not over.is_set():
             query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": 20}
             with suppress(requests.RequestException), self.http.get(url, params=query, stream=True) as response:

@@ -114,7 +114,7 @@ class Proxy:
         await asyncio.gather(*others, return_exceptions=True)
 
     async def _handle(self, request):
-        data = await request.content.read()
+        data = await request.content.read() or None
         caller = request.headers.get("Authorization", "").removeprefix("Bearer ")
         call = Call(caller, request.method, request.path, dict(request.query), json.loads(data) if data else None)
         self.calls.append(call)

@@ -81,6 +81,12 @@ class Rig:
     def log(self):
         return (self.folder / "log").read_text()
 
+    @property
+    def bugs(self):
+        """Crashes, and tracebacks other than those that kopf logs when the proxy breaks a watch."""
+        lines = [line for line in self.log.splitlines() if "raceback" in line and "/kopf/" not in line]
+        return lines + [f"{name} crashed" for name, program in self.programs.items() if program.crashes]
+
     def skew(self, seconds):
         (self.folder / "skew.new").write_text(str(seconds))
         (self.folder / "skew.new").rename(self.folder / "skew")

@@ -116,10 +116,7 @@ def main():
         except TimeoutError:
             print(space.dump())
         time.sleep(30)  # For anything that would come twice.
-        results, faulty = (
-            audit(rig, start, seconds, sent),
-            "Traceback" in rig.log or any(each.crashes for each in rig.programs.values()),
-        )
+        results, faulty = audit(rig, start, seconds, sent), rig.bugs
         if faulty:
             print(rig.log)
     space.remove()

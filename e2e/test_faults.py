@@ -23,8 +23,7 @@ def rig(space, tmp_path):
     with Rig(space, tmp_path) as rig:
         yield rig
     print(rig.log[-6000:])
-    assert not any(program.crashes for program in rig.programs.values())
-    assert "Traceback" not in rig.log
+    assert not rig.bugs
 
 
 def step_of(call):

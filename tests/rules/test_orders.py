@@ -6,6 +6,7 @@ import pytest
 
 from onset.api import kinds, labels
 from onset.api.ledger import Report, Rest
+from onset.api.status import Condition
 from onset.rules import files, lockout, pods, polling, sensors
 from onset.rules.times import window_of
 from tests.builders import CONNECTIONS, arrival, at, connection, file_trigger, ledger, read, source
@@ -170,3 +171,14 @@ def test_the_fingerprint_follows_the_secret_and_the_connection_and_is_too_short_
     logins = [("a", b"one"), ("a", b"one"), ("a", b"two\xff"), ("b", b"one")]
     first, *others = (lockout.fingerprint({"host": host}, {"password": word}, "salt") for host, word in logins)
     assert ([each == first for each in others], len(first)) == ([True, False, False], 6)
+
+
+@pytest.mark.parametrize(
+    ("ready_since", "now", "held"),
+    [("09:00", "10:14", True), ("09:00", "10:15", False), ("10:05", "10:06", False)],
+    ids=["the sensor has yet to notice", "15 minutes have passed", "the Connection has recovered since"],
+)
+def test_a_download_whose_login_was_rejected_holds_the_others_back(ready_since, now, held):
+    ready = Condition(type="Ready", status="True", reason="Polling", message="", last_transition_time=at(ready_since))
+
+    assert lockout.holds_downloads(ready, None, at("10:00"), at(now)) == held

@@ -280,3 +280,12 @@ def test_the_record_of_a_job_is_bounded(container):
     status = progress(job(parameters=declared("day"), values={"day": "x" * 32_000}, container=container)).status
     size = len(json.dumps(status.to_json()))
     assert size < 1_000_000  # etcd takes 1.5 MiB for the whole Run.
+
+
+def test_a_pod_that_never_ends_after_its_eviction_is_named():
+    seen = outcome.Observation(job(), [observe(None, pod(states={"main": RUNNING}, **evicted("10:01")))])
+
+    early, late = (outcome.progress(run(), seen, at(time)) for time in ("10:02", "10:06"))
+
+    assert (early.status.reason, early.wake) == ("Started", at("10:06"))
+    assert (late.status.phase, late.status.reason) == ("Running", "PodStuck")

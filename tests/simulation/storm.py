@@ -4,11 +4,13 @@ import asyncio
 import sys
 from collections import Counter
 from datetime import timedelta
+from unittest.mock import patch
 
 from rich.progress import track
 
 from onset.api import kinds
 from onset.api.scalars import format_time
+from onset.controllers import reserve
 from onset.rules.entry import Entry
 from tests.simulation.world import BEGINNING, Simulation, simulate
 
@@ -54,8 +56,17 @@ def set_up(world):
 
 async def storm(seed):
     world = Simulation(seed, severity=1)
-    chance, sent = world.chance, []
+    sent = []
     set_up(world)
+    # In every other storm, the three Schedules are crowd enough to make their Runs ahead of time.
+    with patch.object(reserve, "CROWD", 2 if seed % 2 else reserve.CROWD):
+        await _blow(world, sent)
+    audit(world, sent)
+    return world.weather.faults
+
+
+async def _blow(world, sent):
+    chance = world.chance
     async with world.running(operators=2, sensors=2):
         for second in range(STORM_SECONDS):
             await asyncio.sleep(1)
@@ -68,12 +79,10 @@ async def storm(seed):
                 chance.choice(world.processes).link.freeze(chance.uniform(5, 60))
         world.weather.severity = 0
         await asyncio.sleep(420)
-    audit(world, sent)
-    return world.weather.faults
 
 
 def audit(world, sent):
-    runs, jobs = world.server.ever_made("runs"), world.server.ever_made("jobs")
+    runs, jobs = world.runs(), world.server.ever_made("jobs")
     _audit_schedules(world)
     _audit_files(world, sent)
     _audit_upstreams(world, runs)
@@ -84,6 +93,11 @@ def audit(world, sent):
         assert "completionTime" in status, f"Run {name} never ended: {status}"
         fewest = status["phase"] in ("Succeeded", "Failed")
         assert fewest <= jobs_of[run["metadata"]["uid"]] <= 1, f"Run {name} had {jobs_of[run['metadata']['uid']]} Jobs"
+    assert set(jobs_of) <= {run["metadata"]["uid"] for run in runs}, "a discarded Run had a Job"
+    times = {run["metadata"]["name"]: run["spec"]["event"]["time"] for run in runs}
+    assert all(job["metadata"]["creationTimestamp"] >= times[job["metadata"]["name"]] for job in jobs), (
+        "a Job was early"
+    )
     for pipeline in ("tick", "load"):
         assert world.node.most_at_once[pipeline] <= LIMITS[pipeline], f"{pipeline} ran too many at once"
     left = Counter((run["spec"]["pipeline"], run["status"]["phase"]) for run in world.server.objects["runs"].values())

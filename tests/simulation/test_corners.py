@@ -207,3 +207,34 @@ async def test_a_broken_trigger_raises_its_alert_as_soon_as_the_alert_pipeline_e
     (alert,) = world.runs_of("broken")
     assert alert["spec"]["event"]["time"] == "2027-03-01T09:01:00Z"
     assert "spec.cron" in alert["spec"]["event"]["overdue"]["message"]
+
+
+@pytest.mark.parametrize("outage", [False, True], ids=["operator up", "operator down"])
+@simulated
+async def test_runs_made_ahead_for_a_crowd_start_on_time_and_only_if_still_wanted(world, outage):
+    world.apply(kinds.PIPELINE, "load", concurrencyPolicy="Allow", parameters=[{"name": "p", "default": ""}])
+    for number in range(30):
+        world.apply(kinds.SCHEDULE, f"s{number}", pipeline="load", daily={"at": "9:01"})
+
+    def change_some():
+        assert (len(world.server.objects["runs"]), len(world.server.objects["jobs"])) == (30, 0)
+        assert world.status(kinds.PIPELINE, "load")["waiting"] == 0
+        world.server.delete("schedules", "s0")
+        world.edit(kinds.SCHEDULE, "s1", suspend=True)
+        world.edit(kinds.SCHEDULE, "s2", daily={"at": "10:00"})
+        world.edit(kinds.SCHEDULE, "s3", timeZone="Europe/Berln")
+        world.edit(kinds.SCHEDULE, "s4", parameters=[{"name": "p", "value": "new"}])
+
+    async with world.running(sensors=0):
+        await asyncio.sleep(50)
+        change_some()
+        await asyncio.sleep(0 if outage else 60)
+    await asyncio.sleep(60)
+    async with world.running(sensors=0):
+        await asyncio.sleep(30)
+
+    jobs = world.server.ever_made("jobs")
+    assert sorted(int(job["metadata"]["labels"]["onset.dev/trigger"][1:]) for job in jobs) == list(range(4, 30))
+    assert min(job["metadata"]["creationTimestamp"] for job in jobs) >= "2027-03-01T09:01:00Z"
+    assert len(world.runs()) == 26
+    assert [run["spec"]["parameters"] for run in world.runs_of("s4")] == [{"p": "new"}]

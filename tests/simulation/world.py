@@ -7,7 +7,7 @@ import selectors
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from tests.simulation.apiserver import ApiServer
 from tests.simulation.network import Weather
 from tests.simulation.node import Node
@@ -75,10 +75,17 @@ class Simulation:
     def status(self, kind, name):
         return self.server.objects[kind.plural][name].get("status", {})
 
+    def runs(self):
+        """All that there have ever been, but for those that were made ahead of a time that then didn't fire."""
+
+        def was_discarded(run):
+            still_there = self.server.objects["runs"].get(run["metadata"]["name"]) is run
+            return labels.RESERVED in run["metadata"].get("annotations", {}) and "status" not in run and not still_there
+
+        return [run for run in self.server.ever_made("runs") if not was_discarded(run)]
+
     def runs_of(self, trigger):
-        """All that there have ever been."""
-        runs = self.server.ever_made("runs")
-        return [run for run in runs if run["metadata"].get("labels", {}).get("onset.dev/trigger") == trigger]
+        return [run for run in self.runs() if run["metadata"].get("labels", {}).get("onset.dev/trigger") == trigger]
 
     def files_of(self, trigger):
         return sorted(file["path"] for run in self.runs_of(trigger) for file in run["spec"]["event"]["files"])

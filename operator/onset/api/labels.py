@@ -22,6 +22,8 @@ TRIGGER_UID = f"{GROUP}/trigger-uid"
 # On a Schedule's Runs, for the gate.
 START_BY = f"{GROUP}/start-by"
 LATEST_ONLY = f"{GROUP}/latest-only"
+# On a Run that was made ahead of its time: the generation of the Schedule that it was made from.
+RESERVED = f"{GROUP}/reserved"
 
 # On Jobs: what was settled when the Job was made, and why Onset ended it.
 JOB_POLICY = f"{GROUP}/policy"

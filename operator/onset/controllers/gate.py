@@ -31,6 +31,9 @@ async def reconcile(world: World, key: Key) -> datetime | None:
     unsure = [run for run in runs if run.uid in world.scratch.unconfirmed]
     await each_of(unsure, lambda run: world.client.get(kinds.JOB, run.namespace, names.job(run)))
     waiting = [run for run in runs if not world.job_of(run) and run.uid not in world.scratch.vanished]
+    orphans = [run for run in waiting if _is_orphaned_reserve(world, run)]
+    await each_of(orphans, world.client.delete)
+    waiting = [run for run in waiting if run not in orphans and not world.is_in_reserve(run)]
     if not waiting:
         return None
     pipeline = await _current_pipeline(world, key, waiting)
@@ -53,6 +56,11 @@ async def reconcile(world: World, key: Key) -> datetime | None:
     if len(changed) > _STATUSES_IN_A_PASS:
         return now
     return earliest(decision.wake, now + _REFUSAL_RETRY if refusals or around.locked_out else None)
+
+
+def _is_orphaned_reserve(world: World, run: Run) -> bool:
+    unreleased = labels.RESERVED in run.annotations and not run.status.phase and run.uid not in world.scratch.released
+    return unreleased and world.schedule_of(run) is None
 
 
 async def _current_pipeline(world: World, key: Key, waiting: Sequence[Run]) -> Pipeline | None:

@@ -73,6 +73,7 @@ def _verdict(pipeline: Pipeline, warnings: list[str]) -> Verdict:
 def _tally(world: World, pipeline: Pipeline, finished: list[Run]) -> PipelineStatus:
     started = world.cache.find(kinds.RUN, pipeline.namespace, index.started(pipeline.name))
     unstarted = world.cache.find(kinds.RUN, pipeline.namespace, index.unstarted(pipeline.name))
+    unstarted = [run for run in unstarted if not world.is_in_reserve(run)]
     waiting = sum(world.job_of(run) is None for run in unstarted)
     status = pipeline.status.but(active=len(started) + len(unstarted) - waiting, waiting=waiting)
     ran = (run for run in finished if run.status.phase is not Phase.SKIPPED)

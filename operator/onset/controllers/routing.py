@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from onset.api import kinds, labels
-from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, Pod, Run
+from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, Pod, Run, Schedule
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import index
@@ -26,7 +26,7 @@ class Router:
         self._routes: dict[AnyKind, Callable[[Any, Any, Any], None]] = {
             kinds.PIPELINE: self._pipeline,
             kinds.RUN: self._run,
-            kinds.SCHEDULE: self._itself,
+            kinds.SCHEDULE: self._schedule,
             kinds.FILE_TRIGGER: self._itself,
             kinds.PIPELINE_TRIGGER: self._pipeline_trigger,
             kinds.CONNECTION: self._connection,
@@ -57,6 +57,13 @@ class Router:
     def _itself(self, subject: AnyResource, old: AnyResource | None, new: AnyResource | None) -> None:
         self._now(subject.kind.name, subject, subject.name)
 
+    def _schedule(self, schedule: Schedule, old: Schedule | None, new: Schedule | None) -> None:
+        self._itself(schedule, old, new)
+        if new is None:
+            self._scratch.crowds.leave(schedule.uid)
+            for run in self._cache.find(kinds.RUN, schedule.namespace, index.of_trigger("Schedule", schedule.name)):
+                self._now(GATE, run, run.spec.pipeline)  # It removes what was left in reserve.
+
     def _pipeline(self, pipeline: Pipeline, old: Pipeline | None, new: Pipeline | None) -> None:
         self._itself(pipeline, old, new)
         if new is None:
@@ -85,6 +92,8 @@ class Router:
         if new is None or run.status.job or run.status.finished:
             self._scratch.unconfirmed.discard(run.uid)
             self._scratch.vanished.discard(run.uid)
+        if new is None or run.status.phase:
+            self._scratch.released.discard(run.uid)
         self._itself(run, old, new)
         if not run.readable or not _differs(old, new, lambda each: (each.status.phase, each.generation, each.deleted)):
             if run.readable and run.status.announced:
@@ -92,7 +101,7 @@ class Router:
             return
         self._now(GATE, run, run.spec.pipeline)
         self._soon(kinds.PIPELINE.name, run, run.spec.pipeline)
-        if (cause := run.spec.event.trigger) and (new is None or run.status.finished):
+        if (cause := run.spec.event.trigger) and (new is None or run.status.finished or self._world.is_in_reserve(run)):
             self._soon(cause.kind, run, cause.name)
         if new and run.status.finished and not run.status.announced:
             for name in self._world.graph(run.namespace).followers.get(run.spec.pipeline, ()):

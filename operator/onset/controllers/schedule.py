@@ -3,12 +3,14 @@
 from datetime import datetime
 
 from onset.api import kinds
+from onset.api.kinds import Run, Schedule
 from onset.api.problems import Invalid
-from onset.controllers.trigger import conclude, create_runs, report_halted, target_of
+from onset.controllers import reserve
+from onset.controllers.trigger import Target, conclude, create_runs, report_halted, runs_of, target_of
 from onset.controllers.world import Key, World
 from onset.rules import firing, readiness
 from onset.rules.checks import schedule_problems
-from onset.rules.conditions import earliest, invalid
+from onset.rules.conditions import Verdict, earliest, invalid
 from onset.rules.runs import event_time
 from onset.rules.times import timetable_of
 
@@ -21,20 +23,15 @@ async def reconcile(world: World, key: Key) -> datetime | None:
         if problems := schedule_problems(schedule.spec):
             raise Invalid(*problems)
     except Invalid as error:
+        await reserve.discard(world, schedule, _in_reserve(world, schedule), wanted=())
         return await report_halted(world, schedule, firing.while_invalid(schedule), invalid(error))
 
-    now, timetable, target = world.clock(), timetable_of(schedule.spec), target_of(world, schedule)
-    plan, obstacle = firing.plan(schedule, timetable, target.own_runs, target.room, now), target.obstacle
-    if plan.times and (pipeline := target.pipeline):
-        obstacle = await create_runs(world, schedule, [firing.scheduled_run(schedule, pipeline, t) for t in plan.times])
-        target = target_of(world, schedule)
-        if obstacle:  # Record only the Runs that were made.
-            plan = firing.plan(schedule, timetable, target.own_runs, 0, now)
-
-    status, due = plan.status, plan.next_due
+    now = world.clock()
+    plan, target, obstacle = await _fire(world, schedule, now)
+    status, due, early = plan.status, plan.next_due, None
     newest = max(target.own_runs, key=event_time, default=None)
     if newest and event_time(newest) == status.last_schedule_time:
-        status = status.but(last_run=newest.name, last_run_time=newest.created)
+        status = status.but(last_run=newest.name, last_run_time=max(newest.created, event_time(newest)))
     if schedule.spec.suspend:
         verdict = obstacle or readiness.SUSPENDED
     elif due and due <= now and (obstacle or target.room <= 0):
@@ -42,4 +39,28 @@ async def reconcile(world: World, key: Key) -> datetime | None:
         due = None  # A change to the Pipeline or to a Run wakes it.
     else:
         verdict = obstacle or readiness.schedule_verdict(due and due - firing.delay_of(schedule), due)
-    return earliest(due, await conclude(world, schedule, status, verdict, target.runs, plan.drops))
+    wake = await conclude(world, schedule, status, verdict, target.runs, plan.drops)
+    if due and target.pipeline and target.room > 0:
+        early = await reserve.prepare(world, schedule, target.pipeline, due)
+    return earliest(due, early, wake)
+
+
+async def _fire(world: World, schedule: Schedule, now: datetime) -> tuple[firing.Plan, Target, Verdict | None]:
+    """Give each time that is due its Run. Returns what then holds, and what is in the way, if anything."""
+    timetable, target = timetable_of(schedule.spec), target_of(world, schedule)
+    plan = firing.plan(schedule, timetable, target.own_runs, target.room, now)
+    coming = [plan.next_due - firing.delay_of(schedule)] if plan.next_due else []
+    await reserve.discard(world, schedule, _in_reserve(world, schedule), wanted=[*plan.times, *coming])
+    if not plan.times or target.pipeline is None:
+        return plan, target, target.obstacle
+    manifests = [firing.scheduled_run(schedule, target.pipeline, time) for time in plan.times]
+    refusal = await create_runs(world, schedule, manifests)
+    reserve.release(world, schedule, plan.times[:1] if refusal else plan.times)
+    target = target_of(world, schedule)
+    if refusal:  # Record only the Runs that were made.
+        plan = firing.plan(schedule, timetable, target.own_runs, 0, now)
+    return plan, target, refusal
+
+
+def _in_reserve(world: World, schedule: Schedule) -> list[Run]:
+    return list(filter(world.is_in_reserve, runs_of(world, schedule)))

@@ -38,8 +38,8 @@ class Term:
     ) -> None:
         paced = PacedTransport(transport, before_write)
         cache = Cache(INDEXERS)
-        self.world = World(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image)
         self.queue = WorkQueue(self._work, clock)
+        self.world = World(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image, self.queue.add)
         self._router = Router(self.world, self.queue)
         cache.listen(self._router.route)
 

@@ -38,14 +38,16 @@ class Target:
     room: int
 
 
-def _runs_of(world: World, trigger: Trigger) -> list[Run]:
+def runs_of(world: World, trigger: Trigger) -> list[Run]:
     return world.cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
 
 
 def target_of(world: World, trigger: Trigger) -> Target:
     pipeline = world.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
-    runs = _runs_of(world, trigger)
-    own = [run for run in runs if run.annotations.get(labels.TRIGGER_UID) == trigger.uid]
+    runs = runs_of(world, trigger)
+    own = [
+        run for run in runs if run.annotations.get(labels.TRIGGER_UID) == trigger.uid and not world.is_in_reserve(run)
+    ]
     obstacle = pipeline_obstacle(trigger, pipeline)
     if obstacle or pipeline is None:
         return Target(None, obstacle, runs, own, 0)
@@ -79,7 +81,7 @@ async def report_halted(world: World, trigger: Resource[Any, S], status: S, verd
     """A trigger that can't fire is just what its deadlines are there to catch, so they are checked if they can be."""
     retry = None if verdict.stalled else world.clock() + REFUSAL_RETRY
     if trigger.readable and not deadline_problems(trigger.spec):
-        return earliest(retry, await conclude(world, trigger, status, verdict, _runs_of(world, trigger)))
+        return earliest(retry, await conclude(world, trigger, status, verdict, runs_of(world, trigger)))
     await world.report(trigger, status.but(waiting_for=one_line(verdict.message)), verdict)
     return retry
 

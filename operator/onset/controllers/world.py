@@ -1,13 +1,14 @@
 """What every reconciler works with during one term as leader."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from onset.api.connection import ConnectionSpec
-from onset.api.kinds import Job, Run
+from onset.api.kinds import Job, Run, Schedule
 from onset.api.ledger import TriggerLedger
 from onset.api.native import WarningBody
 from onset.api.resource import Resource
@@ -24,6 +25,7 @@ from onset.rules.checks import connection_problems
 from onset.rules.conditions import Verdict, summarise
 from onset.rules.pods import Image
 from onset.rules.readiness import STARTING
+from onset.rules.runs import event_time
 
 S = TypeVar("S", bound=Status)
 
@@ -43,6 +45,26 @@ class Key(NamedTuple):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
+class Crowds:
+    """How many Schedules are next due at each instant."""
+
+    def __init__(self) -> None:
+        self._due: dict[str, datetime] = {}
+        self._sizes: Counter[datetime] = Counter()
+
+    def join(self, uid: str, due: datetime) -> int:
+        self.leave(uid)
+        self._due[uid] = due
+        self._sizes[due] += 1
+        return self._sizes[due]
+
+    def leave(self, uid: str) -> None:
+        if due := self._due.pop(uid, None):
+            self._sizes[due] -= 1
+            if not self._sizes[due]:
+                del self._sizes[due]
+
+
 @dataclass
 class Scratch:
     """What the operator keeps only in memory. Losing it costs a few requests, and breaks no promise."""
@@ -55,6 +77,9 @@ class Scratch:
     """By namespace and Connection, when a download's login was last rejected."""
     vanished: set[str] = field(default_factory=set)
     """Runs whose Job was deleted before they had recorded it."""
+    released: set[str] = field(default_factory=set)
+    """Runs that have left the reserve, and have no status yet."""
+    crowds: Crowds = field(default_factory=Crowds)
     graphs: dict[str, graph.Graph] = field(default_factory=dict)
     done: dict[str, dict[str, tuple[object, datetime]]] = field(default_factory=dict)
     """By UID and chore, what the chore was last done for, and when."""
@@ -68,11 +93,25 @@ class World:
     metrics: Metrics
     clock: Clock
     image: Image
+    wake: Callable[[Key], None]
     scratch: Scratch = field(default_factory=Scratch)
 
     def job_of(self, run: Run) -> Job | None:
         job = self.cache.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
         return job if job and run.owns(job) else None
+
+    def is_in_reserve(self, run: Run) -> bool:
+        """See reserve.py."""
+        if labels.RESERVED not in run.annotations or run.status.phase or run.uid in self.scratch.released:
+            return False
+        if self.job_of(run) or (schedule := self.schedule_of(run)) is None:
+            return False
+        return event_time(run) > (schedule.status.handled_through or schedule.created)
+
+    def schedule_of(self, run: Run) -> Schedule | None:
+        cause = run.spec.event.trigger
+        schedule = self.cache.get(kinds.SCHEDULE, run.namespace, cause.name) if cause else None
+        return schedule if schedule and schedule.uid == run.annotations.get(labels.TRIGGER_UID) else None
 
     def outcomes_pending(self, runs: Iterable[Run]) -> bool:
         """Whether some of these have ended without their status saying so yet, as after an outage."""

@@ -1,0 +1,49 @@
+"""Runs made ahead of their time, so that when many Schedules fall due together only their Jobs remain to be made.
+
+Such a Run is in reserve: no event yet, and the gate passes it over. Its Schedule alone decides its fate, by releasing
+it where it would otherwise have created it. One that isn't wanted is deleted before `handledThrough` moves past it, so
+after a restart that time tells which were released.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from onset.api import kinds, labels
+from onset.api.kinds import Pipeline, Run, Schedule
+from onset.controllers.world import GATE, Key, World
+from onset.kube.transport import ApiError
+from onset.rules import firing, names
+from onset.rules.runs import event_time
+
+LEAD = timedelta(seconds=20)
+CROWD = 25
+"""Fewer than this many on one second are quick enough without."""
+
+
+async def discard(world: World, schedule: Schedule, reserve: Sequence[Run], wanted: Collection[datetime]) -> None:
+    for run in reserve:
+        if event_time(run) not in wanted or run.annotations[labels.RESERVED] != str(schedule.generation):
+            await world.client.delete(run)
+
+
+def release(world: World, schedule: Schedule, times: Sequence[datetime]) -> None:
+    for time in times:
+        run = world.cache.get(kinds.RUN, schedule.namespace, names.timed_run(schedule.name, schedule.uid, time))
+        if run and world.is_in_reserve(run):
+            world.scratch.released.add(run.uid)
+            world.wake(Key(GATE, run.namespace, run.spec.pipeline))
+
+
+async def prepare(world: World, schedule: Schedule, pipeline: Pipeline, due: datetime) -> datetime | None:
+    """Make the Run that is `due` next if that second is crowded. Returns when to ask again."""
+    crowd = world.scratch.crowds.join(schedule.uid, due)
+    if world.clock() < due - LEAD:
+        return due - LEAD
+    if crowd >= CROWD and world.clock() < due:
+        manifest = firing.scheduled_run(schedule, pipeline, due - firing.delay_of(schedule))
+        manifest["metadata"]["annotations"][labels.RESERVED] = str(schedule.generation)
+        if not world.cache.get(kinds.RUN, schedule.namespace, manifest["metadata"]["name"]):
+            with suppress(ApiError):  # It is then made when it is due.
+                await world.client.create(kinds.RUN, manifest, urgent=False)
+    return None
