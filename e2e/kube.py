@@ -53,7 +53,7 @@ def path_of(kind, namespace=None, name=None):
     return "/".join(filter(None, [*parts, f"{kind.lower()}s", name]))
 
 
-def until(probe, what="", seconds=150):
+def until(probe, what="", seconds=240):
     """The first true result of `probe`. The limit only ends a scenario that is stuck: it measures nothing."""
     deadline = time.monotonic() + seconds
     while not (result := probe()):
@@ -298,7 +298,7 @@ class Space:
         """For the report of a scenario that failed."""
         kinds = [kind for kind in _GROUPS[ONSET] if kind != "Ledger"] + ["Job", "Pod"]
         tables = {
-            kind: [" | ".join(map(str, row.values())) for row in self.table(kind).values()][:30] for kind in kinds
+            kind: [" | ".join(map(str, row.values())) for row in self.table(kind).values()][-8:] for kind in kinds
         }
         return yaml.safe_dump({kind: rows for kind, rows in tables.items() if rows}, width=400, sort_keys=False)
 

@@ -5,6 +5,7 @@ The Jobs are real objects, but they name another manager, so Kubernetes makes no
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 
-from e2e.kube import ROOT, Cluster, Refused, Space, name_of, now, path_of
+from e2e.kube import ROOT, Cluster, Refused, Space, name_of, now, path_of, until
 from e2e.proxy import Proxy
 from onset.api.scalars import format_time
 
@@ -28,10 +29,12 @@ class Program:
     """A process that is started again whenever it has been killed, as a pod's container would be."""
 
     def __init__(self, command, environment, log):
-        self._launch = lambda: subprocess.Popen(command, env=environment, cwd=ROOT, stdout=log, stderr=log)
+        self._launch = lambda: subprocess.Popen(
+            command, env=environment, cwd=ROOT, stdout=log, stderr=log, start_new_session=True
+        )
         self.process = self._launch()
         self.before_restart = lambda: None
-        self.crashes = 0
+        self.crashes = []
 
     def kill(self):
         self.process.kill()
@@ -39,7 +42,7 @@ class Program:
 
     def revive(self):
         if (code := self.process.poll()) is not None:
-            self.crashes += code != -9
+            self.crashes += [] if code == -signal.SIGKILL else [code]
             self.before_restart()
             self.process = self._launch()
 
@@ -61,6 +64,7 @@ class Rig:
         self.skew(0)
         # The sensor is one of our processes, so its pod must not start as well.
         self.space.put("ResourceQuota", "no-pods", {"hard": {"pods": "0"}})
+        until(lambda: self.space.get("ResourceQuota", "no-pods").get("status"), "the quota to take effect")
         self._stack = ExitStack()
         self.proxy = self._stack.enter_context(Proxy(self.space.cluster))
         self._log = self._stack.enter_context((self.folder / "log").open("a"))
@@ -85,7 +89,9 @@ class Rig:
     def bugs(self):
         """Crashes, and tracebacks other than those that kopf logs when the proxy breaks a watch."""
         lines = [line for line in self.log.splitlines() if "raceback" in line and "/kopf/" not in line]
-        return lines + [f"{name} crashed" for name, program in self.programs.items() if program.crashes]
+        return lines + [
+            f"{name} exited with {program.crashes}" for name, program in self.programs.items() if program.crashes
+        ]
 
     def skew(self, seconds):
         (self.folder / "skew.new").write_text(str(seconds))

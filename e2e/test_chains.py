@@ -185,11 +185,11 @@ def test_all_pairs_runs_by_key_and_shows_what_is_awaited(space):
 def test_a_half_that_expired_in_an_outage_pairs_with_nothing_and_an_ending_in_it_still_fires(space, operator):
     held(space, "a", "b", "report", "notify")
     space.pipeline("slow", "trap 'exit 1' TERM; sleep 600 & wait")
-    follow(space, "both", "report", on_stop("a"), on_stop("b"), match="All", join={"within": "20s"})
+    follow(space, "both", "report", on_stop("a"), on_stop("b"), match="All", join={"within": "30s"})
     follow(space, "after-slow", "notify", {"pipeline": "slow", "outcomes": ["Failed"]})
     pod = space.await_pod(space.start("slow", "slow-1"))
     stopped(space, "a", "a-1")
-    expiry = now() + timedelta(seconds=21)
+    expiry = now() + timedelta(seconds=31)
     space.await_status("PipelineTrigger", "both", waiting=1)
 
     with operator.stopped():

@@ -182,7 +182,7 @@ def test_apply_refuses_what_a_schema_can_see(cluster, chart, kind, spec, cause):
 
 def test_long_names_are_refused_or_give_distinct_valid_jobs(space):
     space.pipeline("p" * 63, concurrencyPolicy="Allow")
-    soon = (now() + timedelta(seconds=10)).isoformat(timespec="seconds")
+    soon = (now() + timedelta(seconds=15)).isoformat(timespec="seconds")
     names = ["a" * 52, "a" * 53, "a" * 62 + "b", "a" * 62 + "c"]
     for name in names:
         space.put("Schedule", name, {"pipeline": "p" * 63, "once": soon})

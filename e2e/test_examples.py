@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from e2e.examples import apply_example
 from e2e.kube import ROOT, condition, instant, name_of, now, setting, until
 from tests.servers import Nginx
@@ -81,6 +83,7 @@ def test_the_shared_folder(open_space):
         space.cluster.request("DELETE", f"/api/v1/persistentvolumes/{space.name}")
 
 
+@pytest.mark.long
 def test_finance(open_space, minio, sshd):
     space = open_space
     sshd.put("/finance/fx_rates/.keep", "")

@@ -108,6 +108,41 @@ def source(name, **more):
     return {"name": name, "connection": "store", "path": f"/{name}/", "settle": "0s", **more}
 
 
+@pytest.mark.long
+@pytest.mark.timeout(1500)
+def test_5000_new_files_among_100000_known_each_get_one_run_in_bounded_objects(rig):
+    (rig.files / "in").mkdir()
+    for number in range(100_000):
+        (rig.files / f"in/known-{number}").touch()
+    start = (now() + timedelta(seconds=2)).isoformat(timespec="seconds")
+    # Each Run fails for want of a value, at once and with no Job, which keeps this about the Ledger.
+    rig.pipeline("load", parameters=[{"name": "absent"}], history={"failed": 0})
+    sources, mapped = [source("in", regex="(?P<absent>none)?")], [{"name": "absent", "from": "file.groups.absent"}]
+    rig.space.put(
+        "FileTrigger",
+        "inbox",
+        {"pipeline": "load", "sources": sources, "parameters": mapped, "start": start, "poll": {"interval": "2s"}},
+    )
+    rig.proxy.meddle = lambda call: Fault(status=403) if call.resource == "events" and call.method == "POST" else None
+    rig.lone_operator()
+    sensor = rig.sensor()
+    until(lambda: rig.space.get("FileTrigger", "inbox")["status"].get("sources", [{}])[0].get("passedOver") == 100_000)
+
+    new = [f"/in/new-{number:04}" for number in range(5000)]
+    for path in new:
+        rig.put(path)
+    until(lambda: len(rig.runs_of("inbox")) > 1000, seconds=400)
+    sensor.kill()
+    until(lambda: len(rig.runs_of("inbox")) >= 5000, seconds=900)
+    rig.space.await_status("FileTrigger", "inbox", waiting=0)
+
+    assert files_of(rig, "inbox") == [[path] for path in new]
+    written = [len(json.dumps(call.body)) for call in rig.proxy.calls if call.resource == "ledgers" and call.body]
+    assert max(written) < 400_000
+    assert sum(phase(run) is None for run in rig.runs_of("inbox")) <= 200
+
+
+@pytest.mark.long
 def test_each_write_from_a_schedule_to_a_finished_job(rig):
     saboteur = Saboteur(rig)
     rig.pipeline("load", concurrencyPolicy="Allow", job={"ttlSecondsAfterFinished": 0})
@@ -120,6 +155,7 @@ def test_each_write_from_a_schedule_to_a_finished_job(rig):
     assert_unbroken(rig, 6)
 
 
+@pytest.mark.long
 def test_each_write_from_a_file_to_a_run(rig):
     saboteur = Saboteur(rig, only=lambda step: "ledgers" in step or step.endswith(("POST runs", "filetriggers/status")))
     rig.pipeline("load", concurrencyPolicy="Allow")
@@ -142,6 +178,7 @@ def test_each_write_from_a_file_to_a_run(rig):
     assert_one_job_each(rig)
 
 
+@pytest.mark.long
 def test_each_write_of_a_join_whose_files_spill_into_pages(rig):
     saboteur = Saboteur(
         rig,
@@ -176,6 +213,7 @@ def test_each_write_of_a_join_whose_files_spill_into_pages(rig):
     assert_one_job_each(rig)
 
 
+@pytest.mark.long
 def test_each_write_from_an_upstream_run_to_a_downstream_one(rig):
     rig.pipeline("load", concurrencyPolicy="Allow")
     rig.pipeline("report", suspend=True)
@@ -355,35 +393,3 @@ def test_steps_of_the_clock_repeat_nothing_and_lose_nothing(rig):
 
     assert_unbroken(rig, 2)
     assert "no longer leading" not in rig.log
-
-
-def test_5000_new_files_among_100000_known_each_get_one_run_in_bounded_objects(rig):
-    (rig.files / "in").mkdir()
-    for number in range(100_000):
-        (rig.files / f"in/known-{number}").touch()
-    start = (now() + timedelta(seconds=2)).isoformat(timespec="seconds")
-    # Each Run fails for want of a value, at once and with no Job, which keeps this about the Ledger.
-    rig.pipeline("load", parameters=[{"name": "absent"}], history={"failed": 0})
-    sources, mapped = [source("in", regex="(?P<absent>none)?")], [{"name": "absent", "from": "file.groups.absent"}]
-    rig.space.put(
-        "FileTrigger",
-        "inbox",
-        {"pipeline": "load", "sources": sources, "parameters": mapped, "start": start, "poll": {"interval": "2s"}},
-    )
-    rig.proxy.meddle = lambda call: Fault(status=403) if call.resource == "events" and call.method == "POST" else None
-    rig.lone_operator()
-    sensor = rig.sensor()
-    until(lambda: rig.space.get("FileTrigger", "inbox")["status"].get("sources", [{}])[0].get("passedOver") == 100_000)
-
-    new = [f"/in/new-{number:04}" for number in range(5000)]
-    for path in new:
-        rig.put(path)
-    until(lambda: len(rig.runs_of("inbox")) > 1000, seconds=400)
-    sensor.kill()
-    until(lambda: len(rig.runs_of("inbox")) >= 5000, seconds=900)
-    rig.space.await_status("FileTrigger", "inbox", waiting=0)
-
-    assert files_of(rig, "inbox") == [[path] for path in new]
-    written = [len(json.dumps(call.body)) for call in rig.proxy.calls if call.resource == "ledgers" and call.body]
-    assert max(written) < 400_000
-    assert sum(phase(run) is None for run in rig.runs_of("inbox")) <= 200

@@ -307,6 +307,7 @@ def test_what_arrives_during_suspend_fires_afterwards_as_one_batch(space, minio)
     assert [file["groups"] for file in json.loads(event)["files"]] == [{"day": "1"}, {"day": "2"}]
 
 
+@pytest.mark.long
 def test_reschedule_frees_the_pod_between_polls_and_keeps_it_while_a_file_settles(space, minio):
     space.connect("store", minio)
     space.pipeline("load", suspend=True)
@@ -330,14 +331,18 @@ def test_reschedule_frees_the_pod_between_polls_and_keeps_it_while_a_file_settle
 def test_after_its_timeout_a_trigger_stops_checking_until_it_is_woken(space, minio):
     space.connect("store", minio)
     space.pipeline("load", suspend=True)
-    watch(space, "/in/", poll=QUICK | {"timeout": "25s"})
+    watch(space, "/in/", poll=QUICK | {"timeout": "10s"})
     space.await_status("FileTrigger", "inbox", reason="TimedOut")
     until(lambda: not space.sensor_pods("store"), "the sensor to go")
     minio.put("/in/late.csv", "")
 
-    space.patch("FileTrigger", "inbox", {"metadata": {"annotations": {"onset.dev/poll-requested": "1"}}})
+    def runs_once_asked():
+        # Anew every few seconds, since the pod may take longer to start than this short timeout.
+        request = {"onset.dev/poll-requested": str(time.time() // 5)}
+        space.patch("FileTrigger", "inbox", {"metadata": {"annotations": request}})
+        return space.runs("load")
 
-    assert paths(space.await_runs("load", 1)) == ["/in/late.csv"]
+    assert paths(until(runs_once_asked)) == ["/in/late.csv"]
 
 
 def test_only_files_between_start_and_end_count(space, minio):

@@ -8,7 +8,7 @@ from e2e.kube import Refused, condition, instant, job_template, name_of, now, ph
 
 UNTIL_TOLD = "trap 'exit 1' TERM; sleep 600 & wait"
 EXITS_0_WHEN_TOLD = "trap 'exit 0' TERM; sleep 600 & wait"
-SLOW_TO_END = "trap 'sleep 4; exit 1' TERM; sleep 600 & wait"
+SLOW_TO_END = "trap 'sleep 8; exit 1' TERM; sleep 600 & wait"
 PATIENT = {"terminationGracePeriodSeconds": 30}
 
 
@@ -150,7 +150,7 @@ def test_a_failure_is_retried_and_then_explained(space):
     ids=["no node", "no image", "no account", "pod security", "no Secret for env", "no Secret to mount"],
 )
 def test_a_pod_that_cannot_start_says_why_and_then_lets_the_queue_move(space, template, reason, cause):
-    space.pipeline("load", startTimeout="20s", **template)
+    space.pipeline("load", startTimeout="40s", **template)
     space.start("load", "stuck")
     assert cause in space.await_status("Run", "stuck", reason=reason)["message"]
     space.put("Pipeline", "load", {"jobTemplate": job_template("true")})
@@ -276,6 +276,7 @@ def test_a_full_quota_holds_runs_and_loses_none(space):
     assert [outcome(space, run) for run in runs] == [("Succeeded", "Completed")] * 2
 
 
+@pytest.mark.long
 def test_history_and_ttl_clean_up_after_two_minutes_and_nothing_runs_again(space):
     space.pipeline("load", history={"succeeded": 1}, job={"ttlSecondsAfterFinished": 0})
     space.pipeline("first", concurrencyPolicy="Allow")

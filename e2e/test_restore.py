@@ -23,7 +23,8 @@ def test_a_backup_restored_with_new_uids_and_no_status_repeats_no_triggered_run(
         "after",
         {"pipeline": "report", "upstreams": [{"pipeline": "load", "outcomes": ["Succeeded", "Failed", "Stopped"]}]},
     )
-    original.put("Schedule", "once", {"pipeline": "report", "once": start})
+    once = (now() + timedelta(seconds=10)).isoformat(timespec="seconds")
+    original.put("Schedule", "once", {"pipeline": "report", "once": once})
     with LocalOperator(original):
         until(lambda: original.get("FileTrigger", "inbox")["status"].get("sources", [{}])[0].get("passedOver") == 300)
         minio.put("/in/before", "")

@@ -22,7 +22,7 @@ def held(space, **spec):
 def test_every_form_of_time_fires_and_passes_its_time_on(space):
     held(space, parameters=[{"name": "day"}])
     zone = "Asia/Kathmandu"
-    due = (now() + timedelta(seconds=12)).replace(microsecond=0)
+    due = (now() + timedelta(seconds=20)).replace(microsecond=0)
     local = due.astimezone(ZoneInfo(zone))
     at, weekday, nth = local.strftime("%I:%M:%S %p"), local.strftime("%a").lower(), (local.day - 1) // 7 + 1
     forms = {
@@ -50,7 +50,7 @@ def test_every_form_of_time_fires_and_passes_its_time_on(space):
 
 def test_jitter_delays_the_run_but_not_its_time(space):
     held(space)
-    due = (now() + timedelta(seconds=5)).replace(microsecond=0)
+    due = (now() + timedelta(seconds=10)).replace(microsecond=0)
     delays = {name: jitter_delay(timedelta(seconds=15), space.name, name) for name in map("s{}".format, range(20))}
     name = max(delays, key=delays.get)
     space.put("Schedule", name, {"pipeline": "load", "once": due.isoformat(), "jitter": "15s"})
@@ -79,7 +79,7 @@ def test_behind_a_held_pipeline_latest_keeps_one_run_waiting_and_counts_the_rest
 
 def test_a_run_that_cannot_start_by_its_deadline_is_skipped_and_counted(space):
     held(space)
-    due = (now() + timedelta(seconds=4)).isoformat(timespec="seconds")
+    due = (now() + timedelta(seconds=10)).isoformat(timespec="seconds")
     space.put("Schedule", "prompt", {"pipeline": "load", "once": due, "startingDeadline": "8s"})
 
     (run,) = space.await_runs("load", 1, "Skipped")
@@ -93,16 +93,18 @@ def test_nothing_fires_for_the_time_that_a_schedule_was_suspended(space):
     space.put("Schedule", "often", {"pipeline": "load", "interval": {"every": "1s"}, "catchUp": "All"})
     space.await_runs("load", 1)
     space.edit("Schedule", "often", suspend=True)
-    last = instant(space.await_status("Schedule", "often", reason="Suspended")["lastScheduleTime"])
-    before = len(space.runs("load"))
-    until(lambda: now() > last + timedelta(seconds=6))
+    suspended = now()
+    space.await_status("Schedule", "often", reason="Suspended")
+    until(lambda: now() > suspended + timedelta(seconds=6))
 
-    resumed = now().replace(microsecond=0)
+    resumed = now()
     space.edit("Schedule", "often", suspend=None)
 
-    first = times(space.await_runs("load", before + 1))[before]
+    first = until(lambda: [time for time in times(space.runs("load")) if time > suspended])[0]
     assert first > resumed
-    space.await_status("Schedule", "often", skipped=(first - last).total_seconds() - 1)
+    created = instant(space.get("Schedule", "often")["metadata"]["creationTimestamp"])
+    fired = sum(time <= first for time in times(space.runs("load")))
+    space.await_status("Schedule", "often", skipped=(first - created).total_seconds() - fired)
 
 
 @pytest.mark.parametrize("what", ["time", "zone"])
@@ -132,7 +134,7 @@ def test_after_an_outage_all_catches_up_latest_runs_once_and_a_deadline_is_check
         space.put(
             "Schedule",
             name,
-            {"pipeline": name, "interval": {"every": "2s"}, "catchUp": name.title(), "start": "2999-01-01"},
+            {"pipeline": name, "interval": {"every": "2s"}, "catchUp": name.title(), "start": "2099-01-01"},
         )
     space.put("Schedule", "edited", {"pipeline": "edited", "yearly": {}})
     space.await_ready("Schedule", "edited")
@@ -140,7 +142,7 @@ def test_after_an_outage_all_catches_up_latest_runs_once_and_a_deadline_is_check
     space.await_ready("Schedule", "all")
 
     with operator.stopped():
-        start = (now() + timedelta(seconds=3)).replace(microsecond=0)
+        start = (now() + timedelta(seconds=8)).replace(microsecond=0)
         end = start + timedelta(seconds=8)
         for name in ("all", "latest"):
             space.edit("Schedule", name, start=start.isoformat(), end=end.isoformat())

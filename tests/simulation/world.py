@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
 from onset.api import kinds, labels
+from onset.api.scalars import format_time
 from tests.simulation.apiserver import ApiServer
 from tests.simulation.network import Weather
 from tests.simulation.node import Node
@@ -70,7 +71,8 @@ class Simulation:
         self.server.create(kind.plural, kind.manifest({"name": name}, spec=spec))
 
     def edit(self, kind, name, **spec):
-        self.server.patch(kind.plural, name, {"spec": spec})
+        managers = [{"time": format_time(self.clock()), "fieldsV1": {"f:spec": {}}}]
+        self.server.patch(kind.plural, name, {"metadata": {"managedFields": managers}, "spec": spec})
 
     def status(self, kind, name):
         return self.server.objects[kind.plural][name].get("status", {})

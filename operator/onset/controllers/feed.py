@@ -132,7 +132,15 @@ class Feed:
         async def log_in(**_: Any) -> kopf.AiohttpSession:
             return kopf.AiohttpSession(server=self._login.server, aiohttp_session=self._login.session([self._tap]))
 
+        async def end_watchers(**_: Any) -> None:
+            # When one watcher fails, kopf leaves the others running. Its last sweep cancels them in a way that they
+            # take for a pause, and it then waits for them for ever.
+            for task in asyncio.all_tasks():
+                if task.get_name().startswith("watcher for "):
+                    task.cancel()
+
         kopf.on.login(registry=registry)(log_in)
+        kopf.on.cleanup(registry=registry)(end_watchers)
         for kind in self._kinds:
             kopf.on.event(*_resource(kind), id=kind.plural, registry=registry)(self._handler(kind))
         return registry

@@ -113,7 +113,8 @@ def _resume(schedule: Schedule, timetable: Timetable, now: datetime) -> _Cursor:
     cursor = _Cursor(timetable, status.handled_through or schedule.created)
     unseen_edits = schedule.generation - max(status.observed_generation or 1, 1)
     # After several edits, the time on record may be that of an earlier one.
-    edited = min(schedule.edited, now) if schedule.edited and unseen_edits == 1 else now.replace(microsecond=0)
+    known = schedule.edited if unseen_edits == 1 else None
+    edited = min(known, now) if known else now.replace(microsecond=0)
     if status.times_digest != times_digest(schedule.spec):
         if schedule.generation > 1:
             # The old times can no longer be worked out, apart from the few that the status had announced.
@@ -124,7 +125,7 @@ def _resume(schedule: Schedule, timetable: Timetable, now: datetime) -> _Cursor:
             cursor.position = max(cursor.position, edited)
         return cursor
     cursor.pauses = list(status.pauses or ())
-    if schedule.spec.suspend and not status.suspended and catch_up(schedule.spec) is CatchUp.ALL:
+    if known and schedule.spec.suspend and not status.suspended and catch_up(schedule.spec) is CatchUp.ALL:
         # What was due before the suspension is still owed after it.
         cursor.pauses.append(Pause(after=cursor.pauses.pop().after if len(cursor.pauses) == _PAUSES else edited))
     elif status.suspended and not schedule.spec.suspend:
