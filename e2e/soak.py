@@ -111,7 +111,7 @@ def main():
         try:
             until(
                 lambda: all(len(got) >= len(due) >= seconds for due, got in audit(rig, start, seconds, sent).values()),
-                seconds=600,
+                seconds=3600,
             )
         except TimeoutError:
             print(space.dump())

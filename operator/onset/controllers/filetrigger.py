@@ -42,8 +42,8 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
 
     worked = await ledgers.work_off(world, await ledgers.open_ledger(world, trigger, prepare), intake, prepare)
     state = ledgers.state_of(worked.ledger)
-    if state.outbox and not worked.obstacle:
-        return now  # Runs come before the status.
+    if ledgers.has_more_urgent_work(world, trigger, worked):
+        return now
 
     connections = {
         name: each for name in wanted if (each := world.cache.get(kinds.CONNECTION, trigger.namespace, name))
@@ -63,7 +63,7 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
     await ledgers.sweep_pages(world, worked.ledger)
     changes = (window.start, files.times_out_at(trigger, state, window), worked.step.grouping.next_expiry)
-    return earliest(wake, *(time for time in changes if time and time > now))
+    return earliest(wake, worked.refill_at, *(time for time in changes if time and time > now))
 
 
 async def _call_off_sensors(world: World, trigger: FileTrigger) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from onset.api import kinds, labels
@@ -22,6 +22,9 @@ from onset.rules.files import ledger_labels
 
 S = TypeVar("S", bound=JoiningStatus)
 
+_REFILL = 25
+_REFILL_DELAY = timedelta(seconds=10)
+_STATUS_DELAY = timedelta(seconds=5)
 _SWEEP_EVERY = timedelta(hours=1)
 
 
@@ -104,6 +107,7 @@ class Worked:
     step: Step
     target: Target
     obstacle: Verdict | None
+    refill_at: datetime | None
 
 
 async def work_off(
@@ -129,12 +133,30 @@ async def work_off(
         if obstacle is None:
             state = dispatch.delivered(state, world.clock())
     state = dispatch.count_skipped_runs(state, target.own_runs)
-    room = 0 if trigger.spec.suspend else target.room
+    refill_at = _refill_time(state, target, world.clock())
+    room = 0 if trigger.spec.suspend or refill_at else target.room
     step = dispatch.advance(prepare(state), intake, room, world.clock(), may_expire=may_expire)
     ledger = await store(world, ledger, step.ledger)
     for sentence in step.drops:
         world.events.post(trigger, "Dropped", sentence, warning=True)
-    return Worked(ledger, step, target, obstacle)
+    return Worked(ledger, step, target, obstacle, refill_at)
+
+
+def _refill_time(state: TriggerLedger, target: Target, now: datetime) -> datetime | None:
+    """A backlog makes the Ledger large. While plenty of Runs wait anyway, rewrite it for several places at a time."""
+    if not state.last_run_time or not 0 < target.room < min(len(state.waiting), _REFILL):
+        return None
+    plenty = sum(not run.status.job and not run.status.finished for run in target.own_runs) >= _REFILL
+    return state.last_run_time + _REFILL_DELAY if plenty and now < state.last_run_time + _REFILL_DELAY else None
+
+
+def has_more_urgent_work(world: World, trigger: FileTrigger | PipelineTrigger, worked: Worked) -> bool:
+    """Runs come before the status, but a backlog mustn't keep it, and the deadlines, waiting for long."""
+    busy = state_of(worked.ledger).outbox and not worked.obstacle
+    if busy and world.clock() < world.first_noticed(trigger.uid, "busy") + _STATUS_DELAY:
+        return True
+    world.scratch.done.get(trigger.uid, {}).pop("busy", None)
+    return False
 
 
 def joining_status(status: S, worked: Worked, intake: Intake, elsewhere: int = 0) -> S:

@@ -56,8 +56,8 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
     worked = await ledgers.work_off(world, ledger, intake, receive, may_expire=may_expire)
     for sentence in receptions[-1].drops:
         world.events.post(trigger, "Skipped", sentence, warning=True)
-    if ledgers.state_of(worked.ledger).outbox and not worked.obstacle:
-        return now  # Runs come before the status.
+    if ledgers.has_more_urgent_work(world, trigger, worked):
+        return now
 
     status = trigger.status.but(follows=listed(sorted(follows)) or None)
     status = ledgers.joining_status(status, worked, intake, receptions[-1].left_over)
@@ -75,7 +75,7 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
     wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
     expiry = worked.step.grouping.next_expiry if may_expire else now + OUTCOME_WAIT
     changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry)
-    return earliest(wake, *(time for time in changes if time and time > now))
+    return earliest(wake, worked.refill_at, *(time for time in changes if time and time > now))
 
 
 def _cycle_verdict(cycle: list[str] | None) -> Verdict | None:

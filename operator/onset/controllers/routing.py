@@ -15,6 +15,7 @@ from onset.rules.graph import is_established
 
 # For work that only brings a status up to date, so that a burst of changes makes one write.
 _SOON = 0.5
+_LATER = 2.0
 
 
 class Router:
@@ -55,7 +56,10 @@ class Router:
             self._now(kind.name, each, each.name)
 
     def _itself(self, subject: AnyResource, old: AnyResource | None, new: AnyResource | None) -> None:
-        self._now(subject.kind.name, subject, subject.name)
+        if _differs(old, new, lambda each: (each.generation, each.annotations, each.deleted)):
+            self._now(subject.kind.name, subject, subject.name)
+        else:  # Most likely our own status write, which mustn't bring on the next at once.
+            self._queue.add_after(Key(subject.kind.name, subject.namespace, subject.name), _LATER)
 
     def _schedule(self, schedule: Schedule, old: Schedule | None, new: Schedule | None) -> None:
         self._itself(schedule, old, new)
@@ -94,7 +98,7 @@ class Router:
             self._scratch.vanished.discard(run.uid)
         if new is None or run.status.phase:
             self._scratch.released.discard(run.uid)
-        self._itself(run, old, new)
+        self._now(kinds.RUN.name, run, run.name)
         if not run.readable or not _differs(old, new, lambda each: (each.status.phase, each.generation, each.deleted)):
             if run.readable and run.status.announced:
                 self._soon(kinds.PIPELINE.name, run, run.spec.pipeline)

@@ -48,6 +48,11 @@ async def reconcile(world: World, key: Key) -> datetime | None:
 async def _fire(world: World, schedule: Schedule, now: datetime) -> tuple[firing.Plan, Target, Verdict | None]:
     """Give each time that is due its Run. Returns what then holds, and what is in the way, if anything."""
     timetable, target = timetable_of(schedule.spec), target_of(world, schedule)
+    # One that wasn't discarded before a later Run was made had been released, by a leader that didn't live to say so.
+    newest = max((time for time in map(event_time, target.own_runs) if time <= now), default=schedule.created)
+    if overtaken := [time for time in map(event_time, _in_reserve(world, schedule)) if time < newest]:
+        reserve.release(world, schedule, overtaken)
+        target = target_of(world, schedule)
     plan = firing.plan(schedule, timetable, target.own_runs, target.room, now)
     coming = [plan.next_due - firing.delay_of(schedule)] if plan.next_due else []
     await reserve.discard(world, schedule, _in_reserve(world, schedule), wanted=[*plan.times, *coming])
