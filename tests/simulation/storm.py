@@ -115,7 +115,21 @@ def _audit_schedules(world):
         runs = world.runs_of(name)
         assert len({run["spec"]["event"]["time"] for run in runs}) == len(runs), "a time was repeated"
         ran = sum(run["status"]["phase"] != "Skipped" for run in runs)
-        assert ran + world.status(kinds.SCHEDULE, name)["skipped"] == len(due), f"{name} lost count of its times"
+        excess = ran + world.status(kinds.SCHEDULE, name)["skipped"] - len(due)
+        assert 0 <= excess <= _landed_late(world, name), f"{name} lost count of its times"
+
+
+def _landed_late(world, name):
+    """How many Runs came into being only after the Schedule had given their time up, and counted it."""
+    handled, late = "", 0
+    for _, type, body in sorted(
+        world.server.history["runs"] + world.server.history["schedules"], key=lambda each: each[0]
+    ):
+        if (body["kind"], body["metadata"]["name"]) == ("Schedule", name):
+            handled = body.get("status", {}).get("handledThrough", "")
+        elif type == "ADDED" and body["metadata"].get("labels", {}).get("onset.dev/trigger") == name:
+            late += body["spec"]["event"]["time"] <= handled
+    return late
 
 
 def _audit_files(world, sent):
