@@ -99,5 +99,9 @@ def test_runs_can_be_selected_by_pipeline_and_phase():
 
 def test_only_stop_can_change_in_a_run():
     spec = root(kinds.RUN)["properties"]["spec"]
-    fixed = {name for each in spec["x-kubernetes-validations"] for name in re.findall(r"oldSelf\.(\w+)\b(?!\()", each["rule"])}
+    fixed = {
+        name
+        for each in spec["x-kubernetes-validations"]
+        for name in re.findall(r"oldSelf\.(\w+)\b(?!\()", each["rule"])
+    }
     assert set(spec["properties"]) - fixed == {"stop"}

@@ -1,4 +1,4 @@
-"""Objects that a release has stored open, whole, in every later one. The samples come from a real cluster: never edit one."""
+"""What a release has stored opens, whole, in every later one. The samples are from a real cluster: never edit one."""
 
 import json
 from datetime import UTC, datetime
