@@ -32,12 +32,12 @@ check: $(VENV) ## Lint, check types and run the quick tests; needs no cluster an
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tools.generate --check
-	$(BIN)/python -m pytest tests -m "not servers"
+	$(BIN)/python -m pytest tests -n 2 -m "not servers"
 
 test: $(VENV) ## Run every check, the tests against real servers and the cluster scenarios
 	e2e/install $(CLUSTER) $(IMAGE) servers
 	@$(MAKE) --no-print-directory check
-	$(BIN)/python -m pytest tests -m servers
+	$(BIN)/python -m pytest tests -n 2 -m servers
 	$(if $(IMAGE),e2e/build-image)
 	e2e/with-cluster e2e/scenarios
 
