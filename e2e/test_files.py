@@ -252,6 +252,7 @@ def test_a_dead_server_shows_stalls_no_other_source_forgets_nothing_and_heals(sp
     assert paths(space.runs("load")) == ["/in/before.csv", "/in/during.csv", "/in/elsewhere.csv"]
 
 
+@pytest.mark.long
 def test_a_server_that_goes_quiet_times_out_and_the_next_poll_logs_in_again(space, sshd, minio):
     sshd.put("/in/.keep", "")
     space.connect("store", sshd)
@@ -262,12 +263,12 @@ def test_a_server_that_goes_quiet_times_out_and_the_next_poll_logs_in_again(spac
     for name in ("inbox", "healthy"):
         space.await_ready("FileTrigger", name)
 
-    sshd.freeze_sessions()
-    sshd.put("/in/slow.csv", "")
-    minio.put("/in/prompt.csv", "")
+    with sshd.frozen():
+        sshd.put("/in/slow.csv", "")
+        minio.put("/in/prompt.csv", "")
+        assert paths(space.await_runs("load", 1)) == ["/in/prompt.csv"]
+        space.await_status("FileTrigger", "inbox", reason="ListingTimedOut")
 
-    assert paths(space.await_runs("load", 1)) == ["/in/prompt.csv"]
-    space.await_event("inbox", "ListingTimedOut")
     assert paths(space.await_runs("load", 2)) == ["/in/prompt.csv", "/in/slow.csv"]
     assert space.sensor_pods("store")[0]["status"]["containerStatuses"][0]["restartCount"] == 0
 

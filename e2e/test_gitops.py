@@ -32,7 +32,7 @@ def workload(space, nginx):
     space.secret("login", nginx.secret())
     nginx.put("/rates.csv", "1")
     template = job_template("true")
-    soon = (now() + timedelta(seconds=15)).isoformat(timespec="seconds")
+    soon = (now() + timedelta(seconds=40)).isoformat(timespec="seconds")
     spelt_out = {"suspend": False, "parameters": []}
     source = {"name": "rates", "connection": "web", "path": "/rates.csv"}
     return [
@@ -59,8 +59,10 @@ def workload(space, nginx):
 
 
 def kubectl(space, *words, files):
-    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": files})
-    return space.cluster.command("kubectl", *words, "-n", space.name, "-f", "-", stdin=listing).stdout
+    # Not a List, for which kubectl asks for the whole OpenAPI v2 document: an emulated server takes long to build it.
+    stream = yaml.safe_dump_all(files)
+    options = ["-n", space.name, "--request-timeout=3m"]
+    return space.cluster.command("kubectl", *words, *options, "-f", "-", stdin=stream).stdout
 
 
 def await_every_kind_of_run(space):

@@ -86,7 +86,7 @@ def cause_runs(space):
     waiting = space.start("load")
     space.await_status("Run", waiting, reason="PipelineSuspended")
     space.edit("Pipeline", "load", suspend=False)
-    soon = (now() + timedelta(seconds=5)).isoformat(timespec="seconds")
+    soon = (now() + timedelta(seconds=12)).isoformat(timespec="seconds")
     space.put("Schedule", "soon", {"pipeline": "load", "once": soon})
     space.start("load", undeclared="1")
     space.start("held")

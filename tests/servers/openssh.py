@@ -8,6 +8,7 @@ import re
 import secrets
 import signal
 import subprocess
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +72,15 @@ class OpenSsh(Server, Folder):
     def drop_connections(self) -> None:
         kill(self._descendants())
 
-    def freeze_sessions(self) -> None:
-        """The logins that are open say nothing more. New ones work."""
-        for pid in self._descendants():
-            os.kill(pid, signal.SIGSTOP)
+    @contextmanager
+    def frozen(self):
+        """Connections stay open and new ones are accepted, but nothing is said on any."""
+        family = [self._process.pid, *self._descendants()]
+        try:
+            _signal(family, signal.SIGSTOP)
+            yield
+        finally:
+            _signal(family, signal.SIGCONT)
 
     def _count(self, line: str) -> int:
         return len(re.findall(f"^{line}", self.log, re.MULTILINE))
@@ -120,6 +126,12 @@ class OpenSsh(Server, Folder):
 
     def _is_ready(self) -> bool:
         return self._count("Server listening on ") > self._earlier_starts
+
+
+def _signal(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def _output(*command: str, stdin: str = "") -> str:
