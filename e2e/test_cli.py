@@ -7,7 +7,6 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
-import pytest
 import yaml
 
 from e2e.kube import instant, job_template, name_of, now, phase, until
@@ -206,16 +205,3 @@ def test_it_is_a_kubectl_plugin_that_completes_names(space, cluster):
     assert (
         cluster.command("bash", "-c", script + "_onset_completion onset; echo ${COMPREPLY[*]}").stdout == "pipe/load\n"
     )
-
-
-@pytest.mark.disruptive
-def test_why_tells_that_the_operator_is_down(space, chart):
-    space.pipeline("load")
-    space.await_ready("Pipeline", "load")
-
-    with chart.stopped():
-        story = space.onset("why", "load").stdout
-
-    assert story.startswith("The operator: OperatorDown")
-    assert "kubectl scale deployment/onset --replicas=2 -n onset-system" in story
-    assert "The operator" not in space.onset("why", "load").stdout

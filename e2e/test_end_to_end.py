@@ -88,6 +88,7 @@ def test_restarting_the_operator_and_the_sensor_repeats_nothing(space, chart, mi
     with chart.stopped():
         space.delete("Pod", name_of(space.sensor_pods("s3")[0]))
         minio.put("/user/ann/second.csv", "2")
+        story = space.onset("why", "load").stdout
     space.await_runs("report", 2, "Succeeded")
     space.edit("Schedule", "often", suspend=True)
     space.await_status("Schedule", "often", reason="Suspended")
@@ -98,6 +99,9 @@ def test_restarting_the_operator_and_the_sensor_repeats_nothing(space, chart, mi
     assert {(later - earlier).total_seconds() for earlier, later in pairwise(times)} == {10}
     runs = {name_of(run) for run in space.list("Run")}
     until(lambda: {name_of(job) for job in space.list("Job")} == runs, "one Job for each Run")
+    assert story.startswith("The operator: OperatorDown")
+    assert "kubectl scale deployment/onset --replicas=2 -n onset-system" in story
+    assert "The operator" not in space.onset("why", "load").stdout
 
 
 @pytest.mark.parametrize(
