@@ -116,12 +116,12 @@ def test_5000_new_files_among_100000_known_each_get_one_run_in_bounded_objects(r
         (rig.files / f"in/known-{number}").touch()
     start = (now() + timedelta(seconds=2)).isoformat(timespec="seconds")
     # Each Run fails for want of a value, at once and with no Job, which keeps this about the Ledger.
-    rig.pipeline("load", parameters=[{"name": "absent"}], history={"failed": 0})
+    rig.pipeline("load", parameters=[{"name": "absent"}], history={"failed": 10_000})
     sources, mapped = [source("in", regex="(?P<absent>none)?")], [{"name": "absent", "from": "file.groups.absent"}]
     rig.space.put(
         "FileTrigger",
         "inbox",
-        {"pipeline": "load", "sources": sources, "parameters": mapped, "start": start, "poll": {"interval": "2s"}},
+        {"pipeline": "load", "sources": sources, "parameters": mapped, "start": start},
     )
     rig.proxy.meddle = lambda call: Fault(status=403) if call.resource == "events" and call.method == "POST" else None
     rig.lone_operator()
@@ -131,6 +131,7 @@ def test_5000_new_files_among_100000_known_each_get_one_run_in_bounded_objects(r
     new = [f"/in/new-{number:04}" for number in range(5000)]
     for path in new:
         rig.put(path)
+    rig.space.patch("FileTrigger", "inbox", {"metadata": {"annotations": {"onset.dev/poll-requested": "now"}}})
     until(lambda: len(rig.runs_of("inbox")) > 1000, seconds=400)
     sensor.kill()
     until(lambda: len(rig.runs_of("inbox")) >= 5000, seconds=900)
