@@ -26,9 +26,8 @@ STEP_SECONDS = 3
 
 
 def set_up(rig, start, seconds):
-    history = {"failed": 5}
-    for name, places in (("tick", 4), ("load", 4), ("report", 4)):
-        rig.pipeline(name, maxActive=places, history=history)
+    for name, kept in (("tick", 500), ("load", 5), ("report", 500)):
+        rig.pipeline(name, maxActive=20, history={"failed": kept})
     for number in range(SCHEDULES):
         window = {
             "start": (start + timedelta(seconds=number)).isoformat(),
