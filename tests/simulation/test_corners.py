@@ -8,6 +8,7 @@ import pytest
 from onset.api import kinds
 from onset.api.scalars import format_time
 from onset.kube.transport import ApiError
+from tests.simulation.network import Link
 from tests.simulation.scenes import simulated, source, times_of, watch
 from tests.simulation.world import BEGINNING
 
@@ -238,3 +239,19 @@ async def test_runs_made_ahead_for_a_crowd_start_on_time_and_only_if_still_wante
     assert min(job["metadata"]["creationTimestamp"] for job in jobs) >= "2027-03-01T09:01:00Z"
     assert len(world.runs()) == 26
     assert [run["spec"]["parameters"] for run in world.runs_of("s4")] == [{"p": "new"}]
+
+
+@simulated
+async def test_a_busy_sensor_leaves_a_slow_operator_time_to_write_the_ledger(world, monkeypatch):
+    async def travel(link):
+        await asyncio.sleep(0.9 if link is world.processes[0].link else 0.2)
+
+    monkeypatch.setattr(Link, "_travel", travel)
+    watch(world, poll={"interval": "1s", "backoff": False})
+    async with world.running():
+        await asyncio.sleep(30)
+        for number in range(120):
+            world.bucket.put(f"/in/{number}")
+            await asyncio.sleep(0.5)
+
+    assert len(world.runs_of("inbox")) >= 20

@@ -67,5 +67,5 @@ def test_the_audit_fails_without(mechanism, monkeypatch):
     monkeypatch.setattr(owner, name, replacement)
 
     with pytest.raises(AssertionError, match=complaint):
-        for seed in range(4):
+        for seed in range(20):
             simulate(storm(seed))

@@ -33,6 +33,8 @@ _AILING_SCANS = 2
 # How soon a changed Secret is noticed, once the kubelet has brought it.
 _TICK_SECONDS = 1.0
 _RETRY = timedelta(seconds=2)
+_PAUSE_FACTOR = 8
+_LONGEST_PAUSE = timedelta(seconds=10)
 _SHORTEST_REST = timedelta(seconds=5)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -47,6 +49,7 @@ class _Turn:
     """From then on it may as well share another source's listing."""
     busy: bool = False
     version_polled: int = 0
+    not_before: datetime | None = None
     failures: int = 0
     """Of the API server, in a row."""
 
@@ -197,7 +200,12 @@ class Sensor:
                 if await listing.report(turn.source):
                     turn.failures = 0
 
+        began = self._clock()
         await each_of(group, report)
+        # The operator swaps the same Ledgers. With a slow API server, writing without a break would starve it.
+        pause = min((self._clock() - began) * _PAUSE_FACTOR, _LONGEST_PAUSE)
+        for turn in group:
+            turn.not_before = self._clock() + pause
 
     @contextmanager
     def _retrying(self, turn: _Turn) -> Iterator[None]:
@@ -219,6 +227,7 @@ class Sensor:
         delay = polling.delay(duty.orders.poll, quiet_for, random.random())
         end = duty.orders.end and duty.orders.end + timedelta(seconds=1)
         turn.due = earliest(turn.due, now + delay, turn.source.settles_at, end if end and end > now else None) or now
+        turn.due = max(turn.due, turn.not_before or now)
         turn.early_from = min(turn.due, now + delay / 2)
         turn.busy = False
 
