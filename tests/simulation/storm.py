@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections import Counter
-from datetime import timedelta
+from datetime import datetime, timedelta
 from unittest.mock import patch
 
 from rich.progress import track
@@ -116,20 +116,14 @@ def _audit_schedules(world):
         assert len({run["spec"]["event"]["time"] for run in runs}) == len(runs), "a time was repeated"
         ran = sum(run["status"]["phase"] != "Skipped" for run in runs)
         excess = ran + world.status(kinds.SCHEDULE, name)["skipped"] - len(due)
-        assert 0 <= excess <= _landed_late(world, name), f"{name} lost count of its times"
+        assert 0 <= excess <= sum(map(_landed_late, runs)), f"{name} lost count of its times"
 
 
-def _landed_late(world, name):
-    """How many Runs came into being only after the Schedule had given their time up, and counted it."""
-    handled, late = "", 0
-    for _, type, body in sorted(
-        world.server.history["runs"] + world.server.history["schedules"], key=lambda each: each[0]
-    ):
-        if (body["kind"], body["metadata"]["name"]) == ("Schedule", name):
-            handled = body.get("status", {}).get("handledThrough", "")
-        elif type == "ADDED" and body["metadata"].get("labels", {}).get("onset.dev/trigger") == name:
-            late += body["spec"]["event"]["time"] <= handled
-    return late
+def _landed_late(run):
+    """Whether it was made only when the next time was due, so that its own may have been given up and counted."""
+    times = (run["spec"]["event"]["time"], run["metadata"]["creationTimestamp"])
+    due, created = map(datetime.fromisoformat, times)
+    return created - due >= timedelta(seconds=15)
 
 
 def _audit_files(world, sent):
