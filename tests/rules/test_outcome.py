@@ -140,10 +140,25 @@ def restarting(phase, state, **fields):
             id="restartPolicy OnFailure",
         ),
         pytest.param([exited(3), exited(143, name="pod-2", deleted="10:05")], id="a pod beside the one that crashed"),
+        pytest.param(
+            [
+                pod("Failed", {"main": ended(3, time="10:04:59")}),
+                pod("Failed", {"main": ended(143, time="10:06")}, name="pod-2", created="10:05", deleted="10:05"),
+            ],
+            id="a pod made before the crash was noticed",
+        ),
     ],
 )
 def test_pods_that_a_failing_job_deletes_are_not_blamed(sightings):
     assert "code 3" in progress(failed(), *sightings).status.message
+
+
+@pytest.mark.parametrize("earlier", [{}, evicted("10:01")], ids=["a crash", "an eviction"])
+def test_a_pod_that_is_deleted_in_the_second_that_its_job_fails_is_blamed_over_the_one_that_it_replaced(earlier):
+    replaced = pod("Failed", {"main": ended(1, time="10:01")}, **earlier)
+    deleted = exited(143, name="pod-2", created="10:02", deleted="10:05")
+
+    assert progress(failed(), replaced, deleted).status.reason == "PodDeleted"
 
 
 def test_outputs_come_from_the_attempt_that_succeeded():

@@ -191,10 +191,17 @@ def _failure(job: Job, ending: NativeCondition, ended: Sequence[Attempt]) -> tup
     sealed = (job.status.condition("FailureTarget") or ending).last_transition_time
     swept = [each for each in failed if each.pod.deleted and sealed and each.pod.deleted >= sealed]
     last = ([each for each in failed if each not in swept] or failed)[-1]
+    # Times are whole seconds, so a pod whose deletion failed the Job can look swept too.
+    if sealed and _ended_by(last.pod, failed[-1].pod.created) and _ended_by(failed[-1].pod, sealed):
+        last = failed[-1]
     if last.pod.status.reason == "DeadlineExceeded":
         return Phase.FAILED, Cause("Timeout", f"Pod {last.pod.name} ran past the timeout")
     restarted = last in swept and any(each.last_state.terminated for each in last.pod.status.containers)
     return Phase.FAILED, _crash(last.pod) if restarted or not last.interruption else last.interruption
+
+
+def _ended_by(pod: Pod, time: datetime) -> bool:
+    return (end_time(pod) or pod.deleted or pod.created) <= time
 
 
 def _crash(pod: Pod) -> Cause:
