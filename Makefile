@@ -52,7 +52,7 @@ soak: $(VENV) ## Send 2,100 events through a real API server under 100 random ki
 bench: $(VENV) ## Measure, each figure beside its baseline (ONLY="burst latency" RUNS=3)
 	e2e/install cluster image servers
 	e2e/build-image
-	e2e/with-cluster $(BIN)/python -m e2e.bench $(if $(RUNS),--runs $(RUNS)) $(ONLY)
+	$(BIN)/python -m e2e.bench $(if $(RUNS),--runs $(RUNS)) $(ONLY)
 
 image: ## Write dist/image.tar, an OCI archive of localhost/onset:dev
 	e2e/build-image

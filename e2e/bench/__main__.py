@@ -1,25 +1,20 @@
+"""Runs each benchmark on a cluster of its own, since one that has been busy stays slower, and prints the table."""
+
 import argparse
+import json
 import os
 import platform
+import subprocess
+import sys
+import tempfile
 import time
 
 from rich.console import Console
 from rich.table import Table
 
-from e2e.bench import backlog, burst, idle, latency, polls
-from e2e.chart import Chart
-from e2e.kube import ROOT, Cluster, setting
+from e2e.bench.one import BENCHMARKS
+from e2e.kube import ROOT
 
-BENCHMARKS = {
-    "burst": burst.measure,
-    "latency": latency.measure,
-    "idle": idle.measure,
-    "s3": polls.s3,
-    "volume": polls.volume,
-    "sftp": polls.sftp,
-    "triggers": polls.triggers,
-    "backlog": backlog.measure,
-}
 COLUMNS = ("Work", "Onset", "Baseline", "Ratio", "Goal", "Met")
 
 
@@ -30,14 +25,14 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.only) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {' '.join(unknown)}")
-    setting("LOCAL")  # They restart the controller manager and read the pods' processes.
-    console, chart, rows = Console(highlight=False), Chart(Cluster()), []
-    chart.ensure_installed()
+    console, rows, broken = Console(highlight=False), [], []
     for name in options.only or BENCHMARKS:
         console.print(f"{time.strftime('%T')} {name}", style="bold")
-        for row in BENCHMARKS[name](chart, options.runs):
-            rows.append((row.work, row.measured, row.baseline, row.result, row.reach, "yes" if row.met else "no"))
-            console.print("  " + " | ".join(filter(None, rows[-1])), soft_wrap=True)
+        with tempfile.NamedTemporaryFile("r") as results:
+            command = [sys.executable, "-m", "e2e.bench.one", name, str(options.runs), results.name]
+            if subprocess.run([ROOT / "e2e/with-cluster", *command], check=False).returncode:
+                broken.append(name)
+            rows += map(json.loads, results)
 
     table = Table(*COLUMNS, caption=f"Medians of {options.runs} runs, on {os.cpu_count()} {platform.machine()} cores")
     for row in rows:
@@ -45,6 +40,8 @@ def main():
     console.print(table)
     lines = [f"| {' | '.join(row)} |\n" for row in (COLUMNS, ["---"] * len(COLUMNS), *rows)]
     (ROOT / "dist/bench.md").write_text("".join(lines))
+    if broken:
+        sys.exit(f"These did not finish: {' '.join(broken)}")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ def measure(chart, runs):
             poll_now(space)
             ended = jobs.times("inbox", COUNT)[-1]
             ours.append(ended - began)
+            space.edit("Schedule", "due", suspend=True)
             due = {name_of(run): instant(run["spec"]["event"]["time"]).timestamp() for run in space.runs("tick")}
             delays += [jobs.times(name, 1)[0] - at for name, at in due.items() if at < ended]
     yield ratio_row(f"A backlog of {COUNT:,} files, until every Job exists", ours, f"{COUNT:,} bare creates", bare, 8)

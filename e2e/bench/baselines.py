@@ -11,7 +11,7 @@ def s3(spec):
     import boto3
 
     pages = boto3.client("s3", endpoint_url=spec["endpoint"], region_name="us-east-1").get_paginator("list_objects_v2")
-    return lambda: sum(len(page["Contents"]) for page in pages.paginate(Bucket=spec["bucket"], Prefix="in/"))
+    return lambda: sum(page["KeyCount"] for page in pages.paginate(Bucket=spec["bucket"], Prefix="in/"))
 
 
 def sftp(spec):

@@ -12,10 +12,10 @@ from e2e.bench.tools import (
     create_all,
     limit_row,
     manifest,
+    new_space,
     peak_mebibytes,
     podless_template,
     ratio_row,
-    scratch_space,
 )
 from e2e.kube import instant, now, until
 
@@ -24,23 +24,21 @@ _IDLE_SECONDS = 60
 
 
 def measure(chart, runs):
-    with scratch_space(chart.cluster) as space:
-        _add(space, range(FEW))
-        few = [_start_up(chart) for _ in range(runs)]
-        _add(space, range(FEW, MANY))
-        many = [_start_up(chart) for _ in range(runs)]
-        work = f"{MANY:,} idle Schedules with their Pipelines"
-        yield ratio_row(f"{work}: start-up", many, f"{FEW}", few, 12)
+    space = new_space(chart.cluster)
+    _add(space, range(FEW))
+    few = [_start_up(chart) for _ in range(runs)]
+    _add(space, range(FEW, MANY))
+    many = [_start_up(chart) for _ in range(runs)]
+    work = f"{MANY:,} idle Schedules with their Pipelines"
+    yield ratio_row(f"{work}: start-up", many, f"{FEW}", few, 12)
 
-        leader, writes = chart.space.get("Pod", chart.leader()), api_writes(chart.cluster)
-        before = cpu_seconds(leader)
-        time.sleep(_IDLE_SECONDS)
-        busy, writes = cpu_seconds(leader) - before, api_writes(chart.cluster) - writes
-        yield limit_row("The same: peak memory", peak_mebibytes(leader), "MiB", 300)
-        yield limit_row("The same: CPU", 100 * busy / _IDLE_SECONDS, "% of a core", 2)
-        yield Row(
-            f"The same: writes in {_IDLE_SECONDS} s, the Lease aside", f"{writes:.0f}", "", "", "none", not writes
-        )
+    leader, writes = chart.space.get("Pod", chart.leader()), api_writes(chart.cluster)
+    before = cpu_seconds(leader)
+    time.sleep(_IDLE_SECONDS)
+    busy, writes = cpu_seconds(leader) - before, api_writes(chart.cluster) - writes
+    yield limit_row("The same: peak memory", peak_mebibytes(leader), "MiB", 300)
+    yield limit_row("The same: CPU", 100 * busy / _IDLE_SECONDS, "% of a core", 2)
+    yield Row(f"The same: writes in {_IDLE_SECONDS} s, the Lease aside", f"{writes:.0f}", "", "", "none", not writes)
 
 
 def _add(space, numbers):

@@ -15,20 +15,26 @@ from e2e.bench.tools import (
     create_all,
     limit_row,
     manifest,
+    new_space,
     peak_mebibytes,
     podless_template,
     ratio_row,
     scrape,
     scratch_space,
 )
-from e2e.kube import setting, until
+from e2e.kube import phase, setting, until
 from tests.servers import Minio, OpenSsh
 
 _POLLS = "onset_poll_duration_seconds_count"
 _POLL_SECONDS = "onset_poll_duration_seconds_sum"
 
 
-def s3(chart, runs):
+def stores(chart, runs):
+    yield from _s3(chart, runs)
+    yield from _sftp(chart, runs)
+
+
+def _s3(chart, runs):
     with scratch_space(chart.cluster) as space, Minio(setting("HOST")) as minio:
         for batch in range(20):
             minio.put_many({f"/in/{batch:02}-{n:03}.csv": b"" for n in range(1000)})
@@ -40,7 +46,7 @@ def s3(chart, runs):
     yield ratio_row("The same: CPU", ours["cpu"], "boto3 paginator", theirs["cpu"], 0.6)
 
 
-def sftp(chart, runs):
+def _sftp(chart, runs):
     with scratch_space(chart.cluster) as space, OpenSsh(setting("HOST")) as sshd:
         fill(sshd.root, 200, 100)
         space.connect("store", sshd)
@@ -100,7 +106,8 @@ def triggers(chart, _runs):
 
 @contextmanager
 def volume_space(cluster):
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, scratch_space(cluster) as space:
+    space = new_space(cluster)
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         Path(folder).chmod(0o755)
         space.put("Connection", "store", {"volume": {"mountPath": "/data", "source": {"hostPath": {"path": folder}}}})
         yield space, Path(folder)
@@ -167,6 +174,7 @@ def _baseline(space, count, runs, variables=None):
     space.pipeline("baseline", container=container, pod={"volumes": volumes})
     run = space.start("baseline")
     until(lambda: "completionTime" in space.get("Run", run)["status"], seconds=1800)
+    assert phase(space.get("Run", run)) == "Succeeded", space.output_of(run)
     results = json.loads(space.output_of(run))
     assert results["files"] == count, results
     return results

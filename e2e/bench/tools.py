@@ -173,9 +173,14 @@ def await_quiet(cluster):
     until(quiet, "the cluster to be quiet", seconds=3600)
 
 
+def new_space(cluster):
+    """It goes with the cluster, which is far quicker than deleting thousands of objects."""
+    return cluster.new_space("bench", labels={})
+
+
 @contextmanager
 def scratch_space(cluster):
-    space = cluster.new_space("bench", labels={})
+    space = new_space(cluster)
     try:
         yield space
     finally:

@@ -1,0 +1,34 @@
+"""One benchmark, under e2e/with-cluster: python -m e2e.bench.one NAME RUNS RESULTS_FILE"""
+
+import json
+import sys
+from pathlib import Path
+
+from e2e.bench import backlog, burst, idle, latency, polls
+from e2e.chart import Chart
+from e2e.kube import Cluster, setting
+
+BENCHMARKS = {
+    "burst": burst.measure,
+    "latency": latency.measure,
+    "idle": idle.measure,
+    "stores": polls.stores,
+    "volume": polls.volume,
+    "triggers": polls.triggers,
+    "backlog": backlog.measure,
+}
+
+
+def main(name, runs, results_file):
+    setting("LOCAL")  # They restart the controller manager and read the pods' processes.
+    chart = Chart(Cluster())
+    chart.ensure_installed()
+    with Path(results_file).open("w") as results:
+        for row in BENCHMARKS[name](chart, int(runs)):
+            cells = (row.work, row.measured, row.baseline, row.result, row.reach, "yes" if row.met else "no")
+            print("  " + " | ".join(filter(None, cells)), flush=True)
+            print(json.dumps(cells), file=results, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
