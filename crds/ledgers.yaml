@@ -52,3 +52,4 @@ spec:
                 - rule: self == oldSelf
                   message: a page can't change
             x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-map-type: atomic

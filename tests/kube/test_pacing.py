@@ -33,6 +33,17 @@ async def test_a_few_requests_go_at_once_and_urgent_ones_first():
 
 
 @in_virtual_time
+async def test_a_routine_write_gives_way_to_a_chain_of_urgent_ones_and_to_nothing_else():
+    server = Scripted(latency=0.03)
+    paced = PacedTransport(server)
+    await asyncio.gather(*send(paced, 1, "urgent"))
+    await asyncio.gather(*send(paced), *send(paced, 1, "urgent"))
+    await asyncio.gather(*send(paced, 1, "urgent", "GET"), *send(paced))
+    assert sent_at(server, "urgent")[:2] == pytest.approx([0, 0.03])
+    assert sent_at(server, "routine") == pytest.approx([0.23, 0.26])
+
+
+@in_virtual_time
 async def test_a_flood_of_urgent_requests_does_not_starve_a_routine_one():
     server = Scripted(latency=1)
     paced = PacedTransport(server)

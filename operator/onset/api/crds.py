@@ -69,6 +69,8 @@ _COLUMNS: dict[AnyKind, list[Json]] = {
     ],
 }
 
+# For what is always written whole. Tracking who owns each of its fields would take a quarter of a write's time.
+_ATOMIC = {"x-kubernetes-map-type": "atomic"}
 # Open, so that an older CRD never prunes what a newer operator stores.
 _LEDGER_SPEC: Json = {
     "type": "object",
@@ -82,6 +84,7 @@ _LEDGER_SPEC: Json = {
         },
     },
     "x-kubernetes-preserve-unknown-fields": True,
+    **_ATOMIC,
 }
 _SHORT_NAME = {"rule": "self.metadata.name.size() <= 63", "message": "the name must be at most 63 characters"}
 
@@ -118,6 +121,9 @@ def _root_schema(kind: AnyKind) -> Json:
     properties["status"] = _defaults_in_words(schema_of(kind.status)) | {"description": "What Onset has observed."}
     # Until the operator has looked, kstatus must not take a missing status for a healthy one.
     properties["status"]["default"] = {"observedGeneration": -1}
+    properties["status"] |= _ATOMIC
+    if kind is kinds.RUN:
+        properties["spec"]["properties"]["event"] |= _ATOMIC
     return root | {"x-kubernetes-validations": [_SHORT_NAME]}
 
 

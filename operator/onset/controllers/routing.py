@@ -16,6 +16,8 @@ from onset.rules.graph import is_established
 # For work that only brings a status up to date, so that a burst of changes makes one write.
 _SOON = 0.5
 _LATER = 2.0
+# A Pipeline with more unfinished Runs than this would otherwise write its counts without a break.
+_MANY_RUNS = 25
 
 
 class Router:
@@ -101,15 +103,20 @@ class Router:
         self._now(kinds.RUN.name, run, run.name)
         if not run.readable or not _differs(old, new, lambda each: (each.status.phase, each.generation, each.deleted)):
             if run.readable and run.status.announced:
-                self._soon(kinds.PIPELINE.name, run, run.spec.pipeline)
+                self._recount(run)
             return
         self._now(GATE, run, run.spec.pipeline)
-        self._soon(kinds.PIPELINE.name, run, run.spec.pipeline)
+        self._recount(run)
         if (cause := run.spec.event.trigger) and (new is None or run.status.finished or self._world.is_in_reserve(run)):
             self._soon(cause.kind, run, cause.name)
         if new and run.status.finished and not run.status.announced:
             for name in self._world.graph(run.namespace).followers.get(run.spec.pipeline, ()):
                 self._now(kinds.PIPELINE_TRIGGER.name, run, name)
+
+    def _recount(self, run: Run) -> None:
+        stages = (index.started(run.spec.pipeline), index.unstarted(run.spec.pipeline))
+        busy = sum(self._cache.count(kinds.RUN, run.namespace, stage) for stage in stages) > _MANY_RUNS
+        self._queue.add_after(Key(kinds.PIPELINE.name, run.namespace, run.spec.pipeline), _LATER if busy else _SOON)
 
     def _connection(self, connection: Connection, old: Connection | None, new: Connection | None) -> None:
         self._itself(connection, old, new)

@@ -42,6 +42,9 @@ class Cache:
         """The objects for which the kind's indexer gave `term`, in the order that they came."""
         return list(self._index.get((kind, namespace, term), {}).values())
 
+    def count(self, kind: AnyKind, namespace: str, term: str) -> int:
+        return len(self._index.get((kind, namespace, term), ()))
+
     def observe(self, kind: AnyKind, body: Json) -> None:
         """Take in an object from a watch or a list."""
         meta = body["metadata"]

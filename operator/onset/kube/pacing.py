@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import itertools
+import math
 from collections.abc import AsyncIterator, Callable
 
 from onset.kube.transport import ApiError, Reply, Request, Transport
@@ -10,6 +11,9 @@ from onset.kube.transport import ApiError, Reply, Request, Transport
 _CONNECTIONS = 16
 # An urgent request goes ahead of routine ones that have waited less than this, so those never starve.
 _HEAD_START_SECONDS = 15
+# One urgent write brings on the next, as a Run does its Job. A routine one in between would compete for the server.
+_CHAIN_GAP_SECONDS = 0.05
+_GIVE_WAY_SECONDS = 0.2
 _THROTTLED_RETRIES = 4
 
 
@@ -20,8 +24,25 @@ class PacedTransport:
         self._free = _CONNECTIONS
         self._line: list[tuple[float, int, asyncio.Future[None]]] = []
         self._tickets = itertools.count()
+        self._urgent_writes = 0
+        self._chain_until = -math.inf
 
     async def send(self, request: Request) -> Reply:
+        if request.method == "GET":
+            return await self._send_in_turn(request)
+        loop = asyncio.get_running_loop()
+        if not request.urgent:
+            if self._urgent_writes or loop.time() < self._chain_until:
+                await asyncio.sleep(_GIVE_WAY_SECONDS)
+            return await self._send_in_turn(request)
+        self._urgent_writes += 1
+        try:
+            return await self._send_in_turn(request)
+        finally:
+            self._urgent_writes -= 1
+            self._chain_until = loop.time() + _CHAIN_GAP_SECONDS
+
+    async def _send_in_turn(self, request: Request) -> Reply:
         await self._take_turn(request.urgent)
         try:
             for _ in range(_THROTTLED_RETRIES):

@@ -379,6 +379,7 @@ spec:
             description: What Onset has observed.
             default:
               observedGeneration: -1
+            x-kubernetes-map-type: atomic
         x-kubernetes-validations:
         - rule: self.metadata.name.size() <= 63
           message: the name must be at most 63 characters

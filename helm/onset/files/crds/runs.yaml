@@ -218,6 +218,7 @@ spec:
                     description: Values that the trigger could not supply. The Run fails with these.
                 type: object
                 description: The cause, filled in by triggers. The Job reads it from the file named by ONSET_EVENT.
+                x-kubernetes-map-type: atomic
             required:
             - pipeline
             type: object
@@ -363,6 +364,7 @@ spec:
             description: What Onset has observed.
             default:
               observedGeneration: -1
+            x-kubernetes-map-type: atomic
         x-kubernetes-validations:
         - rule: self.metadata.name.size() <= 63
           message: the name must be at most 63 characters
