@@ -246,6 +246,7 @@ def test_a_pod_that_cannot_start_says_why_and_is_ended_at_the_start_timeout(sigh
 PATIENT = {
     "a running pod": (job(), [pod()]),
     "a long init container": (job(), [pod("Pending", {"main": waiting("PodInitializing")}, init={"first": RUNNING})]),
+    "a Job that another controller runs": (job(job={"managedBy": "kueue.x-k8s.io/multikueue"}), []),
     "the pause between attempts": (job({"failed": 1}), [exited(1)]),
     "a retry that has only just been made": (job(), [exited(1), pod("Pending", {}, name="pod-2", created="22:59")]),
     "the moment after a long download": (

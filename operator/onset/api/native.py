@@ -49,6 +49,12 @@ class JobSpec(Model):
     template: PodTemplate
     suspend: bool = False
     ttl_seconds_after_finished: int | None = None
+    managed_by: str | None = None
+
+    @property
+    def runs_here(self) -> bool:
+        """False if another controller, such as MultiKueue, runs it. Its pods may then be in another cluster."""
+        return self.managed_by in (None, "kubernetes.io/job-controller")
 
 
 class JobStatus(Conditioned):

@@ -131,7 +131,7 @@ def _hindrance(seen: Observation, now: datetime) -> tuple[Cause | None, datetime
             cause = Cause("PodPending", f"Pod {pod.name} is still being scheduled, or its image pulled")
         if cause or since:
             return cause, since
-    if alive or job.status.condition("SuccessCriteriaMet"):
+    if alive or job.status.condition("SuccessCriteriaMet") or not job.spec.runs_here:
         return None, None
     began = job.status.start_time or job.created
     since = latest(began, *(end_time(each.pod) or each.pod.created for each in seen.attempts)) or began
