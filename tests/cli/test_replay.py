@@ -130,7 +130,7 @@ def test_an_upstream_run_that_does_not_fit_is_refused(named, cause):
 
 def attempt(name, phase, created, time="02:00", rerun_as=None):
     event = {"trigger": {"kind": "Schedule", "name": "tick"}}
-    meta = {"created": created, "annotations": {reruns.RERUN_AS: rerun_as} if rerun_as else {}}
+    meta = {"created": created, "annotations": {labels.RERUN_AS: rerun_as} if rerun_as else {}}
     return run(name, time=time, event=event, status={"phase": phase}, meta=meta)
 
 

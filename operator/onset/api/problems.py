@@ -26,7 +26,7 @@ class Invalid(Exception):
     """Only an edit can help."""
 
     def __init__(self, *problems: Problem) -> None:
-        super().__init__("; ".join(map(str, problems)))
+        super().__init__("; ".join(map(str, problems)).replace("?; ", "? "))
         self.problems = problems
 
 
@@ -34,6 +34,17 @@ def quoted(value: object) -> str:
     """A user's value as it goes into a message: short, and with control characters escaped."""
     text = repr(value)
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, and the bytes of a name that isn't UTF-8."""
+    return text if text.isprintable() else "".join(map(_printable_character, text))
+
+
+def _printable_character(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:

@@ -17,7 +17,7 @@ from onset.api.problems import Invalid
 from onset.api.run import Phase
 from onset.api.scalars import format_time
 from onset.cli import instants
-from onset.cli.backfill_plan import BACKFILL, Backfill, clipping, plan_backfill
+from onset.cli.backfill_plan import Backfill, clipping, plan_backfill
 from onset.cli.cluster import Cluster, patiently
 from onset.cli.failure import Failure
 from onset.cli.output import Format, as_list, print_data, print_table, remark, say
@@ -81,10 +81,11 @@ async def _subjects(cluster: Cluster, word: str) -> tuple[Schedule, Pipeline]:
     schedule: Schedule = await cluster.find(read_reference(word, [kinds.SCHEDULE]))
     parsed = schedule.parsed
     if problems := parsed.problems if isinstance(parsed, Invalid) else schedule_problems(parsed):
-        raise Failure(f"Schedule {schedule.name} is invalid: {Invalid(*problems)}")
+        advice = f"For the next step: {cluster.target.onset('why', reference_to(schedule))}"
+        raise Failure(f"Schedule {schedule.name} is invalid: {Invalid(*problems)}", advice)
     pipeline = await cluster.pipeline(schedule.spec.pipeline)
     if trouble := pipeline_trouble(pipeline.name, pipeline):
-        raise Failure(trouble.message)
+        raise Failure(trouble.message, f"For the next step: {cluster.target.onset('why', reference_to(pipeline))}")
     return schedule, pipeline
 
 
@@ -158,9 +159,8 @@ class _Feeder:
 
     async def _note_outcomes(self) -> None:
         """As they come, since `history` may prune a Run long before the last one ends."""
-        selector = (
-            f"{labels.TRIGGER}={self._plan.schedule.name},{BACKFILL}"  # An overlapping backfill's Runs count too.
-        )
+        # An overlapping backfill's Runs count too.
+        selector = f"{labels.TRIGGER}={self._plan.schedule.name},{labels.BACKFILL}"
         runs = await patiently(lambda: self._cluster.all(kinds.RUN, selector))
         wanted = self._unfinished | {run.name for run in runs if self._plan.has(run)}
         statuses = {run.name: run.status for run in runs if run.name in wanted}

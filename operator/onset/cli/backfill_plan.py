@@ -14,7 +14,6 @@ from onset.rules.runs import event_time
 from onset.rules.times import timetable_of, window_of
 
 # On a backfill's Runs: its first time.
-BACKFILL = f"{labels.GROUP}/backfill"
 MOST_TIMES = 10_000
 
 
@@ -25,7 +24,7 @@ class Backfill:
 
     @property
     def selector(self) -> str:
-        return f"{labels.TRIGGER}={self.schedule.name},{BACKFILL}={self._mark}"
+        return f"{labels.TRIGGER}={self.schedule.name},{labels.BACKFILL}={self._mark}"
 
     @property
     def _mark(self) -> str:
@@ -36,7 +35,7 @@ class Backfill:
 
     def run_at(self, time: datetime, pipeline: Pipeline) -> Json:
         manifest = firing.run_at(self.schedule, pipeline, time, self.name_at(time))
-        manifest["metadata"]["labels"][BACKFILL] = self._mark
+        manifest["metadata"]["labels"][labels.BACKFILL] = self._mark
         return manifest
 
     def has(self, run: Run) -> bool:

@@ -12,13 +12,11 @@ from typing import Any, Literal
 
 import typer
 
+from onset.api.problems import printable
+
 Format = Literal["json", "yaml"]
 
 _GUTTER = 3
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str = "", colour: str | None = None) -> None:

@@ -11,7 +11,6 @@ from onset.cli.target import Target
 from onset.rules.runs import event_time
 
 # On a Run that was rerun. `history` keeps failures for longer than successes, so the rerun itself may be gone first.
-RERUN_AS = f"{labels.GROUP}/rerun-as"
 
 _FILES_SHOWN = 20
 
@@ -20,7 +19,7 @@ def still_failed(runs: Sequence[Run]) -> list[Run]:
     """Of one Pipeline's Runs, the last failure of each event that has neither succeeded since nor is under way."""
     present = {run.name for run in runs}
     by_event: dict[str, list[Run]] = {}
-    for run in sorted(runs, key=lambda run: (run.created, RERUN_AS not in run.annotations)):
+    for run in sorted(runs, key=lambda run: (run.created, labels.RERUN_AS not in run.annotations)):
         by_event.setdefault(_identity(run), []).append(run)
     phases = {run.name: run.status.phase for run in runs}
     chosen = []
@@ -28,7 +27,7 @@ def still_failed(runs: Sequence[Run]) -> list[Run]:
         failures = [run for run in tries if run.status.phase is Phase.FAILED]
         if not failures:
             continue
-        last, successor = failures[-1], failures[-1].annotations.get(RERUN_AS)
+        last, successor = failures[-1], failures[-1].annotations.get(labels.RERUN_AS)
         later = tries[tries.index(last) :]
         is_seen_to = any(not run.status.finished for run in tries) or any(
             run.status.phase is Phase.SUCCEEDED for run in later

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.problems import Invalid, Problem
@@ -181,5 +181,5 @@ async def _create(cluster: Cluster, order: _Order) -> Run:
     run = await cluster.client.create(kinds.RUN, order.manifest)
     if order.original:
         with suppress(ApiError):  # The Run exists, which is what counts.
-            await cluster.client.patch(order.original, {"metadata": {"annotations": {reruns.RERUN_AS: run.name}}})
+            await cluster.client.patch(order.original, {"metadata": {"annotations": {labels.RERUN_AS: run.name}}})
     return run

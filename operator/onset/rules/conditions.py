@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, TypeVar
 
-from onset.api.problems import Invalid
+from onset.api.problems import Invalid, printable
 from onset.api.status import Condition, Status
 
 S = TypeVar("S", bound=Status)
@@ -61,7 +61,7 @@ def one_line(text: str) -> str:
     short = " ".join(text.split()) if "\n" in text else text
     if len(short) > _LONGEST_MESSAGE:
         short = short[:_LONGEST_MESSAGE] + "..."
-    return short if short.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in short)
+    return printable(short)
 
 
 def plural(count: int, noun: str) -> str:

@@ -187,7 +187,7 @@ class _Diagnosis:
         finding.details += run_details(run, self._now)
         if run.status.phase:
             finding.subject += f" ({run.status.phase})"
-        if successor := run.annotations.get(reruns.RERUN_AS):
+        if successor := run.annotations.get(labels.RERUN_AS):
             finding.details.append(f"It has been run again as {successor}")
             self._defer(finding, self._seen.of(kinds.RUN).get(successor))
         if run.status.finished:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import BinaryIO, Protocol
 
 from onset.api.filetrigger import Compare
+from onset.api.problems import printable
 from onset.rules.entry import Entry
 from onset.rules.view import View
 
@@ -78,17 +79,6 @@ def overwritten(path: str) -> FileChanged:
 
 def deleted(path: str) -> FileChanged:
     return FileChanged(message=f"{shown(path)} no longer exists.")
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, and the bytes of a name that isn't UTF-8."""
-    return text if text.isprintable() else "".join(map(_printable_character, text))
-
-
-def _printable_character(character: str) -> str:
-    if "\udc80" <= character <= "\udcff":
-        return f"\\x{ord(character) - 0xDC00:02x}"
-    return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
 def shown(path: str) -> str:

@@ -15,9 +15,10 @@ from urllib.parse import urljoin, urlsplit
 
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare
+from onset.api.problems import printable
 from onset.rules.entry import Entry, url_of, without_query
 from onset.rules.view import View
-from onset.sensor.stores.base import Gap, GapKind, LoginRejected, StoreError, deleted, printable, shown
+from onset.sensor.stores.base import Gap, GapKind, LoginRejected, StoreError, deleted, shown
 from onset.sensor.stores.secret import Secret
 from onset.sensor.stores.web import Reply, Web
 

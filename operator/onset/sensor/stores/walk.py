@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple, Protocol
 
+from onset.api.problems import printable
 from onset.rules.entry import Entry
 from onset.rules.view import Glob, Outlook, View, outlook
-from onset.sensor.stores.base import Gap, GapKind, StoreError, printable, shown
+from onset.sensor.stores.base import Gap, GapKind, StoreError, shown
 
 DEPTH = 100
 """Some servers show a symlink as the directory it leads to, so a loop looks like a tree without end."""
