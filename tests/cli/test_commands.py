@@ -155,6 +155,15 @@ def test_a_backfill_keeps_at_most_200_runs_unfinished(onset, api, monkeypatch):
     assert (waves, len(api.all("runs"))) == ([200, 210], 9 * 24)
 
 
+def test_status_counts_a_backfill_as_a_triggers_last_run(onset, api):
+    api.add("schedules", "nightly", {"pipeline": "load", "daily": {}})
+    onset("backfill", "nightly", "--from", "2024-01-01", "--to", "2024-01-01")
+
+    (row,) = (line for line in onset("status").stdout.splitlines() if line.startswith("schedule/nightly"))
+
+    assert row.split()[3] != "-"
+
+
 def test_status_leads_with_an_operator_that_is_down(onset, api):
     pod = {"spec": {"containers": [{"args": ["operator", "--lease-name=prod-onset", "--namespace=data"]}]}}
     marks = {"labels": {"app.kubernetes.io/name": "onset"}, "namespace": "ops"}

@@ -119,6 +119,12 @@ def test_a_full_queue_leads_to_the_run_that_holds_the_place():
     assert "1 older Run will start before it" in why(queued[0], LOAD, holder, queued[1]).details
 
 
+def test_a_pipeline_leads_with_its_stuck_run():
+    finding = why(LOAD, run(status={"phase": "Running", "reason": "ImagePullBackOff", "job": "load-1"}))
+    assert (finding.health, finding.advice) == ("Waiting", None)
+    assert finding.message.endswith("but its Run load-1 is stuck: ImagePullBackOff")
+
+
 def test_a_queued_run_with_no_holder_points_to_the_pods():
     advice = why(run(status={"phase": "Waiting", "reason": "Queued"}), LOAD).advice
     assert "`kubectl get pods -l onset.dev/pipeline=load -n data`" in advice

@@ -14,10 +14,10 @@ from onset.cli import instants
 from onset.cli.cluster import Cluster
 from onset.cli.output import Format, print_data, print_table, relative, remark, say
 from onset.cli.references import reference_to
-from onset.cli.snapshot import Snapshot
+from onset.cli.snapshot import Snapshot, cause_of
 from onset.cli.why.diagnosis import state_of
 from onset.cli.why.report import COLOURS, print_finding, survey
-from onset.rules.conditions import plural
+from onset.rules.conditions import latest, plural
 
 _RUNS_SHOWN = 10
 _OUTCOME_COLOURS = {"Succeeded": "green", "Failed": "red"}
@@ -48,6 +48,16 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
     def ago(time: datetime | None) -> str:
         return relative(time, now) if time else ""
 
+    caused = {
+        (cause.kind, cause.name): run.created
+        for run in sorted(seen.of(kinds.RUN).values(), key=lambda run: run.created)
+        if (cause := cause_of(run))
+    }
+
+    def last_run(trigger: AnyResource) -> datetime | None:
+        """Its status knows nothing of backfills and reruns."""
+        return latest(trigger.status.last_run_time, caused.get((trigger.kind.name, trigger.name)))
+
     pipelines = [
         [
             each.name,
@@ -60,7 +70,7 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
         for each in seen.of(kinds.PIPELINE).values()
     ]
     triggers = [
-        [reference_to(each), _pipeline(each), _state(each), ago(each.status.last_run_time), state_of(each)[2]]
+        [reference_to(each), _pipeline(each), _state(each), ago(last_run(each)), state_of(each)[2]]
         for each in seen.triggers
     ]
     connections = [[each.name, *state_of(each)[1:]] for each in seen.of(kinds.CONNECTION).values()]

@@ -7,6 +7,7 @@ from onset.api import kinds
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Run, Trigger
 from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
+from onset.api.run import TriggerRef
 from onset.rules.checks import connection_problems
 from onset.rules.graph import Graph, by_seniority, graph_of
 
@@ -46,7 +47,11 @@ class Snapshot:
         return sorted(runs, key=lambda run: (run.created, run.name))
 
 
+def cause_of(run: Run) -> TriggerRef | None:
+    """None for an alert that a trigger is overdue."""
+    return run.spec.event.trigger if run.readable and not run.spec.event.overdue else None
+
+
 def is_caused_by(run: Run, trigger: Trigger) -> bool:
-    """Alerts that the trigger is overdue aside."""
-    cause = run.spec.event.trigger if run.readable and not run.spec.event.overdue else None
+    cause = cause_of(run)
     return cause is not None and (cause.kind, cause.name) == (trigger.kind.name, trigger.name)

@@ -150,8 +150,11 @@ class _Diagnosis:
         runs, status = self._seen.runs_of(pipeline.name), pipeline.status
         finding.details += (each for each in status.warnings or () if each != finding.message)
         if unfinished := [run for run in runs if not run.status.finished]:
-            going = len(_holders(unfinished))
-            finding.details.append(f"{plural(going, 'Run')} going and {len(unfinished) - going} waiting")
+            going = _holders(unfinished)
+            finding.details.append(f"{plural(len(going), 'Run')} going and {len(unfinished) - len(going)} waiting")
+            if finding.health == "Fine" and (stuck := [run for run in going if state_of(run)[0] == "Broken"]):
+                finding.health, finding.advice = "Waiting", None
+                finding.message += f", but its Run {stuck[0].name} is stuck: {stuck[0].status.reason}"
         self._follow_runs(finding, runs, status.last_run, status.last_run_time)
         if not with_triggers:
             return
