@@ -9,7 +9,7 @@ from pathlib import Path
 
 from e2e.bench.tools import (
     Row,
-    Watcher,
+    api_writes,
     await_quiet,
     cpu_seconds,
     create_all,
@@ -181,11 +181,9 @@ def _baseline(space, count, runs, variables=None):
 
 
 def _writes_for_a_new_file(space, root):
-    with Watcher(space, "Ledger") as ledgers:
-        await_quiet(space.cluster)
-        before = ledgers.writes
-        (root / "in/0/new.csv").touch()
-        poll_now(space)
-        space.await_runs("load", 1)
-        await_quiet(space.cluster)
-        return ledgers.writes - before - 1  # Asking for the poll is one.
+    before = api_writes(space.cluster, "ledgers")
+    (root / "in/0/new.csv").touch()
+    poll_now(space)
+    space.await_runs("load", 1)
+    await_quiet(space.cluster)
+    return int(api_writes(space.cluster, "ledgers") - before) - 1  # Asking for the poll is one.

@@ -18,6 +18,8 @@ from onset.kube.concurrency import each_of
 from onset.kube.login import log_in
 from onset.kube.transport import HttpTransport, Request
 
+_HEARTBEATS = ("leases", "nodes")
+
 
 @dataclass
 class Row:
@@ -87,7 +89,7 @@ class Watcher:
     """When each object of a kind was first seen, and first seen Complete."""
 
     def __init__(self, space, kind):
-        self.added, self.completed, self.writes = {}, {}, 0
+        self.added, self.completed = {}, {}
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._watch, args=(space, kind), daemon=True)
 
@@ -110,7 +112,6 @@ class Watcher:
 
     def _watch(self, space, kind):
         for _, body in Cluster().watch(kind, space.name, self._over):
-            self.writes += 1
             self.added.setdefault(name_of(body), time.time())
             if condition(body, "Complete"):
                 self.completed.setdefault(name_of(body), time.time())
@@ -145,14 +146,14 @@ def _process_of(pod):
     raise LookupError(f"no process of {name_of(pod)}")
 
 
-def api_writes(cluster):
-    """How many writes the API server has had to Onset's kinds, Jobs and Events, dry runs included."""
+def api_writes(cluster, *resources):
+    """How many writes the API server has had to those resources, or to all but heartbeats. Dry runs count."""
     samples = (each for family in text_string_to_metric_families(_request_counts(cluster)) for each in family.samples)
     return sum(
         each.value
         for each in samples
         if each.labels["verb"] not in ("GET", "LIST", "WATCH")
-        and (each.labels["group"] == "onset.dev" or each.labels["resource"] in ("jobs", "events"))
+        and (each.labels["resource"] in resources if resources else each.labels["resource"] not in _HEARTBEATS)
     )
 
 

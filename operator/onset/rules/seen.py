@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
-from itertools import islice
 
 from onset.api.ledger import Memory, PageRef
 
@@ -65,7 +64,7 @@ class Layout:
     """How a source's records are stored after a change."""
 
     kept_pages: list[PageRef]
-    new_pages: list[bytes]
+    new_pages: list[memoryview]
     recent: str
 
 
@@ -83,23 +82,26 @@ class Seen:
     def load_recent(self, text: str) -> None:
         self._apply(_decode(b64decode(text, validate=True)))
 
-    def record(self, changes: Mapping[int, int], memory: Memory) -> Layout:
-        """Take the changes in. If the layout then can't be stored, this object is of no further use."""
-        self._apply(changes.items())
+    def record(self, changes: dict[int, int], memory: Memory) -> Layout:
+        """Take the changes over. If the layout then can't be stored, this object is of no further use."""
+        if self.values or FORGOTTEN in changes.values():
+            self._apply(changes.items())
+        else:  # A first listing can be huge, and a copy of it would be the sensor's peak of memory.
+            self.values, self.in_view = changes, sum(state_of(value) != SHELVED for value in changes.values())
         recent = b64decode(memory.recent)
         unpaged = len(recent) // _RECORD_BYTES + len(changes)
         stored = unpaged + sum(page.records for page in memory.pages)
         if stored > len(self.values) * _SLACK + _RECENT_RECORDS:
-            kept, log = [], _encode(self.values.items())
+            kept, log = [], _encode(b"", self.values)
         elif unpaged > _RECENT_RECORDS and memory.pages and memory.pages[-1].records < _PAGE_RECORDS:
-            kept, log = memory.pages[:-1], self._last_page + recent + _encode(changes.items())
+            kept, log = memory.pages[:-1], _encode(self._last_page + recent, changes)
         else:
-            kept, log = memory.pages, recent + _encode(changes.items())
+            kept, log = memory.pages, _encode(recent, changes)
         if len(log) <= _RECENT_RECORDS * _RECORD_BYTES:
             return Layout(kept, [], as_text(log))
         size = _PAGE_RECORDS * _RECORD_BYTES
         pages = [log[start : start + size] for start in range(0, len(log), size)]
-        self._last_page = pages[-1]
+        self._last_page = bytes(pages[-1])
         return Layout(kept, pages, "")
 
     def _apply(self, changes: Iterable[tuple[int, int]]) -> None:
@@ -113,18 +115,20 @@ class Seen:
                 self.in_view -= before & 0xFF != SHELVED
 
 
-def as_text(records: bytes) -> str:
+def as_text(records: memoryview) -> str:
     return b64encode(records).decode()
 
 
-def count(records: bytes) -> int:
+def count(records: memoryview) -> int:
     return len(records) // _RECORD_BYTES
 
 
-def _encode(records: Iterable[tuple[int, int]]) -> bytes:
-    packed = ((key << _VALUE_BITS | value).to_bytes(_RECORD_BYTES) for key, value in records)
-    # In blocks, since join would first hold a million small objects at once.
-    return b"".join(iter(lambda: b"".join(islice(packed, _PAGE_RECORDS)), b""))
+def _encode(earlier: bytes, records: Mapping[int, int]) -> memoryview:
+    """A view, so that cutting it into pages copies nothing."""
+    log = bytearray(earlier)
+    for key, value in records.items():
+        log += (key << _VALUE_BITS | value).to_bytes(_RECORD_BYTES)
+    return memoryview(log)
 
 
 def _decode(log: bytes) -> Iterator[tuple[int, int]]:

@@ -133,7 +133,7 @@ class Source:
         if arrivals:
             log.info("found %s", plural(len(arrivals), "file"), extra={"object": duty.subject})
 
-    async def _add_page(self, duty: Duty, revision: int, records: bytes) -> PageRef:
+    async def _add_page(self, duty: Duty, revision: int, records: memoryview) -> PageRef:
         text = seen.as_text(records)
         name = names.page(duty.ledger.name, duty.state.id, duty.source, revision, text)
         metadata = {
