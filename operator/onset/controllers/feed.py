@@ -112,7 +112,8 @@ class Feed:
         watching = "watch" in request.url.query
         if stream and not watching:
             # kopf needs only a version to watch from. Our own list, which follows, is at least as new.
-            request.url = request.url.update_query(fieldSelector="metadata.name=-")
+            # Version 0 is answered from the server's memory. Otherwise it may read every object to find that none fits.
+            request.url = request.url.update_query(fieldSelector="metadata.name=-", resourceVersion="0")
         response = await send(request)
         if not watching:
             stop_on_signals(self._signalled)  # kopf takes them over as it starts, and is slow to act on them.
