@@ -5,7 +5,17 @@ from datetime import timedelta
 from statistics import median
 
 from e2e.bench.polls import fill, poll_now, volume_space, watch
-from e2e.bench.tools import Row, Watcher, await_quiet, bare_jobs, create_all, podless_template, ratio_row, seconds
+from e2e.bench.tools import (
+    Row,
+    Watcher,
+    await_quiet,
+    bare_jobs,
+    create_all,
+    peak_mebibytes,
+    podless_template,
+    ratio_row,
+    seconds,
+)
 from e2e.kube import instant, name_of, now
 
 COUNT = 5000
@@ -39,3 +49,5 @@ def measure(chart, runs):
     yield Row(
         "The same: delay of a Schedule due meanwhile", measured, "", "", "not held up (under 1 s)", median(delays) < 1
     )
+    peak = peak_mebibytes(chart.space.get("Pod", chart.leader()))
+    yield Row(f"The same: the operator's peak memory, with {runs * COUNT:,} Runs", f"{peak:.0f} MiB", "", "", "", None)

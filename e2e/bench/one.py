@@ -17,6 +17,7 @@ BENCHMARKS = {
     "triggers": polls.triggers,
     "backlog": backlog.measure,
 }
+_MET = {True: "yes", False: "no", None: ""}
 
 
 def main(name, runs, results_file):
@@ -25,7 +26,7 @@ def main(name, runs, results_file):
     chart.ensure_installed()
     with Path(results_file).open("w") as results:
         for row in BENCHMARKS[name](chart, int(runs)):
-            cells = (row.work, row.measured, row.baseline, row.result, row.reach, "yes" if row.met else "no")
+            cells = (row.work, row.measured, row.baseline, row.result, row.reach, _MET[row.met])
             print("  " + " | ".join(filter(None, cells)), flush=True)
             print(json.dumps(cells), file=results, flush=True)
 

@@ -28,7 +28,8 @@ class Row:
     baseline: str
     result: str
     reach: str
-    met: bool
+    met: bool | None
+    """None for a figure that has no goal."""
 
 
 def ratio_row(work, ours, baseline_name, theirs, limit):

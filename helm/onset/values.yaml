@@ -19,13 +19,13 @@ logLevel: info
 
 # -- The operator's resources.
 resources:
-  requests: {cpu: 50m, memory: 128Mi}
-  limits: {memory: 768Mi}
+  requests: {cpu: 50m, memory: 160Mi}
+  limits: {memory: 1Gi}
 sensor:
   # -- Of sensors and downloads, unless a Connection sets its own.
   resources:
     requests: {cpu: 20m, memory: 96Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 768Mi}
 
 # -- As in a pod.
 nodeSelector: {}
