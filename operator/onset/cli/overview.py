@@ -48,7 +48,7 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
     def ago(time: datetime | None) -> str:
         return relative(time, now) if time else ""
 
-    caused = {
+    caused: dict[tuple[str, str], datetime] = {
         (cause.kind, cause.name): run.created
         for run in sorted(seen.of(kinds.RUN).values(), key=lambda run: run.created)
         if (cause := cause_of(run))
