@@ -34,7 +34,9 @@ def main():
                 broken.append(name)
             rows += map(json.loads, results)
 
-    table = Table(*COLUMNS, caption=f"Medians of {options.runs} runs, on {os.cpu_count()} {platform.machine()} cores")
+    table = Table(
+        *COLUMNS, caption=f"Times are medians of {options.runs} runs, on {os.cpu_count()} {platform.machine()} cores"
+    )
     for row in rows:
         table.add_row(*row)
     console.print(table)

@@ -2,7 +2,6 @@
 
 import time
 from datetime import timedelta
-from statistics import median
 
 from e2e.bench.polls import fill, poll_now, volume_space, watch
 from e2e.bench.tools import (
@@ -25,6 +24,7 @@ def measure(chart, runs):
     ours, bare, delays = [], [], []
     for _ in range(runs):
         with volume_space(chart.cluster) as (space, root), Watcher(space, "Job") as jobs:
+            await_quiet(space.cluster)
             began = create_all(space, bare_jobs("bare", COUNT))
             bare.append(jobs.times("bare", COUNT)[-1] - began)
             # These Jobs never end, so the Pipeline must have a place for each.
@@ -41,13 +41,12 @@ def measure(chart, runs):
             poll_now(space)
             ended = jobs.times("inbox", COUNT)[-1]
             ours.append(ended - began)
+            space.await_runs("tick", int((ended - instant(start).timestamp()) / 10) + 1)
             space.edit("Schedule", "due", suspend=True)
             due = {name_of(run): instant(run["spec"]["event"]["time"]).timestamp() for run in space.runs("tick")}
             delays += [jobs.times(name, 1)[0] - at for name, at in due.items() if at < ended]
     yield ratio_row(f"A backlog of {COUNT:,} files, until every Job exists", ours, f"{COUNT:,} bare creates", bare, 8)
     measured = f"{seconds(delays)}, at worst {seconds([max(delays)])}"
-    yield Row(
-        "The same: delay of a Schedule due meanwhile", measured, "", "", "not held up (under 1 s)", median(delays) < 1
-    )
+    yield Row("The same: delay of a Schedule due meanwhile", measured, "", "", "never 1 s", max(delays) < 1)
     peak = peak_mebibytes(chart.space.get("Pod", chart.leader()))
     yield Row(f"The same: the operator's peak memory, with {runs * COUNT:,} Runs", f"{peak:.0f} MiB", "", "", "", None)

@@ -28,6 +28,7 @@ def measure(chart, runs):
     curves = {"bare creates": [], "Onset": []}
     for _ in range(runs):
         with scratch_space(chart.cluster) as space, Watcher(space, "Job") as jobs:
+            await_quiet(space.cluster)
             began = create_all(space, bare_jobs("bare", COUNT))
             curves["bare creates"].append([at - began for at in jobs.times("bare", COUNT)])
             curves["Onset"].append(_onset(space, jobs))

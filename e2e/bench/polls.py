@@ -26,6 +26,7 @@ from e2e.kube import phase, setting, until
 from tests.servers import Minio, OpenSsh
 
 _POLLS = "onset_poll_duration_seconds_count"
+_FAILED_POLLS = "onset_poll_errors_total"
 _POLL_SECONDS = "onset_poll_duration_seconds_sum"
 
 
@@ -79,17 +80,19 @@ def volume(chart, runs):
 def triggers(chart, _runs):
     results = {}
     with volume_space(chart.cluster) as (space, root):
-        fill(root, 1, 1000)
+        fill(root, 1, 10_000)
         space.put("Pipeline", "load", {"jobTemplate": podless_template()})
         for first, count in ((0, 10), (10, 1000)):
-            create_all(space, [_trigger(f"t{n}", f"/in/0/{n}*.csv", "10s") for n in range(first, count)])
+            create_all(space, [_trigger(f"t{n}", f"/in/0/*{n:03}.csv", "10s") for n in range(first, count)])
             space.await_status("Connection", "store", triggers=count, reason="Polling")
             await_quiet(space.cluster)
             time.sleep(30)  # For their turns to fall into step.
             pods = space.sensor_pods("store")
             before = scrape(pods[0])[_POLLS]
             time.sleep(30)
-            results[count] = (len(pods), scrape(pods[0])[_POLLS] - before, peak_mebibytes(pods[0]))
+            after = scrape(pods[0])
+            assert not after[_FAILED_POLLS]
+            results[count] = (len(pods), after[_POLLS] - before, peak_mebibytes(pods[0]))
     (pods, listings, peak), (few_pods, few_listings, few_peak) = results[1000], results[10]
     work = "1,000 FileTriggers on one prefix of one Connection"
     yield Row(f"{work}: pods", f"{pods}", f"10: {few_pods}", "", "one", pods == 1)
@@ -100,7 +103,7 @@ def triggers(chart, _runs):
         f"10: {few_listings:.0f}",
         "",
         "shared",
-        listings <= 6,
+        1 <= listings <= 6,
     )
 
 
@@ -154,6 +157,7 @@ def _quiet_polls(space, path, count, runs):
         # Seldom, since each scrape costs the sensor something.
         while (after := scrape(pod))[_POLLS] == before[_POLLS]:
             time.sleep(2)
+        assert not after[_FAILED_POLLS]
         results["wall"].append(after[_POLL_SECONDS] - before[_POLL_SECONDS])
         results["cpu"].append(cpu_seconds(pod) - cpu)
     # The first poll after the one that took the files in is a warm-up, as the baselines have one.
