@@ -40,7 +40,7 @@ async def test_a_routine_write_gives_way_to_a_chain_of_urgent_ones_and_to_nothin
     await asyncio.gather(*send(paced), *send(paced, 1, "urgent"))
     await asyncio.gather(*send(paced, 1, "urgent", "GET"), *send(paced))
     assert sent_at(server, "urgent")[:2] == pytest.approx([0, 0.03])
-    assert sent_at(server, "routine") == pytest.approx([0.23, 0.26])
+    assert sent_at(server, "routine") == pytest.approx([0.13, 0.16])
 
 
 @in_virtual_time

@@ -243,10 +243,18 @@ def test_a_pod_that_cannot_start_says_why_and_is_ended_at_the_start_timeout(sigh
     assert said in end.message
 
 
+ELSEWHERE = {"managedBy": "kueue.x-k8s.io/multikueue"}
+
+
+def test_a_job_that_its_manager_never_starts_names_it_and_times_out():
+    assert progress(job(job=ELSEWHERE), now="10:00").status.reason == "AwaitingManager"
+    assert "multikueue" in progress(job(job=ELSEWHERE), now="11:00").end_job.message
+
+
 PATIENT = {
     "a running pod": (job(), [pod()]),
     "a long init container": (job(), [pod("Pending", {"main": waiting("PodInitializing")}, init={"first": RUNNING})]),
-    "a Job that another controller runs": (job(job={"managedBy": "kueue.x-k8s.io/multikueue"}), []),
+    "a Job that another controller runs": (job({"startTime": stamp("10:00")}, job=ELSEWHERE), []),
     "the pause between attempts": (job({"failed": 1}), [exited(1)]),
     "a retry that has only just been made": (job(), [exited(1), pod("Pending", {}, name="pod-2", created="22:59")]),
     "the moment after a long download": (

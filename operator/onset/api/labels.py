@@ -24,8 +24,9 @@ START_BY = f"{GROUP}/start-by"
 LATEST_ONLY = f"{GROUP}/latest-only"
 # On a Run that was made ahead of its time: the generation of the Schedule that it was made from.
 RESERVED = f"{GROUP}/reserved"
-# From the command line: on a backfill's Runs, which backfill; on a Run that was run again, its successor.
+# On a backfill's Runs: its first time.
 BACKFILL = f"{GROUP}/backfill"
+# On a Run that was rerun. `history` keeps failures for longer than successes, so the rerun itself may be gone first.
 RERUN_AS = f"{GROUP}/rerun-as"
 
 # On Jobs: what was settled when the Job was made, and why Onset ended it.

@@ -13,7 +13,6 @@ from onset.rules import firing, names
 from onset.rules.runs import event_time
 from onset.rules.times import timetable_of, window_of
 
-# On a backfill's Runs: its first time.
 MOST_TIMES = 10_000
 
 

@@ -10,8 +10,6 @@ from onset.api.scalars import format_time
 from onset.cli.target import Target
 from onset.rules.runs import event_time
 
-# On a Run that was rerun. `history` keeps failures for longer than successes, so the rerun itself may be gone first.
-
 _FILES_SHOWN = 20
 
 

@@ -181,5 +181,6 @@ async def _create(cluster: Cluster, order: _Order) -> Run:
     run = await cluster.client.create(kinds.RUN, order.manifest)
     if order.original:
         with suppress(ApiError):  # The Run exists, which is what counts.
-            await cluster.client.patch(order.original, {"metadata": {"annotations": {labels.RERUN_AS: run.name}}})
+            note = {"metadata": {"annotations": {labels.RERUN_AS: run.name}}}
+            await cluster.client.patch(order.original, note, urgent=True)
     return run

@@ -52,7 +52,7 @@ async def reconcile(world: World, key: Key) -> datetime | None:
         for run, ruling in [*refusals, *decision.rulings]
         if (status := _ruled(run, ruling, decision, now)) is not None
     ]
-    await each_of(changed[:_STATUSES_IN_A_PASS], lambda change: write_status(world, *change))
+    await each_of(changed[:_STATUSES_IN_A_PASS], lambda change: write_status(world, *change), _STATUSES_IN_A_PASS)
     if len(changed) > _STATUSES_IN_A_PASS:
         return now
     return earliest(decision.wake, now + _REFUSAL_RETRY if refusals or around.locked_out else None)

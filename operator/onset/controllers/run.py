@@ -20,7 +20,16 @@ from onset.rules.lockout import LOGIN_REJECTED
 _POD_WATCH_LAG = timedelta(seconds=5)
 _RECHECK = timedelta(seconds=10)
 _SLOW_FOLLOWER = timedelta(minutes=1)
-_ROUTINE = ("Started", "Stopping", "Queued", "Replacing", "Redelivered", "PipelineSuspended", "PodPending")
+_ROUTINE = (
+    "Started",
+    "Stopping",
+    "Queued",
+    "Replacing",
+    "Redelivered",
+    "PipelineSuspended",
+    "PodPending",
+    "AwaitingManager",
+)
 
 
 async def reconcile(world: World, key: Key) -> datetime | None:

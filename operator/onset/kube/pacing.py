@@ -13,7 +13,7 @@ _CONNECTIONS = 16
 _HEAD_START_SECONDS = 15
 # One urgent write brings on the next, as a Run does its Job. A routine one in between would compete for the server.
 _CHAIN_GAP_SECONDS = 0.05
-_GIVE_WAY_SECONDS = 0.2
+_GAPS_GIVEN = 4
 _THROTTLED_RETRIES = 4
 
 
@@ -32,8 +32,9 @@ class PacedTransport:
             return await self._send_in_turn(request)
         loop = asyncio.get_running_loop()
         if not request.urgent:
-            if self._urgent_writes or loop.time() < self._chain_until:
-                await asyncio.sleep(_GIVE_WAY_SECONDS)
+            for _ in range(_GAPS_GIVEN):
+                if self._urgent_writes or loop.time() < self._chain_until:
+                    await asyncio.sleep(_CHAIN_GAP_SECONDS)
             return await self._send_in_turn(request)
         self._urgent_writes += 1
         try:

@@ -131,10 +131,13 @@ def _hindrance(seen: Observation, now: datetime) -> tuple[Cause | None, datetime
             cause = Cause("PodPending", f"Pod {pod.name} is still being scheduled, or its image pulled")
         if cause or since:
             return cause, since
-    if alive or job.status.condition("SuccessCriteriaMet") or not job.spec.runs_here:
+    if alive or job.status.condition("SuccessCriteriaMet"):
         return None, None
     began = job.status.start_time or job.created
     since = latest(began, *(end_time(each.pod) or each.pod.created for each in seen.attempts)) or began
+    if not job.spec.runs_here:
+        unclaimed = Cause("AwaitingManager", f"Job {job.name} waits for {job.spec.managed_by}, its managedBy")
+        return (None, None) if job.status.start_time else (unclaimed, since)
     refusal = seen.warnings.get(job.uid)
     if refusal and (not seen.attempts or (refusal.last_timestamp or now) > since):
         return Cause("PodRefused", refusal.message), since

@@ -114,6 +114,7 @@ ADVICE: Mapping[str, str] = {
     "Started": "To follow it: `onset logs -f {ref}`. To end it: `onset stop {name}`",
     "Redelivered": "To follow it: `onset logs -f {ref}`",
     "Stopping": "Its pods have until their terminationGracePeriodSeconds to end",
+    "AwaitingManager": "Check that this controller is running, or remove managedBy from the Pipeline's jobTemplate",
     "JobSuspended": "Ask the queueing system that holds the Job, or remove suspend from the Pipeline's jobTemplate",
     "PodStuck": f"Its node may be dead. Once you are sure, delete the Node or force-delete the pod. See: {_PODS}",
     "PodPending": f"A large image or a new node takes a while. See: {_PODS}",

@@ -32,6 +32,7 @@ _ROUTINE_WAITS = (
     "PodPending",
     "PodStuck",
     "JobSuspended",
+    "AwaitingManager",
     "SensorStarting",
 )
 
