@@ -64,6 +64,22 @@ async def test_the_parts_of_one_set_neither_skip_nor_replace_one_another(world, 
 
 
 @simulated
+async def test_a_queue_moves_at_full_speed_while_the_statuses_of_waiting_runs_cannot_be_written(world):
+    def admit(plural, request):
+        if plural == "runs" and (request.body or {}).get("status", {}).get("phase") == "Waiting":
+            raise ApiError(500, "broken")
+
+    world.server.admit = admit
+    world.apply(kinds.PIPELINE, "load")
+    for number in range(20):
+        world.apply(kinds.RUN, f"load-{number}", pipeline="load")
+    async with world.running(sensors=0):
+        await asyncio.sleep(20 * 12)  # As long as the slowest Jobs take.
+
+    assert len(world.server.ever_made("jobs")) == 20
+
+
+@simulated
 async def test_files_that_the_policy_skips_stay_counted_when_their_runs_are_pruned(world):
     watch(world)
     world.edit(kinds.PIPELINE, "load", suspend=False, concurrencyPolicy="Skip")

@@ -1,5 +1,6 @@
 """The only place where a Run gets its Job, and the only writer of a Run's status until it has one."""
 
+import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -12,17 +13,20 @@ from onset.controllers import index
 from onset.controllers.run import end_job, write_status
 from onset.controllers.world import OUTCOME_WAIT, Key, World
 from onset.kube.concurrency import each_of
-from onset.kube.transport import ApiError
+from onset.kube.transport import ApiError, Conflict
 from onset.rules import admission, gate, lockout, names
 from onset.rules.admission import Ruling, Surroundings, fails, waits
 from onset.rules.conditions import earliest, one_line
 from onset.rules.job import Inputs, job_for
 from onset.rules.outcome import is_ending, with_phase
 
+log = logging.getLogger(__name__)
+
 # Few, so that a place that comes free isn't kept waiting behind status writes.
 _STATUSES_IN_A_PASS = 16
 _STARTS_IN_A_PASS = 64
 _REFUSAL_RETRY = timedelta(seconds=10)
+_STATUS_RETRY = timedelta(seconds=5)
 _JOB_REFUSED = "JobRefused"
 
 
@@ -52,10 +56,22 @@ async def reconcile(world: World, key: Key) -> datetime | None:
         for run, ruling in [*refusals, *decision.rulings]
         if (status := _ruled(run, ruling, decision, now)) is not None
     ]
-    await each_of(changed[:_STATUSES_IN_A_PASS], lambda change: write_status(world, *change), _STATUSES_IN_A_PASS)
-    if len(changed) > _STATUSES_IN_A_PASS:
-        return now
-    return earliest(decision.wake, now + _REFUSAL_RETRY if refusals or around.locked_out else None)
+    again = await _write_statuses(world, key, changed)
+    return earliest(again, decision.wake, now + _REFUSAL_RETRY if refusals or around.locked_out else None)
+
+
+async def _write_statuses(world: World, key: Key, changes: Sequence[tuple[Run, RunStatus]]) -> datetime | None:
+    """Returns when to go on, if some are left."""
+    try:
+        await each_of(changes[:_STATUSES_IN_A_PASS], lambda change: write_status(world, *change), _STATUSES_IN_A_PASS)
+    except Conflict:
+        raise
+    except ApiError as error:
+        # A pass that fails sits out a growing delay, and a place that came free would wait with it.
+        log.warning("can't write a Run's status: %s", error, extra={"object": str(key)})
+        world.metrics.errors.labels(key.kind).inc()
+        return world.clock() + _STATUS_RETRY
+    return world.clock() if len(changes) > _STATUSES_IN_A_PASS else None
 
 
 def _is_orphaned_reserve(world: World, run: Run) -> bool:
