@@ -26,7 +26,7 @@ class Invalid(Exception):
     """Only an edit can help."""
 
     def __init__(self, *problems: Problem) -> None:
-        super().__init__("; ".join(map(str, problems)).replace("?; ", "? "))
+        super().__init__("; ".join(map(str, problems)))
         self.problems = problems
 
 
