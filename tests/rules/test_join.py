@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onset.api import limits
-from onset.api.ledger import Memory, Report
-from onset.rules import dispatch
+from onset.api.ledger import Memory, Report, SettlingKey
+from onset.rules import dispatch, files, handover
 from onset.rules.files import FileIntake
 from onset.rules.job import event_json
+from onset.rules.times import window_of
 from tests.builders import CONNECTIONS, arrival, at, file_trigger, ledger, source
 from tests.rules.support import Desk
 
@@ -254,10 +255,10 @@ def triggers(draw):
 def test_each_arrival_is_handed_over_once_or_still_waits_or_was_dropped_and_counted(subject, steps):
     desk, spec, now = Desk(subject), subject.trigger.spec, at("00:00")
     sent, made = {}, []
-    for revision, (files, minutes, room) in enumerate([*steps, ([], 0, 200)]):
+    for revision, (names, minutes, room) in enumerate([*steps, ([], 0, 200)]):
         now += timedelta(minutes=minutes)
         found = [
-            arrival(f"/{a}/{b}", now, version=f"{a}{b}@{revision}", revision=revision) for a, b in dict.fromkeys(files)
+            arrival(f"/{a}/{b}", now, version=f"{a}{b}@{revision}", revision=revision) for a, b in dict.fromkeys(names)
         ]
         sent |= {each.file.version: each for each in found}
         runs = desk.advance(*found, now=now, room=room)
@@ -285,3 +286,62 @@ def test_each_arrival_is_handed_over_once_or_still_waits_or_was_dropped_and_coun
         assert all(each.awaited for each in desk.joins())
     else:
         assert not waiting
+
+
+def numbered(path, sequence, noticed="10:00"):
+    return arrival(path, noticed).but(sequence=sequence)
+
+
+def settling(since="10:00", **key):
+    return Report(settling=1, settling_keys=[SettlingKey(key=key, since=at(since))])
+
+
+def listed_desk(subject, **memories):
+    """Every source has been listed since every arrival, unless `memories` says otherwise."""
+    state = files.with_orders(ledger(), subject, window_of(subject.trigger.spec), at("09:00"))
+    fields = {name: {"listed": watch, "sequence": 99} for name, watch in state.orders.watches.items()}
+    return Desk(subject, state.but(memories={n: Memory(rank=0, **fields[n] | memories.get(n, {})) for n in fields}))
+
+
+PAIR = [numbered("/a/1", 1), numbered("/b/1", 2)]
+STREAM = [*PAIR, numbered("/a/1x", 3, "10:06"), numbered("/a/1y", 4, "10:07")]
+# The arrivals, what differs in the memories, and the sources that the set waits for: to settle, and to be listed.
+WAITS = {
+    "not listed since the other's arrival": (PAIR, {"a": {"sequence": 1}}, ([], {"a": 2})),
+    "listed since": (PAIR, {"a": {"sequence": 2}, "b": {"sequence": 1}}, None),
+    "two listings that overlapped": (PAIR, {"a": {"sequence": 0}, "b": {"sequence": 0}}, ([], {"a": 2, "b": 1})),
+    "a new or renamed source": (PAIR, {"a": {"listed": None}}, ([], {"a": 2})),
+    "arrivals without numbers": ([arrival("/a/1"), arrival("/b/1")], {"a": {"sequence": None}}, None),
+    "its key is settling": (PAIR, {"a": {"report": settling(day="1")}}, (["a"], {})),
+    "another key is settling": (PAIR, {"a": {"report": settling(day="2")}}, None),
+    "every key is settling": (PAIR, {"a": {"report": settling()}}, (["a"], {})),
+    "a report from before join.key was edited": (PAIR, {"a": {"report": settling(hour="2")}}, (["a"], {})),
+    "a report without keys": (PAIR, {"a": {"report": Report(settling=1)}}, (["a"], {})),
+    "settling behind a full Ledger": (PAIR, {"a": {"report": settling().but(held_back=1)}}, None),
+    "one late upload": (PAIR, {"a": {"report": settling("10:30")}}, (["a"], {})),
+    "a stream": (STREAM, {"a": {"report": settling("10:06")}, "b": {"sequence": 3}}, None),
+    "a stream, and an early upload": (STREAM, {"a": {"report": settling("10:05")}}, (["a"], {})),
+    "a stream, and a source not listed for long": (STREAM, {"b": {"sequence": 2}}, ([], {"b": 3})),
+}
+
+
+@pytest.mark.parametrize(("found", "memories", "expected"), WAITS.values(), ids=WAITS)
+def test_what_a_complete_set_waits_for(found, memories, expected):
+    desk = listed_desk(both(key=["day"], within="1h").intake, **memories)
+    runs = desk.advance(*found, now="20:00")
+    assert [(wait.settling, wait.listings) for wait in desk.step.grouping.waits] == ([expected] if expected else [])
+    assert (len(runs), desk.ledger.skipped) == (0 if expected else 1, 0)
+
+
+def test_a_set_asks_for_listings_under_the_new_name_of_a_source_and_leaves_the_orders_alone():
+    subject = intake(source("renamed", path="/a/*"), source("b"), match="All")
+    state = listed_desk(subject, renamed={"sequence": 1}).ledger.but(waiting=PAIR)
+    after = files.with_orders(state, subject, window_of(subject.trigger.spec), at("10:00"))
+    assert (after.relist, after.orders) == ({"renamed": 2}, state.orders)
+
+
+@pytest.mark.parametrize(("days", "partial", "reported"), [(100, False, 100), (101, False, 0), (1, True, 0)])
+def test_settling_keys_are_reported_up_to_a_bound_and_then_stand_for_every_key(days, partial, reported):
+    found = [({"day": str(day), "part": part}, at("10:00")) for day in range(days) for part in "xy"]
+    keys = handover.settling_keys(["day"], [*found, ({}, at("09:00"))], partial=partial)
+    assert [each.key for each in keys] == ([{"day": day} for day in sorted(map(str, range(reported)))] or [{}])

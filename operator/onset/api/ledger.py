@@ -42,6 +42,8 @@ class Arrival(Model):
     """A Run has had it, and it keeps counting."""
     gone: bool | None = None
     """The file has been deleted since."""
+    sequence: int | None = None
+    """The Ledger's `sequence` in the write that added it."""
 
 
 class Dispatch(Model):
@@ -89,6 +91,8 @@ class Orders(Model):
     poll_request: str | None = None
     awake_since: Timestamp
     """The last edit or poll request, from which the backoff and poll.timeout count."""
+    join_key: list[str] | None = None
+    """Set under match: All, to the names in join.key."""
 
 
 class PageRef(Model):
@@ -103,9 +107,18 @@ class Fault(Model):
     """False when the rest of the listing went on."""
 
 
+class SettlingKey(Model):
+    key: dict[str, str]
+    """The values of join.key, cut short. Empty stands for every key."""
+    since: Timestamp
+    """When the oldest of its settling files was first seen."""
+
+
 class Report(Model):
     matched: int | None = None
     settling: int = 0
+    settling_keys: list[SettlingKey] | None = None
+    """Under match: All, the sets that the settling files belong to."""
     held_back: int = 0
     passed_over: int = 0
     fault: Fault | None = None
@@ -128,6 +141,8 @@ class Memory(Model):
     """The trigger's `end`, once a listing after it has taken in everything."""
     changed_at: Timestamp | None = None
     report: Report = Report()
+    sequence: int | None = None
+    """The Ledger's `sequence` when the last recorded listing began."""
 
 
 class TriggerLedger(Model):
@@ -151,6 +166,13 @@ class TriggerLedger(Model):
     """Of a PipelineTrigger. A Run that ended before that is still owed."""
     noted: dict[str, str] = {}
     """The upstream Runs taken in: their names by UID."""
+    sequence: int | None = None
+    """Under match: All, counts the writes that added files. It orders arrivals and listings without a clock."""
+    relist: dict[str, int] | None = None
+    """By source, asks for a listing that begins at this `sequence` or later.
+
+    It is outside `orders`, because a change of orders discards the listings that are under way.
+    """
 
 
 class Lockout(Model):

@@ -51,7 +51,7 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     sources = readiness.with_connection_errors(files.source_statuses(state, intake.source_names), trigger, connections)
     held_back = sum(source.held_back or 0 for source in sources)
     status = ledgers.joining_status(trigger.status.but(sources=sources), worked, intake, held_back)
-    watching = readiness.file_verdict(trigger, state, status, window, now)
+    watching = readiness.file_verdict(trigger, state, status, window, now, worked.step.grouping.waits)
     verdict = (
         worked.obstacle
         or (readiness.SUSPENDED if spec.suspend else None)

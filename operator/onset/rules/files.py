@@ -10,7 +10,7 @@ from onset.api.kinds import FileTrigger
 from onset.api.ledger import Arrival, Memory, Orders, TriggerLedger, Watch
 from onset.api.run import EventFile
 from onset.api.trigger import Match
-from onset.rules import join
+from onset.rules import handover, join
 from onset.rules.conditions import latest
 from onset.rules.dispatch import WAITING_BYTES
 from onset.rules.sources import BoundSource
@@ -27,6 +27,7 @@ class FileIntake:
     def __init__(self, trigger: FileTrigger, connections: Mapping[str, ConnectionSpec]) -> None:
         self.trigger = trigger
         self.source_names = [source.name for source in trigger.spec.sources]
+        self.key_names = trigger.spec.join.key if trigger.spec.join else []
         self.bound = {
             source.name: BoundSource(source, connections[source.connection])
             for source in trigger.spec.sources
@@ -57,17 +58,29 @@ class FileIntake:
         if len(self.bound) < len(spec.sources):
             return join.Grouping()
         reports = {name: ledger.memories[name].report for name in self.source_names if name in ledger.memories}
+
+        def wait_for(key: join.Key, arrivals: Sequence[Arrival], completed: datetime) -> join.Wait:
+            return handover.wait_for(ledger, dict(zip(self.key_names, key, strict=True)), arrivals, completed)
+
         rules = join.JoinRules(
             self.source_names,
             self.key_of,
             spec.join.within if spec.join else None,
             reuse=frozenset(source.name for source in spec.sources if source.reuse),
             backlogged=frozenset(name for name, report in reports.items() if report.held_back),
+            wait_for=wait_for,
         )
         return join.join(ledger.waiting, rules, now)
 
+    def waits(self, ledger: TriggerLedger, now: datetime) -> list[join.Wait]:
+        """What the complete sets wait for."""
+        if self.trigger.spec.match is Match.ANY:
+            return []
+        claimed = [arrival for arrival in map(self.claim, ledger.waiting) if arrival]
+        return self.group(ledger.but(waiting=claimed), now).waits
+
     def key_of(self, arrival: Arrival) -> join.Key | None:
-        names = self.trigger.spec.join.key if self.trigger.spec.join else []
+        names = self.key_names
         view = self._views.get(arrival.source)
         groups = view.groups(arrival.file.path) if names and view and arrival.file else {}
         return tuple(groups[name] for name in names) if all(name in groups for name in names) else None
@@ -89,7 +102,7 @@ def times_out_at(trigger: FileTrigger, ledger: TriggerLedger, window: Window) ->
 
 
 def with_orders(ledger: TriggerLedger, intake: FileIntake, window: Window, now: datetime) -> TriggerLedger:
-    """The Ledger with orders that match the trigger's spec, and a memory for each source."""
+    """The Ledger with orders that match the trigger's spec, a memory for each source, and requests to list again."""
     trigger, before = intake.trigger, ledger.orders
     spec = trigger.spec
     old = before.watches if before else {}
@@ -122,13 +135,16 @@ def with_orders(ledger: TriggerLedger, intake: FileIntake, window: Window, now: 
         generation=trigger.generation,
         poll_request=request,
         awake_since=before.awake_since if before and undisturbed else now.replace(microsecond=0),
+        join_key=intake.key_names if spec.match is Match.ALL else None,
     )
     rank = max((memory.rank + 1 for memory in ledger.memories.values()), default=0)
     memories = {name: Memory(rank=rank) for name in intake.source_names} | ledger.memories
     ledger = ledger.but(orders=orders, memories=_without_oldest_retired(memories, intake.source_names))
+    waits = intake.waits(ledger, now)
+    ledger = handover.with_requests(ledger, waits)
     deadline = times_out_at(trigger, ledger, window)
     backlog = ledger.outbox or any(each.report.held_back for name, each in ledger.memories.items() if name in watches)
-    if (deadline and now >= deadline and not backlog) or has_ended(ledger):
+    if (deadline and now >= deadline and not backlog and not waits) or has_ended(ledger):
         ledger = ledger.but(orders=orders.but(active=False))
     return ledger
 

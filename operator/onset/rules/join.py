@@ -1,6 +1,6 @@
 """Which waiting arrivals belong together in a Run. Files and upstream Runs share this."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -30,9 +30,21 @@ class Partial:
     arrivals: list[Arrival]
 
 
+@dataclass(frozen=True)
+class Wait:
+    """What a complete set waits for, because more of it may be on the way."""
+
+    key: Mapping[str, str]
+    settling: list[str] = field(default_factory=list)
+    """The sources where files of the set are settling."""
+    listings: dict[str, int] = field(default_factory=dict)
+    """The sources to list again, each with the sequence number that the listing must have seen."""
+
+
 @dataclass
 class Grouping:
     ready: list[Ready] = field(default_factory=list)
+    waits: list[Wait] = field(default_factory=list)
     partial: list[Partial] = field(default_factory=list)
     expired: list[Arrival] = field(default_factory=list)
     spent: list[Arrival] = field(default_factory=list)
@@ -48,6 +60,8 @@ class JoinRules:
     reuse: frozenset[str] = frozenset()
     backlogged: frozenset[str] = frozenset()
     """Sources with more files than the Ledger has room for. The others' newest wait for the rest of them."""
+    wait_for: Callable[[Key, Sequence[Arrival], datetime], Wait] = lambda *_: Wait({})
+    """Given a set, and when it became complete."""
 
     def reuses(self, source: str) -> bool:
         return source in self.reuse or bool(self.backlogged - {source})
@@ -87,9 +101,16 @@ def join(waiting: Sequence[Arrival], rules: JoinRules, now: datetime) -> Groupin
         alive = [each for each in group if id(each) not in stale]
         grouping.expired += [each for each in group if id(each) in stale]
         if completed:
-            grouping.ready.append(_hand_over(alive, rules))
+            wait = rules.wait_for(key, alive, completed)
+            if wait.settling or wait.listings:
+                grouping.waits.append(wait)
+            else:
+                grouping.ready.append(_hand_over(alive, rules))
             continue
-        grouping.spent += [each for each in alive if each.reused and not rules.reuses(each.source)]
+        spent = [each for each in alive if each.reused and not rules.reuses(each.source)]
+        # The rest of a backlog may be settling, as it does again after a sensor restart. It still needs these.
+        if spent and not rules.wait_for(key, alive, now).settling:
+            grouping.spent += spent
         if fresh := [each for each in alive if not each.reused]:
             grouping.partial.append(
                 Partial(key, [each for each in alive if not each.reused or rules.reuses(each.source)])

@@ -56,6 +56,8 @@ class Harvest:
     arrivals: list[Arrival] = field(default_factory=list)
     settling: Settling = field(default_factory=dict)
     unsettled: int = 0
+    unsettled_paths: list[str] = field(default_factory=list)
+    """Without those that the listing had no room to keep."""
     held_back: int = 0
     settles_at: datetime | None = None
     """When it is worth looking at the unsettled files again."""
@@ -81,6 +83,7 @@ def harvest(
         if watch.settle and began - since < watch.settle:
             result.settling[candidate.key] = (candidate.value, since)
             result.unsettled += 1
+            result.unsettled_paths.append(candidate.entry.path)
             result.settles_at = min(since + watch.settle, result.settles_at or since + watch.settle)
             continue
         if candidate.change in watch.changes:
@@ -99,6 +102,13 @@ def harvest(
     else:
         result.held_back += findings.overflow
     return result
+
+
+def with_arrivals(ledger: TriggerLedger, arrivals: Sequence[Arrival]) -> TriggerLedger:
+    if arrivals and ledger.orders and ledger.orders.join_key is not None:
+        ledger = ledger.but(sequence=(ledger.sequence or 0) + 1)
+        arrivals = [arrival.but(sequence=ledger.sequence) for arrival in arrivals]
+    return ledger.but(waiting=[*ledger.waiting, *arrivals])
 
 
 def with_losses(waiting: Sequence[Arrival], source: str, changes: Mapping[int, int]) -> list[Arrival]:

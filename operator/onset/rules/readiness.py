@@ -17,6 +17,7 @@ from onset.rules.checks import parameter_mismatches
 from onset.rules.conditions import Verdict, listed, not_ready, plural, stalled
 from onset.rules.dispatch import awaiting
 from onset.rules.files import has_ended
+from onset.rules.join import Wait
 from onset.rules.lockout import LOGIN_REJECTED
 from onset.rules.sensors import Duty
 from onset.rules.times import Window
@@ -112,7 +113,12 @@ def _wide_trouble(connection: Connection | None) -> Condition | None:
 
 
 def file_verdict(
-    trigger: FileTrigger, ledger: TriggerLedger, status: FileTriggerStatus, window: Window, now: datetime
+    trigger: FileTrigger,
+    ledger: TriggerLedger,
+    status: FileTriggerStatus,
+    window: Window,
+    now: datetime,
+    waits: Sequence[Wait] = (),
 ) -> Verdict:
     spec, orders = trigger.spec, ledger.orders
     outside = _outside(window, now)
@@ -139,8 +145,20 @@ def file_verdict(
     if unlisted:
         return not_ready(STARTING, f"Waiting for the first listing of {listed(unlisted)}")
     caveat = "".join(f". Source {name}: {fault.message}" for name, fault in list(faults.items())[:1])
-    verdict = _file_activity(trigger, status)
+    verdict = _set_waiting(waits) if waits else _file_activity(trigger, status)
     return Verdict(verdict.reason, verdict.message + caveat)
+
+
+def _set_waiting(waits: Sequence[Wait]) -> Verdict:
+    wait = waits[0]
+    key = ", ".join(f"{name}={value[:200]}" for name, value in wait.key.items())
+    subject = f"The set for {key}" if key else "The set"
+    if wait.settling:
+        awaited = f"files of {listed(map(quoted, wait.settling))} to stop changing"
+    else:
+        awaited = f"one more listing of {listed(map(quoted, wait.listings))}"
+    others = f" ({len(waits)} sets are waiting)" if len(waits) > 1 else ""
+    return Verdict("Settling", f"{subject} has files from every source. Waiting for {awaited}{others}")
 
 
 def _file_activity(trigger: FileTrigger, status: FileTriggerStatus) -> Verdict:

@@ -42,6 +42,12 @@ class Duty:
     def is_new_scope(self) -> bool:
         return self.memory.listed is None or self.memory.listed.epoch != self.watch.epoch
 
+    @property
+    def relist_request(self) -> int | None:
+        """The sequence number of the operator's request for a listing, until a listing has met it."""
+        requested = (self.state.relist or {}).get(self.source, 0)
+        return requested if requested > (self.memory.sequence or 0) else None
+
 
 def is_closed(duty: Duty) -> bool:
     """Whether the trigger has ended, and the source has been listed a last time."""
@@ -61,8 +67,11 @@ def duties_in(ledgers: Iterable[Ledger], connection: str) -> list[Duty]:
     return [duty for duty in duties if not is_closed(duty)]
 
 
-def orders_digest(duties: Iterable[Duty], store: Json) -> str:
-    return names.digest(store, {duty.ledger.uid: duty.orders.to_json() for duty in duties})
+def orders_digest(duties: Sequence[Duty], store: Json) -> str:
+    """A rest ends when this changes."""
+    orders = {duty.ledger.uid: duty.orders.to_json() for duty in duties}
+    requests = {duty.key: sequence for duty in duties if (sequence := (duty.state.relist or {}).get(duty.source))}
+    return names.digest(store, orders | requests)
 
 
 def may_rest(duties: Sequence[Duty]) -> bool:

@@ -49,6 +49,7 @@ class _Turn:
     """From then on it may as well share another source's listing."""
     busy: bool = False
     version_polled: int = 0
+    request_polled: int | None = None
     not_before: datetime | None = None
     failures: int = 0
     """Of the API server, in a row."""
@@ -144,6 +145,9 @@ class Sensor:
         for turn in self._turns.values():
             if secret_changed or (not turn.busy and self._has_room_again(turn)):
                 turn.hurry(now)
+            # Only once for each request, so that a source that fails keeps its backoff.
+            elif not turn.busy and turn.source.duty.relist_request not in (None, turn.request_polled):
+                turn.hurry(max(now, turn.not_before or now))
         idle = [turn for turn in self._turns.values() if not turn.busy and turn.early_from <= now]
         if not self._access.may_try or all(turn.due > now for turn in idle):
             return []
@@ -177,6 +181,7 @@ class Sensor:
                 for turn in group:  # From here on, an order that changes brings the next poll forward again.
                     turn.due = turn.early_from = _NEVER
                     turn.version_polled = turn.source.duty.ledger.version
+                    turn.request_polled = turn.source.duty.relist_request
                 await self._list_and_report(group)
         except LockedOut:
             for turn in group:

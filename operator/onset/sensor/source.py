@@ -7,11 +7,11 @@ from contextlib import suppress
 from datetime import datetime
 
 from onset.api import kinds, labels
-from onset.api.ledger import FORMAT, Arrival, Fault, LedgerSpec, Memory, PageRef, Report
+from onset.api.ledger import FORMAT, Arrival, Fault, LedgerSpec, Memory, PageRef, Report, SettlingKey
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.transport import ApiError, Conflict
-from onset.rules import names, polling, seen
+from onset.rules import handover, names, polling, seen
 from onset.rules.conditions import plural
 from onset.rules.readiness import LEDGER_UNREADABLE
 from onset.rules.seen import Seen
@@ -41,6 +41,8 @@ class Source:
         self._seen_for: tuple[int, int] | None = None
         self._known_chunks: KnownChunks = {}
         self._settling: polling.Settling = {}
+        self._first_seen: dict[str, datetime] | None = None
+        """Of the settling files, by path. None until the first listing."""
         self.settles_at: datetime | None = None
 
     async def begin(self, duty: Duty) -> Survey:
@@ -69,6 +71,7 @@ class Source:
         report = Report(
             matched=findings.matched,
             settling=harvest.unsettled,
+            settling_keys=self._settling_keys(duty, harvest, ended),
             held_back=harvest.held_back,
             passed_over=memory.report.passed_over + findings.passed_over,
             fault=_fault_of(gaps),
@@ -79,9 +82,13 @@ class Source:
             closed_at=end if is_last else None,
             report=report,
         )
-        if harvest.changes or after != memory:
+        has_news = bool(harvest.changes) or after != memory
+        if has_news or duty.relist_request:
+            after = after.but(
+                sequence=duty.state.sequence, changed_at=ended.replace(microsecond=0) if has_news else memory.changed_at
+            )
             try:
-                await self._commit(duty, after, harvest.changes, harvest.arrivals, ended)
+                await self._commit(duty, after, harvest.changes, harvest.arrivals)
             except ApiError as error:
                 if not error.refused:
                     raise
@@ -90,18 +97,30 @@ class Source:
                 await self.fail(duty, StoreError("LedgerRefused", f"The API server refuses the Ledger: {cause}"), ended)
         self._known_chunks = findings.known_chunks
 
+    def _settling_keys(self, duty: Duty, harvest: polling.Harvest, now: datetime) -> list[SettlingKey] | None:
+        if duty.orders.join_key is None:
+            return None
+        since = now.replace(microsecond=0)
+        if self._first_seen is None:  # After a restart, any file may be the oldest one in the last report.
+            since = min((settling.since for settling in duty.memory.report.settling_keys or ()), default=since)
+        known = self._first_seen or {}
+        self._first_seen = {path: known.get(path, since) for path in harvest.unsettled_paths}
+        if not harvest.unsettled:
+            return None
+        view = view_of(duty.watch.scope)
+        files = ((view.groups(path), first_seen) for path, first_seen in self._first_seen.items())
+        return handover.settling_keys(duty.orders.join_key, files, partial=harvest.unsettled > len(self._first_seen))
+
     async def fail(self, duty: Duty, error: StoreError, now: datetime) -> None:
         self.settles_at = None
         report = duty.memory.report.but(fault=Fault(reason=error.reason, message=error.message))
         if report != duty.memory.report:
             log.warning("%s", error.message, extra={"object": duty.subject, "reason": error.reason})
-            await self._commit(duty, duty.memory.but(report=report), {}, [], now)
+            await self._commit(duty, duty.memory.but(report=report, changed_at=now.replace(microsecond=0)), {}, [])
 
-    async def _commit(
-        self, duty: Duty, memory: Memory, changes: dict[int, int], arrivals: list[Arrival], now: datetime
-    ) -> None:
+    async def _commit(self, duty: Duty, memory: Memory, changes: dict[int, int], arrivals: list[Arrival]) -> None:
         """One write both marks files as seen and adds them to the waiting arrivals."""
-        memory = memory.but(revision=memory.revision + 1, changed_at=now.replace(microsecond=0))
+        memory = memory.but(revision=memory.revision + 1)
         in_step = self._seen_for == (duty.memory.revision, duty.watch.epoch)
         self._seen_for = None  # Until the write is known to have landed.
         if changes and self._seen:
@@ -115,11 +134,8 @@ class Source:
             if not state or not current or current.revision != duty.memory.revision or state.orders != duty.orders:
                 return None
             memories = state.memories | {duty.source: memory}
-            return spec.but(
-                trigger=state.but(
-                    memories=memories, waiting=[*polling.with_losses(state.waiting, duty.source, changes), *arrivals]
-                )
-            )
+            waiting = polling.with_losses(state.waiting, duty.source, changes)
+            return spec.but(trigger=polling.with_arrivals(state.but(memories=memories, waiting=waiting), arrivals))
 
         newest = self._cache.get(kinds.LEDGER, duty.ledger.namespace, duty.ledger.name)
         if (
