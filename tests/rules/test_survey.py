@@ -7,14 +7,15 @@ import pytest
 from onset.api import limits
 from onset.api.filetrigger import Poll
 from onset.api.ledger import Memory, Scope, Watch
-from onset.rules import polling, survey
+from onset.rules import polling, seen, survey
 from onset.rules.dispatch import size_of
 from onset.rules.entry import Entry
 from onset.rules.polling import Room
 from onset.rules.seen import Seen
 from onset.rules.survey import Novelty, Survey, TooManyFiles
 from onset.rules.view import View
-from tests.builders import at
+from onset.rules.visibility import last_visibility, visibility_of
+from tests.builders import arrival, at
 
 ROOMY = Room(files=10_000, size=10**9, is_empty=True)
 MADE = at("09:00")
@@ -32,14 +33,17 @@ class Watcher:
     def __init__(self, path="/in/*", settle="0s", changes=("Created", "Modified")):
         self.watch = Watch(scope=Scope(connection="s3", path=path), epoch=1, changes=changes, settle=settle)
         self.view, self.seen, self.chunks, self.settling = view(path), Seen(), {}, {}
+        self.memory = Memory(rank=0)
 
-    def poll(self, *entries, now="10:00", until=None, complete=True, room=ROOMY, novelty=None, end=None):
+    def poll(self, *entries, now="10:00", until=None, missing=False, locked=(), room=ROOMY, novelty=None, end=None):
         """The names of the files that fire."""
-        listing = Survey(self.seen, self.view, self.chunks, novelty, end)
+        listing = Survey(self.seen, self.view, self.chunks, novelty, end, last_visibility(self.memory))
         for start in range(0, len(entries), 50):
             chunk = entries[start : start + 50]
             listing.take(chunk, hash(chunk))
-        self.findings = listing.finish(at(until or now), complete, edited=novelty is not None)
+        visibility = visibility_of(self.memory, locked, missing=missing)
+        self.memory = self.memory.but(unreadable=visibility.unreadable, newly_unreadable=visibility.newly_unreadable)
+        self.findings = listing.finish(at(until or now), visibility, edited=novelty is not None)
         times = (at(now), at(until or now))
         self.harvest = polling.harvest("in", self.watch, Memory(rank=0), self.findings, self.settling, room, times)
         self.seen.record(self.harvest.changes, Memory(rank=0))
@@ -96,18 +100,133 @@ def test_changes_says_what_fires(changes, fired):
 
 
 ABSENCES = {
-    "one listing": ([[]], True, []),
-    "two in a row": ([[], []], True, ["a.csv"]),
-    "two that are not in a row": ([[], [A], []], True, []),
-    "any number that were incomplete": ([[], [], []], False, []),
+    "one listing": ([[]], False, []),
+    "two in a row": ([[], []], False, ["a.csv"]),
+    "two that are not in a row": ([[], [A], []], False, []),
+    "any number without its directory": ([[], [], []], True, []),
 }
 
 
-@pytest.mark.parametrize(("listings", "complete", "fired"), ABSENCES.values(), ids=ABSENCES)
-def test_a_file_that_returns_after_it_was_missing_from(listings, complete, fired):
+@pytest.mark.parametrize(("listings", "missing", "fired"), ABSENCES.values(), ids=ABSENCES)
+def test_a_file_that_returns_after_it_was_missing_from(listings, missing, fired):
     watcher = watcher_of(A, B)
-    assert [name for entries in listings for name in watcher.poll(*entries, B, complete=complete)] == []
+    assert [name for entries in listings for name in watcher.poll(*entries, B, missing=missing)] == []
     assert watcher.poll(A, B) == fired
+
+
+def shelve(watcher):
+    watcher.edit("/in/*.jar")
+    watcher.edit("/in/*")
+
+
+WAYS_TO_BE_ABSENT = {
+    "missed once": lambda watcher: watcher.poll(*MANY[:200]),
+    "vanished with most of the others": lambda watcher: watcher.poll(),
+    "out of view": shelve,
+    "its directory missing": lambda watcher: watcher.poll(missing=True),
+    "missed while another directory is locked": lambda watcher: watcher.poll(*MANY[:200], locked=["/in/x"]),
+}
+
+
+@pytest.mark.parametrize("changes", [["Created"], ["Modified"], ["Created", "Modified"]], ids=" and ".join)
+@pytest.mark.parametrize("leave", WAYS_TO_BE_ABSENT.values(), ids=WAYS_TO_BE_ABSENT)
+def test_an_absent_file_that_returns_changed_fires_once_after_settling_and_being_held_back(leave, changes):
+    watcher, changed = watcher_of(A, *MANY[:200], settle="30s", changes=changes), file("a.csv", size=8)
+    watcher.poll(A, *MANY[:200], now="10:01")
+    leave(watcher)
+    assert watcher.poll(changed, *MANY[:200], now="10:02") == []
+    assert watcher.poll(changed, *MANY[:200], now="10:03", room=Room(0, 0, False)) == []
+    assert watcher.harvest.changes == {}
+    assert [watcher.poll(changed, *MANY[:200], now=now) for now in ("10:04", "10:05")] == [["a.csv"], []]
+
+
+def test_a_replacement_that_is_missed_once_more_while_it_settles_is_still_modified():
+    watcher, changed = watcher_of(A, settle="30s", changes=["Modified"]), file("a.csv", size=8)
+    listings = [[A], [], [changed], [], [changed], [changed]]
+    assert [name for n, found in enumerate(listings, 1) for name in watcher.poll(*found, now=f"10:0{n}")] == ["a.csv"]
+
+
+def test_a_directory_that_was_missing_for_days_and_returns_empty_is_a_mass_loss():
+    watcher = watcher_of(*MANY[:200])
+    watcher.poll(missing=True)
+    for missing in (True, False, False, False):
+        watcher.poll(missing=missing, now="2027-03-04T10:00")
+    assert watcher.poll(*MANY[:200], now="2027-03-04T10:01") == []
+
+
+INSIDE = file("x/y/inside")
+X, Y, Z = "/in/x", "/in/x/y", "/in/z"
+# The unreadable paths in listings that lack both files, and what fires when both are back.
+LOCKS = {
+    "one listing": ([[X]], []),
+    "two listings": ([[X], [X]], ["a.csv"]),
+    "the file itself": ([[INSIDE.path]] * 3, ["a.csv"]),
+    "then only a directory in it": ([[X], [X], [Y], [Y], [Y]], ["a.csv"]),
+    "then the one above it": ([[Y], [X], [X], [X]], ["a.csv"]),
+    "another one too": ([[X], [X, Z], [X, Z], [X], [X]], ["a.csv"]),
+    "a directory with a longer name": ([["/in/x/y/in"]] * 2, ["a.csv", "x/y/inside"]),
+    "then readable, and empty once": ([[X], [X], []], []),
+    "then readable, and empty twice": ([[X], [X], [], []], ["a.csv", "x/y/inside"]),
+    "too many to name": ([["/"]] * 3, []),
+    "too many to name, and then one": ([["/"], [X], [X], [X]], ["a.csv"]),
+}
+
+
+@pytest.mark.parametrize(("listings", "fired"), LOCKS.values(), ids=LOCKS)
+def test_an_unreadable_directory_hides_only_what_is_under_it(listings, fired):
+    watcher = watcher_of(A, B, INSIDE, path="/in/**")
+    for locked in listings:
+        watcher.poll(B, locked=locked)
+    assert watcher.poll(A, B, INSIDE) == fired
+
+
+def test_files_deleted_beside_a_directory_that_stays_unreadable_leave_no_record():
+    watcher = watcher_of(A, INSIDE, path="/in/**")
+    for found in ([A], [A], [], []):
+        watcher.poll(*found, locked=[X])
+    assert len(watcher.seen.values) == 1
+
+
+def test_hidden_files_cost_a_quiet_poll_no_search_for_absent_ones(monkeypatch):
+    watcher = watcher_of(A, INSIDE, path="/in/**")
+    watcher.poll(A, locked=[X])
+    watcher.poll(A, locked=[X])
+    monkeypatch.delattr(Survey, "_mark_absent")
+    assert (watcher.poll(A, locked=[X]), watcher.harvest.changes) == ([], {})
+
+
+def test_most_of_the_files_stay_hidden_for_longer_than_a_mass_loss_is_remembered():
+    inside = [file(f"x/{n}") for n in range(200)]
+    watcher = watcher_of(A, *inside, path="/in/**")
+    for day in "1345":
+        watcher.poll(locked=[X], now=f"2027-03-0{day}T10:00")
+    assert watcher.poll(A, *inside, now="2027-03-05T10:01") == ["a.csv"]
+
+
+@pytest.mark.parametrize(("changes", "fired"), [("Created", []), ("Modified", ["x/y/inside"])])
+@pytest.mark.parametrize("listings", [1, 3])
+def test_a_file_that_changed_while_it_was_hidden_is_modified(listings, changes, fired):
+    watcher, changed = watcher_of(INSIDE, path="/in/**", settle="30s", changes=[changes]), INSIDE._replace(size=8)
+    watcher.poll(INSIDE, now="10:01")
+    for _ in range(listings):
+        watcher.poll(locked=[X])
+    assert watcher.poll(changed, now="10:02") + watcher.poll(changed, now="10:03") == fired
+
+
+def test_a_waiting_file_is_gone_only_if_it_was_not_under_the_unreadable_directory():
+    watcher = watcher_of(A, INSIDE, path="/in/**")
+    watcher.poll(locked=[X])
+    watcher.poll(locked=[X])
+    waiting = [arrival(A.path), arrival(INSIDE.path)]
+    marked = polling.with_losses(waiting, "in", watcher.harvest.changes, watcher.memory.unreadable)
+    assert [each.gone for each in marked] == [True, None]
+
+
+def test_a_stored_mass_loss_in_the_hour_that_shares_its_state_with_hidden_is_remembered():
+    watcher = watcher_of(*MANY[:200])
+    watcher.seen.record({key: value | 255 for key, value in watcher.seen.values.items()}, Memory(rank=0))
+    assert watcher.poll(MANY[0]) + watcher.poll(MANY[0]) + watcher.poll(*MANY[:200]) == []
+    assert seen.HIDDEN not in {seen.vanished_at(MADE + timedelta(hours=hour)) for hour in range(300)}
 
 
 def test_a_new_file_does_not_hide_that_another_is_gone():

@@ -7,6 +7,7 @@ import pytest
 
 from onset.api import kinds
 from onset.api.scalars import format_time
+from onset.sensor.stores import Gap, GapKind
 from tests.simulation.scenes import simulated, source, watch
 from tests.simulation.world import BEGINNING
 
@@ -170,3 +171,124 @@ async def test_a_set_wakes_a_resting_sensor_which_then_rests_again(world):
         await asyncio.sleep(60)
 
     assert (sensor_replicas(world), sets(world)) == (0, [["/data/1", "/done/1"]])
+
+
+def with_gaps(world):
+    """Makes the bucket report the gaps in the returned list, and leave out the files under them."""
+    gaps, scan = [], world.bucket.scan
+
+    def scan_with_gaps(password):
+        yield from gaps
+        hidden = tuple(f"{gap.path}/" for gap in gaps)
+        for chunk in scan(password):
+            yield [entry for entry in chunk if not entry.path.startswith(hidden)]
+
+    world.bucket.scan = scan_with_gaps
+    return gaps
+
+
+def locked(path):
+    return Gap(GapKind.UNREADABLE, path, f"{path} can't be read: Permission denied.")
+
+
+def watch_tree(world, fields=None, **spec):
+    watch(world, sources=[source("in") | {"path": "/in/**"} | (fields or {})], poll={"backoff": False}, **spec)
+
+
+@pytest.mark.parametrize(
+    ("count", "seconds", "missing"),
+    [(1, 60, False), (120, 3600, False), (1, 600, True)],
+    ids=["missed once", "a mass loss", "the directory is missing"],
+)
+@simulated
+async def test_files_that_return_changed_are_created_even_if_the_sensor_restarts_as_they_settle(
+    world, count, seconds, missing
+):
+    gaps, paths = with_gaps(world), [f"/in/{number}" for number in range(count)]
+    watch_tree(world, {"changes": ["Created"], "settle": "30s"}, runPer="Batch")
+    for path in paths:
+        world.bucket.put(path)
+    async with world.running():
+        await asyncio.sleep(50)
+        world.bucket.files.clear()
+        gaps[:] = [Gap(GapKind.MISSING, "/in", "The directory /in doesn't exist.")] if missing else []
+        await asyncio.sleep(seconds)
+        gaps.clear()
+        for path in paths:
+            world.bucket.put(path, size=2)
+        while not world.status(kinds.FILE_TRIGGER, "inbox")["sources"][0]["settling"]:
+            await asyncio.sleep(1)
+        world.processes[1].kill()
+        await asyncio.sleep(300)
+
+    assert world.files_of("inbox") == sorted(paths * 2)
+
+
+LINKS = [Gap(GapKind.PASSED_OVER, f"/in/link-{number}", "The symlink leads nowhere.") for number in range(1000)]
+OTHER_GAPS = {
+    "none": ([], 2),
+    "very many broken links": (LINKS, 2),
+    "too many unreadable directories to tell": ([locked(f"/in/other-{number}") for number in range(1000)], 1),
+}
+
+
+@pytest.mark.parametrize(("others", "times"), OTHER_GAPS.values(), ids=OTHER_GAPS)
+@pytest.mark.parametrize("delay", [0, 300], ids=["deleted at once", "deleted later"])
+@simulated
+async def test_a_directory_that_becomes_unreadable_hides_only_its_own_files(world, delay, others, times):
+    gaps = with_gaps(world)
+    gaps.append(locked("/in/lost+found"))
+    watch_tree(world)
+    world.bucket.put("/in/private/a")
+    world.bucket.put("/in/b")
+    async with world.running():
+        await asyncio.sleep(30)
+        gaps += [*others, locked("/in/private")]
+        await asyncio.sleep(delay)
+        deleted = world.bucket.files.pop("/in/b")
+        for _ in range(4):
+            await asyncio.sleep(60)
+            world.processes[1].kill()
+        version = ledger_version(world)
+        await asyncio.sleep(300)
+        assert ledger_version(world) == version
+        world.bucket.files["/in/b"] = deleted
+        await asyncio.sleep(120)
+        del gaps[1:]
+        await asyncio.sleep(120)
+
+    assert world.files_of("inbox") == ["/in/b"] * times + ["/in/private/a"]
+
+
+@simulated
+async def test_a_file_put_back_beside_lost_and_found_fires_again(world):
+    with_gaps(world).append(locked("/in/lost+found"))
+    watch_tree(world)
+    world.bucket.put("/in/a")
+    async with world.running():
+        await asyncio.sleep(30)
+        deleted = world.bucket.files.pop("/in/a")
+        await asyncio.sleep(120)
+        world.bucket.files["/in/a"] = deleted
+        await asyncio.sleep(60)
+
+    assert world.files_of("inbox") == ["/in/a", "/in/a"]
+
+
+@pytest.mark.parametrize(("remedy", "fired"), [("unlock", ["/in/private/a"]), ("ignore", [])])
+@simulated
+async def test_a_trigger_does_not_end_over_an_unreadable_directory(world, remedy, fired):
+    gaps = with_gaps(world)
+    gaps.append(locked("/in/private"))
+    watch_tree(world, end=format_time(BEGINNING + timedelta(seconds=100)))
+    world.bucket.put("/in/private/a")
+    async with world.running():
+        await asyncio.sleep(600)
+        assert "It can't end until all of source 'in' has been listed. /in/private can't be read" in ready(world)
+        if remedy == "unlock":
+            gaps.clear()
+        else:
+            world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"path": "/in/**", "ignore": ["private"]}])
+        await asyncio.sleep(120)
+
+    assert (world.files_of("inbox"), ready(world)[:5]) == (fired, "Ended")

@@ -16,6 +16,7 @@ from onset.rules.seen import Seen
 from onset.rules.sources import view_of
 from onset.rules.survey import Survey
 from onset.rules.times import times_digest, window_of
+from onset.rules.visibility import Visibility
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
 KINDS = {kind.name: kind for kind in (*kinds.OWN_KINDS, kinds.JOB)}
@@ -62,12 +63,12 @@ def test_the_files_that_were_seen_are_still_seen(sample):
     for page in memory.pages:
         seen.load_page(sample.one(kinds.LEDGER, page.name).spec.records)
     seen.load_recent(memory.recent)
-    survey = Survey(seen, view_of(memory.listed.scope), {}, None, None)
+    survey = Survey(seen, view_of(memory.listed.scope), {}, None, None, Visibility())
 
     survey.take([*sample.listing, Entry("/in/new-903.csv", 1, 0, "tag")], 0)
 
     assert len(seen.values) == 302
-    assert [each.entry.path for each in survey.finish(LATER, False, False).candidates] == ["/in/new-903.csv"]
+    assert [each.entry.path for each in survey.finish(LATER, Visibility(), False).candidates] == ["/in/new-903.csv"]
 
 
 def test_an_upgrade_is_no_edit_of_a_file_trigger_and_its_half_join_goes_on(sample):

@@ -134,6 +134,10 @@ class Memory(Model):
     """What the last listing was for."""
     unlisted: list[str] = []
     """Directories that could not be read in that scope's first listing, and have not been since."""
+    unreadable: list[str] | None = None
+    """Digests of the directories that the last listing could not read, and that may hold seen files."""
+    newly_unreadable: bool | None = None
+    """One of them became unreadable in the last listing, so the files that it missed may only be hidden."""
     pages: list[PageRef] = []
     recent: str = ""
     """Records newer than the pages', in base64."""

@@ -1,6 +1,6 @@
 """FileTriggers: give the sensors their orders, and turn what they report into Runs."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from onset.api import kinds
@@ -62,7 +62,8 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     missing = partial(dispatch.missing_sources, state, status.joins or [], intake.source_names)
     wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
     await ledgers.sweep_pages(world, worked.ledger)
-    changes = (window.start, files.times_out_at(trigger, state, window), worked.step.grouping.next_expiry)
+    after_end = window.end and window.end + timedelta(seconds=1)
+    changes = (window.start, after_end, files.times_out_at(trigger, state, window), worked.step.grouping.next_expiry)
     return earliest(wake, worked.refill_at, *(time for time in changes if time and time > now))
 
 

@@ -1,14 +1,15 @@
 """What a sensor does with a listing, and when it looks again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from onset.api.filetrigger import Poll
 from onset.api.ledger import Arrival, FoundFile, Memory, TriggerLedger, Watch
 from onset.rules.dispatch import size_of
-from onset.rules.seen import FORGOTTEN, key_of
+from onset.rules.seen import FORGOTTEN, HIDDEN, key_of, state_of
 from onset.rules.survey import Candidate, Findings
+from onset.rules.visibility import is_under
 
 _JITTER = 0.2
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -86,7 +87,7 @@ def harvest(
             result.unsettled_paths.append(candidate.entry.path)
             result.settles_at = min(since + watch.settle, result.settles_at or since + watch.settle)
             continue
-        if candidate.change in watch.changes:
+        if any(change in watch.changes for change in candidate.changes):
             arrival = _arrival(source, watch, memory.revision + 1, candidate, ended) if files > 0 else None
             size -= size_of(arrival) if arrival else 0
             if arrival is None or (size < 0 and (result.arrivals or not room.is_empty)):
@@ -104,6 +105,11 @@ def harvest(
     return result
 
 
+def took_everything(result: Harvest, unreadable: Collection[str]) -> bool:
+    """Whether the listing left no file behind, so that it may be the last one after `end`."""
+    return not (result.unsettled or result.held_back or unreadable)
+
+
 def with_arrivals(ledger: TriggerLedger, arrivals: Sequence[Arrival]) -> TriggerLedger:
     if arrivals and ledger.orders and ledger.orders.join_key is not None:
         ledger = ledger.but(sequence=(ledger.sequence or 0) + 1)
@@ -111,12 +117,18 @@ def with_arrivals(ledger: TriggerLedger, arrivals: Sequence[Arrival]) -> Trigger
     return ledger.but(waiting=[*ledger.waiting, *arrivals])
 
 
-def with_losses(waiting: Sequence[Arrival], source: str, changes: Mapping[int, int]) -> list[Arrival]:
-    """The waiting arrivals, with those marked whose file the source is forgetting."""
+def with_losses(
+    waiting: Sequence[Arrival], source: str, changes: Mapping[int, int], unreadable: Collection[str]
+) -> list[Arrival]:
+    """The waiting arrivals, with those marked whose file the source now knows to be gone."""
 
     def is_lost(arrival: Arrival) -> bool:
         file = arrival.file if arrival.source == source else None
-        return file is not None and changes.get(int.from_bytes(key_of(file.path))) == FORGOTTEN
+        if file is None or (value := changes.get(int.from_bytes(key_of(file.path)))) is None:
+            return False
+        if state_of(value) == HIDDEN and unreadable:
+            return not is_under(file.path, unreadable)
+        return value == FORGOTTEN
 
     return [arrival.but(gone=True) if is_lost(arrival) else arrival for arrival in waiting]
 

@@ -144,6 +144,11 @@ def file_verdict(
     ]
     if unlisted:
         return not_ready(STARTING, f"Waiting for the first listing of {listed(unlisted)}")
+    for name, fault in faults.items():
+        if outside and fault.reason == "Unreadable":
+            advice = "Make it readable, or add it to the source's ignore"
+            message = f"It can't end until all of source {quoted(name)} has been listed. {fault.message} {advice}"
+            return Verdict("Watching", message)
     caveat = "".join(f". Source {name}: {fault.message}" for name, fault in list(faults.items())[:1])
     verdict = _set_waiting(waits) if waits else _file_activity(trigger, status)
     return Verdict(verdict.reason, verdict.message + caveat)

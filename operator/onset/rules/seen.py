@@ -18,7 +18,12 @@ MISSED = 1
 SHELVED = 2
 """An edit took it out of view. It is kept, so that another edit can't make it fire again."""
 _VANISHED = 3
-"""This and above: it vanished with most of the others, in the hour that the rest of the number tells."""
+"""From here up to HIDDEN: it vanished with most of the others, in the hour that the rest of the number tells."""
+HIDDEN = 255
+"""It is absent, and kept because a directory is unreadable or missing.
+
+Once no directory is, it counts as newly absent. That is also safe for stored records in which 255 means an hour.
+"""
 _HOURS = 256 - _VANISHED
 
 FORGOTTEN = 0
@@ -51,12 +56,13 @@ def in_state(value: int, state: int) -> int:
 
 
 def vanished_at(now: datetime) -> int:
-    return _VANISHED + int(now.timestamp()) // 3600 % _HOURS
+    state = _VANISHED + int(now.timestamp()) // 3600 % _HOURS
+    return _VANISHED if state == HIDDEN else state  # That hour counts as the next.
 
 
 def vanished_over_a_day_ago(state: int, now: datetime) -> bool:
     # The hours wrap around, so a clock that stepped back looks like a very long time.
-    return state >= _VANISHED and 24 < (vanished_at(now) - state) % _HOURS < _HOURS - 24
+    return _VANISHED <= state < HIDDEN and 24 < (vanished_at(now) - state) % _HOURS < _HOURS - 24
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,7 @@ class Seen:
         self.values: dict[int, int] = {}
         self.in_view = 0
         """How many are not shelved."""
+        self.hidden = 0
         self._last_page = b""
 
     def load_page(self, text: str) -> None:
@@ -111,8 +118,10 @@ class Seen:
             if value != FORGOTTEN:
                 values[key] = value
                 self.in_view += value & 0xFF != SHELVED
+                self.hidden += value & 0xFF == HIDDEN
             if before != FORGOTTEN:
                 self.in_view -= before & 0xFF != SHELVED
+                self.hidden -= before & 0xFF == HIDDEN
 
 
 def as_text(records: memoryview) -> str:

@@ -10,8 +10,9 @@ from onset.api import limits
 from onset.api.filetrigger import Change
 from onset.rules import seen as records
 from onset.rules.entry import Entry
-from onset.rules.seen import FORGOTTEN, KEY_BYTES, MISSED, PRESENT, SHELVED, Seen
+from onset.rules.seen import FORGOTTEN, HIDDEN, KEY_BYTES, MISSED, PRESENT, SHELVED, Seen
 from onset.rules.view import View
+from onset.rules.visibility import Visibility, is_under
 
 # Bounds memory when a listing is mostly new. The oldest go first, and the others stay unseen until their turn.
 _CANDIDATES = 10_000
@@ -30,7 +31,8 @@ class Candidate(NamedTuple):
     entry: Entry
     key: int
     value: int
-    change: Change
+    changes: tuple[Change, ...]
+    """It fires if the source asks for any of these."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,16 @@ class Findings:
 
 class Survey:
     def __init__(
-        self, seen: Seen, view: View, known_chunks: KnownChunks, novelty: Novelty | None, end: datetime | None
+        self,
+        seen: Seen,
+        view: View,
+        known_chunks: KnownChunks,
+        novelty: Novelty | None,
+        end: datetime | None,
+        last: Visibility,
     ) -> None:
-        """With an `end`, files dated after it are left alone."""
+        """With an `end`, files dated after it are left alone. `last` is of the listing before this one."""
+        self._last = last
         self._seen = seen
         self._view = view
         self._known_chunks = known_chunks
@@ -74,6 +83,7 @@ class Survey:
         self._candidates: dict[int, Candidate] = {}
         self._listed: list[bytes] = []
         self._unshelved = 0
+        self._unhidden = 0
 
     def take(self, chunk: Sequence[Entry], chunk_hash: int) -> None:
         findings = self._findings
@@ -91,14 +101,20 @@ class Survey:
         if len(self._candidates) > 2 * _CANDIDATES:
             self._keep_oldest()
 
-    def finish(self, now: datetime, complete: bool, edited: bool) -> Findings:
-        """Only a complete listing can show that a file is gone."""
-        findings = self._findings
+    def finish(self, now: datetime, visibility: Visibility, edited: bool) -> Findings:
+        findings, seen = self._findings, self._seen
         self._keep_oldest()
         findings.candidates = list(self._candidates.values())
-        listed_in_view = sum(map(len, self._listed)) // KEY_BYTES - self._unshelved
-        if (complete or edited) and listed_in_view != self._seen.in_view:
-            self._mark_absent(now, edited)
+        for key in self._candidates:
+            before = seen.values.get(key, FORGOTTEN)
+            if records.state_of(before) == MISSED and key not in findings.changes:
+                # It stays absent until it is reported, but one more miss would not be the second in a row.
+                findings.changes[key] = records.in_state(before, records.vanished_at(now))
+        absent = seen.in_view - (sum(map(len, self._listed)) // KEY_BYTES - self._unshelved)
+        if not edited and self._stays_hidden(visibility):
+            absent -= seen.hidden - self._unhidden
+        if absent:
+            self._mark_absent(now, visibility, edited)
         return findings
 
     def _compare(self, chunk: Sequence[Entry]) -> tuple[bytes, bool]:
@@ -121,9 +137,8 @@ class Survey:
 
     def _consider(self, entry: Entry, key: int, value: int, before: int) -> None:
         findings, novelty = self._findings, self._novelty
-        if before != FORGOTTEN and records.state_of(before) != PRESENT:
-            self._unshelved += records.state_of(before) == SHELVED
-            findings.changes[key] = records.in_state(before, PRESENT)
+        if records.state_of(before) != PRESENT:
+            before = self._on_return(entry.path, key, before)
         versions = [before]
         if novelty and not f"{entry.path}/".startswith(novelty.only_under):
             novelty = None
@@ -136,8 +151,19 @@ class Survey:
             findings.changes[key] = value
             findings.passed_over += 1
         elif self._end_ns is None or (entry.modified_ns or 0) < self._end_ns:
-            change = Change.MODIFIED if any(versions) else Change.CREATED
-            self._candidates[key] = Candidate((entry.modified_ns or 0, entry.path), entry, key, value, change)
+            changes = changes_since(versions)
+            self._candidates[key] = Candidate((entry.modified_ns or 0, entry.path), entry, key, value, changes)
+
+    def _on_return(self, path: str, key: int, before: int) -> int:
+        """The record to compare an absent file with, now that its path is known again."""
+        state, unreadable = records.state_of(before), self._last.unreadable
+        self._unshelved += state == SHELVED
+        self._unhidden += state == HIDDEN
+        if is_under(path, unreadable):
+            before = self._findings.changes[key] = records.in_state(before, PRESENT)
+        elif state == HIDDEN and unreadable:  # It was somewhere else, so it was really gone.
+            before = self._findings.changes[key] = FORGOTTEN
+        return before
 
     def _is_existing(self, entry: Entry, novelty: Novelty) -> bool:
         if self._cutoff_ns is None or (entry.modified_ns or 0) >= self._cutoff_ns:
@@ -149,25 +175,56 @@ class Survey:
         self._findings.overflow += len(self._candidates) - len(oldest)
         self._candidates = {candidate.key: candidate for candidate in oldest}
 
-    def _mark_absent(self, now: datetime, edited: bool) -> None:
+    def _stays_hidden(self, visibility: Visibility) -> bool:
+        return visibility.missing or bool(visibility.unreadable and self._last.unreadable)
+
+    def _mark_absent(self, now: datetime, visibility: Visibility, edited: bool) -> None:
         absent = self._seen.values.copy()
         for keys in self._listed:
             for start in range(0, len(keys), KEY_BYTES):
                 absent.pop(int.from_bytes(keys[start : start + KEY_BYTES]), None)
         listed = len(self._seen.values) - len(absent)
-        just_now = sum(records.state_of(value) == PRESENT for value in absent.values())
+        newly_absent = (PRESENT,) if self._stays_hidden(visibility) else (PRESENT, HIDDEN)
+        just_now = sum(records.state_of(value) in newly_absent for value in absent.values())
         # More likely an unmounted volume or a move in progress than a clean-up.
         mass_loss = just_now + listed > _MASS_LOSS_ABOVE and just_now > listed
         first_absence = records.vanished_at(now) if mass_loss else MISSED
-        changes = self._findings.changes
         for key, value in absent.items():
-            state = records.state_of(value)
-            if state == SHELVED:
-                continue
-            if edited or state == PRESENT:
-                changes[key] = records.in_state(value, SHELVED if edited else first_absence)
+            state = after = records.state_of(value)
+            if edited or state == SHELVED:
+                after = SHELVED
+            elif state in newly_absent:
+                after = HIDDEN if visibility.missing else first_absence
             elif state == MISSED or records.vanished_over_a_day_ago(state, now):
-                changes[key] = FORGOTTEN
+                if (kept := state_to_keep(state, visibility, self._last)) is None:
+                    self._findings.changes[key] = FORGOTTEN
+                    continue
+                after = kept
+            if after != state:
+                self._findings.changes[key] = records.in_state(value, after)
+
+
+def changes_since(versions: Sequence[int]) -> tuple[Change, ...]:
+    """What a file counts as, given the records that it differs from."""
+    known = [version for version in versions if version != FORGOTTEN]
+    if not known:
+        return (Change.CREATED,)
+    if records.state_of(known[0]) == PRESENT:
+        return (Change.MODIFIED,)
+    # It was absent, so it is Created. It also replaces a known version, as in an update by delete and upload.
+    return (Change.CREATED, Change.MODIFIED)
+
+
+def state_to_keep(state: int, visibility: Visibility, last: Visibility) -> int | None:
+    """For a file that has been absent for long enough to be forgotten. None if it is certainly gone."""
+    if visibility.missing:
+        return state
+    if state != MISSED:
+        return HIDDEN if visibility.unreadable else None
+    # A directory that was already unreadable when the file was last listed can't be what hides it.
+    if not visibility.newly_unreadable and not last.newly_unreadable:
+        return None
+    return HIDDEN if visibility.unreadable else MISSED
 
 
 def _nanoseconds(time: datetime) -> int:

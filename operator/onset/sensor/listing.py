@@ -1,6 +1,7 @@
 """One listing of a store, shared by the sources that look in the same place."""
 
 import logging
+from collections import Counter
 from datetime import UTC, datetime
 
 from onset.api import limits
@@ -10,11 +11,13 @@ from onset.rules.sources import view_of
 from onset.rules.survey import Survey, TooManyFiles
 from onset.sensor.access import Access, LockedOut
 from onset.sensor.source import Source
-from onset.sensor.stores import Gap, Store, StoreError
+from onset.sensor.stores import Gap, GapKind, Store, StoreError
 
 log = logging.getLogger(__name__)
 
 _GAPS_KEPT = 1000
+"""Of each kind, so that harmless gaps can't crowd out the ones that hide files."""
+_TOO_MANY_GAPS = Gap(GapKind.UNREADABLE, "/", f"More than {_GAPS_KEPT:,} paths can't be read.")
 _TOO_MANY = f"More than {limits.FILES_IN_A_SOURCE:,} files match. Narrow the path, or move old files away."
 
 
@@ -69,10 +72,14 @@ class Listing:
 
     def _scan(self, store: Store) -> None:
         scopes = [self._duties[source].watch.scope for source in self._surveys]
+        counts: Counter[GapKind] = Counter()
         for found in store.scan(list(dict.fromkeys(map(view_of, scopes))), scopes[0].compare):
             if isinstance(found, Gap):
-                if len(self._gaps) < _GAPS_KEPT:
+                counts[found.kind] += 1
+                if counts[found.kind] <= _GAPS_KEPT:
                     self._gaps.append(found)
+                elif counts[found.kind] == _GAPS_KEPT + 1 and found.kind is GapKind.UNREADABLE:
+                    self._gaps.append(_TOO_MANY_GAPS)
                 continue
             chunk_hash = hash(tuple(found))
             for source, survey in list(self._surveys.items()):

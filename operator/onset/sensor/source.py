@@ -18,6 +18,7 @@ from onset.rules.seen import Seen
 from onset.rules.sensors import Duty
 from onset.rules.sources import view_of
 from onset.rules.survey import Findings, KnownChunks, Novelty, Survey
+from onset.rules.visibility import Visibility, last_visibility, visibility_of
 from onset.sensor.access import InThread
 from onset.sensor.stores import Gap, GapKind, StoreError
 
@@ -52,7 +53,8 @@ class Source:
             self._seen = await self._load(duty, duty.source)
             self._seen_for = (duty.memory.revision, duty.watch.epoch)
         view = view_of(duty.watch.scope)
-        return Survey(self._seen, view, self._known_chunks, await self._novelty(duty), duty.orders.end)
+        novelty = await self._novelty(duty)
+        return Survey(self._seen, view, self._known_chunks, novelty, duty.orders.end, last_visibility(duty.memory))
 
     async def conclude(
         self, duty: Duty, survey: Survey, gaps: Sequence[Gap], listing: tuple[datetime, datetime]
@@ -60,14 +62,17 @@ class Source:
         memory, (began, ended) = duty.memory, listing
         view = view_of(duty.watch.scope)
         gaps = [gap for gap in gaps if gap.kind is not GapKind.UNREADABLE or view.reaches(gap.path)]
-        complete = all(gap.kind is GapKind.PASSED_OVER for gap in gaps)
-        findings: Findings = await self._in_thread(survey.finish, ended, complete, duty.is_new_scope)
+        unreadable = [gap.path for gap in gaps if gap.kind is GapKind.UNREADABLE]
+        missing = any(gap.kind is GapKind.MISSING for gap in gaps)
+        # A scope's first listing shelves every absent file, so it leaves none to be hidden.
+        visibility = Visibility() if duty.is_new_scope else visibility_of(memory, unreadable, missing=missing)
+        findings: Findings = await self._in_thread(survey.finish, ended, visibility, duty.is_new_scope)
         room = polling.Room.of(self.duty.state, duty.source)
         harvest = polling.harvest(duty.source, duty.watch, memory, findings, self._settling, room, listing)
         self._settling, self.settles_at = harvest.settling, harvest.settles_at
 
         end = duty.orders.end
-        is_last = end is not None and began > end and not harvest.unsettled and not harvest.held_back
+        is_last = end is not None and began > end and polling.took_everything(harvest, unreadable)
         report = Report(
             matched=findings.matched,
             settling=harvest.unsettled,
@@ -78,7 +83,9 @@ class Source:
         )
         after = memory.but(
             listed=duty.watch if duty.is_new_scope else memory.listed,
-            unlisted=_unlisted(duty, gaps),
+            unlisted=memory.unlisted if visibility.missing else _unlisted(duty, gaps),
+            unreadable=sorted(visibility.unreadable) or None,
+            newly_unreadable=True if visibility.newly_unreadable and harvest.changes else None,
             closed_at=end if is_last else None,
             report=report,
         )
@@ -134,7 +141,7 @@ class Source:
             if not state or not current or current.revision != duty.memory.revision or state.orders != duty.orders:
                 return None
             memories = state.memories | {duty.source: memory}
-            waiting = polling.with_losses(state.waiting, duty.source, changes)
+            waiting = polling.with_losses(state.waiting, duty.source, changes, memory.unreadable or ())
             return spec.but(trigger=polling.with_arrivals(state.but(memories=memories, waiting=waiting), arrivals))
 
         newest = self._cache.get(kinds.LEDGER, duty.ledger.namespace, duty.ledger.name)
