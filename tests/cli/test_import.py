@@ -132,6 +132,7 @@ def test_what_servers_and_deployment_tools_added_is_dropped():
     ("body", "cause"),
     [
         (cronjob("0 0 0 * * ?"), "spec.schedule: .* has 5"),
+        (cronjob("0 0 9 * * 1-5"), "spec.schedule: .* has 5"),
         (cronjob("0 25 * * *"), "spec.schedule: .*'25'"),
         (cronjob("@every 1d"), "not a duration"),
         (cronjob(timezone="UTC"), "did you mean 'timeZone'"),

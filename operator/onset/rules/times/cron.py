@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from onset.api.problems import did_you_mean, quoted
 from onset.rules.times import days, wording
+from onset.rules.times.cron_ambiguity import find_ambiguity
 from onset.rules.times.cron_days import DayField, read_days_of_month, read_days_of_week
 from onset.rules.times.cron_fields import QUARTZ, UNIX, CronField, Dialect
 from onset.rules.times.cron_wording import describe_times
@@ -107,12 +108,18 @@ def _read_fields(text: str, dialect: Dialect, *fields: str) -> _Cron:
     seconds, minutes, hours = values(dialect.second, second), values(dialect.minute, minute), values(dialect.hour, hour)
     of_month = attempt(dialect.day, lambda: read_days_of_month(day, dialect), None)
     months = values(dialect.month, month)
-    of_week = attempt(dialect.weekday, lambda: read_days_of_week(weekday, dialect), None)
+    # Quartz itself insists on a ?, so an expression without one may have been written for Spring.
+    ambiguity = find_ambiguity(weekday) if dialect.quartz and day != "?" else None
+    of_week = None if ambiguity else attempt(dialect.weekday, lambda: read_days_of_week(weekday, dialect), None)
     years = None if year == "*" else values(dialect.year, year)
-    if dialect.quartz and of_month and of_week:
+    if dialect.quartz and of_month and (of_week or ambiguity):
         faults.append("the day of month and the day of week can't both be given; write ? for one of them")
     if dialect.quartz and day == weekday == "?":
         faults.append("only one of the day of month and the day of week can be ?; write * for the other")
+    if ambiguity:
+        if not faults:
+            raise ValueError(ambiguity.explain_expression(list(fields)))
+        faults.append(f"{dialect.weekday.name}: {ambiguity.explain_field()}")
     if faults:
         read_as = " (Quartz, seconds first)" if dialect.quartz else ""
         raise ValueError(f"in {quoted(text)}{read_as}, {'; '.join(faults)}")
