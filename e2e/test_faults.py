@@ -1,7 +1,6 @@
 """Exactly once on the real API server, with a proxy that breaks things at chosen moments."""
 
 import itertools
-import json
 import signal
 from datetime import timedelta
 from itertools import pairwise
@@ -9,7 +8,7 @@ from itertools import pairwise
 import pytest
 import requests
 
-from e2e.kube import instant, name_of, now, phase, until
+from e2e.kube import instant, name_of, now, until
 from e2e.proxy import Fault
 from e2e.rig import Rig, free_port
 
@@ -106,41 +105,6 @@ def files_of(rig, trigger):
 
 def source(name, **more):
     return {"name": name, "connection": "store", "path": f"/{name}/", "settle": "0s", **more}
-
-
-@pytest.mark.long
-@pytest.mark.timeout(1500)
-def test_5000_new_files_among_100000_known_each_get_one_run_in_bounded_objects(rig):
-    (rig.files / "in").mkdir()
-    for number in range(100_000):
-        (rig.files / f"in/known-{number}").touch()
-    start = (now() + timedelta(seconds=2)).isoformat(timespec="seconds")
-    # Each Run fails for want of a value, at once and with no Job, which keeps this about the Ledger.
-    rig.pipeline("load", parameters=[{"name": "absent"}], history={"failed": 10_000})
-    sources, mapped = [source("in", regex="(?P<absent>none)?")], [{"name": "absent", "from": "file.groups.absent"}]
-    rig.space.put(
-        "FileTrigger",
-        "inbox",
-        {"pipeline": "load", "sources": sources, "parameters": mapped, "start": start},
-    )
-    rig.proxy.meddle = lambda call: Fault(status=403) if call.resource == "events" and call.method == "POST" else None
-    rig.lone_operator()
-    sensor = rig.sensor()
-    until(lambda: rig.space.get("FileTrigger", "inbox")["status"].get("sources", [{}])[0].get("passedOver") == 100_000)
-
-    new = [f"/in/new-{number:04}" for number in range(5000)]
-    for path in new:
-        rig.put(path)
-    rig.space.patch("FileTrigger", "inbox", {"metadata": {"annotations": {"onset.dev/poll-requested": "now"}}})
-    until(lambda: len(rig.runs_of("inbox")) > 1000, seconds=400)
-    sensor.kill()
-    until(lambda: len(rig.runs_of("inbox")) >= 5000, seconds=900)
-    rig.space.await_status("FileTrigger", "inbox", waiting=0)
-
-    assert files_of(rig, "inbox") == [[path] for path in new]
-    written = [len(json.dumps(call.body)) for call in rig.proxy.calls if call.resource == "ledgers" and call.body]
-    assert max(written) < 400_000
-    assert sum(phase(run) is None for run in rig.runs_of("inbox")) <= 200
 
 
 @pytest.mark.long

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from e2e.bench import backlog, burst, idle, latency, polls
+from e2e.bench import backlog, burst, idle, latency, polls, recovery
 from e2e.chart import Chart
 from e2e.kube import Cluster, setting
 
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "volume": polls.volume,
     "triggers": polls.triggers,
     "backlog": backlog.measure,
+    "recovery": recovery.measure,
 }
 _MET = {True: "yes", False: "no", None: ""}
 
