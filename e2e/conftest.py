@@ -4,6 +4,7 @@ import fcntl
 import os
 import secrets
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from pathlib import Path
 
 import pytest
@@ -106,8 +107,12 @@ def nginx():
         yield server
 
 
+@pytest.hookimpl(trylast=True)  # After -m and -k have made their choice.
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+    """Each worker starts with two neighbouring scenarios. Alternate long and short, so that no long one has to wait."""
+    long = [item for item in items if item.get_closest_marker("long")]
+    short = [item for item in items if not item.get_closest_marker("long")]
+    items[:] = [item for pair in zip_longest(long, short) for item in pair if item is not None]
 
 
 @pytest.hookimpl(wrapper=True)
