@@ -34,7 +34,7 @@ check: $(VENV) ## Lint, check types and run the quick tests; needs no cluster an
 	$(BIN)/python -m tools.generate --check
 	$(BIN)/python -m pytest tests -n 2 -m "not servers"
 
-test: $(VENV) ## Run every check, the tests against real servers and the cluster scenarios
+test: $(VENV) ## Run every check, the tests against real servers, the demo and the cluster scenarios
 	e2e/install $(CLUSTER) $(IMAGE) servers
 	@$(MAKE) --no-print-directory check
 	$(BIN)/python -m pytest tests -n 2 -m servers

@@ -18,6 +18,11 @@ class Chart:
 
     def install(self, **values):
         """Or upgrade. Values that aren't given go back to their defaults."""
+        self.apply(**values)
+        self.await_rollout()
+
+    def apply(self, **values):
+        """Install or upgrade without waiting. Returns what Helm printed."""
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": RESTRICTED}}
         self.cluster.request(
             "PATCH", path_of("Namespace", name=NAMESPACE), namespace, "application/apply-patch+yaml", fieldManager="e2e"
@@ -25,8 +30,7 @@ class Chart:
         repository, _, tag = setting("IMAGE").rpartition(":")
         values = {"image": {"repository": repository, "tag": tag}, "podAnnotations": {"build": _build()}} | values
         upgrade = ["upgrade", "--install", RELEASE, "helm/onset", "-n", NAMESPACE, "--values", "-"]
-        self.cluster.command("helm", *upgrade, stdin=json.dumps(values))
-        self.await_rollout()
+        return self.cluster.command("helm", *upgrade, stdin=json.dumps(values)).stdout
 
     def ensure_installed(self, replicas=2):
         deployment = self.space.get("Deployment", RELEASE)
@@ -81,6 +85,12 @@ class Chart:
 
     def logs(self):
         return "".join(self.space.log(name_of(pod)) for pod in self.pods())
+
+
+def commands_in(helm_output):
+    """The commands that the chart's notes tell a user to run, which are their indented lines."""
+    notes = helm_output.partition("\nNOTES:\n")[2]
+    return [line.strip() for line in notes.splitlines() if line.startswith("  ")]
 
 
 def _build():

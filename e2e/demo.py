@@ -4,7 +4,7 @@ import sys
 
 from rich.console import Console
 
-from e2e.chart import RELEASE, Chart
+from e2e.chart import RELEASE, Chart, commands_in
 from e2e.examples import apply_example
 from e2e.kube import Cluster, name_of, setting
 from tests.servers import Minio
@@ -28,6 +28,14 @@ def show_pods(pods):
         console.print(f"  pod {name_of(pod)} runs as ServiceAccount {pod['spec']['serviceAccountName']}")
 
 
+def install(chart):
+    """As a user would: Helm, and then each command in the notes that it prints."""
+    for command in commands_in(chart.apply()):
+        console.print(f"  $ {command}")
+        chart.cluster.command("sh", "-c", command)
+    chart.await_rollout()
+
+
 def demonstrate(space, minio):
     with step("Applying examples/demo.yaml"):
         apply_example(space, "demo.yaml", servers={"uploads": minio})
@@ -48,10 +56,16 @@ def demonstrate(space, minio):
 def main():
     cluster = Cluster()
     chart = Chart(cluster)
-    was_installed = chart.space.get("Deployment", RELEASE) is not None
+    deployment = chart.space.get("Deployment", RELEASE)
+    was_installed = deployment is not None
+    if was_installed and not deployment["spec"]["replicas"]:  # The scenarios leave it so.
+        sys.exit(f"Onset is stopped. Start it: kubectl -n {chart.space.name} scale deployment/{RELEASE} --replicas=2")
     with step("Installing the chart"):
-        if not was_installed:
-            chart.install()
+        if was_installed:
+            # kubectl looks for the category "onset" only in its cache, which may be older than the CRDs.
+            cluster.command("kubectl", "api-resources", "--api-group=onset.dev", check=False)
+        else:
+            install(chart)
         show_pods(chart.pods())
     space = cluster.new_space("onset-demo", labels={})
     try:
