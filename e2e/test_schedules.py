@@ -142,6 +142,9 @@ def test_after_an_outage_all_catches_up_latest_runs_once_and_a_deadline_is_check
     space.await_ready("Schedule", "all")
 
     with operator.stopped():
+        # The operator trusts an edit's time only if it is in a later second than the last status write.
+        stopped = now()
+        until(lambda: now() > stopped + timedelta(seconds=1))
         start = (now() + timedelta(seconds=8)).replace(microsecond=0)
         end = start + timedelta(seconds=8)
         for name in ("all", "latest"):
