@@ -31,6 +31,9 @@ spec:
     - name: Waiting
       type: integer
       jsonPath: .status.waiting
+    - name: Open Failures
+      type: integer
+      jsonPath: .status.openFailures
     - name: Last Outcome
       type: string
       jsonPath: .status.lastOutcome
@@ -142,7 +145,8 @@ spec:
                     minimum: 0
                     type: integer
                   failed:
-                    description: 'How many Failed Runs to keep. Default: 100.'
+                    description: 'How many Failed Runs to keep. An open failure past this stays, and loses only its Job and
+                      pods. Default: 100.'
                     maximum: 10000
                     minimum: 0
                     type: integer
@@ -157,7 +161,8 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
-                description: How many finished Runs to keep. Runs that you applied yourself are never pruned.
+                description: How many finished Runs to keep. Runs that you applied yourself are pruned only if they have the
+                  label onset.dev/prune=true.
               suspend:
                 description: 'Start no Jobs. Runs wait, and none is lost. Default: false.'
                 type: boolean
@@ -219,6 +224,9 @@ spec:
               waiting:
                 type: integer
                 description: Runs that have no Job yet.
+              openFailures:
+                type: integer
+                description: Failed events of its triggers that nobody has rerun with success or dismissed.
               lastRun:
                 type: string
                 description: The Run that ended last, Skipped ones aside.

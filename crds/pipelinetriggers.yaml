@@ -313,7 +313,8 @@ spec:
                 description: When one of its Runs last succeeded.
               skipped:
                 type: integer
-                description: How many events a policy has dropped.
+                description: How many events were dropped by a policy, stopped, or superseded by a newer version of their
+                  file.
               overdue:
                 properties:
                   checkedThrough:

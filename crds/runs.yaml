@@ -31,6 +31,10 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.reason
+    - name: Failure
+      type: string
+      jsonPath: .status.failure
+      priority: 1
     - name: Attempts
       type: integer
       jsonPath: .status.attempts
@@ -50,6 +54,7 @@ spec:
     selectableFields:
     - jsonPath: .spec.pipeline
     - jsonPath: .status.phase
+    - jsonPath: .status.failure
     schema:
       openAPIV3Schema:
         type: object
@@ -352,11 +357,38 @@ spec:
               redeliveries:
                 type: integer
                 description: How many times such a pod was run again in a further Job.
+              failure:
+                enum:
+                - Open
+                - Resolved
+                - Superseded
+                - FailedAgain
+                - Dismissed
+                type: string
+                description: Set on a failure whose event won't come again. It is Open until a Run for that event succeeds
+                  (Resolved) or fails (FailedAgain), a newer version of its file succeeds (Superseded), or someone dismisses
+                  it.
+              closedBy:
+                type: string
+                description: The Run that closed the failure.
+              doneElsewhere:
+                items:
+                  type: integer
+                type: array
+                description: For an open failure of a set, the positions of the files or upstream Runs that have succeeded
+                  in other Runs.
+              successor:
+                type: string
+                description: The Run that takes over this one's event, because its trigger now names another Pipeline.
+              renamedTo:
+                type: string
+                description: The Pipeline that the Run's trigger named when the Run ended, if its own was gone. Its followers
+                  fire too.
               announcedTo:
                 items:
                   type: string
                 type: array
-                description: The ids of the Ledgers that have the Run, while some trigger is slow to take it.
+                description: The ids of the Ledgers that have taken the Run, while some trigger is slow to take it.
               announced:
                 type: boolean
                 description: True once every PipelineTrigger that follows the Run has it.

@@ -129,7 +129,8 @@ def test_applied_objects_do_not_drift_and_their_children_are_not_pruned(space, n
     for child, metadata in before.items():
         marks = json.dumps([metadata.get("labels"), metadata.get("annotations")])
         assert "from-git" not in marks and "last-applied" not in marks, child
-        assert metadata.get("ownerReferences"), child
+        # A trigger's Run must outlive its Pipeline, so it has no owner.
+        assert bool(metadata.get("ownerReferences")) is (child[0] != "Run"), child
 
 
 @pytest.mark.parametrize("mode", [["--server-side=false"], ["--server-side", "--force-conflicts"]], ids=" ".join)

@@ -47,8 +47,9 @@ def test_the_operator_can_read_no_secret_and_change_nothing_that_users_apply(spa
         operator.list("Secret")
     with pytest.raises(Refused, match="not currently held"):
         operator.put("Role", "more", rules=[{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}])
-    for plural in ("pipelines", "schedules", "filetriggers", "pipelinetriggers", "connections", "runs"):
+    for plural in ("pipelines", "schedules", "filetriggers", "pipelinetriggers", "connections"):
         assert not any(may(operator.cluster, verb, plural, space.name, "onset.dev") for verb in ("update", "patch"))
+    assert not may(operator.cluster, "update", "runs", space.name, "onset.dev")
     for verb, resource in (("create", "pods/exec"), ("get", "pods/log"), ("create", "serviceaccounts/token")):
         assert not may(operator.cluster, verb, resource, space.name)
 

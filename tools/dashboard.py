@@ -65,6 +65,12 @@ PANELS = (
     ),
     Panel(
         "timeseries",
+        "Open failures",
+        f"topk(10, max by (namespace, pipeline) (onset_open_failures{{{_HERE}}}) > 0)",
+        "{{namespace}}/{{pipeline}}",
+    ),
+    Panel(
+        "timeseries",
         "Waiting arrivals",
         f"topk(10, max by ({_OBJECT}) (onset_waiting_arrivals{{{_HERE}}}) > 0)",
         "{{namespace}}/{{name}}",

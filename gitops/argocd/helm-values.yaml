@@ -318,8 +318,9 @@ configs:
       elseif status.phase == "Failed" then
         health = "Degraded"
       elseif status.phase == "Stopped" or status.phase == "Skipped" then
-        -- For a Run that its Pipeline owns, this is routine. One from Git was meant to happen, and a sync may wait on it.
-        health = obj.metadata.ownerReferences and "Suspended" or "Degraded"
+        -- For a Run that Onset made, this is routine. One from Git was meant to happen, and a sync may wait on it.
+        local from_onset = obj.metadata.ownerReferences or (obj.metadata.annotations or {})["onset.dev/pipeline-uid"]
+        health = from_onset and "Suspended" or "Degraded"
       elseif status.reason == "PipelineSuspended" then
         health = "Suspended"
       end

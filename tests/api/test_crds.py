@@ -93,8 +93,9 @@ def test_all_are_namespaced_and_all_but_ledger_are_in_the_category():
     assert [spec["names"]["kind"] for spec in specs if spec["names"].get("categories") != ["onset"]] == ["Ledger"]
 
 
-def test_runs_can_be_selected_by_pipeline_and_phase():
-    assert [each["jsonPath"] for each in version(kinds.RUN)["selectableFields"]] == [".spec.pipeline", ".status.phase"]
+def test_runs_can_be_selected_by_pipeline_phase_and_failure():
+    fields = [each["jsonPath"] for each in version(kinds.RUN)["selectableFields"]]
+    assert fields == [".spec.pipeline", ".status.phase", ".status.failure"]
 
 
 def test_only_stop_can_change_in_a_run():

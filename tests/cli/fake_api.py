@@ -57,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
         metadata = dict(manifest["metadata"])
         name = metadata.pop("name", None) or f"{metadata['generateName']}{len(self.server.all(plural))}"
         if name in self.server.objects.get(plural, {}):
-            return self._reply(409, {"message": "exists"})
+            return self._reply(409, {"message": "exists", "reason": "AlreadyExists"})
         self.server.on_create(created := self.server.add(plural, name, manifest["spec"], created="12:00", **metadata))
         return self._reply(201, created)
 

@@ -120,10 +120,90 @@ def test_a_rerun_keeps_the_event_but_not_the_triggers_claims(onset, api):
     result = onset("rerun", "--failed", "load")
 
     new = api.objects["runs"].pop("load-2")
-    assert (new["spec"], list(new["metadata"]["annotations"])) == (spec, [labels.PIPELINE_UID])
+    assert (new["spec"], list(new["metadata"]["annotations"])) == (spec, [labels.PIPELINE_UID, labels.LATEST_ONLY])
     assert result.exit_code == 1
     assert "Run hopeless would fail again" in result.stderr
     assert onset("rerun", "--failed", "load").stdout == ""
+
+
+def add_failure(api, name, time="02:00", *, pipeline="load", state="Open", **event):
+    event = {"trigger": {"kind": "Schedule", "name": "tick"}, "time": stamp(time), **event}
+    status = {"phase": "Failed", "reason": "Error", "message": "It broke", "failure": state, "closedBy": "later"}
+    api.add("runs", name, {"pipeline": pipeline, "event": event}, status, annotations={labels.PIPELINE_UID: "before"})
+
+
+@pytest.mark.parametrize("name", ["load", "old-name"])
+def test_open_failures_are_rerun_in_the_pipeline_that_their_trigger_names_now(onset, api, name):
+    day = [{"name": "day", "from": "time", "format": "%H"}]
+    api.add("schedules", "tick", {"pipeline": "load", "daily": {}, "parameters": day})
+    add_failure(api, "failed", pipeline="old-name")
+
+    result = onset("rerun", "--failed", name)
+
+    new = api.objects["runs"]["load-1"]
+    assert (result.exit_code, new["spec"]["pipeline"], new["spec"]["parameters"]) == (0, "load", {"day": "02"})
+    assert "ownerReferences" not in new["metadata"]
+    assert "being rerun already" in onset("rerun", "--failed", name).stderr
+
+
+def test_a_value_that_was_missing_can_be_given_to_a_rerun(onset, api):
+    table = [{"name": "day", "from": "upstream.outputs.day"}]
+    api.add("pipelinetriggers", "after", {"pipeline": "load", "upstreams": [{"pipeline": "up"}], "parameters": table})
+    pruned = {"pipeline": "up", "run": "up-1", "outcome": "Succeeded", "time": stamp("01:00")}
+    cause = {"kind": "PipelineTrigger", "name": "after"}
+    add_failure(api, "r", trigger=cause, upstreams=[pruned | {"completionTime": stamp("01:05")}], errors=["no day"])
+
+    assert "Give the value yourself with -p" in onset("rerun", "r").stderr
+    assert onset("rerun", "r", "-p", "day=7").exit_code == 0
+
+    spec = api.objects["runs"]["load-1"]["spec"]
+    assert (spec["parameters"], "errors" in spec["event"]) == ({"day": "7"}, False)
+
+
+def test_dismiss_closes_open_failures_and_nothing_else(onset, api):
+    for name, time in (("a", "01:00"), ("b", "02:00"), ("c", "03:00")):
+        add_failure(api, name, time)
+    add_failure(api, "closed", "04:00", state="Resolved")
+    api.add("runs", "manual", {"pipeline": "load"}, {"phase": "Failed"}, annotations={})
+    api.add("runs", "going", {"pipeline": "load"}, {"phase": "Running"}, annotations={})
+
+    assert "is not an open failure" in onset("dismiss", "a", "manual").stderr
+    assert "onset stop going" in onset("dismiss", "going").stderr
+    assert onset("dismiss", "a", "closed").stdout == "run/a dismissed\nrun/closed was closed already\n"
+    assert onset("dismiss", "--failed", "load").stdout == "run/b dismissed\nrun/c dismissed\n"
+
+    dismissed = [
+        name for name, run in api.objects["runs"].items() if labels.DISMISSED in run["metadata"]["annotations"]
+    ]
+    assert dismissed == ["a", "b", "c"]
+    assert "has no open failures" in onset("dismiss", "--failed", "load").stderr
+    assert "did you mean 'load'" in onset("dismiss", "--failed", "laod").stderr
+
+
+def test_status_and_why_show_open_failures_even_of_a_deleted_pipeline(onset, api):
+    add_failure(api, "a")
+    add_failure(api, "b", "03:00", pipeline="gone")
+    add_failure(api, "closed", "04:00", state="Resolved")
+
+    status, why = onset("status"), onset("why", "pipeline/load").stdout
+
+    assert re.search(r"^load +Valid +0 +0 +1 ", status.stdout, re.MULTILINE)
+    assert "Pipeline load has 1 open failure. To rerun: onset rerun --failed load" in status.stderr
+    assert "Pipeline gone has 1 open failure. Apply the Pipeline" in status.stderr
+    assert "It has 1 open failure: a. To run them again: `onset rerun --failed load`" in why
+    assert "`onset dismiss a`" in onset("why", "run/a").stdout
+    assert "rerun" not in onset("why", "run/closed").stdout
+    assert onset("dismiss", "--failed", "gone").stdout == "run/b dismissed\n"
+
+
+def test_a_backfill_does_not_take_a_quotas_conflict_for_a_run_that_exists(onset, api):
+    api.add("schedules", "tick", {"pipeline": "load", "daily": {}})
+    api.refusals["POST"] = (409, "Operation cannot be fulfilled on resourcequotas")
+
+    result = onset("backfill", "tick", "--from", "2024-01-01", "--to", "2024-01-01")
+
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "resourcequotas" in result.stderr and "--resume-at" in result.stderr
 
 
 def test_a_backfill_that_is_cut_short_prints_how_to_go_on(onset, api):
@@ -175,8 +255,8 @@ def test_status_leads_with_an_operator_that_is_down(onset, api):
     assert lines[0] == "The operator: OperatorDown"
     assert "  Next: Start it: `kubectl scale deployment/prod-onset --replicas=2 -n ops`." in lines
     assert lines[-2:] == [
-        "PIPELINE   STATE   ACTIVE   WAITING   LAST OUTCOME   ENDED",
-        "load       Valid   0        0         -              -",
+        "PIPELINE   STATE   ACTIVE   WAITING   OPEN FAILURES   LAST OUTCOME   ENDED",
+        "load       Valid   0        0         0               -              -",
     ]
     api.refusals = {"deployments": (403, "forbidden")}
     assert json.loads(onset("status", "-o", "json").stdout)["operator"] is None

@@ -1,11 +1,14 @@
 """The Runs that `run --trigger`, `rerun` and `backfill` make."""
 
+from dataclasses import replace
+
 import pytest
 
 from onset.api import kinds, labels
 from onset.cli import replay, reruns
 from onset.cli.backfill_plan import plan_backfill
 from onset.cli.failure import Failure
+from onset.cli.snapshot import Snapshot
 from onset.cli.target import Target
 from tests.builders import (
     CONNECTIONS,
@@ -96,7 +99,7 @@ def test_a_date_means_the_schedules_time_on_that_day(time, expected):
     nightly = schedule(daily={}, timeZone="Asia/Tokyo", parameters=DAY, startingDeadline="1m", catchUp="Latest")
     manifest = replay.scheduled_run(nightly, pipeline(), time)
     assert (manifest["spec"]["event"]["time"], manifest["spec"]["parameters"]) == (expected, {"day": "2027-03-01"})
-    assert list(manifest["metadata"]["annotations"]) == [labels.PIPELINE_UID]
+    assert labels.TRIGGER_UID not in manifest["metadata"]["annotations"]
 
 
 UPSTREAM_RUNS = [
@@ -134,6 +137,10 @@ def attempt(name, phase, created, time="02:00", rerun_as=None):
     return run(name, time=time, event=event, status={"phase": phase}, meta=meta)
 
 
+def under_latest(attempted):
+    return replace(attempted, annotations=attempted.annotations | {labels.LATEST_ONLY: "true"})
+
+
 @pytest.mark.parametrize(
     ("later", "rerun_as", "expected"),
     [
@@ -147,9 +154,10 @@ def attempt(name, phase, created, time="02:00", rerun_as=None):
         pytest.param([attempt("before", "Succeeded", "02:00")], None, ["first"], id="succeeded only before"),
     ],
 )
-def test_which_failures_are_rerun(later, rerun_as, expected):
-    runs = [attempt("first", "Failed", "03:00", rerun_as=rerun_as), *later]
-    assert [each.name for each in reruns.still_failed(runs)] == expected
+@pytest.mark.parametrize("as_made", [replace, under_latest], ids=["open failures", "other failures"])
+def test_which_failures_are_rerun(later, rerun_as, expected, as_made):
+    runs = map(as_made, [attempt("first", "Failed", "03:00", rerun_as=rerun_as), *later])
+    assert [each.name for each in reruns.still_failed(Snapshot(runs), "load")] == expected
 
 
 def test_a_rerun_that_cannot_help_says_what_can():
@@ -158,8 +166,10 @@ def test_a_rerun_that_cannot_help_says_what_can():
     missing = finished("r", "10:00", "Failed", time="09:00", event=files | {"errors": ["no value"]})
     command = f"onset run --trigger filetrigger/files --file '/in/a; b' --time {stamp('09:00')} -n data"
     for each in (changed, missing):
-        assert reruns.obstacle(each, Target("data")).endswith(command)
-    assert "hasn't ended" in reruns.obstacle(run(), Target())
+        assert reruns.obstacle(each, None, Target("data")).endswith(
+            f"{command}. To give it up: onset dismiss r -n data"
+        )
+    assert "hasn't ended" in reruns.obstacle(run(), None, Target())
 
 
 def test_a_backfill_includes_both_ends_and_goes_on_after_its_newest_run():

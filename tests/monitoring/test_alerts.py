@@ -70,6 +70,12 @@ CASES = {
     ),
     "an old failure": ({failed(): "0 1x90"}, 30, None),
     "an old failure, and a gap in the scrapes": ({failed(): "1x30 stale _x9 1x40"}, 50, None),
+    "open failures, under two leaders": (
+        {of_pipeline("onset_open_failures", ""): "2x9 stale", of_pipeline("onset_open_failures", "", "b"): "_x10 1x9"},
+        16,
+        "OnsetOpenFailures",
+    ),
+    "an open failure that is soon rerun": ({of_pipeline("onset_open_failures", ""): "1x10 0x30"}, 20, None),
     "a queue for an hour": (WAITING, 61, "OnsetRunsWaiting"),
     "a queue at a suspended Pipeline": (WAITING | SUSPENDED, 61, None),
     "a skip": ({of_trigger("onset_skipped_total"): "4x30 5x30"}, 32, "OnsetEventsSkipped"),

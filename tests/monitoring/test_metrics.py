@@ -45,6 +45,15 @@ def test_an_outcome_is_exported_at_zero_before_any_run_and_then_counted():
     assert metrics.registry.get_sample_value("onset_runs_total", skipped) == 1
 
 
+def test_open_failures_count_for_the_pipeline_that_their_trigger_names_even_if_that_is_gone():
+    failures = [finished(f"r{n}", "10:00", "Failed", pipeline="old", time=f"0{n}:00", event=BY_TICK) for n in range(2)]
+
+    def exported(*resources):
+        return leading(*resources).registry.get_sample_value("onset_open_failures", LOAD)
+
+    assert (exported(pipeline()), exported(schedule(daily={}), *failures)) == (0, 2)
+
+
 def test_a_duration_runs_from_the_job_to_the_end():
     metrics = leading(pipeline())
     metrics.run_ended(finished("load-1", "10:02", status={"startTime": stamp("10:00")}))

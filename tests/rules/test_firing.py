@@ -14,7 +14,7 @@ LOAD = pipeline(parameters=declared(day=""))
 
 
 def plan(subject, now, runs=(), room=200):
-    return firing.plan(subject, timetable_of(subject.spec), runs, room, at(now))
+    return firing.plan(subject, timetable_of(subject.spec), firing.catch_up(subject.spec, LOAD), runs, room, at(now))
 
 
 def after(subject, now, runs=(), room=200):
@@ -128,10 +128,65 @@ def test_an_edit_at_noon_fires_neither_the_new_past_time_nor_the_old_one(spec, f
     assert plan(subject, first).times == times(first)
 
 
-@pytest.mark.parametrize(("edits", "fired"), [(1, ["03:30"]), (2, [])], ids=["one edit", "several, the last undated"])
-def test_times_edited_during_an_outage_fire_only_from_the_edit(edits, fired):
+@pytest.mark.parametrize("edits", [1, 2])
+def test_times_edited_during_an_outage_fire_only_from_the_edit(edits):
     subject = edited(after(schedule(**HOURLY), "00:00"), "03:00", edits, cron="30 * * * *", catchUp="All")
-    assert plan(subject, "04:00").times == times(*fired)
+    assert plan(subject, "04:00").times == times("03:30")
+
+
+ALL = {**HOURLY, "catchUp": "All"}
+HOURS = [f"{hour:02}:00" for hour in range(1, 11)]
+# Ten times are owed at 10:15. Each: the edits, the times that then run, and how many are counted as skipped.
+EDITS = {
+    "end is moved later": ([{"end": "2027-04-01"}], HOURS, 0),
+    "end is moved earlier": ([{"end": "2027-03-01 04:00"}], HOURS[:4], 6),
+    "start is moved later": ([{"start": "2027-03-01 08:00"}], HOURS[7:], 7),
+    "another day is excluded": ([{"exclude": {"dates": ["2027-12-24"]}}], HOURS, 0),
+    "that day is excluded": ([{"exclude": {"dates": ["2027-03-01"]}}], [], 10),
+    "the same times in other words": ([{"cron": None, "interval": {"every": "1h"}}], HOURS, 0),
+    "more times": ([{"cron": "*/10 * * * *"}], HOURS, 0),
+    "fewer times": ([{"cron": "0 */2 * * *"}], HOURS[1::2], 5),
+    "other times": ([{"cron": "30 * * * *"}], [], 10),
+    "fewer times, and back": ([{"cron": "0 */2 * * *"}, {}], HOURS[1::2], 5),
+    "more edits than are remembered": ([{"end": f"2027-04-{day:02}"} for day in range(1, 15)], HOURS, 0),
+}
+
+
+@pytest.mark.parametrize(("edits", "fired", "skipped"), EDITS.values(), ids=EDITS)
+def test_an_edit_keeps_the_owed_times_that_it_leaves_and_counts_the_others(edits, fired, skipped):
+    subject = after(schedule(**ALL, end="2027-03-02"), "10:10", room=0)
+    for second, changes in enumerate(edits):
+        subject = after(edited(subject, f"10:15:{second:02}", **ALL | changes), "10:15:30", room=0)
+
+    result = plan(subject, "10:16")
+
+    assert (result.times, result.status.skipped) == (times(*fired), skipped)
+
+
+def test_owed_times_run_before_the_new_ones_and_then_the_edit_is_forgotten():
+    subject = edited(after(schedule(**ALL), "02:10", room=0), "02:15", cron="*/20 * * * *", catchUp="All")
+    result = plan(after(subject, "02:15", room=0), "02:45")
+    assert (result.times, result.status.former_times) == (times("01:00", "02:00", "02:20", "02:40"), None)
+
+
+@pytest.mark.parametrize(
+    ("container", "policy"),
+    [
+        ({}, "Latest"),
+        ({"args": ["--day=$(ONSET_TIME)"]}, "All"),
+        ({"command": ["sh", "-c", 'load "${ONSET_TIME%T*}"']}, "All"),
+        ({"command": ["sh", "-c", 'jq .time "$ONSET_EVENT"']}, "All"),
+    ],
+)
+def test_a_job_that_is_seen_to_read_its_time_gets_every_time(container, policy):
+    assert firing.catch_up(schedule(**HOURLY).spec, pipeline(container=container)) == policy
+    assert firing.catch_up(schedule(**HOURLY, catchUp="Latest").spec, pipeline(container=container)) == "Latest"
+
+
+def test_stopped_runs_are_counted_once():
+    subject = after(schedule(**ALL), "03:00")
+    runs = [run_for(subject, "01:00", "Running"), run_for(subject, "02:00", "Stopped")]
+    assert after(after(subject, "03:10", runs), "03:11", runs).status.skipped == 1
 
 
 def test_old_times_that_were_owed_when_the_edit_came_are_counted():
@@ -145,16 +200,22 @@ def test_an_edit_that_leaves_the_times_alone_loses_none():
 
 
 @pytest.mark.parametrize(
-    ("broken", "fired"),
-    [
-        pytest.param({**HOURLY, "parameters": [{"name": "day", "from": "tim"}]}, ["01:00", "02:00"], id="a parameter"),
-        pytest.param({"cron": "nonsense"}, [], id="the times"),
-    ],
+    "broken",
+    [{**HOURLY, "parameters": [{"name": "day", "from": "tim"}]}, {"cron": "nonsense"}],
+    ids=["a parameter", "the times"],
 )
-def test_times_pass_while_a_schedule_is_invalid_and_are_owed_only_if_they_stood(broken, fired):
+@pytest.mark.parametrize(("cron", "fired", "skipped"), [("0 * * * *", ["01:00", "02:00"], 0), ("5 * * * *", [], 2)])
+def test_times_that_pass_while_a_schedule_is_invalid_run_or_are_counted(broken, cron, fired, skipped):
     subject = edited(after(schedule(**HOURLY), "00:00"), "00:30", **broken)
-    subject = replace(subject, status=firing.while_invalid(subject).but(observed_generation=2))
-    assert plan(edited(subject, "02:30", **HOURLY, catchUp="All"), "02:30").times == times(*fired)
+    subject = replace(subject, status=firing.while_invalid(subject, at("00:30")).but(observed_generation=2))
+    result = plan(edited(subject, "02:30", cron=cron, catchUp="All"), "02:30")
+    assert (result.times, result.status.skipped) == (times(*fired), skipped)
+
+
+def test_times_that_an_upgrade_made_invalid_run_once_they_are_fixed():
+    subject = after(schedule(**ALL), "00:00")
+    subject = replace(subject, status=subject.status.but(times='{"cron": "no longer valid"}', times_digest="old"))
+    assert plan(edited(subject, "02:30", **ALL), "02:30").times == times("01:00", "02:00")
 
 
 @pytest.mark.parametrize(
@@ -195,7 +256,7 @@ def test_once_fires_once_even_late():
     assert (result.times, result.next_due, result.status.next_times) == (times("09:00"), None, None)
 
 
-def test_a_scheduled_run_belongs_to_its_pipeline_and_is_named_by_its_schedule_and_time():
+def test_a_scheduled_run_has_no_owner_and_is_named_by_its_schedule_and_time():
     subject = schedule(**HOURLY, parameters=READS_TIME, timeZone="Europe/Berlin", meta={"labels": {"tracked": "yes"}})
     made = run_for(subject, "01:00")
     assert made.spec.parameters == {"day": "2027-03-01 02:00"}
@@ -204,7 +265,7 @@ def test_a_scheduled_run_belongs_to_its_pipeline_and_is_named_by_its_schedule_an
         "time": "2027-03-01T01:00:00Z",
     }
     assert made.labels == {"onset.dev/pipeline": "load", "onset.dev/trigger": "tick"}
-    assert LOAD.owns(made)
+    assert made.owner is None
     assert labels.LATEST_ONLY not in made.annotations
     assert made.name.startswith("tick-20270301-010000-")
     assert made.name == run_for(edited(subject, "00:30", **HOURLY), "01:00").name

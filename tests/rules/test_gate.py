@@ -174,6 +174,28 @@ def test_a_value_that_the_trigger_could_not_supply_fails_the_run_by_name():
 def test_a_restored_run_never_starts_under_another_pipeline():
     restored, own = noted("old", "09:00", PIPELINE_UID="uid-before"), noted("new", "09:30", PIPELINE_UID="uid-load")
     assert fates(pipeline(), restored, own) == {"old": "Skipped: Restored", "new": "starts"}
+    assert fates(None, restored) == {"old": "Skipped: Restored"}
+
+
+@pytest.mark.parametrize(
+    ("manager", "written", "status", "fate"),
+    [
+        pytest.param("onset", "09:00", None, "starts", id="Onset created it"),
+        pytest.param("onset", "03:00", None, "Skipped: Restored", id="a backup tool put its managers back"),
+        pytest.param("kubectl-create", "09:00", None, "Skipped: Restored", id="a copy"),
+        pytest.param("kubectl-create", "09:00", {"phase": "Waiting"}, "starts", id="it is known to have waited"),
+    ],
+)
+def test_a_run_made_for_an_earlier_pipeline_starts_unless_it_is_a_copy(manager, written, status, fate):
+    managers = [{"manager": manager, "time": stamp(written), "fieldsV1": {"f:spec": {}}}]
+    meta = {"annotations": {labels.PIPELINE_UID: "uid-before"}, "managedFields": managers, "created": "09:00"}
+    assert fates(pipeline(), run("r", status=status, meta=meta)) == {"r": fate}
+
+
+def test_a_users_run_does_not_fail_while_the_rest_of_an_apply_may_be_on_its_way():
+    early = run("early", parameters={"day": "1"}, meta={"created": "10:00"})
+    assert (fates(pipeline(), early, now="10:00:01"), decide(pipeline(), early).wake) == ({}, at("10:00:05"))
+    assert fates(pipeline(), early, now="10:00:05") == {"early": "Failed: InvalidParameters"}
 
 
 def test_a_run_may_start_until_its_deadline_and_the_gate_wakes_to_skip_it():

@@ -6,6 +6,7 @@ from onset.rules.history import is_recorded, surplus
 from tests.builders import condition, file_trigger, finished, ledger, pipeline, schedule, stamp
 
 LOAD = pipeline(history={"succeeded": 2, "failed": 1, "stopped": 0, "skipped": 0})
+KEPT = LOAD.spec.history
 OUTBOX = ledger(outbox=[Dispatch(runs=["made"], sizes=[1], arrivals=[])])
 STALLED = {"conditions": [condition("Stalled")]}
 
@@ -30,13 +31,13 @@ def test_each_outcome_keeps_its_own_newest():
         owned("stopped", "06:00", "Stopped"),
         owned("skipped", "07:00", "Skipped"),
     ]
-    assert [run.name for run in surplus(LOAD, runs)] == ["bad-0", "ok-1", "ok-3", "stopped", "skipped"]
+    assert [run.name for run in surplus(KEPT, runs)] == ["bad-0", "ok-1", "ok-3", "stopped", "skipped"]
 
 
 def test_a_run_applied_from_git_stays_and_takes_no_place():
     assert (
         surplus(
-            LOAD,
+            KEPT,
             [
                 finished("git", "09:00", "Failed"),
                 finished("git-2", "09:01", "Stopped"),
@@ -47,9 +48,16 @@ def test_a_run_applied_from_git_stays_and_takes_no_place():
     )
 
 
-def test_a_restored_run_is_pruned_though_it_has_lost_its_owner():
-    restored = finished("back", "09:00", "Skipped", status={"reason": "Restored"})
-    assert surplus(LOAD, [restored]) == [restored]
+@pytest.mark.parametrize(
+    ("meta", "is_pruned"),
+    [
+        pytest.param({"annotations": {labels.PIPELINE_UID: "uid-earlier"}}, True, id="a trigger made it"),
+        pytest.param({"labels": {labels.PRUNE: "true"}}, True, id="a program opted in"),
+        pytest.param({"labels": {labels.PRUNE: "false"}}, False, id="a program opted out"),
+    ],
+)
+def test_a_run_without_an_owner(meta, is_pruned):
+    assert bool(surplus(KEPT, [finished("r", "09:00", "Skipped", meta=meta)])) is is_pruned
 
 
 THROUGH, BEFORE = stamp("10:00"), stamp("09:00")
@@ -61,6 +69,15 @@ RECORDS = {
     "its time is not recorded": (made_by("tick"), hourly(handledThrough=BEFORE), None, False),
     "its skipping is not counted": (made_by("tick", "Skipped"), hourly(handledThrough=THROUGH), None, False),
     "its skipping is counted": (made_by("tick", "Skipped"), hourly(settledThrough=THROUGH), None, True),
+    "its stopping is not counted": (made_by("tick", "Stopped"), hourly(handledThrough=THROUGH), None, False),
+    "its stopping is counted": (
+        made_by("tick", "Stopped"),
+        hourly(handledThrough=THROUGH, counted=["made"]),
+        None,
+        True,
+    ),
+    "its Ledger has not counted it": (made_by("files", "Stopped"), file_trigger(), ledger(), False),
+    "its Ledger has counted it": (made_by("files", "Stopped"), file_trigger(), ledger(counted=["made"]), True),
     "its success is not noted": (made_by("tick", "Succeeded"), hourly(handledThrough=THROUGH), None, False),
     "its success is noted": (
         made_by("tick", "Succeeded"),

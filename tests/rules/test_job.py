@@ -6,6 +6,7 @@ import json
 import pytest
 
 from onset.api import kinds, labels
+from onset.api.run import TriggerRef
 from onset.rules import admission, names
 from onset.rules.admission import Ruling, Surroundings
 from onset.rules.job import JobPolicy, job_for, successor
@@ -27,7 +28,7 @@ FIRST = {"initContainers": [{"name": "first", "image": "i"}]}
 def admitted(subject, target=None, **around):
     """The Job, or why there is none."""
     target = target or pipeline()
-    around = Surroundings(target, **{"triggers": {"files": FILES.spec}, "connections": CONNECTIONS, **around})
+    around = Surroundings(target, **{"triggers": {TriggerRef(**CAUSE): FILES}, "connections": CONNECTIONS, **around})
     if isinstance(grants := admission.grants_of(subject, around), Ruling):
         return grants
     inputs = admission.inputs_of(subject, target, grants, around)

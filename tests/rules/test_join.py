@@ -224,9 +224,24 @@ def test_a_waiting_file_follows_its_source_through_a_renaming():
     assert run.spec.event.files[0].source == "renamed"
 
 
-@pytest.mark.parametrize("now_is", [source("a", path="/a/*.csv"), source("a", "sftp")], ids=["path", "connection"])
-def test_a_waiting_file_that_an_edit_leaves_out_is_counted(now_is):
-    desk = Desk(intake(now_is))
+@pytest.mark.parametrize(
+    "now_is",
+    [source("a", path="/a/*.csv"), source("a", "sftp"), source("b"), source("a", ignore=["1"])],
+    ids=["path", "connection", "source", "ignore"],
+)
+def test_a_waiting_file_keeps_the_source_that_accepted_it_until_its_work_is_done(now_is):
+    edited = intake(now_is, status={"acceptedSources": [source("a")]})
+    desk = Desk(edited, ledger(arrival("/a/1")))
+    assert len(files.sources_to_keep(edited, desk.ledger, [])) == 2
+
+    (run,) = desk.advance()
+
+    assert (run.spec.event.files[0].url, desk.ledger.skipped) == ("s3://finance/a/1", 0)
+    assert [len(files.sources_to_keep(edited, desk.ledger, runs)) for runs in ([run], [])] == [2, 1]
+
+
+def test_a_reported_file_that_no_source_has_covered_is_dropped_and_counted():
+    desk = Desk(intake(source("a", path="/a/*.csv"), status={"acceptedSources": [source("a", path="/a/*.txt")]}))
     assert (desk.advance(arrival("/a/1")), desk.ledger.waiting, desk.ledger.skipped) == ([], [], 1)
     assert desk.ledger.last_skip == "Dropped '/a/1' of a: the edited trigger no longer covers it"
 

@@ -6,7 +6,7 @@ from onset.api import kinds, labels
 from onset.api.native import WarningBody
 from onset.api.run import Event
 from onset.rules import outcome
-from onset.rules.attempts import observe
+from onset.rules.attempts import interruption_in, last_pod_in, observe
 from onset.rules.job import Inputs, job_for
 from onset.rules.pods import Image
 from tests.builders import at, condition, declared, ended, pipeline, pod, run, stamp, stored
@@ -313,3 +313,26 @@ def test_a_pod_that_never_ends_after_its_eviction_is_named():
 
     assert (early.status.reason, early.wake) == ("Started", at("10:06"))
     assert (late.status.phase, late.status.reason) == ("Running", "PodStuck")
+
+
+def event(reason, message, field_path=""):
+    return WarningBody(involvedObject={"name": "pod-2", "fieldPath": field_path}, reason=reason, message=message)
+
+
+@pytest.mark.parametrize(
+    ("pod_event", "reason"),
+    [
+        (event("Killing", "Stopping container main", "spec.containers{main}"), "Evicted"),
+        (event("Killing", "Stopping container proxy", "spec.initContainers{proxy}"), "Completed"),
+        (event("Killing", "Container main failed liveness probe", "spec.containers{main}"), "Completed"),
+        (event("Started", "Started container main", "spec.containers{main}"), "Completed"),
+    ],
+)
+def test_the_events_of_a_pod_that_is_gone_tell_whether_it_was_interrupted(pod_event, reason):
+    seen = outcome.Observation(complete(), missed_interruption=interruption_in([pod_event]))
+    assert outcome.progress(run(), seen, at("10:10")).status.reason == reason
+
+
+def test_only_a_jobs_last_pod_can_have_completed_it():
+    created = [event("SuccessfulCreate", f"Created pod: pod-{number}") for number in (1, 2)]
+    assert (last_pod_in([*created, event("Completed", "Job completed")]), last_pod_in([])) == ("pod-2", None)

@@ -257,7 +257,40 @@ def test_the_join_key_can_be_mapped_whichever_upstream_ends_last(rates_ended):
     assert (run.spec.parameters, run.spec.event.errors) == ({"value": "1"}, None)
 
 
-def test_one_busy_upstream_cannot_keep_the_other_out_of_the_ledger():
-    busy = [finished(f"load-{n}", "09:00", parameters={"day": "1"}) for n in range(510)]
-    follower = by_day()
-    assert (len(follower.look(*busy, rates("1", "09:30"))), follower.reception.left_over) == (1, 10)
+def busy(count, **parameters):
+    return [finished(f"load-{n}", f"{n // 3600:02}:{n // 60 % 60:02}:{n % 60:02}", **parameters) for n in range(count)]
+
+
+@pytest.mark.parametrize("key", [[], ["day"]], ids=["no key", "a key"])
+def test_a_join_gets_the_newest_run_of_a_busy_upstream_and_holds_none_back(key):
+    newest = mapping("upstream.run", source="load")
+    follower = Follower("load", "rates", match="All", join={"key": key}, parameters=newest)
+
+    (run,) = follower.look(*busy(510, parameters={"day": "1"}), rates("1", "09:30"))
+
+    assert (run.spec.parameters, follower.reception.left_over) == ({"value": "load-509"}, 0)
+    assert (len(run.spec.event.upstreams), follower.ledger.skipped) == (501, 10)
+
+
+def test_a_set_that_never_completes_makes_way_for_the_next():
+    today = finished("load-today", "09:00", parameters={"day": "2"})
+    assert causes(by_day().look(*busy(500, parameters={"day": "1"}), today, rates("2", "09:30"))) == [
+        ["load-today", "rates-2"]
+    ]
+
+
+def test_a_join_waits_until_it_has_taken_in_a_whole_backlog(monkeypatch):
+    monkeypatch.setattr(upstreams, "_NOTED_RUNS", 10)
+    follower = Follower("load", "rates", match="All", parameters=mapping("upstream.run", source="load"))
+    runs = [rates("1", "00:00"), *busy(15)]
+
+    assert follower.look(*runs) == []
+    (run,) = follower.look(*(announced(run) if run.uid in follower.ledger.noted else run for run in runs))
+
+    assert run.spec.parameters == {"value": "load-14"}
+
+
+def test_runs_that_each_need_a_run_of_their_own_are_never_dropped_for_room():
+    follower = Follower()
+    follower.look(*busy(510), room=0)
+    assert (follower.reception.left_over, follower.ledger.skipped) == (10, 0)

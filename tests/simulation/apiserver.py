@@ -1,4 +1,4 @@
-"""An API server in memory: versions, names, the status subresource, watches and garbage collection."""
+"""An API server in memory: versions, names, the status subresource, quotas, watches and garbage collection."""
 
 import asyncio
 import itertools
@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 
 from onset.api.scalars import format_time
-from onset.kube.transport import WATCH_SECONDS, ApiError, Conflict, Reply
+from onset.kube.transport import WATCH_SECONDS, AlreadyExists, ApiError, Conflict, Reply
 
 _PATH = re.compile(r"/apis?/(?:[^/]+/)?v1\w*(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status)?")
 
@@ -23,33 +23,51 @@ def merged(base, changes):
     return {key: value for key, value in both.items() if value is not None}
 
 
-def selects(selector, body):
+def selects(namespace, selector, body):
     labels = body["metadata"].get("labels", {})
     key, equals, value = selector.partition("=")
-    return not selector or (key in labels and (not equals or labels[key] == value))
+    is_there = namespace in (None, body["metadata"]["namespace"])
+    return is_there and (not selector or (key in labels and (not equals or labels[key] == value)))
+
+
+def key_for(namespace, name):
+    """Most stories need one namespace, so there the name is enough."""
+    return name if namespace == "default" else f"{namespace}/{name}"
+
+
+def key_of(body):
+    return key_for(body["metadata"].get("namespace", "default"), body["metadata"]["name"])
 
 
 class ApiServer:
     def __init__(self, clock):
         self.clock = clock
         self.objects = defaultdict(dict)
-        """By plural and name. There is one namespace."""
+        """By plural and key."""
         self.history = defaultdict(list)
         """By plural: every (version, type, body) so far."""
         self.listeners = []
         self.admit = lambda plural, request: None
+        self.quotas = {}
+        """By namespace and plural, how many objects there may be."""
         self.version = 1
         self._uids = itertools.count(1)
         self._news = defaultdict(asyncio.Event)
 
     def handle(self, request):
-        _, plural, name, status = _PATH.fullmatch(request.path).groups()
-        body, stored = copy(request.body), self.objects[plural].get(name)
+        namespace, plural, name, status = _PATH.fullmatch(request.path).groups()
+        body, stored = copy(request.body), self.objects[plural].get(key_for(namespace, name))
         self.admit(plural, request)
         if request.method == "POST":
-            return Reply(body if "dryRun" in request.query or plural == "events" else copy(self.create(plural, body)))
+            self.check_quota(namespace, plural)
+            if "dryRun" in request.query or plural == "events":
+                return Reply(body)
+            manager = {"manager": request.query.get("fieldManager"), "fieldsV1": {"f:spec": {}}}
+            body["metadata"]["managedFields"] = [manager | {"time": format_time(self.clock())}]
+            return Reply(copy(self.create(plural, body)))
         if name is None:
-            items = [each for each in self.objects[plural].values() if selects(request.query["labelSelector"], each)]
+            selector = request.query["labelSelector"]
+            items = [each for each in self.objects[plural].values() if selects(namespace, selector, each)]
             return Reply(copy({"metadata": {"resourceVersion": str(self.version)}, "items": items}))
         if stored is None and "force" in request.query:
             return Reply(copy(self.create(plural, body)))
@@ -57,7 +75,7 @@ class ApiServer:
             raise ApiError(404, f"{plural} {name} not found")
         self._check_preconditions(stored, body)
         if request.method == "DELETE":
-            self.delete(plural, name)
+            self.delete(plural, key_of(stored))
         elif request.method == "PATCH":
             stored = self.update(plural, merged(stored, body))
         elif request.method == "PUT" and status:
@@ -65,6 +83,16 @@ class ApiServer:
         elif request.method == "PUT":
             stored = self.update(plural, stored | body | {"metadata": stored["metadata"] | body["metadata"]})
         return Reply(copy(stored))
+
+    def check_quota(self, namespace, plural):
+        """As in Kubernetes, this comes before the check for a taken name."""
+        if (limit := self.quotas.get((namespace, plural))) is None:
+            return
+        used = sum(each["metadata"]["namespace"] == namespace for each in self.objects[plural].values())
+        if used >= limit:
+            resource = f"count/{plural}" + {"jobs": ".batch", "pods": ""}.get(plural, ".onset.dev")
+            counts = f"requested: {resource}=1, used: {resource}={used}, limited: {resource}={limit}"
+            raise ApiError(403, f"{plural} is forbidden: exceeded quota: team, {counts}")
 
     def _check_preconditions(self, stored, body):
         given = (body or {}).get("metadata") or (body or {}).get("preconditions") or {}
@@ -74,28 +102,31 @@ class ApiServer:
             raise Conflict(409, "the object has been modified")
 
     def create(self, plural, body):
-        if body["metadata"]["name"] in self.objects[plural]:
-            raise Conflict(409, "already exists")
-        born = {"uid": f"uid-{next(self._uids)}", "creationTimestamp": format_time(self.clock()), "generation": 1}
+        number = next(self._uids)
+        defaults = {"namespace": "default", "name": f"{body['metadata'].get('generateName')}{number}"}
+        born = {"uid": f"uid-{number}", "creationTimestamp": format_time(self.clock()), "generation": 1}
         body = {key: value for key, value in body.items() if key != "status"}
-        return self._record(plural, "ADDED", body | {"metadata": body["metadata"] | born | {"namespace": "default"}})
+        body["metadata"] = defaults | body["metadata"] | born
+        if key_of(body) in self.objects[plural]:
+            raise AlreadyExists(409, "already exists")
+        return self._record(plural, "ADDED", body)
 
     def update(self, plural, body):
-        stored = self.objects[plural][body["metadata"]["name"]]
+        stored = self.objects[plural][key_of(body)]
         if body == stored:
             return stored
         generation = stored["metadata"]["generation"] + (body.get("spec") != stored.get("spec"))
         return self._record(plural, "MODIFIED", body | {"metadata": body["metadata"] | {"generation": generation}})
 
-    def patch(self, plural, name, changes):
-        return self.update(plural, merged(self.objects[plural][name], changes))
+    def patch(self, plural, key, changes):
+        return self.update(plural, merged(self.objects[plural][key], changes))
 
-    def delete(self, plural, name):
-        uid = self._record(plural, "DELETED", self.objects[plural][name])["metadata"]["uid"]
+    def delete(self, plural, key):
+        uid = self._record(plural, "DELETED", self.objects[plural][key])["metadata"]["uid"]
         for other, objects in list(self.objects.items()):
             for child in list(objects.values()):
                 if any(owner["uid"] == uid for owner in child["metadata"].get("ownerReferences", ())):
-                    self.delete(other, child["metadata"]["name"])
+                    self.delete(other, key_of(child))
 
     def ever_made(self, plural):
         """Every object of a kind that there has been, in its last state."""
@@ -104,9 +135,9 @@ class ApiServer:
     def _record(self, plural, type, body):
         self.version += 1
         body = body | {"metadata": body["metadata"] | {"resourceVersion": str(self.version)}}
-        self.objects[plural][body["metadata"]["name"]] = body
+        self.objects[plural][key_of(body)] = body
         if type == "DELETED":
-            del self.objects[plural][body["metadata"]["name"]]
+            del self.objects[plural][key_of(body)]
         self.history[plural].append((self.version, type, body))
         self._news.pop(plural, asyncio.Event()).set()
         for listener in self.listeners:
@@ -114,7 +145,7 @@ class ApiServer:
         return body
 
     async def watch(self, request):
-        plural = _PATH.fullmatch(request.path)[2]
+        namespace, plural, _, _ = _PATH.fullmatch(request.path).groups()
         history, since = self.history[plural], int(request.query["resourceVersion"])
         position = sum(version <= since for version, _, _ in history)
         end = asyncio.get_running_loop().time() + WATCH_SECONDS
@@ -122,7 +153,7 @@ class ApiServer:
             while position < len(history):
                 _, type, body = history[position]
                 position += 1
-                if selects(request.query["labelSelector"], body):
+                if selects(namespace, request.query["labelSelector"], body):
                     yield json.dumps({"type": type, "object": body}).encode() + b"\n"
             try:
                 async with asyncio.timeout_at(end):

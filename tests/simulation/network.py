@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from random import Random
 
-from onset.kube.transport import ApiError
+from onset.kube.transport import ApiError, Conflict
 
 
 @dataclass
@@ -38,6 +38,8 @@ class Link:
             raise ApiError(429, "too many requests", 1)
         if weather.strikes("request lost", 0.02):
             raise ApiError(0, "no answer")
+        if writes and request.method == "POST" and weather.strikes("quota conflict", 0.05):
+            raise Conflict(409, "Operation cannot be fulfilled on resourcequotas")
         if writes and weather.strikes("request late", 0.02):
             asyncio.get_running_loop().call_later(weather.chance.uniform(0.1, 25), self._land, request)
             raise ApiError(0, "no answer")

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 
 from onset.api.scalars import format_time
+from tests.simulation.apiserver import key_for, key_of
 
 
 class Node:
@@ -11,43 +12,50 @@ class Node:
         self._server = server
         self._chance = chance
         self._ending = {}
+        self.fails = lambda job: chance.random() < 0.2
+        self.seconds = lambda job: chance.uniform(1, 12)
         self.running = Counter()
         self.most_at_once = Counter()
-        """By Pipeline."""
+        """By the key of a Pipeline."""
         server.listeners.append(self._on_change)
 
     def _on_change(self, plural, type, job):
         if plural != "jobs":
             return
-        loop, uid = asyncio.get_running_loop(), job["metadata"]["uid"]
+        loop, uid, pipeline = asyncio.get_running_loop(), job["metadata"]["uid"], _pipeline_of(job)
         if type == "ADDED":
-            pipeline = job["metadata"]["labels"]["onset.dev/pipeline"]
             self.running[pipeline] += 1
             self.most_at_once[pipeline] = max(self.most_at_once[pipeline], self.running[pipeline])
             loop.call_soon(self._start, job)
-            reason = "BackoffLimitExceeded" if self._chance.random() < 0.2 else None
-            self._ending[uid] = loop.call_later(self._chance.uniform(1, 12), self._end, job, reason)
-        elif uid in self._ending and job["spec"].get("activeDeadlineSeconds") == 0:
+            reason = "BackoffLimitExceeded" if self.fails(job) else None
+            self._ending[uid] = loop.call_later(self.seconds(job), self._end, job, reason)
+        elif uid in self._ending and type == "DELETED":
             self._ending.pop(uid).cancel()
-            loop.call_later(self._chance.uniform(0.5, 4), self._end, job, "DeadlineExceeded")
+            self.running[pipeline] -= 1
+        elif uid in self._ending and job["spec"].get("activeDeadlineSeconds") == 0:
+            self._ending[uid].cancel()
+            self._ending[uid] = loop.call_later(self._chance.uniform(0.5, 4), self._end, job, "DeadlineExceeded")
 
     def _start(self, job):
         name, uid = job["metadata"]["name"], job["metadata"]["uid"]
         labels = job["metadata"]["labels"] | {"batch.kubernetes.io/controller-uid": uid}
-        metadata = {"name": name, "labels": labels, "ownerReferences": [{"kind": "Job", "name": name, "uid": uid}]}
+        metadata = {"name": name, "namespace": job["metadata"]["namespace"], "labels": labels}
+        metadata["ownerReferences"] = [{"kind": "Job", "name": name, "uid": uid}]
         self._server.create("pods", {"metadata": metadata, "spec": {"containers": [{"name": "main"}]}})
-        self._server.patch("pods", name, {"status": {"phase": "Running"}})
+        self._server.patch("pods", key_of(job), {"status": {"phase": "Running"}})
 
     def _end(self, job, failure):
-        name, now = job["metadata"]["name"], format_time(self._server.clock())
-        self._ending.pop(job["metadata"]["uid"], None)
-        self.running[job["metadata"]["labels"]["onset.dev/pipeline"]] -= 1
-        if name not in self._server.objects["pods"]:
-            return
-        ended = {"exitCode": int(bool(failure)), "finishedAt": now, "message": f"by={name}"}
+        now = format_time(self._server.clock())
+        del self._ending[job["metadata"]["uid"]]
+        self.running[_pipeline_of(job)] -= 1
+        ended = {"exitCode": int(bool(failure)), "finishedAt": now, "message": f"by={job['metadata']['name']}"}
         containers = [{"name": "main", "state": {"terminated": ended}}]
         pod = {"phase": "Failed" if failure else "Succeeded", "containerStatuses": containers}
-        self._server.patch("pods", name, {"status": pod})
+        self._server.patch("pods", key_of(job), {"status": pod})
         ending = {"type": "Failed" if failure else "Complete", "status": "True", "lastTransitionTime": now}
         status = {"conditions": [ending | {"reason": failure or ""}], "failed" if failure else "succeeded": 1}
-        self._server.patch("jobs", name, {"status": status})
+        self._server.patch("jobs", key_of(job), {"status": status})
+
+
+def _pipeline_of(job):
+    return key_for(job["metadata"]["namespace"], job["metadata"]["labels"]["onset.dev/pipeline"])

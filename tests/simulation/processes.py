@@ -17,7 +17,7 @@ from onset.rules.pods import Image
 from onset.sensor import metrics as sensor_metrics
 from onset.sensor.access import Access
 from onset.sensor.loop import Sensor
-from onset.sensor.stores import LoginRejected, StoreError
+from onset.sensor.stores import Gap, GapKind, LoginRejected, StoreError
 from tests.simulation.network import Link
 
 CONNECTION = {"s3": {"bucket": "files", "anonymous": True}}
@@ -81,6 +81,7 @@ class Bucket:
         self.secret = {"password": b"right"}
         self.password = b"right"
         self.down = False
+        self.unreadable = set()
         self.listings = []
         self.rejections = []
 
@@ -95,7 +96,8 @@ class Bucket:
             self.rejections.append(self._clock())
             raise LoginRejected
         self.listings.append(self._clock())
-        entries = sorted(self.files.values())
+        yield from (Gap(GapKind.UNREADABLE, path, f"{path} can't be read.") for path in sorted(self.unreadable))
+        entries = sorted(each for each in self.files.values() if not each.path.startswith(tuple(self.unreadable)))
         for start in range(0, len(entries) + 1, 200):
             if self.down or self._weather.strikes("listing cut short", 0.05):
                 raise StoreError("Unreachable", "The server doesn't answer.")
@@ -114,7 +116,7 @@ class _Session:
         pass
 
 
-def sensor_of(bucket, weather):
+def sensor_of(bucket, weather, namespace):
     async def in_thread(function, *arguments):
         result = function(*arguments)
         # A slow listing is one that another sensor can overtake.
@@ -124,10 +126,10 @@ def sensor_of(bucket, weather):
     async def sensor(link, clock):
         cache = Cache({kinds.LEDGER: lambda _: ()})
         client = Client(PacedTransport(link), cache)
-        follower = Follower(client, kinds.LEDGER, "default", labels.watched_by("store"))
+        follower = Follower(client, kinds.LEDGER, namespace, labels.watched_by("store"))
         access = Access(CONNECTION, "salt", lambda: dict(bucket.secret), bucket.open, clock, in_thread)
-        metrics = sensor_metrics.Metrics("default", "store")
-        polling = Sensor("default", "store", CONNECTION, client, cache, access, metrics, clock, in_thread)
+        metrics = sensor_metrics.Metrics(namespace, "store")
+        polling = Sensor(namespace, "store", CONNECTION, client, cache, access, metrics, clock, in_thread)
         async with asyncio.TaskGroup() as group:
             group.create_task(follower.run())
             await follower.synced.wait()

@@ -172,7 +172,8 @@ async def test_an_invalid_trigger_loses_nothing_and_swells_no_other_ledger(world
         world.edit(kinds.PIPELINE_TRIGGER, "bad", timeZone="UTC")
         await asyncio.sleep(200)
 
-    assert (len(world.runs_of("good")), len(world.runs_of("bad")), len(world.server.objects["runs"])) == (15, 15, 0)
+    assert (len(world.runs_of("good")), len(world.runs_of("bad"))) == (15, 15)
+    assert {run["status"].get("failure") for run in world.server.objects["runs"].values()} <= {"Open"}
 
 
 @simulated

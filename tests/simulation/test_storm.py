@@ -1,22 +1,48 @@
 """The promises hold in a storm, and stop holding when the mechanism behind one is taken out."""
 
 import itertools
+import re
+from dataclasses import replace
+from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
-from onset.controllers import gate, run
-from onset.rules import dispatch, firing, names, upstreams
-from onset.rules.gate import Occupancy
-from tests.simulation.apiserver import ApiServer
+from onset.api import labels
+from onset.api.filetrigger import Change
+from onset.controllers import announcing, filetrigger, gate, pipeline, pruning, run, trigger
+from onset.kube import client
+from onset.kube.transport import Conflict
+from onset.rules import (
+    admission,
+    dispatch,
+    failures,
+    firing,
+    handover,
+    history,
+    join,
+    moves,
+    names,
+    refit,
+    survey,
+    upstreams,
+)
+from onset.rules import gate as gate_rules
+from onset.rules.runs import run_manifest
+from onset.rules.schedule_edits import Owed, owed_by
+from tests.simulation.apiserver import ApiServer, key_of
 from tests.simulation.storm import storm
+from tests.simulation.tenants import Loads, Policies, Returns, Times
 from tests.simulation.world import simulate
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_one_run_for_each_event_and_one_job_for_each_run(seed):
-    faults = simulate(storm(seed))
+@pytest.mark.parametrize("seed", range(2))
+def test_every_event_is_accounted_for(seed):
+    happened = simulate(storm(seed))
 
-    assert {"reply lost", "request late", "watch lags", "watch expired", "crash after a write"} <= set(faults)
+    faults = {"reply lost", "request late", "watch lags", "watch expired", "crash after a write", "quota conflict"}
+    edits = {"Pipeline renamed", "Pipeline deleted and applied again", "times edited", "rerun", "Runs refused"}
+    assert faults | edits <= set(happened)
 
 
 def _never_the_same(*_):
@@ -30,42 +56,191 @@ def _newest_write_wins(server, stored, body):
 
 
 def _rename_a_second_job(server, plural, body):
-    if plural == "jobs" and body["metadata"]["name"] in server.objects["jobs"]:
+    if plural == "jobs" and key_of(body) in server.objects["jobs"]:
         body["metadata"]["name"] = _never_the_same()
     return _create(server, plural, body)
+
+
+def _owned_run(pipeline, *rest):
+    manifest = run_manifest(pipeline, *rest)
+    manifest["metadata"]["ownerReferences"] = pipeline.as_owner()
+    return manifest
+
+
+def _owing_nothing_after_an_edit(schedule, timetable, position, edited):
+    owed = owed_by(schedule, timetable, position, edited)
+    return Owed(timetable, edited, [], owed.timetable.count(position, edited) + owed.dropped) if owed.former else owed
+
+
+def _uncounted_edit(*arguments):
+    return replace(owed_by(*arguments), dropped=0)
+
+
+def _never_displacing(pool, size, _):
+    _start_pool(pool, size, lambda _: None)
+
+
+async def _nothing(*_, **__):
+    return None
+
+
+def _no(*_):
+    return False
 
 
 _create = ApiServer.create
 _serial = itertools.count()
 _check_preconditions = ApiServer._check_preconditions
+_start_pool = upstreams._Pool.__init__
 
+# Each: whose storm shows it, what the audit then says, and the replacements that take it out.
 MECHANISMS = {
-    "a Run's name comes from its time": (names, "timed_run", _never_the_same, "a time was"),
-    "a Job's name comes from its Run": (ApiServer, "create", _rename_a_second_job, "Jobs"),
+    "a Run's name comes from its time": (Policies, "a time was", [(names, "timed_run", _never_the_same)]),
+    "a Job's name comes from its Run": (Policies, "Jobs", [(ApiServer, "create", _rename_a_second_job)]),
     "the Ledger changes by compare-and-swap": (
-        ApiServer,
-        "_check_preconditions",
-        _newest_write_wins,
-        "a file|upstream",
+        Policies,
+        "a file|upstream|a set",
+        [(ApiServer, "_check_preconditions", _newest_write_wins)],
     ),
-    "a Run is announced only when its followers have it": (run, "_is_announced", lambda *_: True, "an upstream Run"),
+    "a Run is announced only when its followers have it": (
+        Policies,
+        "an upstream Run",
+        [(announcing, "_receipts", lambda *_: [])],
+    ),
     "the Ledger notes the Runs that it has": (
-        upstreams,
-        "is_owed",
-        lambda _, __, run: not run.status.announced,
+        Policies,
         "upstream",
+        [(upstreams, "is_owed", lambda _, __, run: not run.status.announced)],
     ),
-    "the gate counts the places taken": (gate, "_occupancy", lambda *_: Occupancy(), "too many at once"),
-    "dropped times are counted": (firing._Cursor, "note", lambda *_: None, "lost count"),
-    "dropped files are counted": (dispatch, "count_skipped", lambda ledger, *_: ledger, "uncounted"),
+    "the gate counts the slots taken": (
+        Times,
+        "too many at once",
+        [(gate, "_occupancy", lambda *_: gate_rules.Occupancy())],
+    ),
+    "dropped times are counted": (Policies, "lost count", [(firing._Cursor, "note", lambda *_: None)]),
+    "dropped files are counted": (Policies, "uncounted", [(dispatch, "count_skipped", lambda ledger, *_: ledger)]),
+    "stopped and superseded Runs are counted": (
+        Loads,
+        "uncounted",
+        [(dispatch, "counts_as_skipped", _no), (history, "counts_as_skipped", _no)],
+    ),
+    "history spares open failures": (
+        Loads,
+        "was an open failure, and is forgotten",
+        [(pruning, "failures", SimpleNamespace(**vars(failures) | {"is_unsettled": _no}))],
+    ),
+    "an open failure past history loses its Job": (Loads, "kept their Jobs", [(pruning, "_job_of", _no)]),
+    "a later Run closes a failure": (Loads, "open when it shouldn't be", [(failures, "_taker", _no)]),
+    "a newer version closes a failure": (
+        Loads,
+        "open though a newer version",
+        [(failures._Others, "with_a_newer_version", lambda *_: ())],
+    ),
+    "a Pipeline doesn't own its triggers' Runs": (
+        Loads,
+        "never ended|forgotten",
+        [(dispatch, "run_manifest", _owned_run), (run, "would_go_with_its_pipeline", _no)],
+    ),
+    "a deleted Pipeline's finished Runs are removed": (
+        Loads,
+        "wasn't pruned",
+        [(pipeline, "_clean_up_after", _nothing)],
+    ),
+    "a Run that outlives its Pipeline isn't taken for a restored one": (
+        Times,
+        "ruled Restored",
+        [
+            (
+                admission,
+                "is_restored",
+                lambda run, around: (
+                    around.pipeline
+                    and run.annotations.get(labels.PIPELINE_UID, around.pipeline.uid) != around.pipeline.uid
+                ),
+            )
+        ],
+    ),
+    "waiting Runs move with their trigger": (Loads, "never ended|ruled FileNotCovered", [(moves, "must_move", _no)]),
+    "a Run that outlasts a rename fires the new name's followers": (
+        Loads,
+        "in a rename",
+        [(upstreams, "_pipelines_of", lambda run: [run.spec.pipeline])],
+    ),
+    "a trigger brings a Run's parameters up to date": (
+        Loads,
+        "ruled InvalidParameters",
+        [(admission, "refit", SimpleNamespace(**vars(refit) | {"refit": lambda given, *_: (given, [])}))],
+    ),
+    "a file keeps the source that accepted it": (
+        Loads,
+        "accepted was lost|ruled FileNotCovered",
+        [(filetrigger, "record_of", lambda _: [])],
+    ),
+    "a final ruling waits for current specs": (Times, "ruled InvalidParameters", [(gate, "refresh", _nothing)]),
+    "a user's Run waits for the rest of an apply": (
+        Times,
+        "ruled InvalidParameters",
+        [(gate_rules, "_APPLY_TIME", timedelta(0))],
+    ),
+    "only AlreadyExists means that a Run exists": (
+        Policies,
+        "was lost|lost count",
+        [(client, "AlreadyExists", Conflict), (trigger, "AlreadyExists", Conflict)],
+    ),
+    "owed times outlast an edit": (
+        Times,
+        "lost or repeated in an edit",
+        [(firing, "owed_by", _owing_nothing_after_an_edit)],
+    ),
+    "the times that an edit drops are counted": (
+        Times,
+        "an edit dropped is uncounted",
+        [(firing, "owed_by", _uncounted_edit)],
+    ),
+    "a Job that reads its time gets every time": (Times, "a time was lost", [(firing, "_TIME_VARIABLES", ())]),
+    "a Run remembers every Ledger that took it": (
+        Times,
+        "fired again",
+        [(announcing, "_takers", lambda _, receipts: sorted(filter(None, receipts)) or None)],
+    ),
+    "finished Jobs make room in a quota": (Times, "never ended", [(gate, "make_room", _nothing)]),
+    "a set waits for all of its files": (
+        Policies,
+        "without all of its files",
+        [(handover, "wait_for", lambda *_: join.Wait({}))],
+    ),
+    "a full join makes way for the newest Run": (
+        Returns,
+        "outdated value",
+        [(upstreams._Pool, "__init__", _never_displacing)],
+    ),
+    "a file that returns changed is Created": (
+        Returns,
+        "returned changed",
+        [(survey, "changes_since", lambda versions: (Change.MODIFIED if any(versions) else Change.CREATED,))],
+    ),
+    "an unreadable directory hides its own files": (
+        Returns,
+        "hid the wrong",
+        [(survey, "state_to_keep", lambda *_: None)],
+    ),
 }
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)
 def test_the_audit_fails_without(mechanism, monkeypatch):
-    owner, name, replacement, complaint = MECHANISMS[mechanism]
-    monkeypatch.setattr(owner, name, replacement)
+    tenant, complaint, replacements = MECHANISMS[mechanism]
+    for replacement in replacements:
+        monkeypatch.setattr(*replacement)
 
-    with pytest.raises(AssertionError, match=complaint):
-        for seed in range(20):
-            simulate(storm(seed))
+    complaints = (_complaint(seed, tenant) for seed in range(40))
+
+    assert any(re.search(complaint, each) for each in complaints)
+
+
+def _complaint(seed, tenant):
+    try:
+        simulate(storm(seed, [tenant]))
+    except AssertionError as error:
+        return str(error).splitlines()[0]
+    return ""

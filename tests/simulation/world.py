@@ -9,8 +9,13 @@ from datetime import UTC, datetime, timedelta
 
 from onset.api import kinds, labels
 from onset.api.scalars import format_time
-from tests.simulation.apiserver import ApiServer
-from tests.simulation.network import Weather
+from onset.cli import rerunning
+from onset.cli.cluster import Cluster
+from onset.cli.starting import Manner
+from onset.cli.target import Target
+from onset.kube.client import Client
+from tests.simulation.apiserver import ApiServer, key_for
+from tests.simulation.network import Link, Weather
 from tests.simulation.node import Node
 from tests.simulation.processes import CONNECTION, Bucket, Process, operator, sensor_of
 
@@ -51,40 +56,50 @@ class _Tracebacks(logging.Handler):
             self.seen.append(self.format(record))
 
 
-class Simulation:
-    def __init__(self, seed, severity):
-        random.seed(seed)  # For the sensors' jitter.
-        self.chance = random.Random(seed)
-        self.weather = Weather(self.chance, severity)
-        self.clock_error = timedelta(0)
-        self.server = ApiServer(self.clock)
-        self.node = Node(self.server, self.chance)
-        self.bucket = Bucket(self.clock, self.weather)
-        self.processes = []
+class Space:
+    """One namespace, with a store of its own, as its users see it."""
 
-    def clock(self):
-        return BEGINNING + timedelta(seconds=asyncio.get_running_loop().time()) + self.clock_error
+    def __init__(self, world, name):
+        self.name = name
+        self.server = world.server
+        self.bucket = Bucket(world.clock, world.weather)
 
     def apply(self, kind, name, **spec):
         if kind is kinds.PIPELINE:
-            spec["jobTemplate"] = TEMPLATE
-        self.server.create(kind.plural, kind.manifest({"name": name}, spec=spec))
+            spec.setdefault("jobTemplate", TEMPLATE)
+        self.server.create(kind.plural, kind.manifest({"name": name, "namespace": self.name}, spec=spec))
 
     def edit(self, kind, name, **spec):
-        managers = [{"time": format_time(self.clock()), "fieldsV1": {"f:spec": {}}}]
-        self.server.patch(kind.plural, name, {"metadata": {"managedFields": managers}, "spec": spec})
+        managers = [{"time": format_time(self.server.clock()), "fieldsV1": {"f:spec": {}}}]
+        self.server.patch(
+            kind.plural, key_for(self.name, name), {"metadata": {"managedFields": managers}, "spec": spec}
+        )
+
+    def delete(self, kind, name):
+        self.server.delete(kind.plural, key_for(self.name, name))
+
+    def get(self, kind, name):
+        return self.server.objects[kind.plural].get(key_for(self.name, name))
+
+    def all(self, kind):
+        return [
+            each for each in self.server.objects[kind.plural].values() if each["metadata"]["namespace"] == self.name
+        ]
+
+    def ever_made(self, kind):
+        return [each for each in self.server.ever_made(kind.plural) if each["metadata"]["namespace"] == self.name]
 
     def status(self, kind, name):
-        return self.server.objects[kind.plural][name].get("status", {})
+        return self.get(kind, name).get("status", {})
 
     def runs(self):
         """All that there have ever been, but for those that were made ahead of a time that then didn't fire."""
 
         def was_discarded(run):
-            still_there = self.server.objects["runs"].get(run["metadata"]["name"]) is run
+            still_there = self.get(kinds.RUN, run["metadata"]["name"]) is run
             return labels.RESERVED in run["metadata"].get("annotations", {}) and "status" not in run and not still_there
 
-        return [run for run in self.server.ever_made("runs") if not was_discarded(run)]
+        return [run for run in self.ever_made(kinds.RUN) if not was_discarded(run)]
 
     def runs_of(self, trigger):
         return [run for run in self.runs() if run["metadata"].get("labels", {}).get("onset.dev/trigger") == trigger]
@@ -92,11 +107,44 @@ class Simulation:
     def files_of(self, trigger):
         return sorted(file["path"] for run in self.runs_of(trigger) for file in run["spec"]["event"]["files"])
 
+    async def onset(self, command, *arguments):
+        """One of the command line's own functions, over a network without faults. Returns its result."""
+        client = Client(Link(self.server, Weather(random.Random(0), severity=0), crash=None))
+        return await command(Cluster(client, self.name, Target()), *arguments)
+
+    async def rerun_failed(self, pipeline):
+        return await self.onset(rerunning.rerun_failed, pipeline, {}, Manner())
+
+
+class Simulation(Space):
+    """The cluster, and its namespace `default`."""
+
+    def __init__(self, seed, severity):
+        random.seed(seed)  # For the sensors' jitter.
+        self.chance = random.Random(seed)
+        self.weather = Weather(self.chance, severity)
+        self.clock_error = timedelta(0)
+        self.server = ApiServer(self.clock)
+        super().__init__(self, "default")
+        self.node = Node(self.server, self.chance)
+        self.spaces = [self]
+        self.processes = []
+
+    def clock(self):
+        return BEGINNING + timedelta(seconds=asyncio.get_running_loop().time()) + self.clock_error
+
+    def new_space(self, name):
+        self.spaces.append(Space(self, name))
+        return self.spaces[-1]
+
     @asynccontextmanager
     async def running(self, operators=1, sensors=1):
-        if "store" not in self.server.objects["connections"]:
-            self.apply(kinds.CONNECTION, "store", **CONNECTION)
-        programs = [operator] * operators + [sensor_of(self.bucket, self.weather)] * sensors
+        """With `sensors` in each namespace."""
+        programs = [operator] * operators
+        for space in self.spaces:
+            if not space.get(kinds.CONNECTION, "store"):
+                space.apply(kinds.CONNECTION, "store", **CONNECTION)
+            programs += [sensor_of(space.bucket, self.weather, space.name)] * sensors
         self.processes = [Process(self.server, self.weather, program) for program in programs]
         log, tracebacks = logging.getLogger("onset"), _Tracebacks()
         log.handlers, log.propagate = [tracebacks], False

@@ -54,6 +54,13 @@ groups:
       description: >-
         Run: kubectl get runs.onset.dev -n {{ $labels.namespace }}
         --field-selector spec.pipeline={{ $labels.pipeline }},status.phase=Failed
+  - alert: OnsetOpenFailures
+    expr: max by (namespace, pipeline) (onset_open_failures) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Pipeline {{ $labels.namespace }}/{{ $labels.pipeline }} has open failures, so some work isn't done.
+      description: "Run: onset status -n {{ $labels.namespace }}"
   - alert: OnsetRunsWaiting
     expr: |
       max by (namespace, pipeline) (onset_unfinished_runs{phase="Waiting"}) > 0

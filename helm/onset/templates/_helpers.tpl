@@ -41,7 +41,7 @@ subjects:
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
-{{/* No Secrets, and no way to change what users apply: only its status. */}}
+{{/* No Secrets, and no way to change the Pipelines, triggers and Connections that users apply: only their status. */}}
 {{- define "onset.rules" -}}
 rules:
 - apiGroups: [onset.dev]
@@ -50,15 +50,16 @@ rules:
 - apiGroups: [onset.dev]
   resources: [pipelines/status, schedules/status, filetriggers/status, pipelinetriggers/status, connections/status, runs/status]
   verbs: [update]
+# It patches a Run only to remove a Pipeline as its owner.
 - apiGroups: [onset.dev]
   resources: [runs]
-  verbs: [get, list, watch, create, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [onset.dev]
   resources: [ledgers]
   verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [get, list, watch, create, patch]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch]

@@ -37,6 +37,7 @@ _COLUMNS: dict[AnyKind, list[Json]] = {
         *_STATE,
         _column("Active", ".status.active", "integer"),
         _column("Waiting", ".status.waiting", "integer"),
+        _column("Open Failures", ".status.openFailures", "integer"),
         _column("Last Outcome", ".status.lastOutcome"),
         _column("Last Run", ".status.lastRunTime", "date"),
         _AGE,
@@ -57,6 +58,7 @@ _COLUMNS: dict[AnyKind, list[Json]] = {
         _column("Trigger", ".spec.event.trigger.name"),
         _column("Phase", ".status.phase"),
         _column("Reason", ".status.reason"),
+        _column("Failure", ".status.failure", wide=True),
         _column("Attempts", ".status.attempts", "integer", wide=True),
         _column("Time", ".spec.event.time", wide=True),
         _AGE,
@@ -86,6 +88,7 @@ _LEDGER_SPEC: Json = {
     "x-kubernetes-preserve-unknown-fields": True,
     **_ATOMIC,
 }
+_SELECTABLE_IN_RUNS = (".spec.pipeline", ".status.phase", ".status.failure")
 _SHORT_NAME = {"rule": "self.metadata.name.size() <= 63", "message": "the name must be at most 63 characters"}
 
 
@@ -101,7 +104,7 @@ def crd_of(kind: AnyKind) -> Json:
         names |= {"shortNames": SHORT_NAMES[kind], "categories": ["onset"]}
         version["subresources"] = {"status": {}}
     if kind is kinds.RUN:
-        version["selectableFields"] = [{"jsonPath": ".spec.pipeline"}, {"jsonPath": ".status.phase"}]
+        version["selectableFields"] = [{"jsonPath": path} for path in _SELECTABLE_IN_RUNS]
     version["schema"] = {"openAPIV3Schema": _root_schema(kind)}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",

@@ -109,6 +109,23 @@ class SourceStatus(Model):
     """What went wrong in the last poll."""
 
 
+class AcceptedSource(Model):
+    name: str
+    """As in the spec."""
+    connection: str
+    """As in the spec."""
+    path: str
+    """As in the spec."""
+    regex: str | None = None
+    """As in the spec."""
+    ignore: list[str] | None = None
+    """As in the spec."""
+    download: bool | None = None
+    """As in the spec."""
+
+
 class FileTriggerStatus(JoiningStatus):
     sources: list[SourceStatus] | None = None
     """The state of each source."""
+    accepted_sources: list[AcceptedSource] | None = None
+    """The sources that files were accepted from: those of the spec, and earlier ones that unfinished work needs."""

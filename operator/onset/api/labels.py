@@ -1,4 +1,4 @@
-"""The labels and annotations that Onset sets on its own objects, and the one that it reads on users'."""
+"""The labels and annotations that Onset sets on its own objects, and those that it reads on users'."""
 
 GROUP = "onset.dev"
 
@@ -15,15 +15,18 @@ PAGE_REVISION = f"{GROUP}/revision"
 # On a sensor's Deployment: a digest of all that was applied with it.
 APPLIED = f"{GROUP}/applied"
 
-# On Runs that Onset makes: the only Pipeline that they may start under.
+# On Runs that Onset makes: the Pipeline that they were made for. It tells a restored Run from a new one.
 PIPELINE_UID = f"{GROUP}/pipeline-uid"
 # On Runs that a trigger made by itself, as opposed to a rerun or a backfill.
 TRIGGER_UID = f"{GROUP}/trigger-uid"
 # On a Schedule's Runs, for the gate.
 START_BY = f"{GROUP}/start-by"
+# On a Run for a time under catchUp: Latest. The next time makes up for it.
 LATEST_ONLY = f"{GROUP}/latest-only"
 # On a Run that was made ahead of its time: the generation of the Schedule that it was made from.
 RESERVED = f"{GROUP}/reserved"
+# On a Run that took over a waiting Run's event in another Pipeline: the name of that Run.
+MOVED_FROM = f"{GROUP}/moved-from"
 # On a backfill's Runs: its first time.
 BACKFILL = f"{GROUP}/backfill"
 # On a Run that was rerun. `history` keeps failures for longer than successes, so the rerun itself may be gone first.
@@ -38,6 +41,10 @@ EVENT = f"{GROUP}/event"
 
 # Set by users on a FileTrigger. Any new value asks for a poll at once.
 POLL_REQUESTED = f"{GROUP}/poll-requested"
+# Set by users on a Run. Any value closes it as an open failure.
+DISMISSED = f"{GROUP}/dismissed"
+# A label that users set to "true" on a Run of their own, so that `history` prunes it.
+PRUNE = f"{GROUP}/prune"
 
 
 def watched_by(connection: str) -> str:

@@ -149,6 +149,11 @@ class Memory(Model):
     """The Ledger's `sequence` when the last recorded listing began."""
 
 
+class Span(Model):
+    first: Timestamp
+    last: Timestamp
+
+
 class TriggerLedger(Model):
     id: str
     born: Timestamp
@@ -170,6 +175,8 @@ class TriggerLedger(Model):
     """Of a PipelineTrigger. A Run that ended before that is still owed."""
     noted: dict[str, str] = {}
     """The upstream Runs taken in: their names by UID."""
+    upstreams: dict[str, Span] | None = None
+    """By PIPELINE/OUTCOME, from when the spec named it to when the operator saw that."""
     sequence: int | None = None
     """Under match: All, counts the writes that added files. It orders arrivals and listings without a clock."""
     relist: dict[str, int] | None = None

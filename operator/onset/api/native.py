@@ -124,6 +124,7 @@ class InvolvedObject(Model):
     kind: str = ""
     name: str = ""
     uid: str = ""
+    field_path: str = ""
 
 
 class WarningBody(Model):

@@ -38,7 +38,7 @@ class History(Spec):
     succeeded: _Kept = 10
     """How many Succeeded Runs to keep."""
     failed: _Kept = 100
-    """How many Failed Runs to keep."""
+    """How many Failed Runs to keep. An open failure past this stays, and loses only its Job and pods."""
     stopped: _Kept = 10
     """How many Stopped Runs to keep."""
     skipped: _Kept = 10
@@ -64,7 +64,8 @@ class PipelineSpec(Spec):
     redeliver: Flag = False
     """Run a pod again, using no retry, when it is lost to eviction, preemption or a dead node."""
     history: History = History()
-    """How many finished Runs to keep. Runs that you applied yourself are never pruned."""
+    """How many finished Runs to keep. Runs that you applied yourself are pruned only if they have the label
+    onset.dev/prune=true."""
     suspend: Flag = False
     """Start no Jobs. Runs wait, and none is lost."""
     job_template: Json
@@ -78,6 +79,8 @@ class PipelineStatus(Status):
     """Runs that have a Job and haven't ended."""
     waiting: int | None = None
     """Runs that have no Job yet."""
+    open_failures: int | None = None
+    """Failed events of its triggers that nobody has rerun with success or dismissed."""
     last_run: str | None = None
     """The Run that ended last, Skipped ones aside."""
     last_outcome: str | None = None

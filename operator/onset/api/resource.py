@@ -13,6 +13,10 @@ from onset.api.problems import Invalid, parse
 SpecT = TypeVar("SpecT", bound=Model)
 StatusT = TypeVar("StatusT", bound=Model)
 
+FIELD_MANAGER = "onset"
+# The API server dates a manager's entry before admission, and the object after it.
+_ADMISSION_TIME = timedelta(seconds=10)
+
 
 class Nothing(Model):
     """Stands in for a spec or status that a kind lacks, or that Onset doesn't read."""
@@ -63,6 +67,7 @@ class Kind(Generic[SpecT, StatusT]):
             generation=meta.get("generation", 0),
             created=datetime.fromisoformat(meta["creationTimestamp"]),
             edited=_edit_time(meta),
+            made_by_onset=_is_made_by_onset(meta),
             deleted=_deletion_request_time(meta),
             labels=meta.get("labels") or {},
             annotations=_own_annotations(meta),
@@ -90,6 +95,8 @@ class Resource(Generic[SpecT, StatusT]):
     created: datetime
     edited: datetime | None
     """When the spec was written, if that was after the status was."""
+    made_by_onset: bool
+    """Whether Onset itself created this very object. It didn't create a copy that was restored from a backup."""
     deleted: datetime | None
     """When deletion was asked for."""
     labels: dict[str, str]
@@ -139,6 +146,15 @@ def _edit_time(meta: Json) -> datetime | None:
         elif "f:spec" in entry.get("fieldsV1", ()):
             edit = max(edit, entry.get("time", ""))
     return datetime.fromisoformat(edit) if edit > report else None
+
+
+def _is_made_by_onset(meta: Json) -> bool:
+    # A backup tool drops the managers, or puts them back with their old times.
+    for entry in meta.get("managedFields") or ():
+        if entry.get("manager") == FIELD_MANAGER and "f:spec" in entry.get("fieldsV1", ()) and "time" in entry:
+            created, written = datetime.fromisoformat(meta["creationTimestamp"]), datetime.fromisoformat(entry["time"])
+            return created - written < _ADMISSION_TIME
+    return False
 
 
 def _deletion_request_time(meta: Json) -> datetime | None:

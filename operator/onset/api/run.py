@@ -23,6 +23,14 @@ class Phase(StrEnum):
     SKIPPED = "Skipped"
 
 
+class FailureState(StrEnum):
+    OPEN = "Open"
+    RESOLVED = "Resolved"
+    SUPERSEDED = "Superseded"
+    FAILED_AGAIN = "FailedAgain"
+    DISMISSED = "Dismissed"
+
+
 class TriggerRef(Spec):
     kind: TriggerKind
     """The trigger's kind."""
@@ -164,8 +172,19 @@ class RunStatus(Status):
     """Set when a pod was told to end early and exited 0, which Kubernetes takes for success."""
     redeliveries: int | None = None
     """How many times such a pod was run again in a further Job."""
+    failure: FailureState | None = None
+    """Set on a failure whose event won't come again. It is Open until a Run for that event succeeds (Resolved) or
+    fails (FailedAgain), a newer version of its file succeeds (Superseded), or someone dismisses it."""
+    closed_by: str | None = None
+    """The Run that closed the failure."""
+    done_elsewhere: list[int] | None = None
+    """For an open failure of a set, the positions of the files or upstream Runs that have succeeded in other Runs."""
+    successor: str | None = None
+    """The Run that takes over this one's event, because its trigger now names another Pipeline."""
+    renamed_to: str | None = None
+    """The Pipeline that the Run's trigger named when the Run ended, if its own was gone. Its followers fire too."""
     announced_to: list[str] | None = None
-    """The ids of the Ledgers that have the Run, while some trigger is slow to take it."""
+    """The ids of the Ledgers that have taken the Run, while some trigger is slow to take it."""
     announced: bool | None = None
     """True once every PipelineTrigger that follows the Run has it."""
 

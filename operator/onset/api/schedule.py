@@ -109,8 +109,8 @@ class ScheduleSpec(TriggerSpec):
     once: Word | None = None
     """One time only. RFC 3339, or a date and time in timeZone."""
     catch_up: CatchUp | None = None
-    """When behind, run only the Latest time or All of them. The default is All if a parameter reads time, else
-    Latest."""
+    """When behind, run only the Latest time or All of them. The default is All if a parameter reads time or the
+    Pipeline's template mentions ONSET_TIME or ONSET_EVENT, else Latest."""
     starting_deadline: PositiveDuration | None = None
     """A Run that can't start within this long after its time is Skipped."""
     jitter: Duration | None = None
@@ -126,9 +126,18 @@ class Pause(Model):
     """When it ended."""
 
 
+class FormerTimes(Model):
+    times: str
+    """The fields that set the times, as JSON."""
+    through: Timestamp
+    """When they were edited."""
+
+
 class ScheduleStatus(TriggerStatus):
     description: str | None = None
     """The times, in words."""
+    catch_up: CatchUp | None = None
+    """The policy in force, whether it was set or is the default."""
     next_times: list[Timestamp] | None = None
     """The next three times, before jitter."""
     last_schedule_time: Timestamp | None = None
@@ -137,6 +146,12 @@ class ScheduleStatus(TriggerStatus):
     """Every time up to this has a Run or is counted in skipped."""
     settled_through: Timestamp | None = None
     """Every Run up to this time has left the queue, and is counted in skipped if it never started."""
+    counted: list[str] | None = None
+    """The Stopped Runs that are counted in skipped already and still exist."""
+    times: str | None = None
+    """The fields that set the times, as JSON, so that an edit can be compared with them."""
+    former_times: list[FormerTimes] | None = None
+    """The times before each edit that a Schedule which is behind has yet to reach."""
     times_digest: str | None = None
     """A digest of the fields that set the times, by which an edit is noticed."""
     suspended: bool | None = None

@@ -95,7 +95,7 @@ class TriggerStatus(Status):
     last_success_time: Timestamp | None = None
     """When one of its Runs last succeeded."""
     skipped: int | None = None
-    """How many events a policy has dropped."""
+    """How many events were dropped by a policy, stopped, or superseded by a newer version of their file."""
     overdue: OverdueStatus | None = None
     """The state of the overdue checks."""
 

@@ -25,7 +25,7 @@ from onset.cli.pacing import POLL_SECONDS, drops_runs, room_in
 from onset.cli.references import read_reference, reference_to
 from onset.cli.replay import checked
 from onset.cli.waiting import exit_code
-from onset.kube.transport import Conflict
+from onset.kube.transport import AlreadyExists
 from onset.rules.admission import pipeline_trouble
 from onset.rules.checks import schedule_problems
 from onset.rules.conditions import listed, plural
@@ -150,7 +150,7 @@ class _Feeder:
             await patiently(lambda: self._cluster.client.create(kinds.RUN, manifest))
             self._created.append(name)
             result = "created"
-        except Conflict:
+        except AlreadyExists:
             result = "exists already"
         self.pending.popleft()
         self._unfinished.add(name)

@@ -28,27 +28,27 @@ async def stop(cluster: Cluster, words: Sequence[str], wait: bool, output: Forma
     runs: list[Run] = [await cluster.find(each) for each in read_references(words, [kinds.RUN])]
     for run in runs:
         if run.status.finished:
-            _tell(run, f"had already ended: {run.status.phase}", output)
+            tell(run, f"had already ended: {run.status.phase}", output)
         else:
             await cluster.client.patch(run, {"spec": {"stop": True}})
-            _tell(run, "told to stop", output)
+            tell(run, "told to stop", output)
     for run in runs if wait else ():
         await await_outcome(cluster, run)
-    await _print(cluster, runs, output)
+    await print_current(cluster, runs, output)
 
 
 async def set_suspended(cluster: Cluster, words: Sequence[str], suspend: bool, output: Format | None) -> None:
     found = [await cluster.find(each) for each in read_references(words, [kinds.PIPELINE, *TRIGGERS])]
     for resource in found:
         if resource.readable and resource.spec.suspend == suspend:
-            _tell(resource, "was already suspended" if suspend else "was not suspended", output)
+            tell(resource, "was already suspended" if suspend else "was not suspended", output)
             continue
         # Removing the field leaves the object as it was applied.
         await cluster.client.patch(resource, {"spec": {"suspend": suspend or None}})
-        _tell(resource, "suspended" if suspend else "resumed", output)
+        tell(resource, "suspended" if suspend else "resumed", output)
     for kind in dict.fromkeys(each.kind for each in found) if suspend else ():
         remark(_WHILE_SUSPENDED[kind])
-    await _print(cluster, found, output)
+    await print_current(cluster, found, output)
 
 
 async def poll(cluster: Cluster, words: Sequence[str], output: Format | None) -> None:
@@ -60,11 +60,11 @@ async def poll(cluster: Cluster, words: Sequence[str], output: Format | None) ->
     request = {"metadata": {"annotations": {labels.POLL_REQUESTED: datetime.now(UTC).isoformat()}}}
     for trigger in triggers.values():
         await cluster.client.patch(trigger, request)
-        _tell(trigger, "asked to poll", output)
+        tell(trigger, "asked to poll", output)
         if trigger.readable and trigger.spec.suspend:
             command = cluster.target.onset("resume", reference_to(trigger))
             remark(f"warning: it is suspended, and won't poll until: {command}")
-    await _print(cluster, list(triggers.values()), output)
+    await print_current(cluster, list(triggers.values()), output)
 
 
 async def _users_of(cluster: Cluster, connection: str) -> list[FileTrigger]:
@@ -112,12 +112,12 @@ async def _current_run(cluster: Cluster, owner: AnyResource, follow: bool) -> Ru
     return run
 
 
-def _tell(resource: AnyResource, what: str, output: Format | None) -> None:
+def tell(resource: AnyResource, what: str, output: Format | None) -> None:
     if not output:
         say(f"{reference_to(resource)} {what}")
 
 
-async def _print(cluster: Cluster, resources: Sequence[AnyResource], output: Format | None) -> None:
+async def print_current(cluster: Cluster, resources: Sequence[AnyResource], output: Format | None) -> None:
     if output:
         bodies = [await cluster.client.get_json(each.kind, each.namespace, each.name) for each in resources]
         print_objects(list(filter(None, bodies)), output)

@@ -1,5 +1,6 @@
 """`onset status`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
@@ -14,10 +15,12 @@ from onset.cli import instants
 from onset.cli.cluster import Cluster
 from onset.cli.output import Format, print_data, print_table, relative, remark, say
 from onset.cli.references import reference_to
-from onset.cli.snapshot import Snapshot, cause_of
+from onset.cli.snapshot import Snapshot
 from onset.cli.why.diagnosis import state_of
 from onset.cli.why.report import COLOURS, print_finding, survey
 from onset.rules.conditions import latest, plural
+from onset.rules.failures import is_open
+from onset.rules.runs import trigger_of
 
 _RUNS_SHOWN = 10
 _OUTCOME_COLOURS = {"Succeeded": "green", "Failed": "red"}
@@ -42,6 +45,11 @@ async def show_status(cluster: Cluster, output: Format | None) -> None:
         remark(
             f"{plural(len(broken), 'object')} not ready. Ask: {cluster.target.onset('why', reference_to(broken[0]))}"
         )
+    for name, count in Counter(map(seen.home_of, seen.open_failures)).items():
+        rerun = cluster.target.onset("rerun", "--failed", name)
+        advice = f"To rerun: {rerun}" if name in seen.of(kinds.PIPELINE) else f"Apply the Pipeline, then run: {rerun}"
+        remark("")
+        remark(f"Pipeline {name} has {plural(count, 'open failure')}. {advice}")
 
 
 def print_overview(seen: Snapshot, now: datetime) -> None:
@@ -51,19 +59,21 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
     caused: dict[tuple[str, str], datetime] = {
         (cause.kind, cause.name): run.created
         for run in sorted(seen.of(kinds.RUN).values(), key=lambda run: run.created)
-        if (cause := cause_of(run))
+        if (cause := trigger_of(run))
     }
 
     def last_run(trigger: AnyResource) -> datetime | None:
         """Its status knows nothing of backfills and reruns."""
         return latest(trigger.status.last_run_time, caused.get((trigger.kind.name, trigger.name)))
 
+    open_failures = Counter(map(seen.home_of, seen.open_failures))
     pipelines = [
         [
             each.name,
             state_of(each)[1],
             str(each.status.active or 0),
             str(each.status.waiting or 0),
+            str(open_failures[each.name]),
             each.status.last_outcome or "",
             ago(each.status.last_run_time),
         ]
@@ -77,7 +87,7 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
     chosen = _notable(list(seen.of(kinds.RUN).values()))
     runs = [[each.name, each.status.phase or "New", ago(each.created), state_of(each)[2]] for each in chosen]
     tables = [
-        (["PIPELINE", "STATE", "ACTIVE", "WAITING", "LAST OUTCOME", "ENDED"], pipelines),
+        (["PIPELINE", "STATE", "ACTIVE", "WAITING", "OPEN FAILURES", "LAST OUTCOME", "ENDED"], pipelines),
         (["TRIGGER", "PIPELINE", "STATE", "LAST RUN", "MESSAGE"], triggers),
         (["CONNECTION", "STATE", "MESSAGE"], connections),
         (["RUN", "PHASE", "CREATED", "MESSAGE"], runs),
@@ -100,9 +110,12 @@ def _pipeline(resource: AnyResource) -> str:
 
 
 def _notable(runs: Sequence[Run]) -> list[Run]:
-    """Those that are going, then the newest."""
-    ranked = sorted(runs, key=lambda run: (run.status.phase is Phase.RUNNING, run.created, run.name), reverse=True)
-    return ranked[:_RUNS_SHOWN]
+    """Those that are going, then open failures, then the newest."""
+
+    def rank(run: Run) -> tuple[bool, bool, datetime, str]:
+        return run.status.phase is Phase.RUNNING, is_open(run), run.created, run.name
+
+    return sorted(runs, key=rank, reverse=True)[:_RUNS_SHOWN]
 
 
 def _summary(resource: AnyResource) -> Json:

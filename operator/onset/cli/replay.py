@@ -1,4 +1,4 @@
-"""The Runs that a user asks for: by hand, as a trigger would have made them, or over again."""
+"""The Runs that a user asks for: by hand, or as a trigger would have made them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,8 +18,7 @@ from onset.cli.pasted_paths import path_within
 from onset.rules import dispatch, firing, parameters
 from onset.rules.conditions import listed
 from onset.rules.files import FileIntake
-from onset.rules.history import end_of
-from onset.rules.runs import event_time, run_manifest
+from onset.rules.runs import end_of, event_time, run_manifest
 from onset.rules.times import timetable_of, zone_named
 from onset.rules.upstreams import UpstreamIntake
 
@@ -59,12 +58,6 @@ def manual_run(pipeline: Pipeline, values: Mapping[str, str], time: str | None) 
     return run_manifest(pipeline, None, values, event)
 
 
-def repeated_run(run: Run, pipeline: Pipeline, overrides: Mapping[str, str]) -> Json:
-    # A manual Run's time is that of its creation, which the new one must not take for its own.
-    event = run.spec.event.but(time=event_time(run))
-    return run_manifest(pipeline, None, {**run.spec.parameters, **overrides}, event)
-
-
 def with_values(trigger: Trigger, overrides: Mapping[str, str]) -> Trigger:
     kept = [binding for binding in trigger.spec.parameters if binding.name not in overrides]
     fixed = [Binding.model_construct(name=name, value=value) for name, value in overrides.items()]
@@ -75,7 +68,9 @@ def scheduled_run(schedule: Schedule, pipeline: Pipeline, time: str | None) -> J
     """A date alone means the Schedule's first time on that day, if it has one."""
     first, last = _span(time or "now", schedule)
     own = timetable_of(schedule.spec).next_after(first - timedelta(seconds=1))
-    return firing.run_at(schedule, pipeline, own if own and own <= last else first, None)
+    return firing.run_at(
+        schedule, pipeline, own if own and own <= last else first, None, firing.catch_up_notes(schedule, pipeline)
+    )
 
 
 def _span(time: str, trigger: Trigger) -> tuple[datetime, datetime]:

@@ -3,17 +3,29 @@
 import json
 from collections.abc import Sequence
 
-from onset.api import labels
-from onset.api.kinds import Run
+from onset.api import kinds, labels
+from onset.api.kinds import Run, Trigger
 from onset.api.run import Phase
 from onset.api.scalars import format_time
+from onset.cli.snapshot import Snapshot
 from onset.cli.target import Target
-from onset.rules.runs import event_time
+from onset.rules import failures
+from onset.rules.runs import MOVED, event_time, trigger_of
 
 _FILES_SHOWN = 20
 
 
-def still_failed(runs: Sequence[Run]) -> list[Run]:
+def still_failed(seen: Snapshot, pipeline: str) -> list[Run]:
+    """The Pipeline's open failures that need a rerun, and its other failed Runs that nothing has made up for."""
+    open_failures, chosen = seen.open_failures_of(pipeline), []
+    for cause in dict.fromkeys(map(trigger_of, open_failures)):
+        runs = [run for run in seen.of(kinds.RUN).values() if trigger_of(run) == cause]
+        chosen += failures.worth_rerunning(runs, seen.trigger_of(runs[0]))
+    others = [run for run in _last_failures(seen.runs_of(pipeline)) if not failures.is_failure(run)]
+    return sorted([*set(chosen).intersection(open_failures), *others], key=lambda run: (event_time(run), run.name))
+
+
+def _last_failures(runs: Sequence[Run]) -> list[Run]:
     """Of one Pipeline's Runs, the last failure of each event that has neither succeeded since nor is under way."""
     present = {run.name for run in runs}
     by_event: dict[str, list[Run]] = {}
@@ -35,7 +47,7 @@ def still_failed(runs: Sequence[Run]) -> list[Run]:
         )
         if not is_seen_to and not was_handed_on:
             chosen.append(last)
-    return sorted(chosen, key=event_time)
+    return chosen
 
 
 def _identity(run: Run) -> str:
@@ -45,18 +57,21 @@ def _identity(run: Run) -> str:
     return json.dumps([cause, run.spec.parameters], sort_keys=True)
 
 
-def obstacle(run: Run, target: Target) -> str | None:
+def obstacle(run: Run, trigger: Trigger | None, target: Target) -> str | None:
     """Why the same event and parameters can't help, and what can."""
     if not run.status.finished:
         return f"Run {run.name} hasn't ended. Wait for it, or stop it first: {target.onset('stop', run.name)}"
+    if run.status.reason == MOVED:
+        return f"Run {run.status.successor} has taken over the event of Run {run.name}. Rerun that one instead."
+    give_up = f". To give it up: {target.onset('dismiss', run.name)}" if failures.is_open(run) else ""
     if run.status.reason == "FileChanged":
+        gone = f"Run {run.name} is for a version of its file that is gone"
+        return f"{gone}. To use what is there now: {anew(run, target)}{give_up}"
+    join = getattr(trigger.spec, "join", None) if trigger else None
+    if run.spec.event.errors and (trigger is None or (join and join.key and not run.spec.event.key)):
+        errors = "; ".join(run.spec.event.errors)
         return (
-            f"Run {run.name} is for a version of its file that is gone. To use what is there now: {anew(run, target)}"
-        )
-    if run.spec.event.errors:
-        return (
-            f"Run {run.name} would fail again: {'; '.join(run.spec.event.errors)}. "
-            f"Mend the trigger's parameters, or add -p NAME=VALUE, and run: {anew(run, target)}"
+            f"Run {run.name} would fail again: {errors}. After you fix the trigger, run: {anew(run, target)}{give_up}"
         )
     return None
 

@@ -7,9 +7,10 @@ from onset.api import kinds
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Run, Trigger
 from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
-from onset.api.run import TriggerRef
+from onset.rules import failures
 from onset.rules.checks import connection_problems
 from onset.rules.graph import Graph, by_seniority, graph_of
+from onset.rules.runs import event_time, trigger_of
 
 
 class Snapshot:
@@ -41,17 +42,30 @@ class Snapshot:
     def triggers_of(self, pipeline: str) -> list[Trigger]:
         return [trigger for trigger in self.triggers if trigger.readable and trigger.spec.pipeline == pipeline]
 
+    def trigger_of(self, run: Run) -> Trigger | None:
+        """The one that the Run's event names, if it can be read."""
+        cause = trigger_of(run)
+        trigger = self.of(kinds.TRIGGERS[cause.kind]).get(cause.name) if cause else None
+        return trigger if trigger and trigger.readable else None
+
+    def home_of(self, run: Run) -> str:
+        return failures.home_of(run, self.trigger_of(run))
+
+    @cached_property
+    def open_failures(self) -> list[Run]:
+        """Oldest event first."""
+        return sorted(filter(failures.is_open, self.of(kinds.RUN).values()), key=event_time)
+
+    def open_failures_of(self, pipeline: str) -> list[Run]:
+        """Those that failed there, and those that would be rerun there."""
+        return [run for run in self.open_failures if pipeline in (run.spec.pipeline, self.home_of(run))]
+
     def runs_of(self, pipeline: str) -> list[Run]:
         """Oldest first."""
         runs = (run for run in self.of(kinds.RUN).values() if run.readable and run.spec.pipeline == pipeline)
         return sorted(runs, key=lambda run: (run.created, run.name))
 
 
-def cause_of(run: Run) -> TriggerRef | None:
-    """None for an alert that a trigger is overdue."""
-    return run.spec.event.trigger if run.readable and not run.spec.event.overdue else None
-
-
 def is_caused_by(run: Run, trigger: Trigger) -> bool:
-    cause = cause_of(run)
+    cause = trigger_of(run)
     return cause is not None and (cause.kind, cause.name) == (trigger.kind.name, trigger.name)

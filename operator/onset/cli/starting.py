@@ -1,4 +1,4 @@
-"""`onset run` and `onset rerun`."""
+"""`onset run`, and creating the Runs that a command has asked for."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,16 +8,15 @@ from onset.api import kinds, labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.problems import Invalid, Problem
-from onset.cli import replay, reruns
+from onset.cli import replay
 from onset.cli.cluster import Cluster
 from onset.cli.failure import Failure
 from onset.cli.output import Format, print_objects, remark, say
 from onset.cli.pacing import await_room, drops_runs
-from onset.cli.references import TRIGGERS, read_reference, read_references, reference_to
-from onset.cli.snapshot import Snapshot
+from onset.cli.references import TRIGGERS, read_reference, reference_to
 from onset.cli.waiting import await_outcome, exit_code
 from onset.kube.transport import ApiError
-from onset.rules import access, checks
+from onset.rules import checks
 from onset.rules.admission import pipeline_trouble
 
 
@@ -43,8 +42,8 @@ async def run_pipeline(cluster: Cluster, word: str, values: Mapping[str, str], t
     if found.kind is not kinds.PIPELINE:
         command = cluster.target.onset("run", "--trigger", reference_to(found))
         raise Failure(f"{found.name} is a {found.kind.name}, not a Pipeline", f"To run it as it would fire: {command}")
-    pipeline = _usable(cluster, found)
-    return await _start(cluster, [_Order(pipeline, replay.manual_run(pipeline, values, time))], manner)
+    pipeline = usable(cluster, found)
+    return await start(cluster, [Order(pipeline, replay.manual_run(pipeline, values, time))], manner)
 
 
 async def run_trigger(
@@ -58,11 +57,11 @@ async def run_trigger(
         if given and trigger.kind is not kind:
             raise Failure(f"{option} is for a {kind.name}, and {trigger.name} is a {trigger.kind.name}")
     try:
-        pipeline = _usable(cluster, await cluster.pipeline(trigger.spec.pipeline))
+        pipeline = usable(cluster, await cluster.pipeline(trigger.spec.pipeline))
         manifests = await _as_triggered(cluster, replay.with_values(trigger, values), pipeline, occasion)
     except Invalid as error:
         raise Failure(f"{trigger.kind.name} {trigger.name} is invalid: {error}") from error
-    return await _start(cluster, [_Order(pipeline, manifest) for manifest in manifests], manner)
+    return await start(cluster, [Order(pipeline, manifest) for manifest in manifests], manner)
 
 
 async def _as_triggered(cluster: Cluster, trigger: Trigger, pipeline: Pipeline, occasion: Occasion) -> list[Json]:
@@ -85,74 +84,20 @@ def _raise_any(problems: Sequence[Problem]) -> None:
         raise Invalid(*problems)
 
 
-async def rerun(cluster: Cluster, words: Sequence[str], values: Mapping[str, str], manner: Manner) -> int:
-    runs = [await cluster.find(reference) for reference in read_references(words, [kinds.RUN])]
-    seen = await _surroundings(cluster, runs)
-    orders = []
-    for run in runs:
-        if obstacle := _rerun_obstacle(cluster, run, seen):
-            raise Failure(obstacle)
-        pipeline = _usable(cluster, await cluster.pipeline(run.spec.pipeline))
-        orders.append(_Order(pipeline, replay.repeated_run(run, pipeline, values), run))
-    return await _start(cluster, orders, manner)
-
-
-async def rerun_failed(cluster: Cluster, word: str, values: Mapping[str, str], manner: Manner) -> int:
-    pipeline = _usable(cluster, await cluster.find(read_reference(word, [kinds.PIPELINE])))
-    runs = reruns.still_failed(await cluster.runs_of(pipeline.name))
-    if not runs:
-        remark(f"Pipeline {pipeline.name} has no failed Run that is still to be run again.")
-    seen = await _surroundings(cluster, runs)
-    orders = []
-    for run in runs:
-        try:
-            if obstacle := _rerun_obstacle(cluster, run, seen):
-                remark(f"warning: {obstacle}")
-            else:
-                orders.append(
-                    _Order(pipeline, replay.checked(replay.repeated_run(run, pipeline, values), pipeline), run)
-                )
-        except Failure as failure:
-            remark(f"warning: Run {run.name} can't run again as it was: {failure.args[0]}")
-    return await _start(cluster, orders, manner) or int(len(orders) < len(runs))
-
-
-async def _surroundings(cluster: Cluster, runs: Sequence[Run]) -> Snapshot:
-    has_files = any(run.readable and run.spec.event.files for run in runs)
-    return await cluster.snapshot(kinds.FILE_TRIGGER, kinds.CONNECTION) if has_files else Snapshot([])
-
-
-def _rerun_obstacle(cluster: Cluster, run: Run, seen: Snapshot) -> str | None:
-    if not run.readable:
-        return f"Run {run.name} is invalid: {run.parsed}"
-    if obstacle := reruns.obstacle(run, cluster.target):
-        return obstacle
-    if run.spec.event.files:
-        trigger = seen.of(kinds.FILE_TRIGGER).get(run.spec.event.trigger.name if run.spec.event.trigger else "")
-        try:
-            with suppress(access.ConnectionMissing):  # The Run waits for it.
-                access.grants_for(
-                    run.spec, trigger.spec if trigger and trigger.readable else None, seen.usable_connections
-                )
-        except access.NotCovered as error:
-            return f"Run {run.name} can no longer reach its files. {error}"
-    return None
-
-
-def _usable(cluster: Cluster, pipeline: Pipeline) -> Pipeline:
+def usable(cluster: Cluster, pipeline: Pipeline) -> Pipeline:
     if trouble := pipeline_trouble(pipeline.name, pipeline):
         raise Failure(trouble.message, f"See: {cluster.target.onset('why', reference_to(pipeline))}")
     return pipeline
 
 
 @dataclass(frozen=True)
-class _Order:
+class Order:
     pipeline: Pipeline
     manifest: Json
     original: Run | None = None
 
 
-async def _start(cluster: Cluster, orders: Sequence[_Order], manner: Manner) -> int:
+async def start(cluster: Cluster, orders: Sequence[Order], manner: Manner) -> int:
     for order in orders:
         replay.checked(order.manifest, order.pipeline)
     if manner.dry_run:
@@ -177,7 +122,7 @@ async def _start(cluster: Cluster, orders: Sequence[_Order], manner: Manner) -> 
     return exit_code(outcomes)
 
 
-async def _create(cluster: Cluster, order: _Order) -> Run:
+async def _create(cluster: Cluster, order: Order) -> Run:
     run = await cluster.client.create(kinds.RUN, order.manifest)
     if order.original:
         with suppress(ApiError):  # The Run exists, which is what counts.

@@ -9,6 +9,7 @@ from onset.api.ledger import FORMAT, LedgerSpec, SensorLedger
 from onset.api.problems import Invalid
 from onset.controllers import index
 from onset.controllers.ledgers import ensure_ledger
+from onset.controllers.pruning import make_room
 from onset.controllers.trigger import REFUSAL_RETRY
 from onset.controllers.world import Key, World
 from onset.kube.transport import ApiError
@@ -56,6 +57,9 @@ async def _reconcile(world: World, connection: Connection) -> datetime | None:
     deployment = await _scale(world, connection, int(needed))
 
     trouble = readiness.sensor_obstacle(deployment, _pod_trouble(world, connection)) if needed and deployment else None
+    if trouble and not world.is_done(connection.uid, "room", trouble.message, now - _REAPPLY):
+        await make_room(world, connection, trouble.message)
+        world.mark_done(connection.uid, "room", trouble.message)
     status = connection.status.but(
         address=address_of(connection.spec),
         triggers=len({duty.ledger.name for duty in duties}),

@@ -1,5 +1,6 @@
 """FileTriggers: give the sensors their orders, and turn what they report into Runs."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -8,11 +9,12 @@ from onset.api.kinds import FileTrigger
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.controllers import ledgers
-from onset.controllers.trigger import conclude, report_halted
+from onset.controllers.trigger import conclude, report_halted, runs_of
 from onset.controllers.world import Key, World
 from onset.rules import dispatch, files, names, readiness
 from onset.rules.checks import file_trigger_problems
 from onset.rules.conditions import earliest, invalid
+from onset.rules.coverage import accepted_sources, record_of
 from onset.rules.times import window_of
 
 
@@ -32,9 +34,10 @@ async def reconcile(world: World, key: Key) -> datetime | None:
 async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     spec = trigger.spec
     wanted = [source.connection for source in spec.sources]
-    usable = world.usable_connections(trigger.namespace, wanted)
+    usable = world.usable_connections(trigger.namespace, (each.connection for each in accepted_sources(trigger)))
     if problems := file_trigger_problems(spec, usable):
         raise Invalid(*problems)
+    trigger = await _record_sources(world, trigger)
     window, intake, now = window_of(spec), files.FileIntake(trigger, usable), world.clock()
 
     def prepare(state: TriggerLedger) -> TriggerLedger:
@@ -50,7 +53,9 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     }
     sources = readiness.with_connection_errors(files.source_statuses(state, intake.source_names), trigger, connections)
     held_back = sum(source.held_back or 0 for source in sources)
-    status = ledgers.joining_status(trigger.status.but(sources=sources), worked, intake, held_back)
+    accepted = record_of(files.sources_to_keep(intake, state, runs_of(world, trigger)))
+    status = trigger.status.but(sources=sources, accepted_sources=accepted)
+    status = ledgers.joining_status(status, worked, intake, held_back)
     watching = readiness.file_verdict(trigger, state, status, window, now, worked.step.grouping.waits)
     verdict = (
         worked.obstacle
@@ -65,6 +70,15 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     after_end = window.end and window.end + timedelta(seconds=1)
     changes = (window.start, after_end, files.times_out_at(trigger, state, window), worked.step.grouping.next_expiry)
     return earliest(wake, worked.refill_at, *(time for time in changes if time and time > now))
+
+
+async def _record_sources(world: World, trigger: FileTrigger) -> FileTrigger:
+    """Before a sensor hears of a source, so that no later edit can leave its files without one."""
+    record = record_of(accepted_sources(trigger))
+    if all(source in (trigger.status.accepted_sources or ()) for source in record):
+        return trigger
+    written = await world.client.replace_status(trigger, trigger.status.but(accepted_sources=record), urgent=True)
+    return replace(written, edited=trigger.edited)
 
 
 async def _call_off_sensors(world: World, trigger: FileTrigger) -> None:

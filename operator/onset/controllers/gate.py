@@ -10,13 +10,17 @@ from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.run import Phase, RunStatus
 from onset.controllers import index
+from onset.controllers.moves import hand_over
+from onset.controllers.pruning import QUOTA_RECOUNT, make_room
 from onset.controllers.run import end_job, write_status
+from onset.controllers.surroundings import refresh, surroundings_of
 from onset.controllers.world import OUTCOME_WAIT, Key, World
 from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError, Conflict
-from onset.rules import admission, gate, lockout, names
+from onset.rules import admission, gate, names
 from onset.rules.admission import Ruling, Surroundings, fails, waits
 from onset.rules.conditions import earliest, one_line
+from onset.rules.history import KEEP_AT_LEAST
 from onset.rules.job import Inputs, job_for
 from onset.rules.outcome import is_ending, with_phase
 
@@ -34,30 +38,55 @@ async def reconcile(world: World, key: Key) -> datetime | None:
     runs = [run for run in world.cache.find(kinds.RUN, key.namespace, index.unstarted(key.name)) if not run.deleted]
     unsure = [run for run in runs if run.uid in world.scratch.unconfirmed]
     await each_of(unsure, lambda run: world.client.get(kinds.JOB, run.namespace, names.job(run)))
-    waiting = [run for run in runs if not world.job_of(run) and run.uid not in world.scratch.vanished]
+    waiting = _without_jobs(world, runs)
     orphans = [run for run in waiting if _is_orphaned_reserve(world, run)]
     await each_of(orphans, world.client.delete)
     waiting = [run for run in waiting if run not in orphans and not world.is_in_reserve(run)]
     if not waiting:
         return None
-    pipeline = await _current_pipeline(world, key, waiting)
-    now = world.clock()
+    around, decision = _decide(world, key, waiting)
+    if decision.needs_current_specs:
+        await refresh(world, key, waiting)
+        around, decision = _decide(world, key, _without_jobs(world, waiting))
+    now, pipeline = world.clock(), around.pipeline
     if _policy(pipeline) is ConcurrencyPolicy.SKIP and world.outcomes_pending(_runs_with_jobs(world, key)):
         return now + OUTCOME_WAIT  # A place is about to come free, as after an outage. A skip can't be undone.
-    around = _surroundings(world, key, pipeline, waiting)
-    decision = gate.decide(waiting, _occupancy(world, key, pipeline), around, now, first=world.scratch.unconfirmed)
 
     for run, cause in decision.replace:
         if job := world.job_of(run):
             await end_job(world, job, cause)
-    refusals = await _start(world, pipeline, decision) if pipeline else []
+    refusals, retry = await _start(world, pipeline, decision) if pipeline else ([], None)
+    handed_over, more = await _hand_over(world, decision.moving, around)
     changed = [
         (run, status)
-        for run, ruling in [*refusals, *decision.rulings]
+        for run, ruling in [*refusals, *handed_over, *decision.rulings]
         if (status := _ruled(run, ruling, decision, now)) is not None
     ]
     again = await _write_statuses(world, key, changed)
-    return earliest(again, decision.wake, now + _REFUSAL_RETRY if refusals or around.locked_out else None)
+    return earliest(again, decision.wake, retry, more, now + _REFUSAL_RETRY if around.locked_out else None)
+
+
+def _without_jobs(world: World, runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if not world.job_of(run) and run.uid not in world.scratch.vanished]
+
+
+def _decide(world: World, key: Key, waiting: Sequence[Run]) -> tuple[Surroundings, gate.Decision]:
+    around = surroundings_of(world, key, waiting)
+    taken = _occupancy(world, key, around.pipeline)
+    return around, gate.decide(waiting, taken, around, world.clock(), first=world.scratch.unconfirmed)
+
+
+async def _hand_over(
+    world: World, moving: Sequence[Run], around: Surroundings
+) -> tuple[list[tuple[Run, Ruling]], datetime | None]:
+    """One by one, so that the successors start in order. Also returns when to go on."""
+    rulings: list[tuple[Run, Ruling]] = []
+    for run in gate.in_order(moving):
+        if (ruling := await hand_over(world, run, around)).phase is not Phase.WAITING:
+            await write_status(world, run, with_phase(run, run.status, ruling.phase, ruling.cause, world.clock()))
+        else:
+            rulings.append((run, ruling))
+    return rulings, world.clock() + _REFUSAL_RETRY if rulings else None
 
 
 async def _write_statuses(world: World, key: Key, changes: Sequence[tuple[Run, RunStatus]]) -> datetime | None:
@@ -77,14 +106,6 @@ async def _write_statuses(world: World, key: Key, changes: Sequence[tuple[Run, R
 def _is_orphaned_reserve(world: World, run: Run) -> bool:
     unreleased = labels.RESERVED in run.annotations and not run.status.phase and run.uid not in world.scratch.released
     return unreleased and world.schedule_of(run) is None
-
-
-async def _current_pipeline(world: World, key: Key, waiting: Sequence[Run]) -> Pipeline | None:
-    pipeline = world.cache.get(kinds.PIPELINE, key.namespace, key.name)
-    if pipeline and any(admission.belongs_to_another(run, pipeline) for run in waiting):
-        # Skipping such a Run can't be undone, and it may be the cache that is out of date.
-        return await world.client.get(kinds.PIPELINE, key.namespace, key.name)
-    return pipeline
 
 
 def _policy(pipeline: Pipeline | None) -> ConcurrencyPolicy | None:
@@ -113,29 +134,10 @@ def _occupancy(world: World, key: Key, pipeline: Pipeline | None) -> gate.Occupa
     return gate.Occupancy(replaceable, others=len(places) - len(replaceable))
 
 
-def _surroundings(world: World, key: Key, pipeline: Pipeline | None, waiting: Sequence[Run]) -> Surroundings:
-    causes = {run.spec.event.trigger.name for run in waiting if run.spec.event.files and run.spec.event.trigger}
-    found = (world.cache.get(kinds.FILE_TRIGGER, key.namespace, name) for name in causes)
-    triggers = {trigger.name: trigger.spec for trigger in found if trigger and trigger.readable}
-    wanted = {source.connection for spec in triggers.values() for source in spec.sources}
-    wanted |= {grant.connection for run in waiting for grant in (run.status.grants or {}).values()}
-    connections = world.usable_connections(key.namespace, wanted)
-    locked_out = frozenset(name for name in connections if _is_locked_out(world, key.namespace, name))
-    return Surroundings(pipeline, triggers, connections, locked_out)
-
-
-def _is_locked_out(world: World, namespace: str, name: str) -> bool:
-    """Each download is a login, and a queue of them would soon lock the account."""
-    connection = world.cache.get(kinds.CONNECTION, namespace, name)
-    ledger = world.cache.get(kinds.LEDGER, namespace, names.ledger(kinds.CONNECTION.name, name))
-    on_record = ledger.spec.sensor.lockout if ledger and ledger.readable and ledger.spec.sensor else None
-    ready = connection.status.condition("Ready") if connection else None
-    rejected_at = world.scratch.rejected_downloads.get((namespace, name))
-    return lockout.holds_downloads(ready, on_record, rejected_at, world.clock())
-
-
-async def _start(world: World, pipeline: Pipeline, decision: gate.Decision) -> list[tuple[Run, Ruling]]:
-    """The Runs that got no Job after all. One refusal, by a full quota say, answers for the Runs behind it."""
+async def _start(
+    world: World, pipeline: Pipeline, decision: gate.Decision
+) -> tuple[list[tuple[Run, Ruling]], datetime | None]:
+    """The Runs that got no Job after all, and when to try again. One refusal answers for the Runs behind it."""
     refusals: list[tuple[Run, Ruling]] = []
     untried = {run.uid: run for run, _ in decision.start}
 
@@ -151,8 +153,13 @@ async def _start(world: World, pipeline: Pipeline, decision: gate.Decision) -> l
 
     was_refused = any(run.status.reason == _JOB_REFUSED for run in untried.values())
     await each_of(decision.start[:_STARTS_IN_A_PASS], start, at_once=1 if was_refused else 8)
+    if not is_blocked():
+        return refusals, world.clock() + _REFUSAL_RETRY if refusals else None
+    refused, ruling = next(refusal for refusal in refusals if refusal[1].cause.reason == _JOB_REFUSED)
+    made_room = await make_room(world, refused, ruling.cause.message, wanted=len(refusals) + len(untried))
     behind = waits(_JOB_REFUSED, "The API server has refused the Job of an older Run")
-    return refusals + [(run, behind) for run in untried.values()] if is_blocked() else refusals
+    refusals += [(run, behind) for run in untried.values()]
+    return refusals, world.clock() + (QUOTA_RECOUNT if made_room else _REFUSAL_RETRY)
 
 
 async def _create_job(world: World, run: Run, manifest: Json, pipeline: Pipeline) -> Ruling | None:
@@ -161,6 +168,7 @@ async def _create_job(world: World, run: Run, manifest: Json, pipeline: Pipeline
         job = await world.client.create_or_get(kinds.JOB, manifest)
     except ApiError as error:
         if not error.refused:
+            world.scratch.late_jobs[run.uid] = world.clock() + KEEP_AT_LEAST
             raise
         # Admission comes before the check for a taken name, so a refusal doesn't mean that an earlier try failed.
         existing = await world.client.get(kinds.JOB, run.namespace, manifest["metadata"]["name"])
@@ -181,8 +189,10 @@ async def _create_job(world: World, run: Run, manifest: Json, pipeline: Pipeline
 
 def _ruled(run: Run, ruling: Ruling, decision: gate.Decision, now: datetime) -> RunStatus | None:
     """The Run's status under the ruling, or None if it says that already."""
-    before, grants = run.status, decision.grants.get(run.uid) or None
-    same = (before.phase, before.reason, before.grants) == (ruling.phase, ruling.cause.reason, grants)
-    if same and ruling.phase is Phase.WAITING and before.message == one_line(ruling.cause.message):
+    before = run.status
+    grants = decision.grants.get(run.uid) or before.grants
+    successor = decision.successors.get(run.uid, before.successor)
+    said = (before.phase, before.reason, before.message, before.grants, before.successor)
+    if said == (ruling.phase, ruling.cause.reason, one_line(ruling.cause.message), grants, successor):
         return None
-    return with_phase(run, before.but(grants=grants), ruling.phase, ruling.cause, now)
+    return with_phase(run, before.but(grants=grants, successor=successor), ruling.phase, ruling.cause, now)

@@ -7,6 +7,8 @@ from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, Nothing, Resource
 from onset.kube.cache import Indexer
+from onset.rules import failures
+from onset.rules.coverage import accepted_sources
 
 UNANNOUNCED = "unannounced"
 NEEDS_CONNECTION = "needs-connection"
@@ -31,6 +33,25 @@ def of_trigger(kind: str, name: str) -> str:
     return f"trigger/{kind}/{name}"
 
 
+def failed_by_trigger(kind: str, name: str) -> str:
+    """Its failures whose status doesn't say that they are closed."""
+    return f"failed/{kind}/{name}"
+
+
+def failed_in(pipeline: str) -> str:
+    """The same, by the Pipeline in which they failed."""
+    return f"failed-in/{pipeline}"
+
+
+def renamed_to(pipeline: str) -> str:
+    """The Runs that ended under its former name."""
+    return f"renamed-to/{pipeline}"
+
+
+def ended_jobs_of(run_uid: str) -> str:
+    return f"ended/{run_uid}"
+
+
 def of_connection(name: str) -> str:
     return f"connection/{name}"
 
@@ -46,6 +67,10 @@ def _run_terms(run: Run) -> Iterator[str]:
     yield stage(run.spec.pipeline)
     if trigger := run.spec.event.trigger:
         yield of_trigger(trigger.kind, trigger.name)
+        if failures.is_unsettled(run):
+            yield from (failed_by_trigger(trigger.kind, trigger.name), failed_in(run.spec.pipeline))
+    if run.status.renamed_to:
+        yield renamed_to(run.status.renamed_to)
     if run.status.finished and not run.status.announced:
         yield UNANNOUNCED
     if run.spec.event.files and not run.status.job and not run.status.finished:
@@ -62,7 +87,7 @@ def _trigger_terms(trigger: Trigger) -> Iterator[str]:
 def _file_trigger_terms(trigger: FileTrigger) -> Iterator[str]:
     yield from _trigger_terms(trigger)
     if trigger.readable:
-        yield from (of_connection(source.connection) for source in trigger.spec.sources)
+        yield from (of_connection(source.connection) for source in accepted_sources(trigger))
 
 
 def connections_of(ledger: Ledger) -> list[str]:
@@ -73,6 +98,8 @@ def connections_of(ledger: Ledger) -> list[str]:
 def _job_terms(job: Job) -> Iterator[str]:
     if not job.status.ending:
         yield of_pipeline(job.labels.get(labels.PIPELINE, ""))
+    elif job.owner:
+        yield ended_jobs_of(job.owner.uid)
 
 
 def _pod_terms(pod: Pod) -> Iterator[str]:

@@ -130,9 +130,10 @@ async def work_off(
         newer = world.cache.get(kinds.LEDGER, ledger.namespace, ledger.name)
         if newer and newer.uid == ledger.uid and newer.readable and state_of(newer).outbox == state.outbox:
             ledger, state = newer, state_of(newer)
-        if obstacle is None:
-            state = dispatch.delivered(state, world.clock())
-    state = dispatch.count_skipped_runs(state, target.own_runs)
+        # After a refusal too, or the Runs that were made could never be pruned to make room in a quota.
+        made = {run.name for run in target.runs}
+        state = dispatch.delivered(state, world.clock(), lambda name: obstacle is None or name in made)
+    state = dispatch.count_skipped_runs(state, trigger, target.runs)
     refill_at = _refill_time(state, target, world.clock())
     room = 0 if trigger.spec.suspend or refill_at else target.room
     step = dispatch.advance(prepare(state), intake, room, world.clock(), may_expire=may_expire)

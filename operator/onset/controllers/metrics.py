@@ -18,9 +18,9 @@ from onset.api.resource import AnyResource
 from onset.api.run import Phase
 from onset.api.trigger import JoiningStatus
 from onset.kube.cache import Cache
+from onset.rules import failures
 from onset.rules.firing import delay_of
-from onset.rules.history import end_of
-from onset.rules.runs import event_time
+from onset.rules.runs import end_of, event_time, trigger_of
 
 _PIPELINE = ("namespace", "pipeline")
 _OBJECT = ("namespace", "kind", "name")
@@ -92,6 +92,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         if cache := self.cache:
             yield from self._run_counts(cache)
+            yield _open_failures(cache)
             yield from _states(cache)
             yield from _trigger_progress(cache)
 
@@ -121,6 +122,20 @@ class Metrics(Collector):
             going.add_metric([*where, Phase.WAITING], pipeline.status.waiting or 0)
             going.add_metric([*where, Phase.RUNNING], pipeline.status.active or 0)
         yield from (ended, going)
+
+
+def _open_failures(cache: Cache) -> Metric:
+    """From the Runs and not from a status, so that those of a deleted Pipeline still raise the alert."""
+    counts = {(pipeline.namespace, pipeline.name): 0 for pipeline in cache.all(kinds.PIPELINE)}
+    for run in filter(failures.is_open, cache.all(kinds.RUN)):
+        cause = trigger_of(run)
+        trigger = cache.get(kinds.TRIGGERS[cause.kind], run.namespace, cause.name) if cause else None
+        where = (run.namespace, failures.home_of(run, trigger))
+        counts[where] = counts.get(where, 0) + 1
+    family = GaugeMetricFamily("onset_open_failures", "Failed events that wait for a rerun.", labels=_PIPELINE)
+    for where, count in counts.items():
+        family.add_metric(where, count)
+    return family
 
 
 def _states(cache: Cache) -> Iterator[Metric]:

@@ -1,4 +1,4 @@
-"""Pipelines: checking the template, summing up the Runs, and pruning them."""
+"""Pipelines: checking the template, summing up the Runs, and having them pruned."""
 
 from datetime import datetime, timedelta
 
@@ -8,32 +8,43 @@ from onset.api.pipeline import PipelineStatus
 from onset.api.problems import Invalid
 from onset.api.run import Phase
 from onset.controllers import index
+from onset.controllers.pruning import prune
 from onset.controllers.world import Key, World
-from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError
-from onset.rules import history
+from onset.rules import failures
 from onset.rules.admission import UNCHECKED, is_unchecked
 from onset.rules.conditions import Verdict, earliest, invalid, one_line, stalled
+from onset.rules.history import KEEP_AT_LEAST
 from onset.rules.job import sample_job
+from onset.rules.runs import end_of
 from onset.rules.template import pipeline_problems
 
 _REJECTED = "TemplateRejected"
 # The cause may be an admission policy, which can change without our knowing.
 _RECHECK = timedelta(minutes=1)
-_PRUNED_IN_A_PASS = 100
-_HELD_RECHECK = timedelta(seconds=30)
 
 
 async def reconcile(world: World, key: Key) -> datetime | None:
     pipeline = world.cache.get(kinds.PIPELINE, key.namespace, key.name)
     if pipeline is None or pipeline.deleted:
-        return None
+        return await _clean_up_after(world, key)
+    world.scratch.missing_pipelines.pop(key, None)
     rejection, warnings = await _check(world, pipeline)
     finished = world.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
     status = _tally(world, pipeline, finished).but(warnings=warnings or None)
     await world.report(pipeline, status, rejection or _verdict(pipeline, warnings))
     recheck = world.clock() + _RECHECK if _is_provisional(rejection, warnings) else None
-    return earliest(recheck, await _prune(world, pipeline, finished) if pipeline.readable else None)
+    return earliest(recheck, await prune(world, finished, pipeline.spec.history) if pipeline.readable else None)
+
+
+async def _clean_up_after(world: World, key: Key) -> datetime | None:
+    """A Pipeline that is being replaced is soon back, and then keeps its history."""
+    finished = world.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
+    if not finished:
+        world.scratch.missing_pipelines.pop(key, None)
+        return None
+    due = world.scratch.missing_pipelines.setdefault(key, world.clock()) + KEEP_AT_LEAST
+    return due if world.clock() < due else await prune(world, finished, None)
 
 
 def _is_provisional(rejection: Verdict | None, warnings: list[str]) -> bool:
@@ -76,35 +87,19 @@ def _tally(world: World, pipeline: Pipeline, finished: list[Run]) -> PipelineSta
     unstarted = [run for run in unstarted if not world.is_in_reserve(run)]
     waiting = sum(world.job_of(run) is None for run in unstarted)
     status = pipeline.status.but(active=len(started) + len(unstarted) - waiting, waiting=waiting)
+    status = status.but(open_failures=len(_open_failures(world, pipeline)))
     ran = (run for run in finished if run.status.phase is not Phase.SKIPPED)
-    last = max(ran, key=lambda run: (history.end_of(run), run.name), default=None)
-    if last is None or (status.last_run_time and history.end_of(last) < status.last_run_time):
+    last = max(ran, key=lambda run: (end_of(run), run.name), default=None)
+    if last is None or (status.last_run_time and end_of(last) < status.last_run_time):
         return status
-    return status.but(last_run=last.name, last_outcome=str(last.status.phase), last_run_time=history.end_of(last))
+    return status.but(last_run=last.name, last_outcome=str(last.status.phase), last_run_time=end_of(last))
 
 
-async def _prune(world: World, pipeline: Pipeline, finished: list[Run]) -> datetime | None:
-    now = world.clock()
-    wake = None
-    doomed: list[Run] = []
-    for run in history.surplus(pipeline, finished):
-        free_at = history.end_of(run) + history.KEEP_AT_LEAST
-        if now < free_at or len(doomed) == _PRUNED_IN_A_PASS:
-            wake = earliest(wake, free_at)
-            break
-        if _is_needed(world, run):
-            wake = now + _HELD_RECHECK
-        else:
-            doomed.append(run)
-    await each_of(doomed, world.client.delete)
-    return wake
-
-
-def _is_needed(world: World, run: Run) -> bool:
-    if not run.status.announced:
-        return True
-    if (cause := run.spec.event.trigger) is None:
-        return False
-    trigger = world.cache.get(kinds.TRIGGERS[cause.kind], run.namespace, cause.name)
-    ledger = None if cause.kind == "Schedule" else world.ledger_state(cause.kind, run.namespace, cause.name)
-    return not history.is_recorded(run, trigger, ledger)
+def _open_failures(world: World, pipeline: Pipeline) -> set[Run]:
+    """With those that its triggers had in other Pipelines, and without those whose triggers have moved on."""
+    find, namespace = world.cache.find, pipeline.namespace
+    runs = find(kinds.RUN, namespace, index.failed_in(pipeline.name))
+    for kind in kinds.TRIGGERS.values():
+        for trigger in find(kind, namespace, index.of_pipeline(pipeline.name)):
+            runs += find(kinds.RUN, namespace, index.failed_by_trigger(kind.name, trigger.name))
+    return {run for run in runs if failures.is_open(run) and world.home_of(run) == pipeline.name}

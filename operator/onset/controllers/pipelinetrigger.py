@@ -1,10 +1,11 @@
 """PipelineTriggers: take in the upstream Runs that have ended, and turn them into Runs."""
 
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import partial
 
 from onset.api import kinds
-from onset.api.kinds import PipelineTrigger
+from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.controllers import index, ledgers
@@ -35,9 +36,9 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
     spec, namespace, now = trigger.spec, trigger.namespace, world.clock()
     window, graph = window_of(spec), world.graph(namespace)
     follows, cycle = graph.follows[trigger.name], _cycle_verdict(graph.cycles.get(trigger.name))
-    ledger = await ledgers.open_ledger(world, trigger, lambda state: state)
+    ledger = await ledgers.open_ledger(world, trigger, lambda state: upstreams.with_upstreams(state, trigger, now))
 
-    ended = [run for name in follows for run in world.cache.find(kinds.RUN, namespace, index.of_pipeline(name))]
+    ended = _runs_under(world, namespace, follows, index.of_pipeline, index.renamed_to)
     noted = (world.cache.get(kinds.RUN, namespace, name) for name in ledgers.state_of(ledger).noted.values())
     intake = upstreams.UpstreamIntake(trigger, {run.uid: run for run in (*ended, *noted) if run and run.readable})
     followed = [run for run in ended if upstreams.is_interested(trigger, follows, run)]
@@ -45,13 +46,13 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
     receptions = []
 
     def receive(state: TriggerLedger) -> TriggerLedger:
+        state = upstreams.with_upstreams(state, trigger, now)
         owed = [run for run in followed if upstreams.is_owed(trigger, state, run)]
         receptions.append(intake.receive(upstreams.with_suspension(state, trigger, now), owed, window, refusal))
         return receptions[-1].ledger
 
     # After an outage, the other half of a join may have ended in time and not be recorded yet.
-    terms = (stage(name) for name in follows for stage in (index.started, index.unstarted))
-    going = (run for term in terms for run in world.cache.find(kinds.RUN, namespace, term))
+    going = _runs_under(world, namespace, follows, index.started, index.unstarted) if spec.join else []
     may_expire = not (spec.join and spec.join.within and world.outcomes_pending(going))
     worked = await ledgers.work_off(world, ledger, intake, receive, may_expire=may_expire)
     for sentence in receptions[-1].drops:
@@ -74,8 +75,14 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
     )
     wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
     expiry = worked.step.grouping.next_expiry if may_expire else now + OUTCOME_WAIT
-    changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry)
+    next_pass = now + OUTCOME_WAIT if receptions[-1].is_behind else None
+    changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry, next_pass)
     return earliest(wake, worked.refill_at, *(time for time in changes if time and time > now))
+
+
+def _runs_under(world: World, namespace: str, pipelines: Iterable[str], *terms: Callable[[str], str]) -> list[Run]:
+    found = (world.cache.find(kinds.RUN, namespace, term(name)) for name in pipelines for term in terms)
+    return list({run.uid: run for runs in found for run in runs}.values())
 
 
 def _cycle_verdict(cycle: list[str] | None) -> Verdict | None:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from onset.api import kinds, labels
-from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, Pod, Run, Schedule
+from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, Pod, Run, Schedule, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
-from onset.controllers import index
+from onset.controllers import failures, index
 from onset.controllers.world import GATE, GRAPH, Key, World
 from onset.kube.queue import WorkQueue
-from onset.rules import attempts, names
+from onset.rules import attempts, names, upstreams
 from onset.rules.graph import is_established
 
 # For work that only brings a status up to date, so that a burst of changes makes one write.
@@ -30,7 +30,7 @@ class Router:
             kinds.PIPELINE: self._pipeline,
             kinds.RUN: self._run,
             kinds.SCHEDULE: self._schedule,
-            kinds.FILE_TRIGGER: self._itself,
+            kinds.FILE_TRIGGER: self._trigger,
             kinds.PIPELINE_TRIGGER: self._pipeline_trigger,
             kinds.CONNECTION: self._connection,
             kinds.LEDGER: self._ledger,
@@ -63,12 +63,29 @@ class Router:
         else:  # Most likely our own status write, which mustn't bring on the next at once.
             self._queue.add_after(Key(subject.kind.name, subject.namespace, subject.name), _LATER)
 
+    def _trigger(self, trigger: Trigger, old: Trigger | None, new: Trigger | None) -> None:
+        self._itself(trigger, old, new)
+        if not _differs(old, new, lambda each: each.generation):
+            return
+        self._wake_gates_of(trigger)
+        # Its open failures count for the Pipeline that it names.
+        failed = self._cache.find(
+            kinds.RUN, trigger.namespace, index.failed_by_trigger(trigger.kind.name, trigger.name)
+        )
+        named = {each.spec.pipeline for each in (old, new) if failed and each and each.readable}
+        for name in named | {run.spec.pipeline for run in failed}:
+            self._soon(kinds.PIPELINE.name, trigger, name)
+
+    def _wake_gates_of(self, trigger: Trigger) -> None:
+        """Its waiting Runs may be in any Pipeline that it has named."""
+        runs = self._cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
+        for name in {run.spec.pipeline for run in runs if not run.status.finished}:
+            self._now(GATE, trigger, name)
+
     def _schedule(self, schedule: Schedule, old: Schedule | None, new: Schedule | None) -> None:
-        self._itself(schedule, old, new)
+        self._trigger(schedule, old, new)
         if new is None:
             self._scratch.crowds.leave(schedule.uid)
-            for run in self._cache.find(kinds.RUN, schedule.namespace, index.of_trigger("Schedule", schedule.name)):
-                self._now(GATE, run, run.spec.pipeline)  # It removes what was left in reserve.
 
     def _pipeline(self, pipeline: Pipeline, old: Pipeline | None, new: Pipeline | None) -> None:
         self._itself(pipeline, old, new)
@@ -77,14 +94,18 @@ class Router:
         if _differs(old, new, _meaning):
             self._now(GATE, pipeline, pipeline.name)
             for kind in kinds.TRIGGERS.values():
-                self._wake_all(kind, pipeline, index.of_pipeline(pipeline.name))
-        if _differs(old, new, lambda each: each.labels):
+                for trigger in self._cache.find(kind, pipeline.namespace, index.of_pipeline(pipeline.name)):
+                    self._now(kind.name, trigger, trigger.name)
+                    self._wake_gates_of(trigger)
+        if _differs(old, new, lambda each: (each.labels, each.deleted)):
             self._redraw_graph(pipeline)
 
     def _pipeline_trigger(
         self, trigger: PipelineTrigger, old: PipelineTrigger | None, new: PipelineTrigger | None
     ) -> None:
-        self._itself(trigger, old, new)
+        self._trigger(trigger, old, new)
+        if old and new and old.generation != new.generation:
+            self._scratch.followers_edited[trigger.namespace] = self._world.clock()
         if _differs(old, new, lambda each: (each.generation, each.deleted, each.status.ready_reason == "LedgerLost")):
             self._redraw_graph(trigger)
         elif _differs(old, new, is_established):
@@ -100,17 +121,24 @@ class Router:
             self._scratch.vanished.discard(run.uid)
         if new is None or run.status.phase:
             self._scratch.released.discard(run.uid)
+        if new is None:
+            self._scratch.late_jobs.pop(run.uid, None)
         self._now(kinds.RUN.name, run, run.name)
-        if not run.readable or not _differs(old, new, lambda each: (each.status.phase, each.generation, each.deleted)):
+        if not run.readable or not _differs(old, new, _stage):
             if run.readable and run.status.announced:
                 self._recount(run)
             return
         self._now(GATE, run, run.spec.pipeline)
         self._recount(run)
-        if (cause := run.spec.event.trigger) and (new is None or run.status.finished or self._world.is_in_reserve(run)):
+        is_news = new is None or run.status.finished or self._world.home_of(run) != run.spec.pipeline
+        if (cause := run.spec.event.trigger) and (is_news or self._world.is_in_reserve(run)):
             self._soon(cause.kind, run, cause.name)
+        if cause and run.status.finished:
+            self._queue.add_after(failures.key_for(run.namespace, cause), _SOON)
+        if run.status.failure and (home := self._world.home_of(run)) != run.spec.pipeline:
+            self._soon(kinds.PIPELINE.name, run, home)
         if new and run.status.finished and not run.status.announced:
-            for name in self._world.graph(run.namespace).followers.get(run.spec.pipeline, ()):
+            for name in upstreams.followers_of(run, self._world.graph(run.namespace)):
                 self._now(kinds.PIPELINE_TRIGGER.name, run, name)
 
     def _recount(self, run: Run) -> None:
@@ -187,6 +215,11 @@ class Router:
 
 def _differs(old: AnyResource | None, new: AnyResource | None, aspect: Callable[[Any], object]) -> bool:
     return old is None or new is None or aspect(old) != aspect(new)
+
+
+def _stage(run: Run) -> object:
+    status, is_dismissed = run.status, labels.DISMISSED in run.annotations
+    return status.phase, status.successor, status.renamed_to, status.failure, is_dismissed, run.generation, run.deleted
 
 
 def _meaning(resource: Pipeline | Connection) -> object:

@@ -1,30 +1,33 @@
-"""Runs that have a Job: following it to its end, ending it early, and announcing the outcome."""
+"""Runs that have a Job: following it to its end, and ending it early."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from onset.api import kinds, labels
 from onset.api.kinds import Job, Run
+from onset.api.native import WarningBody
 from onset.api.problems import Invalid
-from onset.api.run import Phase, RunStatus
+from onset.api.run import FailureState, Phase, RunStatus
+from onset.controllers.announcing import SLOW_FOLLOWER, with_announcement
+from onset.controllers.pruning import make_room
 from onset.controllers.world import Key, World
 from onset.kube.transport import ApiError
-from onset.rules import names, outcome, upstreams
-from onset.rules.attempts import Cause
-from onset.rules.history import KEEP_AT_LEAST, end_of
+from onset.rules import failures, names, outcome
+from onset.rules.attempts import Cause, interruption_in, last_pod_in
+from onset.rules.history import KEEP_AT_LEAST
 from onset.rules.job import JobPolicy, successor
 from onset.rules.lockout import LOGIN_REJECTED
+from onset.rules.runs import end_of, would_go_with_its_pipeline
 
 # How long the pod watch gets to catch up with the Job watch, when the pods themselves are gone.
 _POD_WATCH_LAG = timedelta(seconds=5)
 _RECHECK = timedelta(seconds=10)
-_SLOW_FOLLOWER = timedelta(minutes=1)
 _ROUTINE = (
     "Started",
     "Stopping",
     "Queued",
     "Replacing",
+    "Moving",
     "Redelivered",
     "PipelineSuspended",
     "PodPending",
@@ -36,6 +39,9 @@ async def reconcile(world: World, key: Key) -> datetime | None:
     run = world.cache.get(kinds.RUN, key.namespace, key.name)
     if run is None or run.deleted:
         return None
+    has_work_left = not (run.status.finished and run.status.announced) or failures.is_unsettled(run)
+    if would_go_with_its_pipeline(run) and has_work_left:
+        run = await world.client.patch(run, {"metadata": {"ownerReferences": None}})
     if run.status.finished:
         return await _wrap_up(world, run)
     if isinstance(run.parsed, Invalid):
@@ -61,6 +67,8 @@ async def _follow(world: World, run: Run, job: Job) -> datetime | None:
         patience = world.first_noticed(job.uid, "ended") + _POD_WATCH_LAG
         if outcome.lacks_pods(seen) and job.status.succeeded and world.clock() < patience:
             return patience
+        if outcome.lacks_pods(seen) and job.status.succeeded:
+            seen = replace(seen, missed_interruption=await _missed_interruption(world, seen))
     progress = outcome.progress(run, seen, world.clock())
     if progress.end_job:
         await end_job(world, job, progress.end_job)
@@ -70,7 +78,17 @@ async def _follow(world: World, run: Run, job: Job) -> datetime | None:
         for connection in JobPolicy.of(job).downloads_from or ():
             world.scratch.rejected_downloads[run.namespace, connection] = world.clock()
     await write_status(world, run, status)
+    if status.reason == "PodRefused":
+        await _make_room_for_pod(world, run, job)
     return world.clock() + _RECHECK if status.reason == "JobRefused" else progress.wake
+
+
+async def _make_room_for_pod(world: World, run: Run, job: Job) -> None:
+    """Once for each refusal, since the Job controller takes its time to try again."""
+    refusal = world.warning_about(job.namespace, job.uid)
+    if refusal and not world.is_done(job.uid, "room", refusal, job.created):
+        await make_room(world, run, refusal.message)
+        world.mark_done(job.uid, "room", refusal)
 
 
 def _observe(world: World, job: Job) -> outcome.Observation:
@@ -78,6 +96,19 @@ def _observe(world: World, job: Job) -> outcome.Observation:
     subjects = (job.uid, *(each.pod.uid for each in attempts))
     warnings = {uid: warning for uid in subjects if (warning := world.warning_about(job.namespace, uid))}
     return outcome.Observation(job, attempts, warnings)
+
+
+async def _missed_interruption(world: World, seen: outcome.Observation) -> Cause | None:
+    """An evicted pod that exits 0 completes its Job and is removed. Only its Events remain, for an hour by default."""
+
+    async def events(selector: str) -> list[WarningBody]:
+        found = await world.client.list(kinds.EVENT, seen.job.namespace, fields=selector)
+        return [event.spec for event in sorted(found, key=lambda event: event.version) if event.readable]
+
+    pod = last_pod_in(await events(f"involvedObject.uid={seen.job.uid}"))
+    if pod is None or any(attempt.pod.name == pod for attempt in seen.attempts):
+        return None
+    return interruption_in(await events(f"involvedObject.kind=Pod,involvedObject.name={pod}"))
 
 
 async def _redeliver(world: World, run: Run, job: Job, status: RunStatus) -> RunStatus:
@@ -90,6 +121,7 @@ async def _redeliver(world: World, run: Run, job: Job, status: RunStatus) -> Run
     except ApiError as error:
         if not error.refused:
             raise
+        await make_room(world, run, str(error))
         cause = Cause("JobRefused", f"The API server refuses the Job that would redeliver it: {error}")
     else:
         status = status.but(job=again.name, redeliveries=count, interruption=None)
@@ -106,8 +138,9 @@ async def end_job(world: World, job: Job, cause: Cause) -> None:
 
 async def write_status(world: World, run: Run, status: RunStatus) -> None:
     if status.finished:
-        ended = replace(run, status=status)
-        status = status.but(announced=_is_announced(world, ended) or None)
+        if failures.is_failure(replace(run, status=status)):
+            status = status.but(failure=FailureState.OPEN)
+        status = with_announcement(world, replace(run, status=status))
     if status.to_json() == run.status.to_json():
         return
     # Downstream Runs and the next in the queue wait for an outcome.
@@ -133,29 +166,7 @@ async def _wrap_up(world: World, run: Run) -> datetime | None:
     if status.observed_generation != run.generation and status.phase:  # Someone set `stop` too late.
         cause = Cause(status.reason or "", status.message or "")
         status = outcome.with_phase(run, status, status.phase, cause, world.clock())
-    slow_from = end_of(run) + _SLOW_FOLLOWER
-    if not status.announced and _is_announced(world, run):
-        status = status.but(announced=True)
-    elif not status.announced and world.clock() >= slow_from:
-        # So that the Ledgers that have it needn't remember it for as long as the last trigger takes.
-        status = status.but(announced_to=sorted(filter(None, _receipts(world, run))) or None)
+    status, slow_from = with_announcement(world, replace(run, status=status)), end_of(run) + SLOW_FOLLOWER
     if status != run.status:
         await world.client.replace_status(run, status)
     return slow_from if not status.announced and world.clock() < slow_from else None
-
-
-def _is_announced(world: World, run: Run) -> bool:
-    return all(_receipts(world, run))
-
-
-def _receipts(world: World, run: Run) -> Iterator[str | None]:
-    """For each trigger that follows the Run, its Ledger's id if that has the Run, and otherwise None."""
-    graph = world.graph(run.namespace)
-    for name in graph.followers.get(run.spec.pipeline, ()) if run.readable else ():
-        trigger = world.cache.get(kinds.PIPELINE_TRIGGER, run.namespace, name)
-        # One that has lost its Ledger can only begin again, and will then want nothing from before.
-        able = trigger and not trigger.deleted and trigger.status.ready_reason != "LedgerLost"
-        if trigger and able and upstreams.is_interested(trigger, graph.follows[name], run):
-            ledger = world.ledger_state(kinds.PIPELINE_TRIGGER.name, run.namespace, name)
-            has_it = ledger and (run.uid in ledger.noted or ledger.id in (run.status.announced_to or ()))
-            yield ledger.id if ledger and has_it else None

@@ -24,7 +24,7 @@ async def reconcile(world: World, key: Key) -> datetime | None:
             raise Invalid(*problems)
     except Invalid as error:
         await reserve.discard(world, schedule, _in_reserve(world, schedule), wanted=())
-        return await report_halted(world, schedule, firing.while_invalid(schedule), invalid(error))
+        return await report_halted(world, schedule, firing.while_invalid(schedule, world.clock()), invalid(error))
 
     now = world.clock()
     plan, target, obstacle = await _fire(world, schedule, now)
@@ -53,7 +53,8 @@ async def _fire(world: World, schedule: Schedule, now: datetime) -> tuple[firing
     if overtaken := [time for time in map(event_time, _in_reserve(world, schedule)) if time < newest]:
         reserve.release(world, schedule, overtaken)
         target = target_of(world, schedule)
-    plan = firing.plan(schedule, timetable, target.own_runs, target.room, now)
+    policy = firing.catch_up(schedule.spec, target.pipeline)
+    plan = firing.plan(schedule, timetable, policy, target.own_runs, target.room, now)
     coming = [plan.next_due - firing.delay_of(schedule)] if plan.next_due else []
     await reserve.discard(world, schedule, _in_reserve(world, schedule), wanted=[*plan.times, *coming])
     if not plan.times or target.pipeline is None:
@@ -63,7 +64,7 @@ async def _fire(world: World, schedule: Schedule, now: datetime) -> tuple[firing
     reserve.release(world, schedule, plan.times[:1] if refusal else plan.times)
     target = target_of(world, schedule)
     if refusal:  # Record only the Runs that were made.
-        plan = firing.plan(schedule, timetable, target.own_runs, 0, now)
+        plan = firing.plan(schedule, timetable, policy, target.own_runs, 0, now)
     return plan, target, refusal
 
 

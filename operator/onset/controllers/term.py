@@ -6,23 +6,26 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 from onset.api import kinds
-from onset.controllers import connection, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
+from onset.controllers import connection, failures, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
 from onset.controllers.index import INDEXERS
 from onset.controllers.metrics import Metrics
 from onset.controllers.routing import Router
-from onset.controllers.world import GATE, GRAPH, Key, World
+from onset.controllers.world import FAILURES, GATE, GRAPH, Key, World
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
 from onset.kube.pacing import PacedTransport
 from onset.kube.queue import Clock, WorkQueue
 from onset.kube.transport import Conflict, Transport
+from onset.rules.history import KEEP_AT_LEAST
 from onset.rules.pods import Image
+from onset.rules.runs import end_of
 
 log = logging.getLogger(__name__)
 
 _RECONCILERS: dict[str, Callable[[World, Key], Awaitable[datetime | None]]] = {
     GATE: gate.reconcile,
+    FAILURES: failures.reconcile,
     kinds.PIPELINE.name: pipeline.reconcile,
     kinds.RUN.name: run.reconcile,
     kinds.SCHEDULE.name: schedule.reconcile,
@@ -51,9 +54,17 @@ class Term:
                 tasks.create_task(self.world.events.run())
                 tasks.create_task(self._tell_when_caught_up(synced))
                 await synced.wait()
+                self._expect_late_jobs()
                 await self.queue.run()
         finally:
             self.world.metrics.follow(None)
+
+    def _expect_late_jobs(self) -> None:
+        """Nothing tells which Jobs the last leader had asked for."""
+        now = self.world.clock()
+        for each in self.world.cache.all(kinds.RUN):
+            if not each.status.finished or now < end_of(each) + KEEP_AT_LEAST:
+                self.world.scratch.late_jobs[each.uid] = now + KEEP_AT_LEAST
 
     async def _tell_when_caught_up(self, synced: asyncio.Event) -> None:
         await synced.wait()

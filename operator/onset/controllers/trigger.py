@@ -5,20 +5,23 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from onset.api import kinds, labels
+from onset.api import kinds
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.resource import Resource
 from onset.api.trigger import OverdueStatus, TriggerStatus
 from onset.controllers import index
+from onset.controllers.pruning import make_room
 from onset.controllers.world import OUTCOME_WAIT, World
-from onset.kube.transport import ApiError, Conflict
+from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules import overdue
 from onset.rules.admission import pipeline_trouble
 from onset.rules.checks import alert_mismatches, deadline_problems
-from onset.rules.conditions import Verdict, earliest, latest, listed, not_ready, one_line
-from onset.rules.history import counts_as_success, end_of
+from onset.rules.conditions import Verdict, earliest, latest, listed, not_ready, one_line, plural
+from onset.rules.history import counts_as_success
+from onset.rules.moves import MOVING
 from onset.rules.readiness import pipeline_obstacle, run_limit
+from onset.rules.runs import end_of, is_own_run
 
 S = TypeVar("S", bound=TriggerStatus)
 
@@ -45,13 +48,19 @@ def runs_of(world: World, trigger: Trigger) -> list[Run]:
 def target_of(world: World, trigger: Trigger) -> Target:
     pipeline = world.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
     runs = runs_of(world, trigger)
-    own = [
-        run for run in runs if run.annotations.get(labels.TRIGGER_UID) == trigger.uid and not world.is_in_reserve(run)
-    ]
-    obstacle = pipeline_obstacle(trigger, pipeline)
+    own = [run for run in runs if is_own_run(run, trigger) and not world.is_in_reserve(run)]
+    obstacle = pipeline_obstacle(trigger, pipeline) or _move_under_way(world, trigger, own)
     if obstacle or pipeline is None:
         return Target(None, obstacle, runs, own, 0)
     return Target(pipeline, None, runs, own, run_limit(pipeline) - sum(not run.status.finished for run in own))
+
+
+def _move_under_way(world: World, trigger: Trigger, own_runs: Sequence[Run]) -> Verdict | None:
+    """Newer events wait for the older ones that are on their way from another Pipeline."""
+    elsewhere = (run for run in own_runs if run.spec.pipeline != trigger.spec.pipeline and not run.status.finished)
+    if count := sum(not run.status.job and not world.job_of(run) for run in elsewhere):
+        return Verdict(MOVING, f"Waiting for {plural(count, 'Run')} to move to Pipeline {trigger.spec.pipeline}")
+    return None
 
 
 async def create_runs(world: World, trigger: Trigger, manifests: Sequence[Json]) -> Verdict | None:
@@ -65,11 +74,12 @@ async def create_runs(world: World, trigger: Trigger, manifests: Sequence[Json])
             try:
                 await world.client.create(kinds.RUN, manifest)
                 made.append(name)
-            except Conflict:
+            except AlreadyExists:
                 await world.client.get(kinds.RUN, trigger.namespace, name)  # So that the cache counts it.
     except ApiError as error:
         if not error.refused:
             raise
+        await make_room(world, trigger, str(error), wanted=len(manifests) - len(made))
         return not_ready("RunRefused", f"The API server refuses the Run: {error}")
     finally:
         if made:

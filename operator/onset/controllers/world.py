@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from onset.api import kinds, labels
 from onset.api.connection import ConnectionSpec
-from onset.api.kinds import Job, Run, Schedule
+from onset.api.kinds import Job, Run, Schedule, Trigger
 from onset.api.ledger import TriggerLedger
 from onset.api.native import WarningBody
 from onset.api.resource import Resource
@@ -19,23 +19,24 @@ from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
 from onset.kube.queue import Clock
-from onset.rules import graph, names
+from onset.rules import failures, graph, names
 from onset.rules.attempts import Attempt
 from onset.rules.checks import connection_problems
 from onset.rules.conditions import Verdict, summarise
 from onset.rules.pods import Image
 from onset.rules.readiness import STARTING
-from onset.rules.runs import event_time
+from onset.rules.runs import event_time, trigger_of
 
 S = TypeVar("S", bound=Status)
 
 GATE = "Gate"
 GRAPH = "Graph"
+FAILURES = "Failures"
 OUTCOME_WAIT = timedelta(seconds=1)
 
 
 class Key(NamedTuple):
-    """`kind` is a kind's name, GATE for a Pipeline's waiting Runs, or GRAPH for a namespace's chains."""
+    """`kind` is a kind's name, or GATE (a Pipeline's waiting Runs), FAILURES (a trigger's) or GRAPH (a namespace's)."""
 
     kind: str
     namespace: str
@@ -73,6 +74,14 @@ class Scratch:
     """By Job and pod UID, deleted pods included."""
     unconfirmed: set[str] = field(default_factory=set)
     """Runs whose Job was asked for, with no answer. It may yet appear, so no other Run may take their place."""
+    late_jobs: dict[str, datetime] = field(default_factory=dict)
+    """By Run UID, until when an unanswered request, or one of the last leader's, may still create its Job."""
+    room_made: dict[tuple[str, str], datetime] = field(default_factory=dict)
+    """By namespace and resource, when a quota should have noticed what was deleted to make room in it."""
+    followers_edited: dict[str, datetime] = field(default_factory=dict)
+    """By namespace, when an edit of a PipelineTrigger was last seen."""
+    missing_pipelines: dict[Key, datetime] = field(default_factory=dict)
+    """When each Pipeline that has left finished Runs behind was first found missing."""
     rejected_downloads: dict[tuple[str, str], datetime] = field(default_factory=dict)
     """By namespace and Connection, when a download's login was last rejected."""
     vanished: set[str] = field(default_factory=set)
@@ -112,6 +121,13 @@ class World:
         cause = run.spec.event.trigger
         schedule = self.cache.get(kinds.SCHEDULE, run.namespace, cause.name) if cause else None
         return schedule if schedule and schedule.uid == run.annotations.get(labels.TRIGGER_UID) else None
+
+    def trigger_of(self, run: Run) -> Trigger | None:
+        cause = trigger_of(run)
+        return self.cache.get(kinds.TRIGGERS[cause.kind], run.namespace, cause.name) if cause else None
+
+    def home_of(self, run: Run) -> str:
+        return failures.home_of(run, self.trigger_of(run))
 
     def outcomes_pending(self, runs: Iterable[Run]) -> bool:
         """Whether some of these have ended without their status saying so yet, as after an outage."""

@@ -6,17 +6,18 @@ from contextlib import suppress
 from typing import TypeVar
 
 from onset.api.base import Json, Model
-from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
+from onset.api.resource import FIELD_MANAGER, AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 from onset.kube.cache import Cache
-from onset.kube.transport import WATCH_SECONDS, ApiError, Conflict, Request, Transport
+from onset.kube.transport import WATCH_SECONDS, AlreadyExists, ApiError, Conflict, Request, Transport
 
 R = TypeVar("R", bound=AnyResource)
 
 _PAGE_SIZE = 250
-_MANAGER = {"fieldManager": "onset"}
+_MANAGER = {"fieldManager": FIELD_MANAGER}
 _STRICT = _MANAGER | {"fieldValidation": "Strict"}
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 _SWAP_TRIES = 8
+_CREATE_TRIES = 4
 
 
 class Client:
@@ -35,6 +36,12 @@ class Client:
     async def get(self, kind: Kind[SpecT, StatusT], namespace: str, name: str) -> Resource[SpecT, StatusT] | None:
         body = await self.get_json(kind, namespace, name)
         return None if body is None else self._take(kind, body)
+
+    async def refresh(self, kind: AnyKind, namespace: str, name: str) -> None:
+        """Make the cache agree with the server on one object, even if that is gone."""
+        cached = self._cache.get(kind, namespace, name)
+        if await self.get(kind, namespace, name) is None and cached:
+            self._cache.forget(cached)
 
     async def pages(
         self, kind: AnyKind, namespace: str | None, *, labels: str = "", fields: str = "", metadata_only: bool = False
@@ -98,14 +105,25 @@ class Client:
     async def create(
         self, kind: Kind[SpecT, StatusT], manifest: Json, *, urgent: bool = True
     ) -> Resource[SpecT, StatusT]:
-        path = kind.path(manifest["metadata"]["namespace"])
-        return self._take(kind, (await self.transport.send(Request("POST", path, _STRICT, manifest, {}, urgent))).body)
+        """Raises AlreadyExists if the name is taken, and never any other Conflict.
+
+        ResourceQuota admission answers with a Conflict when it loses a race to record its usage, and creates nothing.
+        """
+        request = Request("POST", kind.path(manifest["metadata"]["namespace"]), _STRICT, manifest, {}, urgent)
+        for _ in range(_CREATE_TRIES):
+            try:
+                return self._take(kind, (await self.transport.send(request)).body)
+            except AlreadyExists:
+                raise
+            except Conflict as error:
+                message = str(error)
+        raise ApiError(409, message)
 
     async def create_or_get(self, kind: Kind[SpecT, StatusT], manifest: Json) -> Resource[SpecT, StatusT]:
         """The object of that name, whoever made it."""
         try:
             return await self.create(kind, manifest)
-        except Conflict:
+        except AlreadyExists:
             if existing := await self.get(kind, manifest["metadata"]["namespace"], manifest["metadata"]["name"]):
                 return existing
             raise

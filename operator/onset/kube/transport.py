@@ -42,6 +42,8 @@ class ApiError(Exception):
     @property
     def refused(self) -> bool:
         """Whether the server turned the request down, as a quota or a policy does, and certainly did nothing."""
+        if self.status == 409:
+            return not isinstance(self, Conflict)  # One that lasted: see Client.create.
         return self.invalid or self.status == 403 or (self.status == 500 and "failed calling webhook" in str(self))
 
     @property
@@ -51,7 +53,11 @@ class ApiError(Exception):
 
 
 class Conflict(ApiError):
-    """The name is taken, or the object has changed or gone since it was read."""
+    """Another write got in the way, so this one did nothing."""
+
+
+class AlreadyExists(Conflict):
+    """The only answer to a create that means that the name is taken."""
 
 
 class Transport(Protocol):
@@ -97,13 +103,20 @@ class HttpTransport:
             return response
         async with response:
             text = await response.text()
-        message = json.loads(text).get("message", text) if response.content_type == "application/json" else text
+        status = json.loads(text) if response.content_type == "application/json" else {}
+        message = status.get("message", text).strip() or str(response.reason)
         wait = response.headers.get("Retry-After", "")
-        kind = Conflict if response.status == 409 else ApiError
-        raise kind(response.status, message.strip() or str(response.reason), float(wait) if wait.isdigit() else None)
+        kind = _error_class(response.status, status.get("reason"))
+        raise kind(response.status, message, float(wait) if wait.isdigit() else None)
 
     def _unreachable(self, error: Exception) -> ApiError:
         return ApiError(0, f"no answer from the API server at {self._server}: {str(error) or 'timed out'}")
+
+
+def _error_class(code: int, reason: str | None) -> type[ApiError]:
+    if code != 409:
+        return ApiError
+    return AlreadyExists if reason == "AlreadyExists" else Conflict
 
 
 def _warning_text(header: str) -> str:

@@ -1,13 +1,14 @@
-"""Which files a Run's Job may reach. Anyone may write a Run's event, so the FileTrigger's spec decides, not that."""
+"""Which files a Run's Job may reach. Anyone may write a Run's event, so the FileTrigger decides, not that."""
 
 from collections.abc import Mapping
 
 from onset.api.connection import ConnectionSpec
-from onset.api.filetrigger import FileTriggerSpec
-from onset.api.problems import Invalid, quoted
+from onset.api.kinds import FileTrigger
+from onset.api.problems import quoted
 from onset.api.run import Event, Grant, RunSpec
+from onset.rules.coverage import Coverage
 from onset.rules.entry import url_of
-from onset.rules.sources import BoundSource, local_path
+from onset.rules.sources import local_path
 
 
 class NotCovered(Exception):
@@ -19,30 +20,26 @@ class ConnectionMissing(Exception):
 
 
 def grants_for(
-    run: RunSpec, trigger: FileTriggerSpec | None, connections: Mapping[str, ConnectionSpec]
+    run: RunSpec, trigger: FileTrigger | None, connections: Mapping[str, ConnectionSpec]
 ) -> dict[str, Grant]:
-    """By source. The gate keeps these in the Run's status, so that a later edit doesn't fail a Run that waits."""
+    """By source. The gate keeps these in the Run's status, so that it can go on if the trigger is deleted."""
     name = run.event.trigger.name if run.event.trigger else None
     if trigger is None:
         which = f"FileTrigger {name}, which doesn't exist" if name else "no FileTrigger"
         raise NotCovered(f"The event has files, but names {which}")
-    if trigger.pipeline != run.pipeline:
-        raise NotCovered(f"FileTrigger {name} is for Pipeline {trigger.pipeline}, not {run.pipeline}")
-    sources = {source.name: source for source in trigger.sources}
+    if trigger.spec.pipeline != run.pipeline:
+        raise NotCovered(f"FileTrigger {name} is for Pipeline {trigger.spec.pipeline}, not {run.pipeline}")
+    coverage = Coverage(trigger, connections)
     grants = {}
     for file in run.event.files or ():
-        if (source := sources.get(file.source)) is None:
+        if bound := coverage.source_of_entry(file):
+            grants[file.source] = bound.grant
+        elif connection := coverage.missing_connection(file.source):
+            raise ConnectionMissing(connection)
+        elif coverage.has_source(file.source):
+            raise NotCovered(f"Source {file.source} of FileTrigger {name} doesn't cover {quoted(file.path)}")
+        else:
             raise NotCovered(f"FileTrigger {name} has no source {quoted(file.source)}")
-        if source.connection not in connections:
-            raise ConnectionMissing(source.connection)
-        bound = BoundSource(source, connections[source.connection])
-        try:
-            covered = bound.view.matches(file.path)
-        except Invalid:
-            covered = False
-        if not covered:
-            raise NotCovered(f"Source {source.name} of FileTrigger {name} doesn't cover {quoted(file.path)}")
-        grants[source.name] = bound.grant
     return grants
 
 

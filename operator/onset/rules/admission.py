@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from onset.api import labels, limits
+from onset.api import kinds, labels, limits
 from onset.api.connection import ConnectionSpec
-from onset.api.filetrigger import FileTriggerSpec
-from onset.api.kinds import Pipeline, Run
+from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.problems import Invalid
-from onset.api.run import Grant, Phase
+from onset.api.run import Grant, Phase, TriggerRef
 from onset.api.scalars import format_time
-from onset.rules import access, parameters
+from onset.rules import access, parameters, refit
 from onset.rules.attempts import Cause
+from onset.rules.checks import parameter_mismatches, value_problems
 from onset.rules.job import Inputs, event_json
 from onset.rules.outcome import STOP_REQUESTED
+from onset.rules.runs import is_from_onset, is_own_run, trigger_of
 from onset.rules.template import pipeline_problems
+from onset.rules.values import Occasion
 
 UNCHECKED = "The template could not be checked: "
 
@@ -43,10 +45,23 @@ def skips(reason: str, message: str) -> Ruling:
 @dataclass(frozen=True)
 class Surroundings:
     pipeline: Pipeline | None
-    triggers: Mapping[str, FileTriggerSpec] = field(default_factory=dict)
+    triggers: Mapping[TriggerRef, Trigger] = field(default_factory=dict)
+    """Those that the Runs' events name, if they can be read."""
     connections: Mapping[str, ConnectionSpec] = field(default_factory=dict)
     locked_out: frozenset[str] = frozenset()
     """Connections whose login is being rejected."""
+    other_pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
+    """Those that the triggers name."""
+    find_run: refit.FindRun = lambda _: None
+    late_jobs: Mapping[str, datetime] = field(default_factory=dict)
+    """By Run UID, until when an unanswered request may still give the Run a Job."""
+
+    def trigger_of(self, run: Run) -> Trigger | None:
+        cause = trigger_of(run)
+        return self.triggers.get(cause) if cause else None
+
+    def occasion_of(self, run: Run, trigger: Trigger) -> Occasion:
+        return refit.occasion_of(run, trigger, self.connections, self.find_run)
 
 
 def pipeline_trouble(name: str, pipeline: Pipeline | None) -> Cause | None:
@@ -80,16 +95,24 @@ def start_by(run: Run) -> datetime | None:
         return None
 
 
-def belongs_to_another(run: Run, pipeline: Pipeline) -> bool:
-    return run.annotations.get(labels.PIPELINE_UID, pipeline.uid) != pipeline.uid
+def is_restored(run: Run, around: Surroundings) -> bool:
+    """Whether it is a copy from a backup, made for a Pipeline and by a trigger that no longer exist.
+
+    That is judged when the gate first sees the Run, since one that has waited is known not to have run.
+    """
+    if run.status.phase or run.made_by_onset or not is_from_onset(run):
+        return False
+    pipeline, trigger = around.pipeline, around.trigger_of(run)
+    same_pipeline = pipeline is not None and pipeline.uid == run.annotations[labels.PIPELINE_UID]
+    return not same_pipeline and not (trigger and is_own_run(run, trigger))
 
 
-def dismissal(run: Run, pipeline: Pipeline | None, now: datetime) -> Ruling | None:
+def dismissal(run: Run, around: Surroundings, now: datetime) -> Ruling | None:
     """What ends a waiting Run whatever state its Pipeline is in."""
     if run.spec.stop:
         return Ruling(Phase.STOPPED, STOP_REQUESTED)
-    if pipeline and belongs_to_another(run, pipeline):
-        return skips("Restored", f"Made for an earlier Pipeline {pipeline.name}, so it may have run already")
+    if is_restored(run, around):
+        return skips("Restored", f"Made for an earlier Pipeline {run.spec.pipeline}, so it may have run already")
     if (deadline := start_by(run)) and now > deadline:
         return skips("StartingDeadline", f"It could not start by {format_time(deadline)}")
     if run.spec.event.errors:
@@ -98,14 +121,20 @@ def dismissal(run: Run, pipeline: Pipeline | None, now: datetime) -> Ruling | No
 
 
 def grants_of(run: Run, around: Surroundings) -> Mapping[str, Grant] | Ruling:
-    event = run.spec.event
-    if not event.files or run.status.grants:
-        return run.status.grants or {}
-    named = event.trigger and event.trigger.kind == "FileTrigger" and around.triggers.get(event.trigger.name)
+    granted = run.status.grants or {}
+    missing = [grant.connection for grant in granted.values() if grant.connection not in around.connections]
+    if not run.spec.event.files or (granted and not missing):
+        return granted
+    trigger = around.trigger_of(run)
+    if trigger is None and labels.TRIGGER_UID in run.annotations and not granted:
+        return waits(
+            "TriggerNotFound", "Its FileTrigger is gone or invalid, and only that can grant access to its files"
+        )
     try:
-        return access.grants_for(run.spec, named or None, around.connections)
+        file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
+        return access.grants_for(run.spec, file_trigger, around.connections)
     except access.NotCovered as error:
-        return fails("FileNotCovered", str(error))
+        return _no_connection(missing[0]) if missing else fails("FileNotCovered", str(error))
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
 
@@ -116,15 +145,35 @@ def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], around:
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
     file = access.trigger_file(event, grants, around.connections)
-    if mistakes := parameters.mistakes(pipeline.spec, run.spec.parameters, one_file=file is not None):
-        return fails("InvalidParameters", "; ".join(mistakes))
+    if isinstance(given := _parameters_of(run, pipeline, around, one_file=file is not None), Ruling):
+        return given
     if (size := len(event_json(event).encode())) > limits.EVENT_BYTES:
         return fails("EventTooLarge", f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")
     for grant in grants.values():
         if grant.download and grant.connection in around.locked_out:
             return waits("LoginRejected", f"Connection {grant.connection} can't log in, so a download would fail")
-    values = parameters.values_for(pipeline.spec, run.spec.parameters)
-    return Inputs(values, event, file, grants, around.connections)
+    return Inputs(parameters.values_for(pipeline.spec, given), event, file, grants, around.connections)
+
+
+def _parameters_of(run: Run, pipeline: Pipeline, around: Surroundings, *, one_file: bool) -> Mapping[str, str] | Ruling:
+    """If an edit of the Pipeline has left a triggered Run's parameters behind, its trigger brings them up to date."""
+    given, trigger = run.spec.parameters, around.trigger_of(run)
+    mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
+    if mistakes and trigger and is_from_onset(run):
+        if misfit := trigger_misfit(trigger, pipeline):
+            return misfit
+        given, errors = refit.refit(given, around.occasion_of(run, trigger), trigger, pipeline.spec)
+        if errors:
+            return fails("MissingValue", "; ".join(errors))
+        mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
+    return fails("InvalidParameters", "; ".join(mistakes)) if mistakes else given
+
+
+def trigger_misfit(trigger: Trigger, pipeline: Pipeline) -> Ruling | None:
+    """Why the trigger can't supply this Pipeline's parameters, as happens between the two halves of one change."""
+    mistakes = [*map(str, value_problems(trigger)), *parameter_mismatches(trigger.spec, pipeline.spec)]
+    subject = f"{trigger.kind.name} {trigger.name} doesn't fit Pipeline {pipeline.name}"
+    return waits("ParameterMismatch", f"{subject}: {'; '.join(mistakes)}") if mistakes else None
 
 
 def _no_connection(name: str) -> Ruling:

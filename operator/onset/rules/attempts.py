@@ -1,5 +1,7 @@
 """A Job's pods, and what only a watcher of them can know."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -10,6 +12,7 @@ from onset.rules.conditions import latest
 EVICTED = "Evicted"
 POD_DELETED = "PodDeleted"
 
+_POD_CREATED = re.compile(r"Created pod: ([-a-z0-9.]+)$")
 # Passing states that every pod goes through.
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 # Lets a pod that merely has yet to be seen, or to be scheduled, start without a status write.
@@ -46,6 +49,23 @@ def _interruption(pod: Pod) -> Cause | None:
     if disruption := pod.status.condition("DisruptionTarget"):
         return Cause(EVICTED, f"Pod {pod.name} was evicted ({disruption.message or disruption.reason})")
     return Cause(POD_DELETED, f"Pod {pod.name} was deleted") if pod.deleted else None
+
+
+def last_pod_in(job_events: Iterable[WarningBody]) -> str | None:
+    """The name of the Job's newest pod, going by the Job's Events, oldest first."""
+    created = (_POD_CREATED.search(event.message) for event in job_events if event.reason == "SuccessfulCreate")
+    names = [found[1] for found in created if found]
+    return names[-1] if names else None
+
+
+def interruption_in(pod_events: Iterable[WarningBody]) -> Cause | None:
+    """For a pod that is gone. The kubelet says when it stops a running container, though not for whom."""
+    for event in pod_events:
+        # A sidecar, which is an init container, is stopped whenever the work has ended.
+        is_main = event.involved_object.field_path.startswith("spec.containers{")
+        if is_main and event.reason == "Killing" and event.message.startswith("Stopping container"):
+            return Cause(EVICTED, f"Pod {event.involved_object.name} was evicted or deleted")
+    return None
 
 
 def end_time(pod: Pod) -> datetime | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare, FileTriggerSpec, Source
+from onset.api.kinds import Trigger
 from onset.api.ledger import Scope
 from onset.api.pipeline import PipelineSpec
 from onset.api.pipelinetrigger import PipelineTriggerSpec
@@ -98,6 +99,17 @@ def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[str]
     fixed = {binding.name: binding.value for binding in spec.parameters if binding.value is not None}
     supplied = [binding.name for binding in spec.parameters if binding.value is None]
     return parameters.mistakes(pipeline, fixed, supplied, one_file=isinstance(spec, FileTriggerSpec) and spec.per_file)
+
+
+def value_problems(trigger: Trigger) -> list[Problem]:
+    """In the fields that a trigger's parameters depend on."""
+    forms = values.TIME_FORMS + values.FILE_FORMS + values.UPSTREAM_FORMS
+    problems = list(values.binding_problems(trigger.spec.parameters, forms, None))
+    try:
+        window_of(trigger.spec)
+    except Invalid as error:
+        return [*error.problems, *problems]
+    return problems
 
 
 def alert_mismatches(pipeline: PipelineSpec) -> list[str]:

@@ -1,21 +1,24 @@
 """The operator's step on a Ledger: from waiting arrivals to an outbox of named Runs, and from there to manifests."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import takewhile
 from typing import Protocol
 
 from onset.api import labels, limits
 from onset.api.base import Json
 from onset.api.filetrigger import FileTriggerSpec
-from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run
+from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run, Trigger
 from onset.api.ledger import Arrival, Dispatch, TriggerLedger
 from onset.api.problems import quoted
-from onset.api.run import Event, EventFile, EventUpstream, Part, Phase, TriggerRef
+from onset.api.run import Event, EventFile, EventUpstream, Part, TriggerRef
 from onset.api.scalars import format_time
 from onset.api.trigger import JoinStatus
 from onset.rules import names
 from onset.rules.conditions import listed, plural
+from onset.rules.failures import closure
+from onset.rules.history import counts_as_skipped
 from onset.rules.join import Grouping, Key, age
 from onset.rules.runs import run_manifest
 from onset.rules.times import zone_named
@@ -78,14 +81,15 @@ def count_skipped(ledger: TriggerLedger, count: int, sentence: str) -> TriggerLe
     return ledger.but(skipped=ledger.skipped + count, last_skip=sentence)
 
 
-def count_skipped_runs(ledger: TriggerLedger, own_runs: Sequence[Run]) -> TriggerLedger:
-    """Count the Runs that the Pipeline's policy has skipped, since `history` will prune them."""
-    skipped = {names.tail(run.name): run for run in own_runs if run.status.phase is Phase.SKIPPED}
+def count_skipped_runs(ledger: TriggerLedger, trigger: Trigger, runs: Sequence[Run]) -> TriggerLedger:
+    """Count the trigger's Runs that were skipped, stopped or superseded, since `history` will prune them."""
+    skipped = {names.tail(run.name): run for run in runs if counts_as_skipped(run, trigger)}
     if not (new := [skipped[tail] for tail in sorted(skipped.keys() - set(ledger.counted))]):
         return ledger
-    return count_skipped(ledger, len(new), f"Skipped Run {new[-1].name}: {new[-1].status.message}").but(
-        counted=sorted(skipped)
-    )
+    last = new[-1]
+    why = closure(last.status) if last.status.failure else last.status.message
+    sentence = f"{last.status.failure or last.status.phase} Run {last.name}: {why}"
+    return count_skipped(ledger, len(new), sentence).but(counted=sorted(skipped))
 
 
 def advance(ledger: TriggerLedger, intake: Intake, room: int, now: datetime, *, may_expire: bool = True) -> Step:
@@ -154,15 +158,19 @@ def _trim_reused(waiting: list[Arrival]) -> list[Arrival]:
     return [arrival for arrival in waiting if id(arrival) not in oldest]
 
 
-def delivered(ledger: TriggerLedger, now: datetime) -> TriggerLedger:
-    """The Ledger once every Run in its outbox exists."""
-    if not ledger.outbox:
+def delivered(ledger: TriggerLedger, now: datetime, exists: Callable[[str], bool] = lambda _: True) -> TriggerLedger:
+    """The Ledger without the first entries of its outbox, as far as their Runs exist."""
+    done = list(takewhile(lambda dispatch: all(map(exists, dispatch.runs)), ledger.outbox))
+    if not done:
         return ledger
-    return ledger.but(outbox=[], last_run=ledger.outbox[-1].runs[-1], last_run_time=now.replace(microsecond=0))
+    rest = ledger.outbox[len(done) :]
+    return ledger.but(outbox=rest, last_run=done[-1].runs[-1], last_run_time=now.replace(microsecond=0))
 
 
 def runs_of(dispatch: Dispatch, intake: Intake, pipeline: Pipeline) -> Iterator[Json]:
     notes = {labels.TRIGGER_UID: intake.trigger.uid}
+    # A source may have been renamed since the arrivals were dispatched.
+    dispatch = dispatch.but(arrivals=[intake.claim(arrival) or arrival for arrival in dispatch.arrivals])
     for name, (values, event) in zip(dispatch.runs, contents(dispatch, intake, pipeline), strict=False):
         yield run_manifest(pipeline, name, values, event, notes)
 

@@ -5,13 +5,14 @@ from datetime import datetime
 
 from onset.api import labels
 from onset.api.connection import ConnectionSpec
-from onset.api.filetrigger import SourceStatus
-from onset.api.kinds import FileTrigger
+from onset.api.filetrigger import Source, SourceStatus
+from onset.api.kinds import FileTrigger, Run
 from onset.api.ledger import Arrival, Memory, Orders, TriggerLedger, Watch
 from onset.api.run import EventFile
 from onset.api.trigger import Match
-from onset.rules import handover, join
+from onset.rules import failures, handover, join
 from onset.rules.conditions import latest
+from onset.rules.coverage import Coverage
 from onset.rules.dispatch import WAITING_BYTES
 from onset.rules.sources import BoundSource
 from onset.rules.times import Window
@@ -33,23 +34,19 @@ class FileIntake:
             for source in trigger.spec.sources
             if source.connection in connections
         }
-        self._views = {name: bound.view for name, bound in self.bound.items()}
+        self.coverage = Coverage(trigger, connections)
 
     def claim(self, arrival: Arrival) -> Arrival | None:
-        if (file := arrival.file) is None or arrival.upstream:
+        if arrival.file is None or arrival.upstream:
             return None
-        if arrival.source in self.source_names and arrival.source not in self.bound:
-            return arrival  # It waits for its Connection to come back.
-        if arrival.gone and self._would_fail_a_set(arrival.source):
+        if (bound := self.coverage.source_of_arrival(arrival)) is None:
+            # It waits for its Connection to come back.
+            return arrival if self.coverage.missing_connection(arrival.source) else None
+        name, spec = bound.source.name, self.trigger.spec
+        would_fail_its_set = arrival.gone and not spec.per_file and bound.grant.download
+        if would_fail_its_set or (spec.match is Match.ALL and name not in self.source_names):
             return None
-        for name in (arrival.source, *self.bound):  # The source may have been renamed.
-            bound = self.bound.get(name)
-            if bound and bound.source.connection == file.connection and self._views[name].matches(file.path):
-                return arrival if name == arrival.source else arrival.but(source=name)
-        return None
-
-    def _would_fail_a_set(self, source: str) -> bool:
-        return not self.trigger.spec.per_file and source in self.bound and self.bound[source].grant.download
+        return arrival if name == arrival.source else arrival.but(source=name)
 
     def group(self, ledger: TriggerLedger, now: datetime) -> join.Grouping:
         spec = self.trigger.spec
@@ -81,17 +78,24 @@ class FileIntake:
 
     def key_of(self, arrival: Arrival) -> join.Key | None:
         names = self.key_names
-        view = self._views.get(arrival.source)
-        groups = view.groups(arrival.file.path) if names and view and arrival.file else {}
+        bound = self.coverage.source_of_arrival(arrival) if names else None
+        groups = bound.view.groups(arrival.file.path) if bound and arrival.file else {}
         return tuple(groups[name] for name in names) if all(name in groups for name in names) else None
 
     def describe(self, arrival: Arrival) -> EventFile | None:
-        bound, file = self.bound.get(arrival.source), arrival.file
+        bound, file = self.coverage.source_of_arrival(arrival), arrival.file
         return bound.describe(file.path, file.size, file.modified, file.version) if bound and file else None
 
     def offer(self, arrival: Arrival) -> Mapping[str, str]:
-        file = self.describe(arrival)
-        return file_values(file, http=self.bound[arrival.source].connection.http is not None) if file else {}
+        bound, file = self.coverage.source_of_arrival(arrival), self.describe(arrival)
+        return file_values(file, http=bound.connection.http is not None) if bound and file else {}
+
+
+def sources_to_keep(intake: FileIntake, ledger: TriggerLedger, runs: Sequence[Run]) -> list[Source]:
+    """Those that have files in the Ledger, in an unfinished Run, or in an open failure."""
+    arrivals = [*ledger.waiting, *(arrival for dispatch in ledger.outbox for arrival in dispatch.arrivals)]
+    unfinished = (run for run in runs if not run.status.finished or failures.is_unsettled(run))
+    return intake.coverage.still_needed(arrivals, (file for run in unfinished for file in run.spec.event.files or ()))
 
 
 def times_out_at(trigger: FileTrigger, ledger: TriggerLedger, window: Window) -> datetime | None:

@@ -1,5 +1,6 @@
 """Which of a Schedule's times get a Run now, and which are dropped."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,12 +13,14 @@ from onset.api.scalars import format_duration, format_time
 from onset.api.schedule import CatchUp, Pause, ScheduleSpec, ScheduleStatus
 from onset.rules import names
 from onset.rules.conditions import plural
-from onset.rules.runs import event_time, run_manifest
-from onset.rules.times import Timetable, jitter_delay, times_digest, zone_named
+from onset.rules.runs import MOVED, event_time, is_dropped, run_manifest
+from onset.rules.schedule_edits import Owed, owed_by, times_before_edit
+from onset.rules.times import Timetable, jitter_delay, times_digest, times_json, zone_named
 from onset.rules.values import Occasion, reads_time, resolve
 
 _RUNS_IN_A_PASS = 50
 _PAUSES = 20
+_TIME_VARIABLES = ("ONSET_TIME", "ONSET_EVENT")
 _SUSPENDED = "the Schedule was suspended"
 _SECOND = timedelta(seconds=1)
 
@@ -33,8 +36,14 @@ class Plan:
     """In the past while the Schedule is behind."""
 
 
-def catch_up(spec: ScheduleSpec) -> CatchUp:
-    return spec.catch_up or (CatchUp.ALL if reads_time(spec.parameters) else CatchUp.LATEST)
+def catch_up(spec: ScheduleSpec, pipeline: Pipeline | None) -> CatchUp | None:
+    """Unless the spec says, All if the Job is seen to depend on its time. None while that can't be known."""
+    if spec.catch_up or reads_time(spec.parameters):
+        return spec.catch_up or CatchUp.ALL
+    if pipeline is None:
+        return None
+    template = json.dumps(pipeline.spec.job_template)
+    return CatchUp.ALL if any(variable in template for variable in _TIME_VARIABLES) else CatchUp.LATEST
 
 
 def delay_of(schedule: Schedule) -> timedelta:
@@ -45,7 +54,7 @@ class _Cursor:
     """Moves through a Schedule's times, so that each is either given a Run or counted."""
 
     def __init__(self, timetable: Timetable, position: datetime) -> None:
-        self._timetable = timetable
+        self.timetable = timetable
         self.position = position
         self.pauses: list[Pause] = []
         self.dropped = 0
@@ -54,15 +63,26 @@ class _Cursor:
     def drop_through(self, end: datetime, why: str, except_for: int = 0) -> None:
         if end <= self.position:
             return
-        if (count := self._timetable.count(self.position, end) - except_for) > 0:
-            first = self._timetable.next_after(self.position) or end
+        if (count := self.timetable.count(self.position, end) - except_for) > 0:
+            first = self.timetable.next_after(self.position) or end
             self.note(count, f"Skipped {plural(count, 'time')} from {format_time(first)}: {why}")
         self.position = end
+
+    def pass_made(self, times: Sequence[datetime]) -> None:
+        """These have Runs, so the times between them had been given up."""
+        if times:
+            own = sum(self.timetable.count(time - _SECOND, time) for time in times)
+            self.drop_through(max(times), "the Schedule was behind", except_for=own)
+
+    def continue_with(self, owed: Owed) -> None:
+        self.timetable, self.position = owed.timetable, owed.position
+        if owed.dropped:
+            self.note(owed.dropped, f"Skipped {plural(owed.dropped, 'time')} that an edit removed before they ran")
 
     def pass_pauses(self) -> None:
         """Step over each suspension that has no time left to run before it."""
         while self.pauses and (end := self.pauses[0].through):
-            if (owed := self._timetable.next_after(self.position)) and owed <= self.pauses[0].after:
+            if (owed := self.timetable.next_after(self.position)) and owed <= self.pauses[0].after:
                 return
             self.drop_through(end, _SUSPENDED)
             del self.pauses[0]
@@ -72,34 +92,47 @@ class _Cursor:
         self.drops.append(sentence)
 
 
-def plan(schedule: Schedule, timetable: Timetable, own_runs: Sequence[Run], room: int, now: datetime) -> Plan:
+def plan(
+    schedule: Schedule, timetable: Timetable, policy: CatchUp | None, own_runs: Sequence[Run], room: int, now: datetime
+) -> Plan:
     """`room` is how many more Runs it may have: none while its Pipeline can't take any."""
     spec, status = schedule.spec, schedule.status
     delay = delay_of(schedule)
-    cursor = _resume(schedule, timetable, now)
-
+    start, edited = status.handled_through or schedule.created, _edit_time(schedule, now)
     # Runs whose status write was lost.
-    made = [time for time in map(event_time, own_runs) if cursor.position < time <= now]
-    if made:
-        cursor.drop_through(max(made), "the Schedule was behind", except_for=len(made))
-        cursor.pass_pauses()
+    made = {time for time in map(event_time, own_runs) if start < time <= now}
+    cursor = _Cursor(times_before_edit(schedule, timetable), start)
+    cursor.pass_made([time for time in made if time <= edited])
+    owed = owed_by(schedule, timetable, cursor.position, edited)
+    cursor.continue_with(owed)
+    cursor.pass_made([time for time in made if time > edited])
+    _note_suspension(cursor, schedule, policy, edited)
 
     times: list[datetime] = []
     if not spec.suspend and room > 0:
-        times = _take_due(cursor, spec, timetable, now - delay, min(room, _RUNS_IN_A_PASS))
+        times = _take_due(cursor, spec, policy, now - delay, min(room, _RUNS_IN_A_PASS))
 
     settled = status.settled_through
     for run in _newly_skipped(own_runs, settled):
         settled = event_time(run)
         cursor.note(1, f"Skipped {format_time(settled)}: {run.status.message}")
+    stopped = [run for run in own_runs if is_dropped(run) and run.status.phase is Phase.STOPPED]
+    for run in stopped:
+        if run.name not in (status.counted or ()):
+            cursor.note(1, f"Stopped {format_time(event_time(run))}: {run.status.message}")
 
-    following = None if spec.suspend else timetable.next_after(cursor.position)
+    following = None if spec.suspend else cursor.timetable.next_after(cursor.position)
+    has_new_stop = any(run.name not in (status.counted or ()) for run in stopped)
     status = status.but(
         description=timetable.description,
+        catch_up=policy,
         next_times=None if spec.suspend else upcoming(timetable, max(now - delay, cursor.position), 3) or None,
         last_schedule_time=max([*made, *times], default=status.last_schedule_time),
         handled_through=cursor.position,
         settled_through=settled,
+        counted=sorted(run.name for run in stopped) if has_new_stop else status.counted,
+        times=times_json(spec),
+        former_times=[each for each in owed.former if each.through > cursor.position] or None,
         times_digest=times_digest(spec),
         suspended=spec.suspend or None,
         pauses=cursor.pauses or None,
@@ -108,24 +141,17 @@ def plan(schedule: Schedule, timetable: Timetable, own_runs: Sequence[Run], room
     return Plan(times, status, cursor.drops, following + delay if following else None)
 
 
-def _resume(schedule: Schedule, timetable: Timetable, now: datetime) -> _Cursor:
+def _edit_time(schedule: Schedule, now: datetime) -> datetime:
+    """Of the last edit. An edit that only removes a field leaves no time, and is taken to be new."""
+    if schedule.generation == 1:
+        return schedule.created
+    return min(schedule.edited, now) if schedule.edited else now.replace(microsecond=0)
+
+
+def _note_suspension(cursor: _Cursor, schedule: Schedule, policy: CatchUp | None, edited: datetime) -> None:
     status = schedule.status
-    cursor = _Cursor(timetable, status.handled_through or schedule.created)
-    unseen_edits = schedule.generation - max(status.observed_generation or 1, 1)
-    # After several edits, the time on record may be that of an earlier one.
-    known = schedule.edited if unseen_edits == 1 else None
-    edited = min(known, now) if known else now.replace(microsecond=0)
-    if status.times_digest != times_digest(schedule.spec):
-        if schedule.generation > 1:
-            # The old times can no longer be worked out, apart from the few that the status had announced.
-            if owed := [time for time in status.next_times or () if cursor.position < time <= edited]:
-                cursor.note(
-                    len(owed), f"Skipped the times from {format_time(owed[0])}: they were edited before they ran"
-                )
-            cursor.position = max(cursor.position, edited)
-        return cursor
     cursor.pauses = list(status.pauses or ())
-    if known and schedule.spec.suspend and not status.suspended and catch_up(schedule.spec) is CatchUp.ALL:
+    if schedule.spec.suspend and not status.suspended and policy is not CatchUp.LATEST:
         # What was due before the suspension is still owed after it.
         cursor.pauses.append(Pause(after=cursor.pauses.pop().after if len(cursor.pauses) == _PAUSES else edited))
     elif status.suspended and not schedule.spec.suspend:
@@ -134,19 +160,19 @@ def _resume(schedule: Schedule, timetable: Timetable, now: datetime) -> _Cursor:
         else:
             cursor.drop_through(edited, _SUSPENDED)
     cursor.pass_pauses()
-    return cursor
 
 
 def _take_due(
-    cursor: _Cursor, spec: ScheduleSpec, timetable: Timetable, horizon: datetime, most: int
+    cursor: _Cursor, spec: ScheduleSpec, policy: CatchUp | None, horizon: datetime, most: int
 ) -> list[datetime]:
+    timetable = cursor.timetable
     first = timetable.next_after(cursor.position)
     if first is None or first > horizon:
         return []
     if (deadline := spec.starting_deadline) and first < horizon - deadline:
         too_old = (horizon - deadline - timedelta(microseconds=1)).replace(microsecond=0)
         cursor.drop_through(too_old, f"past the startingDeadline of {format_duration(deadline)}")
-    if catch_up(spec) is CatchUp.LATEST and (newest := timetable.last(cursor.position, horizon)):
+    if policy is CatchUp.LATEST and (newest := timetable.last(cursor.position, horizon)):
         cursor.drop_through(newest - _SECOND, "the Schedule was behind, and catchUp is Latest")
     times: list[datetime] = []
     cursor.pass_pauses()
@@ -161,6 +187,7 @@ def _newly_skipped(own_runs: Sequence[Run], settled: datetime | None) -> list[Ru
     """Those that the gate has skipped, up to the first that still waits, so that one time can mark the count."""
     unstarted = (None, Phase.WAITING, Phase.SKIPPED)
     open_ = [run for run in own_runs if run.status.phase in unstarted and (not settled or event_time(run) > settled)]
+    open_ = [run for run in open_ if run.status.reason != MOVED]
     skipped = []
     for run in sorted(open_, key=event_time):
         if run.status.phase is not Phase.SKIPPED:
@@ -169,12 +196,14 @@ def _newly_skipped(own_runs: Sequence[Run], settled: datetime | None) -> list[Ru
     return skipped
 
 
-def while_invalid(schedule: Schedule) -> ScheduleStatus:
-    """Keeps just enough to tell, once the spec is mended, whether the times in between were due."""
+def while_invalid(schedule: Schedule, now: datetime) -> ScheduleStatus:
+    """Keeps the last valid times, to tell which were due in between once the spec is fixed."""
     status = schedule.status.but(next_times=None)
-    if not schedule.readable or status.times_digest != times_digest(schedule.spec):
-        return status.but(times_digest=None, description=None)
-    return status.but(suspended=status.suspended or schedule.spec.suspend or None)
+    if schedule.readable and schedule.spec.suspend and not status.suspended:
+        status = status.but(suspended=True, pauses=[*(status.pauses or ()), Pause(after=_edit_time(schedule, now))])
+    if schedule.readable and status.times_digest == times_digest(schedule.spec):
+        return status.but(times=times_json(schedule.spec))
+    return status.but(description=None)
 
 
 def upcoming(timetable: Timetable, after: datetime, count: int) -> list[datetime]:
@@ -191,11 +220,13 @@ def run_at(schedule: Schedule, pipeline: Pipeline, time: datetime, name: str | N
     return run_manifest(pipeline, name, values, event, notes)
 
 
+def catch_up_notes(schedule: Schedule, pipeline: Pipeline) -> dict[str, str]:
+    return {labels.LATEST_ONLY: "true"} if catch_up(schedule.spec, pipeline) is CatchUp.LATEST else {}
+
+
 def scheduled_run(schedule: Schedule, pipeline: Pipeline, time: datetime) -> Json:
     spec = schedule.spec
-    notes = {labels.TRIGGER_UID: schedule.uid}
+    notes = {labels.TRIGGER_UID: schedule.uid} | catch_up_notes(schedule, pipeline)
     if spec.starting_deadline:
         notes[labels.START_BY] = format_time(time + delay_of(schedule) + spec.starting_deadline)
-    if catch_up(spec) is CatchUp.LATEST:
-        notes[labels.LATEST_ONLY] = "true"
     return run_at(schedule, pipeline, time, names.timed_run(schedule.name, schedule.uid, time), notes)

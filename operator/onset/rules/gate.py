@@ -9,15 +9,17 @@ from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.run import Grant, Phase
 from onset.api.scalars import format_time
-from onset.rules import admission, names
+from onset.rules import admission, moves, names
 from onset.rules.admission import Ruling, Surroundings, skips, waits
 from onset.rules.attempts import Cause
 from onset.rules.conditions import earliest, plural
 from onset.rules.job import Inputs
 from onset.rules.outcome import REPLACED
-from onset.rules.runs import event_time
+from onset.rules.runs import event_time, is_from_onset
 
 _REPLACING = "Replacing"
+# One `kubectl apply` or one sync may create a Run first, and then edit the Pipeline or the trigger that it needs.
+_APPLY_TIME = timedelta(seconds=5)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,18 @@ class Decision:
     rulings: list[tuple[Run, Ruling]] = field(default_factory=list)
     grants: dict[str, Mapping[str, Grant]] = field(default_factory=dict)
     """By Run UID."""
+    successors: dict[str, str] = field(default_factory=dict)
+    """By Run UID, the successor that a Run is to record, as the first step of its move."""
+    moving: list[Run] = field(default_factory=list)
+    """The Runs that have recorded a successor."""
     wake: datetime | None = None
+
+    @property
+    def needs_current_specs(self) -> bool:
+        """Whether it can't be undone, or starts a Run that someone may have made right after an edit."""
+        ends_one = any(ruling.phase is not Phase.WAITING and not run.spec.stop for run, ruling in self.rulings)
+        by_hand = any(not run.status.phase and labels.TRIGGER_UID not in run.annotations for run, _ in self.start)
+        return ends_one or by_hand or bool(self.replace or self.successors)
 
 
 def in_order(runs: Sequence[Run]) -> list[Run]:
@@ -59,7 +72,8 @@ def decide(
 ) -> Decision:
     """`waiting` are the Runs of one Pipeline that have no Job. Those with a UID in `first` have a claim on a place."""
     decision = Decision()
-    runs = in_order(waiting)
+    decision.moving = [run for run in waiting if run.status.successor]
+    runs = in_order([run for run in waiting if not run.status.successor])
     if not runs:
         return decision
     pipeline = around.pipeline
@@ -67,7 +81,9 @@ def decide(
     newest = {run.annotations.get(labels.TRIGGER_UID): run for run in runs if _is_latest_only(run)}
     candidates: list[Run] = []
     for run in runs:
-        ruling = admission.dismissal(run, pipeline, now) or _superseded(run, newest)
+        ruling = admission.dismissal(run, around, now) or _superseded(run, newest)
+        if ruling is None and moves.must_move(run, around.trigger_of(run)):
+            ruling = _begin_move(decision, run, around, now)
         if ruling is None:
             if deadline := admission.start_by(run):
                 decision.wake = earliest(decision.wake, deadline + timedelta(milliseconds=1))
@@ -82,14 +98,36 @@ def decide(
             candidates.append(run)
     if pipeline and candidates:
         _share_out(decision, pipeline, sorted(candidates, key=lambda run: run.uid not in first), taken, around)
+    _spare_the_newest(decision, now)
     return decision
+
+
+def _begin_move(decision: Decision, run: Run, around: Surroundings, now: datetime) -> Ruling:
+    if isinstance(destination := moves.destination(run, around), Ruling):
+        return destination
+    if (until := around.late_jobs.get(run.uid)) and now < until:
+        decision.wake = earliest(decision.wake, until)  # With a Job here and one there, the work would be done twice.
+    else:
+        decision.successors[run.uid] = moves.successor_name(run)
+    return moves.moving(destination.name)
+
+
+def _spare_the_newest(decision: Decision, now: datetime) -> None:
+    """A user's own Run doesn't fail while the rest of what was applied with it may be on its way."""
+    rulings, decision.rulings = decision.rulings, []
+    for run, ruling in rulings:
+        if ruling.phase is Phase.FAILED and not is_from_onset(run) and now < run.created + _APPLY_TIME:
+            decision.wake = earliest(decision.wake, run.created + _APPLY_TIME)
+        else:
+            decision.rulings.append((run, ruling))
 
 
 def _is_latest_only(run: Run) -> bool:
     trigger, uid = run.spec.event.trigger, run.annotations.get(labels.TRIGGER_UID, "")
     if trigger is None or labels.LATEST_ONLY not in run.annotations:
         return False
-    return run.name == names.timed_run(trigger.name, uid, event_time(run))  # A copy keeps the annotations.
+    is_original = run.name == names.timed_run(trigger.name, uid, event_time(run))  # A copy keeps the annotations.
+    return is_original or (labels.MOVED_FROM in run.annotations and bool(uid))
 
 
 def _superseded(run: Run, newest: Mapping[str | None, Run]) -> Ruling | None:
@@ -149,4 +187,5 @@ def _make_way(
 
 def _always_queues(run: Run) -> bool:
     """Whether it has been held for another cause, or is a part of a set that Onset split."""
-    return run.spec.event.part is not None or (run.status.phase is Phase.WAITING and run.status.reason != _REPLACING)
+    was_held = run.status.phase is Phase.WAITING and run.status.reason != _REPLACING
+    return was_held or labels.MOVED_FROM in run.annotations or run.spec.event.part is not None

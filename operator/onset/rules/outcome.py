@@ -15,6 +15,7 @@ from onset.rules.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
 from onset.rules.job import FETCH_PREFIX, JobPolicy
 from onset.rules.lockout import LOGIN_REJECTED
 from onset.rules.outputs import outputs_of
+from onset.rules.runs import JOB_DELETED
 from onset.rules.snapshot import snapshot
 
 STOP_REQUESTED = Cause("Stopped", "Stopped on request")
@@ -31,6 +32,8 @@ class Observation:
     """Oldest first."""
     warnings: Mapping[str, WarningBody] = field(default_factory=dict)
     """The newest Warning about the Job and about each pod, by UID."""
+    missed_interruption: Cause | None = None
+    """Of a pod that ended and was removed while nobody watched."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def lacks_pods(seen: Observation) -> bool:
 
 
 def job_vanished(run: Run, now: datetime) -> RunStatus:
-    cause = Cause("JobDeleted", "The Job was deleted before its outcome was seen")
+    cause = Cause(JOB_DELETED, "The Job was deleted before its outcome was seen")
     return with_phase(run, run.status, Phase.STOPPED, cause, now)
 
 
@@ -73,10 +76,10 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
     status = run.status if run.status.job == job.name and run.status.containers else _started(run.status, job)
     pods = max(len(seen.attempts), job.status.succeeded + job.status.failed, 1) + (status.redeliveries or 0)
     status = status.but(attempts=max(status.attempts or 0, pods))
-    if seen.attempts:
+    if seen.attempts or seen.missed_interruption:
         # Kept in the status, since the pod will be gone if the operator restarts meanwhile.
         hidden = (each.interruption for each in seen.attempts if each.pod.status.phase != "Failed")
-        cause = next(filter(None, hidden), None)
+        cause = next(filter(None, hidden), seen.missed_interruption)
         status = status.but(interruption=f"{cause.reason}: {cause.message}" if cause else None)
     if ending := job.status.ending:
         return _conclude(run, status, seen, ending, now)

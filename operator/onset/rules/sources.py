@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Source
@@ -48,7 +48,7 @@ class BoundSource:
             compare=source.compare,
         )
 
-    @property
+    @cached_property
     def view(self) -> View:
         return view_of(self.scope)
 

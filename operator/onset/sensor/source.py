@@ -10,7 +10,7 @@ from onset.api import kinds, labels
 from onset.api.ledger import FORMAT, Arrival, Fault, LedgerSpec, Memory, PageRef, Report, SettlingKey
 from onset.kube.cache import Cache
 from onset.kube.client import Client
-from onset.kube.transport import ApiError, Conflict
+from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules import handover, names, polling, seen
 from onset.rules.conditions import plural
 from onset.rules.readiness import LEDGER_UNREADABLE
@@ -166,7 +166,7 @@ class Source:
             "annotations": {labels.PAGE_SOURCE: duty.source, labels.PAGE_REVISION: str(revision)},
             "ownerReferences": duty.ledger.as_owner(),
         }
-        with suppress(Conflict):  # The name comes from the content, so it is this very page.
+        with suppress(AlreadyExists):  # The name comes from the content, so it is this very page.
             await self._client.create(
                 kinds.LEDGER, kinds.LEDGER.manifest(metadata, spec={"format": FORMAT, "records": text})
             )

@@ -368,7 +368,8 @@ spec:
                 description: When one of its Runs last succeeded.
               skipped:
                 type: integer
-                description: How many events a policy has dropped.
+                description: How many events were dropped by a policy, stopped, or superseded by a newer version of their
+                  file.
               overdue:
                 properties:
                   checkedThrough:
@@ -460,6 +461,37 @@ spec:
                   type: object
                 type: array
                 description: The state of each source.
+              acceptedSources:
+                items:
+                  properties:
+                    name:
+                      description: As in the spec.
+                      type: string
+                    connection:
+                      description: As in the spec.
+                      type: string
+                    path:
+                      description: As in the spec.
+                      type: string
+                    regex:
+                      type: string
+                      description: As in the spec.
+                    ignore:
+                      items:
+                        type: string
+                      type: array
+                      description: As in the spec.
+                    download:
+                      type: boolean
+                      description: As in the spec.
+                  required:
+                  - name
+                  - connection
+                  - path
+                  type: object
+                type: array
+                description: 'The sources that files were accepted from: those of the spec, and earlier ones that unfinished
+                  work needs.'
             type: object
             description: What Onset has observed.
             default:

@@ -298,7 +298,7 @@ spec:
                 - All
                 type: string
                 description: When behind, run only the Latest time or All of them. The default is All if a parameter reads
-                  time, else Latest.
+                  time or the Pipeline's template mentions ONSET_TIME or ONSET_EVENT, else Latest.
               startingDeadline:
                 maxLength: 32
                 pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
@@ -404,7 +404,8 @@ spec:
                 description: When one of its Runs last succeeded.
               skipped:
                 type: integer
-                description: How many events a policy has dropped.
+                description: How many events were dropped by a policy, stopped, or superseded by a newer version of their
+                  file.
               overdue:
                 properties:
                   checkedThrough:
@@ -428,6 +429,12 @@ spec:
               description:
                 type: string
                 description: The times, in words.
+              catchUp:
+                enum:
+                - Latest
+                - All
+                type: string
+                description: The policy in force, whether it was set or is the default.
               nextTimes:
                 items:
                   format: date-time
@@ -446,6 +453,30 @@ spec:
                 format: date-time
                 type: string
                 description: Every Run up to this time has left the queue, and is counted in skipped if it never started.
+              counted:
+                items:
+                  type: string
+                type: array
+                description: The Stopped Runs that are counted in skipped already and still exist.
+              times:
+                type: string
+                description: The fields that set the times, as JSON, so that an edit can be compared with them.
+              formerTimes:
+                items:
+                  properties:
+                    times:
+                      description: The fields that set the times, as JSON.
+                      type: string
+                    through:
+                      description: When they were edited.
+                      format: date-time
+                      type: string
+                  required:
+                  - times
+                  - through
+                  type: object
+                type: array
+                description: The times before each edit that a Schedule which is behind has yet to reach.
               timesDigest:
                 type: string
                 description: A digest of the fields that set the times, by which an edit is noticed.

@@ -95,7 +95,7 @@ def rerun(
         str | None,
         typer.Option(
             metavar="PIPELINE",
-            help="Each failure of this Pipeline that no later Run has seen to.",
+            help="Its open failures, and its other failed Runs that haven't been rerun.",
             autocompletion=names_of("pipeline"),
         ),
     ] = None,
@@ -110,19 +110,50 @@ def rerun(
 ) -> None:
     """Run the same event again, with today's template.
 
-    The new Run has the same parameters, but for those given with -p. What follows the Pipeline fires again.
+    The new Run has the same parameters, except for those given with -p. It goes to the Pipeline that its trigger names
+    now, and the trigger supplies any value that is missing. What follows the Pipeline fires again.
     """
     if bool(runs) == bool(failed):
         raise typer.BadParameter("name either Runs or --failed PIPELINE")
-    from onset.cli import starting
+    from onset.cli import rerunning, starting
     from onset.cli.cluster import on_cluster
     from onset.cli.replay import read_parameters
 
     target, values = Target(namespace, context, kubeconfig), read_parameters(parameters or ())
     manner = starting.Manner(wait, logs, dry_run, output)
     if runs:
-        raise typer.Exit(on_cluster(target, starting.rerun, runs, values, manner))
-    raise typer.Exit(on_cluster(target, starting.rerun_failed, failed or "", values, manner))
+        raise typer.Exit(on_cluster(target, rerunning.rerun, runs, values, manner))
+    raise typer.Exit(on_cluster(target, rerunning.rerun_failed, failed or "", values, manner))
+
+
+@app.command(epilog=examples("onset dismiss uploads-af291e094ece", "onset dismiss --failed load"))
+def dismiss(
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="RUN", help="Open failures.", autocompletion=names_of("run"))
+    ] = None,
+    failed: Annotated[
+        str | None,
+        typer.Option(metavar="PIPELINE", help="All of its open failures.", autocompletion=names_of("pipeline")),
+    ] = None,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Close open failures without running them again.
+
+    Their files, upstream Runs or times are then given up, and history may prune the Runs.
+    """
+    if bool(runs) == bool(failed):
+        raise typer.BadParameter("name either Runs or --failed PIPELINE")
+    from onset.cli import rerunning
+    from onset.cli.cluster import on_cluster
+
+    target = Target(namespace, context, kubeconfig)
+    if runs:
+        on_cluster(target, rerunning.dismiss, runs, output)
+    else:
+        on_cluster(target, rerunning.dismiss_failed, failed or "", output)
 
 
 @app.command(

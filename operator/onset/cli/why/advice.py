@@ -59,7 +59,10 @@ ADVICE: Mapping[str, str] = {
         "Only a new or changed file fires. To look now: `onset poll {ref}`. To process a file that is there: "
         "`onset run --trigger {ref} --file PATH`"
     ),
-    "Settling": "It fires once size and time have held still. If files arrive whole, shorten the source's settle",
+    "Settling": (
+        "It fires after the files stop changing and, under match: All, every source has been listed again. If files "
+        "arrive whole, shorten the source's settle"
+    ),
     "NoMatch": f"Compare the path with a file that you expect: case counts, and only ** crosses a /. {_POLL}",
     "FileTrigger/TimedOut": "Wake it: `onset poll {ref}`. To keep it awake, raise or remove spec.poll.timeout",
     "ListingTimedOut": f"The store answers too slowly. Check it, or narrow the source's path. {_POLL}",
@@ -108,6 +111,9 @@ ADVICE: Mapping[str, str] = {
     "Run/PipelineNotFound": "Apply Pipeline {pipeline}, or give the Run up: `onset stop {name}`",
     "Run/ConnectionNotFound": "Apply or mend that Connection, and the Run starts",
     "Run/LoginRejected": f"Mend the Connection's login. A waiting Run then starts; a failed one needs {_AGAIN}",
+    "Run/ParameterMismatch": "Make its trigger's spec.parameters agree with Pipeline {pipeline}, and the Run goes on",
+    "TriggerNotFound": "Apply or fix that FileTrigger, or give the Run up: `onset stop {name}`",
+    "Moving": "Wait. After a restart of the operator this takes up to two minutes",
     "JobRefused": _POLICY,
     "JobNameTaken": "If the Run waits, the old Job is on its way out. If it has failed: `onset rerun {name}`",
     # Runs that have a Job.
@@ -140,8 +146,9 @@ ADVICE: Mapping[str, str] = {
     "Busy": f"concurrencyPolicy: Queue would let it wait instead. To run it after all: {_AGAIN}",
     "Superseded": f"catchUp: All in the Schedule would keep every time. To run it after all: {_AGAIN}",
     "StartingDeadline": f"Raise or remove the Schedule's startingDeadline. To run it after all: {_AGAIN}",
+    "Moved": "Nothing to do: its successor does the work",
     "Restored": f"It came back from a backup. If it never ran: {_AGAIN}",
-    "MissingValue": "Mend the trigger's parameters, or add -p NAME=VALUE, and run: {anew}",
+    "MissingValue": f"Fix the trigger's parameters, or add -p NAME=VALUE, and run: {_AGAIN}",
     "FileChanged": "A newer version fires by itself. To use what is there now: {anew}",
     "FileNotCovered": "A Run may reach only the files that its FileTrigger's sources cover. Check the trigger",
     "InvalidParameters": "Start a new Run with what the Pipeline declares: `onset run {pipeline} -p NAME=VALUE`",

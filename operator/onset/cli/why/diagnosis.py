@@ -17,9 +17,10 @@ from onset.cli.why.advice import advice_for, with_commands
 from onset.cli.why.details import run_details, trigger_details
 from onset.cli.why.finding import Finding, Health
 from onset.cli.why.operator_health import is_seen
+from onset.rules import failures
 from onset.rules.conditions import listed, plural
 from onset.rules.gate import in_order
-from onset.rules.runs import event_time
+from onset.rules.runs import MOVED, event_time, is_from_onset
 
 _MOST_CAUSES = 4
 _DEEPEST = 8
@@ -27,6 +28,7 @@ _AT_REST = ("Valid", "Scheduled", "Watching", "Polling", "Resting", "Idle", "Sta
 _ROUTINE_WAITS = (
     "Queued",
     "Replacing",
+    "Moving",
     "PipelineSuspended",
     "Stopping",
     "PodPending",
@@ -125,6 +127,7 @@ class _Diagnosis:
             self._follow_upstreams(trigger, finding)
         runs = [run for run in self._seen.of(kinds.RUN).values() if is_caused_by(run, trigger)]
         self._follow_runs(finding, runs, trigger.status.last_run, trigger.status.last_run_time)
+        self._follow_failures(finding, [run for run in self._seen.open_failures if is_caused_by(run, trigger)])
 
     def _follow_sources(self, trigger: kinds.FileTrigger, finding: Finding) -> None:
         names = list(dict.fromkeys(source.connection for source in trigger.spec.sources))
@@ -157,6 +160,7 @@ class _Diagnosis:
                 finding.health, finding.advice = "Waiting", None
                 finding.message += f", but its Run {stuck[0].name} is stuck: {stuck[0].status.reason}"
         self._follow_runs(finding, runs, status.last_run, status.last_run_time)
+        self._follow_failures(finding, self._seen.open_failures_of(pipeline.name))
         if not with_triggers:
             return
         if not (triggers := self._seen.triggers_of(pipeline.name)):
@@ -168,7 +172,7 @@ class _Diagnosis:
     def _follow_runs(self, finding: Finding, runs: Sequence[Run], last: str | None, time: datetime | None) -> None:
         """The Run that is next to end, and the last that did unless it succeeded."""
         unfinished = [run for run in runs if not run.status.finished]
-        ended = [run for run in runs if run.status.finished]
+        ended = [run for run in runs if run.status.finished and run.status.reason != MOVED]
         latest = max(ended, key=lambda run: (run.created, event_time(run)), default=None)
         self._add(finding, _holders(unfinished) or in_order(unfinished)[:1])
         if latest and latest.status.phase is not Phase.SUCCEEDED:
@@ -181,6 +185,19 @@ class _Diagnosis:
         elif not unfinished and self._depth == 1:
             finding.details.append("It has had no Run yet")
 
+    def _follow_failures(self, finding: Finding, runs: Sequence[Run]) -> None:
+        if not runs:
+            return
+        text = (
+            "To run them again: `onset rerun --failed {pipeline}`. To give them up: `onset dismiss --failed {pipeline}`"
+        )
+        commands = with_commands(text, {"pipeline": self._seen.home_of(runs[0])}, self._target)
+        names = listed((run.name for run in runs), most=3)
+        finding.details.append(f"It has {plural(len(runs), 'open failure')}: {names}. {commands}")
+        if finding.health == "Fine":
+            finding.health = "Waiting"
+        self._add(finding, runs[:1])
+
     def _follow_connection(self, connection: Connection, finding: Finding) -> None:
         triggers = (each for each in self._seen.of(kinds.FILE_TRIGGER).values() if each.readable)
         users = [each.name for each in triggers if any(s.connection == connection.name for s in each.spec.sources)]
@@ -191,10 +208,8 @@ class _Diagnosis:
         finding.details += run_details(run, self._now)
         if run.status.phase:
             finding.subject += f" ({run.status.phase})"
-        if successor := run.annotations.get(labels.RERUN_AS):
-            finding.details.append(f"It has been run again as {successor}")
-            self._defer(finding, self._seen.of(kinds.RUN).get(successor))
         if run.status.finished:
+            self._follow_ended_run(run, finding)
             return
         unfinished = [each for each in self._seen.runs_of(run.spec.pipeline) if not each.status.finished]
         line = in_order([each for each in unfinished if not each.status.job])
@@ -207,12 +222,31 @@ class _Diagnosis:
         elif finding.reason == "JobRefused" and ahead:
             self._defer(finding, line[0])
         elif finding.reason in ("PipelineSuspended", "PipelineInvalid"):
-            self._defer(finding, self._seen.of(kinds.PIPELINE).get(run.spec.pipeline))
+            self._defer(finding, self._seen.of(kinds.PIPELINE).get(self._home_of(run)))
         elif finding.reason == "PipelineNotFound":
-            self._suggest(finding, kinds.PIPELINE, [run.spec.pipeline])
+            self._suggest(finding, kinds.PIPELINE, [self._home_of(run)])
         elif finding.reason == "LoginRejected":
             used = (self._seen.of(kinds.CONNECTION).get(each.connection) for each in (run.status.grants or {}).values())
             self._defer(finding, next((each for each in used if each and state_of(each)[0] == "Broken"), None))
+
+    def _follow_ended_run(self, run: Run, finding: Finding) -> None:
+        status, rerun = run.status, run.annotations.get(labels.RERUN_AS)
+        if failures.is_open(run):
+            text = "It is an open failure until a Run for its event succeeds. To give it up: `onset dismiss {name}`"
+            finding.details.append(with_commands(text, {"name": run.name}, self._target))
+        elif failures.is_failure(run):
+            # Running it again would do the work twice, or what someone has decided against.
+            finding.details.append(failures.closure(status))
+            finding.health, finding.advice = "Fine", None
+            self._add(finding, [self._seen.of(kinds.RUN).get(status.closed_by or "")])
+            return
+        if rerun:
+            finding.details.append(f"It has been run again as {rerun}")
+        successor = self._seen.of(kinds.RUN).get(rerun or status.successor or "")
+        self._defer(finding, successor)
+
+    def _home_of(self, run: Run) -> str:
+        return self._seen.home_of(run) if is_from_onset(run) else run.spec.pipeline
 
     def _follow_place(self, finding: Finding, holders: Sequence[Run], pipeline: str) -> None:
         if holders:
@@ -228,17 +262,17 @@ class _Diagnosis:
                 finding.details.append(f"There is no {kind.name} {name}{hint}")
 
     def _names(self, resource: AnyResource) -> dict[str, str]:
-        spec = resource.spec if resource.readable else None
+        spec, is_run = resource.spec if resource.readable else None, resource.kind is kinds.RUN
         connection = resource.name if resource.kind is kinds.CONNECTION else _troubled_connection(resource)
         usable = self._seen.usable_connections.get(connection)
         return {
             "name": resource.name,
             "ref": reference_to(resource),
             "qualified": f"{resource.kind.plural}.{labels.GROUP}/{resource.name}",
-            "pipeline": getattr(spec, "pipeline", "PIPELINE"),
+            "pipeline": self._home_of(resource) if spec and is_run else getattr(spec, "pipeline", "PIPELINE"),
             "connection": connection,
             "secret": f"Secret {usable.secret_name}" if usable and usable.secret_name else "the Connection's Secret",
-            "anew": f"`{reruns.anew(resource, self._target)}`" if spec and resource.kind is kinds.RUN else "",
+            "anew": f"`{reruns.anew(resource, self._target)}`" if spec and is_run else "",
         }
 
 

@@ -10,6 +10,7 @@ from onset.rules.times.jitter import jitter_delay
 from onset.rules.times.reading import read_instant
 from onset.rules.times.rendering import check_format, render_time
 from onset.rules.times.schedules import cron_timetable, timetable_of
+from onset.rules.times.time_fields import times_json, with_times
 from onset.rules.times.timetable import Timetable
 from onset.rules.times.window import Window, window_of
 from onset.rules.times.zones import zone_named
@@ -23,7 +24,9 @@ __all__ = [
     "read_instant",
     "render_time",
     "times_digest",
+    "times_json",
     "timetable_of",
     "window_of",
+    "with_times",
     "zone_named",
 ]

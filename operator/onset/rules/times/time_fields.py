@@ -1,8 +1,10 @@
-"""The part of a Schedule that sets its times, as a key for caches."""
+"""The part of a Schedule that sets its times: a key for caches, and what its status remembers of it."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Self
 
+from onset.api.problems import Invalid, Problem, parse
 from onset.api.schedule import TIME_FORMS, ScheduleSpec
 
 # Every Schedule is looked up on each pass, so a cache smaller than their number would never hit.
@@ -18,6 +20,17 @@ class TimeFields:
 
     @classmethod
     def of(cls, spec: ScheduleSpec) -> Self:
-        json = spec.model_dump_json(include=_NAMES, by_alias=True, exclude_defaults=True)
         # Parameters can be large, and a cache would keep them alive.
-        return cls(json, spec.but(parameters=[]) if spec.parameters else spec)
+        return cls(times_json(spec), spec.but(parameters=[]) if spec.parameters else spec)
+
+
+def times_json(spec: ScheduleSpec) -> str:
+    return spec.model_dump_json(include=_NAMES, by_alias=True, exclude_defaults=True)
+
+
+def with_times(text: str) -> ScheduleSpec:
+    """A spec with the times that `times_json` gave. Raises Invalid."""
+    try:
+        return parse(ScheduleSpec, {**json.loads(text), "pipeline": "any"}, "status.times")
+    except (ValueError, TypeError) as error:
+        raise Invalid(Problem("status.times", str(error))) from error

@@ -27,14 +27,26 @@ class Layer(Protocol):
 class Timetable:
     """Times are whole seconds in UTC. An instant at which several layers fire is one time."""
 
-    def __init__(self, layers: Sequence[Layer], bounds: range, describe: Callable[[], str]) -> None:
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        bounds: range,
+        describe: Callable[[], str],
+        limits: Sequence[tuple["Timetable", int]] = (),
+    ) -> None:
         self._layers = layers
         self._bounds = bounds
         self._describe = describe
+        self._limits = limits
 
     @cached_property
     def description(self) -> str:
         return self._describe()
+
+    def shared_with(self, other: "Timetable", through: datetime) -> "Timetable":
+        """These times, but up to `through` only those that the other has too."""
+        limits = [*self._limits, (other, floor_seconds(through) + 1)]
+        return Timetable(self._layers, self._bounds, self._describe, limits)
 
     def next_after(self, instant: datetime) -> datetime | None:
         begin = floor_seconds(instant) + 1
@@ -65,7 +77,13 @@ class Timetable:
             for layer in self._layers:
                 firing |= layer.seconds_of(utc_day)
             origin = max(begin, midnight)
-            if firing := seconds.between(firing, origin - midnight, min(end - midnight, DAY)):
+            firing = seconds.between(firing, origin - midnight, min(end - midnight, DAY))
+            for other, until in self._limits:
+                if origin < until:
+                    span = min(until, midnight + DAY) - origin
+                    shared = sum(times << (start - origin) for start, times in other._walk(origin, origin + span, 1))
+                    firing = firing >> span << span | firing & shared
+            if firing:
                 yield origin, firing
 
     def _promising(self, utc_days: range) -> Iterator[int]:

@@ -1,0 +1,31 @@
+"""Closing one trigger's open failures, as its other Runs end and as people dismiss them."""
+
+from onset.api import kinds
+from onset.api.kinds import Run
+from onset.api.run import FailureState, RunStatus, TriggerRef
+from onset.controllers import index
+from onset.controllers.world import FAILURES, Key, World
+from onset.kube.concurrency import each_of
+from onset.rules import failures
+
+
+def key_for(namespace: str, trigger: TriggerRef) -> Key:
+    return Key(FAILURES, namespace, f"{trigger.kind}/{trigger.name}")
+
+
+def pending(world: World, namespace: str, kind: str, name: str) -> list[tuple[Run, RunStatus]]:
+    """The statuses that are yet to be written."""
+    if not world.cache.count(kinds.RUN, namespace, index.failed_by_trigger(kind, name)):
+        return []
+    runs = world.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name))
+    return failures.updates(runs, world.cache.get(kinds.TRIGGERS[kind], namespace, name))
+
+
+async def reconcile(world: World, key: Key) -> None:
+    async def write(update: tuple[Run, RunStatus]) -> None:
+        run, status = update
+        await world.client.replace_status(run, status)
+        if status.failure is not FailureState.OPEN:
+            world.events.post(run, "FailureClosed", failures.closure(status))
+
+    await each_of(pending(world, key.namespace, *key.name.split("/")), write)

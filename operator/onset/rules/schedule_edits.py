@@ -1,0 +1,65 @@
+"""What an edit of a Schedule's times does to the times that it still owes.
+
+A time that had come stays owed if the new times have it too. One that they lack is dropped, and counted. A past time
+that only the new times have never fires.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from onset.api.kinds import Schedule
+from onset.api.problems import Invalid
+from onset.api.schedule import FormerTimes
+from onset.rules.times import Timetable, times_digest, timetable_of, with_times
+
+# Each costs a little in every pass. Past this, the oldest edit no longer narrows what is owed.
+_EDITS_KEPT = 10
+
+
+@dataclass(frozen=True)
+class Owed:
+    timetable: Timetable
+    position: datetime
+    """Only the times after this."""
+    former: list[FormerTimes]
+    dropped: int = 0
+
+
+def owed_by(schedule: Schedule, timetable: Timetable, position: datetime, edited: datetime) -> Owed:
+    """`timetable` is that of the spec, and `edited` is when that was written."""
+    status = schedule.status
+    former = [each for each in status.former_times or () if each.through > position]
+    is_new = (status.observed_generation or -1) < 0
+    if is_new or status.times_digest == times_digest(schedule.spec) or edited <= position:
+        return Owed(_narrowed(timetable, former), position, former)
+    if status.times is None:
+        # It had no valid times until now, or its status is from before they were kept there.
+        announced = sum(position < time <= edited for time in status.next_times or ())
+        return Owed(timetable, edited, [], announced)
+    try:
+        owed_before = _narrowed(timetable_of(with_times(status.times)), former).count(position, edited)
+    except Invalid:  # An upgrade has made them invalid, so the new times are the best guess at what was meant.
+        return Owed(_narrowed(timetable, former), position, former)
+    former = [*former, FormerTimes(times=status.times, through=edited)][-_EDITS_KEPT:]
+    narrowed = _narrowed(timetable, former)
+    if owed := narrowed.count(position, edited):
+        return Owed(narrowed, position, former, max(owed_before - owed, 0))
+    return Owed(timetable, edited, [], owed_before)
+
+
+def times_before_edit(schedule: Schedule, timetable: Timetable) -> Timetable:
+    """The times as the status last knew them, or else `timetable`, which is that of the spec."""
+    status = schedule.status
+    if status.times and status.times_digest != times_digest(schedule.spec):
+        with suppress(Invalid):
+            timetable = timetable_of(with_times(status.times))
+    return _narrowed(timetable, status.former_times or ())
+
+
+def _narrowed(timetable: Timetable, former: Sequence[FormerTimes]) -> Timetable:
+    for each in former:
+        with suppress(Invalid):
+            timetable = timetable.shared_with(timetable_of(with_times(each.times)), each.through)
+    return timetable

@@ -1,0 +1,315 @@
+"""No event is lost to a failure, an edit or a quota. Each story has the one fault that it names."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from onset.api import kinds, labels
+from onset.kube.transport import ApiError, Conflict
+from tests.simulation.network import Link
+from tests.simulation.scenes import simulated, source, times_of, watch
+from tests.simulation.tenants import followed
+
+
+async def upload(world, count):
+    await asyncio.sleep(5)
+    paths = [f"/in/{number:03}" for number in range(count)]
+    for path in paths:
+        world.bucket.put(path)
+    await asyncio.sleep(70)
+    return paths
+
+
+def loaded(world):
+    runs = (run for run in world.runs_of("inbox") if run.get("status", {}).get("phase") == "Succeeded")
+    return sorted(run["spec"]["event"]["files"][0]["path"] for run in runs)
+
+
+def succeed(world, seconds=1):
+    world.node.fails, world.node.seconds = lambda _: False, lambda _: seconds
+
+
+def lag(monkeypatch, plural, seconds):
+    stream = Link.stream
+
+    async def lagging(link, request):
+        async for line in stream(link, request):
+            await asyncio.sleep(seconds if request.path.endswith(f"/{plural}") else 0)
+            yield line
+
+    monkeypatch.setattr(Link, "stream", lagging)
+
+
+@simulated
+async def test_with_the_default_history_every_failed_file_is_rerun(world):
+    watch(world)
+    world.edit(kinds.PIPELINE, "load", suspend=False, maxActive=20)
+    world.node.fails = lambda _: True
+    async with world.running():
+        paths = await upload(world, 130)
+        await asyncio.sleep(300)
+        assert (world.status(kinds.PIPELINE, "load")["openFailures"], len(world.all(kinds.JOB))) == (130, 100)
+        await world.rerun_failed("load")
+        await asyncio.sleep(300)
+        assert world.status(kinds.PIPELINE, "load")["openFailures"] == 130
+        succeed(world)
+        for _ in range(2):
+            await world.rerun_failed("load")
+        await asyncio.sleep(300)
+
+    assert (loaded(world), world.status(kinds.PIPELINE, "load")["openFailures"]) == (paths, 0)
+    assert Counter(run["status"]["phase"] for run in world.all(kinds.RUN)) == {"Failed": 100, "Succeeded": 10}
+
+
+@simulated
+async def test_a_slow_failure_is_superseded_by_a_newer_version_that_succeeded_long_before(world):
+    watch(world)
+    world.edit(kinds.PIPELINE, "load", suspend=False, concurrencyPolicy="Allow", history={"succeeded": 0})
+    world.node.fails, world.node.seconds = lambda _: True, lambda _: 900
+    async with world.running():
+        (path,) = await upload(world, 1)
+        succeed(world)
+        world.bucket.put(path)
+        await asyncio.sleep(1200)
+
+    assert [run["status"]["failure"] for run in world.all(kinds.RUN)] == ["Superseded"]
+    assert world.status(kinds.FILE_TRIGGER, "inbox")["skipped"] == 1
+
+
+def reapply(world):
+    world.delete(kinds.PIPELINE, "load")
+    world.apply(kinds.PIPELINE, "load", maxActive=50)
+
+
+def rename(world, **spec):
+    world.apply(kinds.PIPELINE, "ingest", **{"maxActive": 50} | spec)
+    world.edit(kinds.FILE_TRIGGER, "inbox", pipeline="ingest")
+    world.delete(kinds.PIPELINE, "load")
+
+
+def edit_source(**changes):
+    def edit(world):
+        world.apply(kinds.CONNECTION, "second", s3={"bucket": "other", "anonymous": True})
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | changes])
+        world.edit(kinds.PIPELINE, "load", suspend=False, maxActive=50)
+
+    return edit
+
+
+def add_a_required_parameter(world):
+    world.edit(kinds.PIPELINE, "load", suspend=False, maxActive=50, parameters=[{"name": "number"}])
+    sources, mapped = [source("in") | {"regex": r"(?P<n>\d+)"}], [{"name": "number", "from": "file.groups.n"}]
+    asyncio.get_running_loop().call_later(
+        30, lambda: world.edit(kinds.FILE_TRIGGER, "inbox", sources=sources, parameters=mapped)
+    )
+
+
+EDITS = {
+    "the Pipeline is applied again": reapply,
+    "the Pipeline is renamed": rename,
+    "the source is renamed": edit_source(name="renamed"),
+    "the path is changed": edit_source(path="/elsewhere/"),
+    "the Connection is changed": edit_source(connection="second"),
+    "a required parameter is added": add_a_required_parameter,
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+@simulated
+async def test_an_edit_in_the_middle_of_a_backlog_loads_every_file_once(world, edit, monkeypatch):
+    monkeypatch.setattr("onset.api.limits.UNFINISHED_RUNS", 50)  # So that 80 files are a backlog.
+    watch(world, poll={"interval": "5s"})
+    succeed(world)
+    async with world.running():
+        await asyncio.sleep(5)
+        paths = [f"/in/{number:03}" for number in range(80)]
+        for path in paths:
+            world.bucket.put(path)
+        while len(world.all(kinds.RUN)) < 30:
+            await asyncio.sleep(0.01)
+        edit(world)
+        await asyncio.sleep(120)
+
+    assert (loaded(world), world.status(kinds.FILE_TRIGGER, "inbox")["skipped"]) == (paths, 0)
+    assert {run["spec"]["event"]["files"][0]["url"][:10] for run in world.runs()} == {"s3://files"}
+    assert len(world.status(kinds.FILE_TRIGGER, "inbox")["acceptedSources"]) == 1
+
+
+@pytest.mark.parametrize("policy", ["Queue", "Skip", "Replace"])
+@simulated
+async def test_runs_that_move_keep_their_order_and_are_not_lost_to_the_policy(world, policy):
+    watch(world)
+    succeed(world)
+    async with world.running():
+        paths = await upload(world, 20)
+        rename(world, maxActive=1, concurrencyPolicy=policy)
+        await asyncio.sleep(120)
+
+    files = {run["metadata"]["name"]: run["spec"]["event"]["files"][0]["path"] for run in world.runs()}
+    assert [files[job["metadata"]["name"]] for job in world.ever_made(kinds.JOB)] == paths == loaded(world)
+
+
+@simulated
+async def test_a_run_whose_job_may_still_land_does_not_move(world):
+    watch(world)
+    succeed(world)
+
+    def answer_late(plural, request):
+        if plural == "jobs" and request.method == "POST" and "dryRun" not in request.query:
+            world.server.admit = lambda *_: None
+            asyncio.get_running_loop().call_later(20, world.server.handle, request)
+            rename(world)
+            raise ApiError(0, "no answer")
+
+    async with world.running():
+        paths = await upload(world, 1)
+        world.server.admit = answer_late
+        world.edit(kinds.PIPELINE, "load", suspend=False)
+        await asyncio.sleep(300)
+
+    assert (loaded(world), len(world.ever_made(kinds.JOB))) == (paths, 1)
+
+
+@simulated
+async def test_a_run_whose_pipeline_owns_it_is_set_free(world):
+    world.apply(kinds.PIPELINE, "load", suspend=True)
+    uid = world.get(kinds.PIPELINE, "load")["metadata"]["uid"]
+    metadata = {
+        "annotations": {labels.PIPELINE_UID: uid},
+        "ownerReferences": [{"kind": "Pipeline", "name": "load", "uid": uid}],
+    }
+    spec = {"pipeline": "load", "event": {"trigger": {"kind": "Schedule", "name": "tick"}}}
+    world.server.create("runs", kinds.RUN.manifest(metadata | {"name": "stored"}, spec=spec))
+    async with world.running(sensors=0):
+        await asyncio.sleep(5)
+        reapply(world)
+        await asyncio.sleep(30)
+
+    assert world.status(kinds.RUN, "stored")["job"] == "stored"
+
+
+@pytest.mark.parametrize("plural", ["runs", "jobs", "ledgers"])
+@pytest.mark.parametrize("conflicts", [1, 9])
+@simulated
+async def test_a_conflict_from_a_quota_loses_nothing(world, plural, conflicts):
+    left = [conflicts]
+
+    def conflict(asked, request):
+        if (asked, request.method) == (plural, "POST") and "dryRun" not in request.query and left[0]:
+            left[0] -= 1
+            raise Conflict(409, "Operation cannot be fulfilled on resourcequotas")
+
+    watch(world, runPer="Batch")
+    world.edit(kinds.PIPELINE, "load", suspend=False)
+    async with world.running():
+        await asyncio.sleep(5)
+        world.server.admit = conflict
+        paths = await upload(world, 300)  # Enough for a page.
+        await asyncio.sleep(600)
+        world.processes[-1].kill()  # The next sensor must find the page.
+        await asyncio.sleep(30)
+
+    assert (left, world.files_of("inbox"), len(world.ever_made(kinds.JOB))) == ([0], paths, 1)
+    assert world.status(kinds.FILE_TRIGGER, "inbox")["conditions"][0]["reason"] == "Watching"
+
+
+@simulated
+async def test_owed_times_run_after_end_is_moved_later(world):
+    world.apply(kinds.SCHEDULE, "hourly", pipeline="load", cron="@hourly", catchUp="All", end="2027-03-02")
+    async with world.running(sensors=0):
+        await asyncio.sleep(10)
+    await asyncio.sleep(10 * 3600)
+    async with world.running(sensors=0):
+        await asyncio.sleep(30)
+        world.edit(kinds.SCHEDULE, "hourly", end="2027-04-01")
+        await asyncio.sleep(5)
+        world.apply(kinds.PIPELINE, "load")
+        await asyncio.sleep(5)
+
+    assert (len(times_of(world, "hourly")), world.status(kinds.SCHEDULE, "hourly")["skipped"]) == (10, 0)
+
+
+@simulated
+async def test_an_upstream_that_is_added_counts_from_the_edit_even_if_the_watch_lags(world, monkeypatch):
+    lag(monkeypatch, "pipelinetriggers", 20)
+    for name in ("load", "other", "report"):
+        world.apply(kinds.PIPELINE, name)
+    world.apply(kinds.PIPELINE_TRIGGER, "after", pipeline="report", upstreams=[followed("other")])
+    succeed(world)
+    async with world.running(sensors=0):
+        world.apply(kinds.RUN, "before", pipeline="load")
+        await asyncio.sleep(100)
+        world.edit(kinds.PIPELINE_TRIGGER, "after", upstreams=[followed("load")])
+        world.apply(kinds.RUN, "since", pipeline="load")
+        await asyncio.sleep(100)
+
+    assert [run["spec"]["event"]["upstreams"][0]["run"] for run in world.runs_of("after")] == ["since"]
+
+
+@simulated
+async def test_a_selector_follows_a_run_that_ends_while_its_pipeline_is_being_replaced(world):
+    for name in ("load", "notify"):
+        world.apply(kinds.PIPELINE, name)
+    world.apply(kinds.PIPELINE_TRIGGER, "any", pipeline="notify", upstreams=[{"selector": {}}])
+
+    world.apply(kinds.SCHEDULE, "once", pipeline="load", once="2027-03-01 09:01")
+    succeed(world, seconds=10)
+    async with world.running(sensors=0):
+        await asyncio.sleep(65)
+        world.delete(kinds.PIPELINE, "load")
+        await asyncio.sleep(20)
+        world.apply(kinds.PIPELINE, "load")
+        await asyncio.sleep(100)
+
+    assert len(world.runs_of("any")) == 1
+
+
+@simulated
+async def test_a_run_made_right_after_an_edit_gets_the_edited_pipeline_even_if_the_watch_lags(world, monkeypatch):
+    lag(monkeypatch, "pipelines", 20)
+    world.apply(kinds.PIPELINE, "load", concurrencyPolicy="Allow", parameters=[{"name": "day", "default": "old"}])
+    async with world.running(sensors=0):
+        await asyncio.sleep(60)
+        world.edit(kinds.PIPELINE, "load", parameters=[{"name": "day", "default": "new"}])
+        world.apply(kinds.RUN, "default", pipeline="load")
+        await asyncio.sleep(60)
+        world.edit(kinds.PIPELINE, "load", parameters=[{"name": "region"}])
+        world.apply(kinds.RUN, "given", pipeline="load", parameters={"region": "eu"})
+        await asyncio.sleep(60)
+
+    found = [world.status(kinds.RUN, name)["parameters"] for name in ("default", "given")]
+    assert found == [{"day": "new"}, {"region": "eu"}]
+
+
+@pytest.mark.parametrize("plural", ["jobs", "runs"])
+@simulated
+async def test_finished_work_makes_room_in_a_quota(world, plural):
+    watch(world)
+    world.edit(kinds.PIPELINE, "load", suspend=False)
+    world.server.quotas["default", plural] = 5
+    succeed(world)
+    world.node.fails = lambda _: not world.all(kinds.JOB)[1:]  # Only the first.
+    async with world.running():
+        paths = await upload(world, 20)
+        await asyncio.sleep(120 if plural == "jobs" else 900)
+
+    assert loaded(world) == paths[1:]
+    (failure,) = (run for run in world.all(kinds.RUN) if run["status"].get("failure") == "Open")
+    assert world.get(kinds.JOB, failure["metadata"]["name"])
+
+
+@simulated
+async def test_nothing_is_deleted_for_a_quota_that_it_would_not_satisfy(world):
+    world.apply(kinds.PIPELINE, "load")
+    async with world.running(sensors=0):
+        world.apply(kinds.RUN, "earlier", pipeline="load")
+        await asyncio.sleep(200)
+        world.server.quotas["default", "jobs"] = 0
+        world.apply(kinds.RUN, "refused", pipeline="load")
+        await asyncio.sleep(60)
+
+    assert (world.status(kinds.RUN, "refused")["reason"], list(world.server.objects["jobs"])) == (
+        "JobRefused",
+        ["earlier"],
+    )
