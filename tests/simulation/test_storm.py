@@ -61,6 +61,11 @@ def _rename_a_second_job(server, plural, body):
     return _create(server, plural, body)
 
 
+def _owed_until_announced(follower, ledger, upstream):
+    # Only in a join. A trigger that makes a Run for each would make the same one for ever.
+    return not upstream.status.announced if follower.spec.match == "All" else _is_owed(follower, ledger, upstream)
+
+
 def _owned_run(pipeline, *rest):
     manifest = run_manifest(pipeline, *rest)
     manifest["metadata"]["ownerReferences"] = pipeline.as_owner()
@@ -91,6 +96,7 @@ def _no(*_):
 _create = ApiServer.create
 _serial = itertools.count()
 _check_preconditions = ApiServer._check_preconditions
+_is_owed = upstreams.is_owed
 _start_pool = upstreams._Pool.__init__
 
 # Each: whose storm shows it, what the audit then says, and the replacements that take it out.
@@ -110,7 +116,7 @@ MECHANISMS = {
     "the Ledger notes the Runs that it has": (
         Policies,
         "upstream",
-        [(upstreams, "is_owed", lambda _, __, run: not run.status.announced)],
+        [(upstreams, "is_owed", _owed_until_announced)],
     ),
     "the gate counts the slots taken": (
         Times,
@@ -130,7 +136,7 @@ MECHANISMS = {
         [(pruning, "failures", SimpleNamespace(**vars(failures) | {"is_unsettled": _no}))],
     ),
     "an open failure past history loses its Job": (Loads, "kept their Jobs", [(pruning, "_job_of", _no)]),
-    "a later Run closes a failure": (Loads, "open when it shouldn't be", [(failures, "_taker", _no)]),
+    "a later Run closes a failure": (Loads, "succeeded twice|is open", [(failures, "_taker", _no)]),
     "a newer version closes a failure": (
         Loads,
         "open though a newer version",
