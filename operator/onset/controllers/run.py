@@ -14,9 +14,11 @@ from onset.controllers.world import Key, World
 from onset.kube.transport import ApiError
 from onset.rules import failures, names, outcome
 from onset.rules.attempts import Cause, interruption_in, last_pod_in
+from onset.rules.conditions import earliest
 from onset.rules.history import KEEP_AT_LEAST
 from onset.rules.job import JobPolicy, successor
 from onset.rules.lockout import LOGIN_REJECTED
+from onset.rules.quota import shortage_in
 from onset.rules.runs import end_of, would_go_with_its_pipeline
 
 # How long the pod watch gets to catch up with the Job watch, when the pods themselves are gone.
@@ -78,17 +80,19 @@ async def _follow(world: World, run: Run, job: Job) -> datetime | None:
         for connection in JobPolicy.of(job).downloads_from or ():
             world.scratch.rejected_downloads[run.namespace, connection] = world.clock()
     await write_status(world, run, status)
-    if status.reason == "PodRefused":
-        await _make_room_for_pod(world, run, job)
+    if status.reason == "PodRefused" and await _lacks_room_for_pod(world, run, job):
+        return earliest(progress.wake, world.clock() + _RECHECK)
     return world.clock() + _RECHECK if status.reason == "JobRefused" else progress.wake
 
 
-async def _make_room_for_pod(world: World, run: Run, job: Job) -> None:
-    """Once for each refusal, since the Job controller takes its time to try again."""
+async def _lacks_room_for_pod(world: World, run: Run, job: Job) -> bool:
+    """Makes room in a quota once for each refusal, since the Job controller takes its time to try again."""
     refusal = world.warning_about(job.namespace, job.uid)
-    if refusal and not world.is_done(job.uid, "room", refusal, job.created):
-        await make_room(world, run, refusal.message)
+    if refusal is None or not shortage_in(refusal.message) or world.is_done(job.uid, "room", refusal, job.created):
+        return False
+    if made_room := await make_room(world, run, refusal.message):
         world.mark_done(job.uid, "room", refusal)
+    return not made_room
 
 
 def _observe(world: World, job: Job) -> outcome.Observation:
