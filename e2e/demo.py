@@ -4,9 +4,9 @@ import sys
 
 from rich.console import Console
 
-from e2e.chart import RELEASE, Chart, commands_in
-from e2e.examples import apply_example
-from e2e.kube import Cluster, name_of, setting
+from e2e.support.chart import RELEASE, Chart, commands_in
+from e2e.support.examples import apply_example
+from e2e.support.kube import Cluster, name_of, setting
 from tests.servers import Minio
 
 console = Console(highlight=False, markup=False, soft_wrap=True)

@@ -16,9 +16,9 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from e2e.chart import Chart
-from e2e.kube import Cluster, instant, name_of, now, until
-from e2e.rig import Rig
+from e2e.support.chart import Chart
+from e2e.support.kube import Cluster, instant, name_of, now, until
+from e2e.support.rig import Rig
 
 SCHEDULES = 3
 STEP_SECONDS = 3

@@ -14,9 +14,9 @@ from onset.api import kinds
 from onset.api.schedule import TIME_FORMS
 from onset.api.schema import schema_of
 from onset.cli.main import app
-from onset.cli.manifests import read_manifests
-from onset.cli.validation import complaints_about, own_objects
-from onset.cli.yaml_reader import Unreadable, read_documents
+from onset.cli.manifests.files import read_manifests
+from onset.cli.manifests.validation import complaints_about, own_objects
+from onset.cli.manifests.yaml_reader import Unreadable, read_documents
 from tools.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -144,7 +144,7 @@ NEVER_SHOWN = {"BadInstructions", "WriteFailed", "Closed"}
 
 
 def reasons_in_the_source():
-    folders = (ROOT / "operator/onset" / name for name in ("rules", "controllers", "sensor"))
+    folders = (ROOT / "operator/onset" / name for name in ("rules", "controllers", "sensor", "stores"))
     files = (file for folder in folders for file in folder.rglob("*.py"))
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
     constants, expressions = {}, []

@@ -9,7 +9,7 @@ import yaml
 from onset.api.problems import parse
 from onset.api.scalars import format_time
 from onset.api.schedule import ScheduleSpec
-from onset.rules.firing import upcoming
+from onset.rules.schedules.firing import upcoming
 from onset.rules.times import timetable_of
 
 FOLDER = Path(__file__).parent.parent / "examples/schedules"

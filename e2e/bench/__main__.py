@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from e2e.bench.one import BENCHMARKS
-from e2e.kube import ROOT
+from e2e.support.kube import ROOT
 
 COLUMNS = ("Work", "Onset", "Baseline", "Ratio", "Goal", "Met")
 

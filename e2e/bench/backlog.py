@@ -15,7 +15,7 @@ from e2e.bench.tools import (
     ratio_row,
     seconds,
 )
-from e2e.kube import instant, name_of, now
+from e2e.support.kube import instant, name_of, now
 
 COUNT = 5000
 

@@ -17,7 +17,7 @@ from e2e.bench.tools import (
     scratch_space,
     seconds,
 )
-from e2e.kube import ROOT, now, until
+from e2e.support.kube import ROOT, now, until
 
 COUNT = 500
 WORK = f"{COUNT} Schedules due on one second, until the last Job exists"

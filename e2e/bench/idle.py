@@ -17,7 +17,7 @@ from e2e.bench.tools import (
     podless_template,
     ratio_row,
 )
-from e2e.kube import instant, now, until
+from e2e.support.kube import instant, now, until
 
 FEW, MANY = 500, 5000
 _IDLE_SECONDS = 60

@@ -4,7 +4,7 @@ import time
 from datetime import timedelta
 
 from e2e.bench.tools import Watcher, await_quiet, bare_jobs, podless_template, ratio_row, scratch_space
-from e2e.kube import instant, name_of, now, path_of, until
+from e2e.support.kube import instant, name_of, now, path_of, until
 
 _SAMPLES_IN_A_RUN = 5
 _PAUSE = 2

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from e2e.bench import backlog, burst, idle, latency, polls, recovery
-from e2e.chart import Chart
-from e2e.kube import Cluster, setting
+from e2e.support.chart import Chart
+from e2e.support.kube import Cluster, setting
 
 BENCHMARKS = {
     "burst": burst.measure,

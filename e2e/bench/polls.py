@@ -22,7 +22,7 @@ from e2e.bench.tools import (
     scrape,
     scratch_space,
 )
-from e2e.kube import phase, setting, until
+from e2e.support.kube import phase, setting, until
 from tests.servers import Minio, OpenSsh
 
 _POLLS = "onset_poll_duration_seconds_count"

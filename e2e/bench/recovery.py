@@ -7,9 +7,9 @@ from pathlib import Path
 
 from e2e.bench.polls import poll_now
 from e2e.bench.tools import Row, new_space
-from e2e.kube import now, phase, until
-from e2e.proxy import Fault
-from e2e.rig import Rig
+from e2e.support.kube import now, phase, until
+from e2e.support.proxy import Fault
+from e2e.support.rig import Rig
 
 KNOWN = 100_000
 NEW = 5000

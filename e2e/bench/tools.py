@@ -13,7 +13,7 @@ from statistics import median
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from e2e.kube import Cluster, Space, api_version, condition, job_template, name_of, path_of, until
+from e2e.support.kube import Cluster, Space, api_version, condition, job_template, name_of, path_of, until
 from onset.kube.concurrency import each_of
 from onset.kube.login import log_in
 from onset.kube.transport import HttpTransport, Request

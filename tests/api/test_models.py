@@ -3,8 +3,9 @@ from datetime import timedelta
 import pytest
 
 from onset.api import kinds, labels
-from onset.api.problems import Invalid, parse, quoted
+from onset.api.problems import Invalid, parse
 from onset.api.scalars import format_duration, parse_duration
+from onset.text import quoted
 from tests.builders import at, body, file_trigger, pipeline, pipeline_trigger, read, run, schedule, source, stamp
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from onset.api import labels
 from onset.cli import backfill, output
-from onset.cli.why import installations
+from onset.explain import installations
 from tests.builders import condition, declared, ended, source, stamp, template
 
 

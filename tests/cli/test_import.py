@@ -5,7 +5,7 @@ import yaml
 
 from onset.api.problems import Invalid
 from onset.cli.cronjobs.conversion import Settings, convert
-from onset.cli.failure import Failure
+from onset.explain.errors import Failure
 from tests.builders import at, template
 from tests.cli.support import text_of
 

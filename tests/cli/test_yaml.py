@@ -5,8 +5,8 @@ import codecs
 import pytest
 import yaml
 
-from onset.cli.yaml_reader import Unreadable, read_documents
-from onset.cli.yaml_writer import to_yaml
+from onset.cli.manifests.yaml_reader import Unreadable, read_documents
+from onset.cli.manifests.yaml_writer import to_yaml
 
 
 def read(text):

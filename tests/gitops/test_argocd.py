@@ -1,4 +1,4 @@
-"""The Lua scripts, on states that are hard to catch on a cluster. e2e/test_gitops.py has the live ones."""
+"""The Lua scripts, on states that are hard to catch on a cluster. e2e/tests/test_gitops.py has the live ones."""
 
 from datetime import datetime
 
@@ -6,9 +6,9 @@ import pytest
 
 from onset.api import kinds, labels
 from onset.api.run import Event
-from onset.rules import readiness
 from onset.rules.conditions import Verdict, not_ready, stalled, summarise
-from onset.rules.runs import run_manifest
+from onset.rules.manifests.run import run_manifest
+from onset.rules.triggers import readiness
 from tests.builders import at, body, declared, template
 from tests.gitops import argocd
 

@@ -9,7 +9,7 @@ import pytest
 from onset.api import kinds, labels
 from onset.kube.cache import Cache
 from onset.kube.client import Client
-from onset.kube.follower import Follower
+from onset.kube.informer import Follower
 from onset.kube.transport import ApiError, Conflict
 from tests.builders import body
 from tests.kube.support import Scripted, in_virtual_time, start

@@ -9,7 +9,7 @@ from onset.api import kinds, labels
 from onset.controllers.index import INDEXERS
 from onset.controllers.metrics import Metrics
 from onset.kube.cache import Cache
-from onset.rules.firing import delay_of
+from onset.rules.schedules.firing import delay_of
 from onset.sensor.metrics import Metrics as SensorMetrics
 from tests.builders import at, condition, finished, pipeline, run, schedule, stamp
 from tools.files import ROOT

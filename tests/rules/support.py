@@ -2,7 +2,7 @@
 
 from onset.api import kinds
 from onset.api.ledger import TriggerLedger
-from onset.rules import dispatch
+from onset.rules.triggers import dispatch
 from tests.builders import at, ledger, pipeline, stored
 
 TARGET = pipeline()

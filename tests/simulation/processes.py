@@ -5,19 +5,19 @@ import itertools
 
 from onset.api import kinds, labels
 from onset.controllers.index import INDEXERS
+from onset.controllers.manager import Term
 from onset.controllers.metrics import Metrics
-from onset.controllers.term import Term
 from onset.kube.cache import Cache
 from onset.kube.client import Client
-from onset.kube.follower import Follower
+from onset.kube.informer import Follower
 from onset.kube.lease import Lease
-from onset.kube.pacing import PacedTransport
-from onset.rules.entry import Entry
-from onset.rules.pods import Image
+from onset.kube.limiter import PacedTransport
+from onset.rules.files.entry import Entry
+from onset.rules.manifests.pods import Image
 from onset.sensor import metrics as sensor_metrics
-from onset.sensor.access import Access
 from onset.sensor.loop import Sensor
-from onset.sensor.stores import Gap, GapKind, LoginRejected, StoreError
+from onset.sensor.store_login import Access
+from onset.stores import Gap, GapKind, LoginRejected, StoreError
 from tests.simulation.network import Link
 
 CONNECTION = {"s3": {"bucket": "files", "anonymous": True}}

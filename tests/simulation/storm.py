@@ -10,7 +10,7 @@ from unittest.mock import patch
 from rich.progress import track
 
 from onset.controllers import reserve
-from onset.rules import upstreams
+from onset.rules.upstreams import upstream_arrivals
 from tests.simulation.audit import audit
 from tests.simulation.tenants import STORM_SECONDS, Loads, Policies, Returns, Times
 from tests.simulation.world import Simulation, simulate
@@ -26,7 +26,7 @@ async def storm(seed, kinds_of_tenant=(Policies, Loads, Times, Returns)):
     # In every other storm, two Schedules are crowd enough to make their Runs ahead of time.
     crowd = patch.object(reserve, "CROWD", 2 if seed % 2 else reserve.CROWD)
     # A join that holds 500 Runs of an upstream would take hours to fill.
-    small_joins = patch.object(upstreams, "_QUOTA_RUNS", 10)
+    small_joins = patch.object(upstream_arrivals, "_QUOTA_RUNS", 10)
     with crowd, small_joins, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         async with world.running(operators=2, sensors=2):
             await asyncio.gather(_blow(world), *(habit for tenant in tenants for habit in tenant.habits()))

@@ -10,9 +10,9 @@ from functools import partial
 from onset.api import kinds
 from onset.api.scalars import format_time
 from onset.cli import rerunning
-from onset.cli.failure import Failure
+from onset.explain.errors import Failure
 from onset.kube.transport import ApiError
-from onset.rules.entry import Entry
+from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy, key_for
 from tests.simulation.world import BEGINNING, TEMPLATE
 

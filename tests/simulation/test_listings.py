@@ -7,7 +7,7 @@ import pytest
 
 from onset.api import kinds
 from onset.api.scalars import format_time
-from onset.sensor.stores import Gap, GapKind
+from onset.stores import Gap, GapKind
 from tests.simulation.scenes import simulated, source, watch
 from tests.simulation.world import BEGINNING
 

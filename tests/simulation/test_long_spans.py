@@ -9,7 +9,7 @@ import pytest
 
 from onset.api import kinds
 from onset.api.scalars import format_time
-from onset.rules.entry import Entry
+from onset.rules.files.entry import Entry
 from tests.simulation.scenes import simulated, source, times_of, watch
 from tests.simulation.world import BEGINNING
 

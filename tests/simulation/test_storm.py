@@ -13,23 +13,15 @@ from onset.api.filetrigger import Change
 from onset.controllers import announcing, filetrigger, gate, pipeline, pruning, run, trigger
 from onset.kube import client
 from onset.kube.transport import Conflict
-from onset.rules import (
-    admission,
-    dispatch,
-    failures,
-    firing,
-    handover,
-    history,
-    join,
-    moves,
-    names,
-    refit,
-    survey,
-    upstreams,
-)
-from onset.rules import gate as gate_rules
-from onset.rules.runs import run_manifest
-from onset.rules.schedule_edits import Owed, owed_by
+from onset.rules import names
+from onset.rules.files import diff, handover
+from onset.rules.manifests.run import run_manifest
+from onset.rules.runs import admission, failures, history, moves
+from onset.rules.runs import gate as gate_rules
+from onset.rules.schedules import firing
+from onset.rules.schedules.edits import Owed, owed_by
+from onset.rules.triggers import dispatch, join, refit
+from onset.rules.upstreams import upstream_arrivals
 from tests.simulation.apiserver import ApiServer, key_of
 from tests.simulation.storm import storm
 from tests.simulation.tenants import Loads, Policies, Returns, Times
@@ -96,8 +88,8 @@ def _no(*_):
 _create = ApiServer.create
 _serial = itertools.count()
 _check_preconditions = ApiServer._check_preconditions
-_is_owed = upstreams.is_owed
-_start_pool = upstreams._Pool.__init__
+_is_owed = upstream_arrivals.is_owed
+_start_pool = upstream_arrivals._Pool.__init__
 
 # Each: whose storm shows it, what the audit then says, and the replacements that take it out.
 MECHANISMS = {
@@ -116,7 +108,7 @@ MECHANISMS = {
     "the Ledger notes the Runs that it has": (
         Policies,
         "upstream",
-        [(upstreams, "is_owed", _owed_until_announced)],
+        [(upstream_arrivals, "is_owed", _owed_until_announced)],
     ),
     "the gate counts the slots taken": (
         Times,
@@ -170,7 +162,7 @@ MECHANISMS = {
     "a Run that outlasts a rename fires the new name's followers": (
         Loads,
         "in a rename",
-        [(upstreams, "_pipelines_of", lambda run: [run.spec.pipeline])],
+        [(upstream_arrivals, "_pipelines_of", lambda run: [run.spec.pipeline])],
     ),
     "a trigger brings a Run's parameters up to date": (
         Loads,
@@ -218,17 +210,17 @@ MECHANISMS = {
     "a full join makes way for the newest Run": (
         Returns,
         "outdated value",
-        [(upstreams._Pool, "__init__", _never_displacing)],
+        [(upstream_arrivals._Pool, "__init__", _never_displacing)],
     ),
     "a file that returns changed is Created": (
         Returns,
         "returned changed",
-        [(survey, "changes_since", lambda versions: (Change.MODIFIED if any(versions) else Change.CREATED,))],
+        [(diff, "changes_since", lambda versions: (Change.MODIFIED if any(versions) else Change.CREATED,))],
     ),
     "an unreadable directory hides its own files": (
         Returns,
         "hid the wrong",
-        [(survey, "state_to_keep", lambda *_: None)],
+        [(diff, "state_to_keep", lambda *_: None)],
     ),
 }
 

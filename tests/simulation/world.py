@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 from onset.api import kinds, labels
 from onset.api.scalars import format_time
 from onset.cli import rerunning
-from onset.cli.cluster import Cluster
 from onset.cli.starting import Manner
-from onset.cli.target import Target
+from onset.explain.cluster import Cluster
+from onset.explain.target import Target
 from onset.kube.client import Client
 from tests.simulation.apiserver import ApiServer, key_for
 from tests.simulation.network import Link, Weather

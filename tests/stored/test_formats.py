@@ -8,15 +8,18 @@ import pytest
 
 from onset.api import kinds, labels
 from onset.api.ledger import FORMAT
-from onset.rules import dispatch, files, firing, names
-from onset.rules.entry import Entry
-from onset.rules.job import JobPolicy
-from onset.rules.runs import event_time
-from onset.rules.seen import Seen
-from onset.rules.sources import view_of
-from onset.rules.survey import Survey
+from onset.rules import names
+from onset.rules.files import file_arrivals
+from onset.rules.files.diff import Survey
+from onset.rules.files.entry import Entry
+from onset.rules.files.seen import Seen
+from onset.rules.files.sources import view_of
+from onset.rules.files.visibility import Visibility
+from onset.rules.manifests.job import JobPolicy
+from onset.rules.runs.properties import event_time
+from onset.rules.schedules import firing
 from onset.rules.times import times_digest, window_of
-from onset.rules.visibility import Visibility
+from onset.rules.triggers import dispatch
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
 KINDS = {kind.name: kind for kind in (*kinds.OWN_KINDS, kinds.JOB)}
@@ -73,8 +76,10 @@ def test_the_files_that_were_seen_are_still_seen(sample):
 
 def test_an_upgrade_is_no_edit_of_a_file_trigger_and_its_half_join_goes_on(sample):
     trigger, state = sample.one(kinds.FILE_TRIGGER, "daily"), sample.one(kinds.LEDGER, "daily.files").spec.trigger
-    intake = files.FileIntake(trigger, {"lake": sample.one(kinds.CONNECTION, "lake").spec})
-    assert files.with_orders(state, intake, window_of(trigger.spec), LATER).orders.watches == state.orders.watches
+    intake = file_arrivals.FileIntake(trigger, {"lake": sample.one(kinds.CONNECTION, "lake").spec})
+    assert (
+        file_arrivals.with_orders(state, intake, window_of(trigger.spec), LATER).orders.watches == state.orders.watches
+    )
 
     (rates,) = (each for each in state.waiting if each.reused)
     arrived = rates.but(reused=None, file=rates.file.but(path="/rates/902.csv"))

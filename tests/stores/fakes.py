@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl, quote_plus, urlsplit
 
 import paramiko
 
-from onset.sensor.stores.network import shut_down
-from onset.sensor.stores.ssh_keys import fingerprint_of
+from onset.stores.network import shut_down
+from onset.stores.sftp.keys import fingerprint_of
 
 
 class Listener:

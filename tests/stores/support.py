@@ -10,8 +10,8 @@ import pytest
 
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare
-from onset.rules.view import View
-from onset.sensor.stores import Gap, StoreError, open_store
+from onset.rules.files.matching import View
+from onset.stores import Gap, StoreError, open_store
 from tests.servers.process import Folder
 
 SHORT = 1.5

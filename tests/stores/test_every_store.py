@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onset.sensor.stores import FileChanged, Gap, GapKind, LoginRejected, StoreError
+from onset.stores import FileChanged, Gap, GapKind, LoginRejected, StoreError
 from tests.servers.process import free_port, wait_until
 from tests.stores.fakes import Relay
 from tests.stores.support import SHORT, resources, unprivileged

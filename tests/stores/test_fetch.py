@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from onset.rules.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED, download_path
-from onset.sensor import fetch
+from onset import fetch
+from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED, download_path
 from tests.stores.fakes import Website
 
 

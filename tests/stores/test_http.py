@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 
 from onset.api.filetrigger import Compare
-from onset.sensor.stores import GapKind, LoginRejected, StoreError, http
+from onset.stores import GapKind, LoginRejected, StoreError, http
 from tests.servers.process import wait_until
 from tests.stores.fakes import Relay, Website
 from tests.stores.support import SHORT

@@ -4,7 +4,7 @@ import secrets
 import botocore.utils
 import pytest
 
-from onset.sensor.stores import LoginRejected
+from onset.stores import LoginRejected
 from tests.stores.fakes import Bucket, Website
 
 WORKLOAD = {"secretName": None, "serviceAccountName": "reader"}

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from onset.api.connection import ConnectionSpec
-from onset.sensor.stores import StoreError, open_store, read_secret
+from onset.stores import StoreError, open_store, read_secret
 
 S3 = {"s3": {"bucket": "b", "endpoint": "http://127.0.0.1:1", "secretName": "login"}}
 SFTP = {"sftp": {"host": "127.0.0.1", "username": "u", "secretName": "login"}}

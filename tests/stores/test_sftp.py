@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
-from onset.sensor.stores import GapKind, LoginRejected, StoreError
-from onset.sensor.stores.network import shut_down
+from onset.stores import GapKind, LoginRejected, StoreError
+from onset.stores.network import shut_down
 from tests.servers import OpenSsh
 from tests.servers.openssh import HOST_KEY_TYPES
 from tests.servers.process import program, wait_until

@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from onset.rules.entry import Entry
-from onset.sensor.stores import GapKind, StoreError
-from onset.sensor.stores.base import in_chunks
+from onset.rules.files.entry import Entry
+from onset.stores import GapKind, StoreError
+from onset.stores.base import in_chunks
 from tests.servers.process import wait_until
 from tests.stores.support import SHORT
 

@@ -1,16 +1,15 @@
 """Mistakes in what a user wrote, each tied to its field."""
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-M = TypeVar("M", bound=BaseModel)
+from onset.text import did_you_mean, quoted
 
-_LONGEST_QUOTE = 120
+M = TypeVar("M", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -28,32 +27,6 @@ class Invalid(Exception):
     def __init__(self, *problems: Problem) -> None:
         super().__init__("; ".join(map(str, problems)))
         self.problems = problems
-
-
-def quoted(value: object) -> str:
-    """A user's value as it goes into a message: short, and with control characters escaped."""
-    text = repr(value)
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, and the bytes of a name that isn't UTF-8."""
-    return text if text.isprintable() else "".join(map(_printable_character, text))
-
-
-def _printable_character(character: str) -> str:
-    if "\udc80" <= character <= "\udcff":
-        return f"\\x{ord(character) - 0xDC00:02x}"
-    return character if character.isprintable() else character.encode("unicode_escape").decode()
-
-
-def did_you_mean(word: str, candidates: Iterable[str]) -> str:
-    """The end of a sentence that suggests the near miss, or nothing."""
-    by_folded = {candidate.casefold(): candidate for candidate in candidates}
-    close = difflib.get_close_matches(word[:_LONGEST_QUOTE].casefold(), by_folded, n=1, cutoff=0.7)
-    # Two swapped letters are most of a short word.
-    close = close or [each for each in by_folded if len(each) <= 4 and sorted(each) == sorted(word[:5].casefold())]
-    return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
 
 
 def parse(model: type[M], value: Any, field: str) -> M:

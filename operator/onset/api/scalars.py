@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, AwareDatetime, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
-from onset.api.problems import quoted
+from onset.text import quoted
 
 _DURATION = r"^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}

@@ -10,26 +10,27 @@ from datetime import datetime
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from onset.actions import given_times
+from onset.actions.backfill_plan import Backfill, clipping, plan_backfill
+from onset.actions.replay import checked
 from onset.api import kinds, labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Schedule
 from onset.api.problems import Invalid
 from onset.api.run import Phase
 from onset.api.scalars import format_time
-from onset.cli import instants
-from onset.cli.backfill_plan import Backfill, clipping, plan_backfill
-from onset.cli.cluster import Cluster, patiently
-from onset.cli.failure import Failure
+from onset.cli.connecting import patiently
 from onset.cli.output import Format, as_list, print_data, print_table, remark, say
 from onset.cli.pacing import POLL_SECONDS, drops_runs, room_in
-from onset.cli.references import read_reference, reference_to
-from onset.cli.replay import checked
 from onset.cli.waiting import exit_code
+from onset.explain.cluster import Cluster
+from onset.explain.errors import Failure
+from onset.explain.references import read_reference, reference_to
 from onset.kube.transport import AlreadyExists
-from onset.rules.admission import pipeline_trouble
-from onset.rules.checks import schedule_problems
-from onset.rules.conditions import listed, plural
+from onset.rules.runs.admission import pipeline_trouble
 from onset.rules.times import zone_named
+from onset.rules.validation.checks import schedule_problems
+from onset.text import listed, plural
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,12 @@ class Wish:
 async def backfill(cluster: Cluster, wish: Wish) -> int:
     schedule, pipeline = await _subjects(cluster, wish.schedule)
     zone = zone_named(schedule.spec.time_zone)
-    first = instants.read_time("--from", wish.first, zone)
-    last = instants.read_time("--to", wish.last, zone, end_of_day=True)
-    resume_at = instants.read_time("--resume-at", wish.resume_at, zone) if wish.resume_at else None
+    first = given_times.read_time("--from", wish.first, zone)
+    last = given_times.read_time("--to", wish.last, zone, end_of_day=True)
+    resume_at = given_times.read_time("--resume-at", wish.resume_at, zone) if wish.resume_at else None
     if note := clipping(schedule, first, last):
         remark(f"warning: {note}")
-    plan = plan_backfill(schedule, first, last, instants.now())
+    plan = plan_backfill(schedule, first, last, given_times.now())
     times = plan.remaining(await cluster.all(kinds.RUN, plan.selector), resume_at)
     manifests = [checked(plan.run_at(time, pipeline), pipeline) for time in times]
     if done := len(plan.times) - len(times):

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from onset.cli.target import Target
+from onset.explain.target import Target
 
 if TYPE_CHECKING:
-    from onset.cli.cluster import Cluster
+    from onset.explain.cluster import Cluster
 
 VARIABLE = "_ONSET_COMPLETE"
 
@@ -19,7 +19,7 @@ def names_of(*kind_words: str) -> Callable[[typer.Context, str], list[str]]:
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
         import asyncio
 
-        from onset.cli.references import kind_called
+        from onset.explain.references import kind_called
 
         prefix, slash, _ = incomplete.partition("/")
         allowed = [kind for kind in map(kind_called, kind_words) if kind and (not slash or kind is kind_called(prefix))]
@@ -34,7 +34,7 @@ def names_of(*kind_words: str) -> Callable[[typer.Context, str], list[str]]:
 
 
 def namespaces(ctx: typer.Context) -> list[str]:
-    from onset.cli.cluster import NAMESPACE
+    from onset.explain.cluster import NAMESPACE
 
     async def fetch(cluster: "Cluster") -> list[str]:
         pages = cluster.client.pages(NAMESPACE, None, metadata_only=True)
@@ -46,7 +46,7 @@ def namespaces(ctx: typer.Context) -> list[str]:
 def _ask(ctx: typer.Context, fetch: Callable[["Cluster"], Awaitable[list[str]]]) -> list[str]:
     import asyncio
 
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     target = Target(*map(ctx.params.get, ("namespace", "context", "kubeconfig")))
     try:

@@ -7,14 +7,14 @@ from onset.api import kinds, labels
 from onset.api.kinds import FileTrigger, Run
 from onset.api.resource import AnyResource
 from onset.api.run import Phase
-from onset.cli.cluster import Cluster
-from onset.cli.failure import Failure
 from onset.cli.logs import LogReader
 from onset.cli.output import Format, print_objects, remark, say
-from onset.cli.references import TRIGGERS, read_references, reference_to
-from onset.cli.snapshot import is_caused_by
 from onset.cli.waiting import await_outcome
-from onset.rules.gate import in_order
+from onset.explain.cluster import Cluster
+from onset.explain.errors import Failure
+from onset.explain.references import TRIGGERS, read_references, reference_to
+from onset.explain.snapshot import is_caused_by
+from onset.rules.runs.gate import in_order
 
 _WHILE_SUSPENDED = {
     kinds.PIPELINE: "Runs that are going carry on. New ones wait, and none is lost.",

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from typing import Literal
 
 from onset.api import kinds
-from onset.cli.diagram import Item, as_mermaid, as_tree, diagram_of
-from onset.cli.failure import Failure
-from onset.cli.manifests import read_manifests
+from onset.cli.manifests.files import read_manifests
+from onset.cli.manifests.validation import own_objects
 from onset.cli.output import print_data, remark, say
-from onset.cli.references import TRIGGERS
-from onset.cli.target import Target, program
-from onset.cli.validation import own_objects
-from onset.rules.graph import by_seniority
+from onset.explain.diagram import Item, as_mermaid, as_tree, diagram_of
+from onset.explain.errors import Failure
+from onset.explain.references import TRIGGERS
+from onset.explain.target import Target, program
+from onset.rules.upstreams.graph import by_seniority
 
 _DRAWN = (kinds.PIPELINE, *TRIGGERS)
 
@@ -41,7 +41,7 @@ def _from_files(paths: Sequence[str]) -> list[Item]:
 
 
 def _from_cluster(target: Target) -> list[Item]:
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     seen = on_cluster(target, lambda cluster: cluster.snapshot(*_DRAWN))
     followers = seen.of(kinds.PIPELINE_TRIGGER)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from onset.api import kinds, labels
 from onset.api.kinds import Pod, Run
 from onset.api.native import ContainerStatus
-from onset.api.problems import did_you_mean, quoted
-from onset.cli.cluster import Cluster, patiently
-from onset.cli.failure import Failure
+from onset.cli.connecting import patiently
 from onset.cli.output import remark
+from onset.explain.cluster import Cluster
+from onset.explain.errors import Failure
 from onset.kube.transport import ApiError, Request
-from onset.rules.conditions import listed
-from onset.rules.template import RESERVED_PREFIX
+from onset.rules.validation.template import RESERVED_PREFIX
+from onset.text import did_you_mean, listed, quoted
 
 _DRAIN_SECONDS = 5
 

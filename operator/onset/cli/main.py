@@ -10,11 +10,11 @@ import typer
 from typer.completion import completion_init, get_completion_script  # type: ignore[attr-defined]
 from typer.core import TyperGroup
 
-from onset.cli import completion, options, pods
-from onset.cli.commands import authoring, inspecting, running
-from onset.cli.failure import Failure
+from onset.cli import completion, options
+from onset.cli.commands import authoring, inspecting, processes, running
 from onset.cli.output import remark
-from onset.cli.target import program
+from onset.explain.errors import Failure
+from onset.explain.target import program
 
 _POD_COMMANDS = ("operator", "sensor", "fetch")
 
@@ -93,7 +93,7 @@ def _print_completion(shell: Literal["bash", "zsh", "fish", "powershell"]) -> No
     typer.echo(get_completion_script(prog_name="onset", complete_var=completion.VARIABLE, shell=shell))
 
 
-for _group in (inspecting, running, authoring, pods):
+for _group in (inspecting, running, authoring, processes):
     app.add_typer(_group.app)
 
 

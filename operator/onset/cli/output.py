@@ -7,12 +7,11 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any, Literal
 
 import typer
 
-from onset.api.problems import printable
+from onset.text import printable
 
 Format = Literal["json", "yaml"]
 
@@ -47,7 +46,7 @@ def print_data(data: Any, format: Format) -> None:
 
 
 def print_documents(documents: Sequence[Any]) -> None:
-    from onset.cli.yaml_writer import to_yaml
+    from onset.cli.manifests.yaml_writer import to_yaml
 
     typer.echo(to_yaml(documents), nl=False)
 
@@ -85,11 +84,3 @@ def _print_fitted(cells: Sequence[Sequence[str]], widths: Sequence[int], colours
     for row in cells[1:]:
         table.add_row(*(Text(cell, colours.get(cell, "")) for cell in row))
     console.print(table)
-
-
-def relative(time: datetime, now: datetime) -> str:
-    """Such as `5m ago` or `in 2d`."""
-    seconds = int(abs(time - now).total_seconds())
-    units = (("d", 86400), ("h", 3600), ("m", 60))
-    span = next((f"{seconds // size}{unit}" for unit, size in units if seconds >= 2 * size), f"{seconds}s")
-    return f"in {span}" if time > now else f"{span} ago"

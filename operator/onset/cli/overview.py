@@ -5,22 +5,23 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
 
+from onset.actions import given_times
 from onset.api import kinds
 from onset.api.base import Json
 from onset.api.kinds import Run
 from onset.api.resource import AnyResource
 from onset.api.run import Phase
 from onset.api.scalars import format_time
-from onset.cli import instants
-from onset.cli.cluster import Cluster
-from onset.cli.output import Format, print_data, print_table, relative, remark, say
-from onset.cli.references import reference_to
-from onset.cli.snapshot import Snapshot
-from onset.cli.why.diagnosis import state_of
-from onset.cli.why.report import COLOURS, print_finding, survey
-from onset.rules.conditions import latest, plural
-from onset.rules.failures import is_open
-from onset.rules.runs import trigger_of
+from onset.cli.explaining import COLOURS, print_finding, survey
+from onset.cli.output import Format, print_data, print_table, remark, say
+from onset.explain.cluster import Cluster
+from onset.explain.diagnosis import state_of
+from onset.explain.references import reference_to
+from onset.explain.snapshot import Snapshot
+from onset.rules.instants import latest
+from onset.rules.runs.failures import is_open
+from onset.rules.runs.properties import trigger_of
+from onset.text import plural, relative
 
 _RUNS_SHOWN = 10
 _OUTCOME_COLOURS = {"Succeeded": "green", "Failed": "red"}
@@ -39,7 +40,7 @@ async def show_status(cluster: Cluster, output: Format | None) -> None:
         say()
     if not any(seen):
         remark(f"Namespace {cluster.namespace} has no Onset objects.")
-    print_overview(seen, instants.now())
+    print_overview(seen, given_times.now())
     if broken := [each for each in seen if each.kind is not kinds.RUN and state_of(each)[0] == "Broken"]:
         remark("")
         remark(

@@ -6,7 +6,8 @@ from onset.api import kinds, limits
 from onset.api.kinds import Pipeline
 from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.run import Phase
-from onset.cli.cluster import Cluster, patiently
+from onset.cli.connecting import patiently
+from onset.explain.cluster import Cluster
 
 POLL_SECONDS = 1
 

@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from onset.actions import given_times
 from onset.api import kinds
 from onset.api.problems import Invalid
 from onset.api.scalars import format_duration, format_time
 from onset.api.schedule import ScheduleSpec
-from onset.cli import instants
-from onset.cli.failure import Failure
-from onset.cli.manifests import is_file, read_manifests
+from onset.cli.manifests.files import is_file, read_manifests
+from onset.cli.manifests.validation import errors_within, own_objects
 from onset.cli.output import Format, paragraph, print_data, remark, say
-from onset.cli.references import read_references
-from onset.cli.target import Target
-from onset.cli.validation import errors_within, own_objects
-from onset.rules.firing import upcoming
+from onset.explain.errors import Failure
+from onset.explain.references import read_references
+from onset.explain.target import Target
+from onset.rules.schedules.firing import upcoming
 from onset.rules.times import timetable_of, zone_named
+from onset.text import local_time
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def show_next(target: Target, words: Sequence[str], after: str, count: int, outp
 
     by_title = _by_title(schedules)
     times = {
-        title: upcoming(timetable_of(spec), instants.read_time("--after", after, zone_named(spec.time_zone)), count)
+        title: upcoming(timetable_of(spec), given_times.read_time("--after", after, zone_named(spec.time_zone)), count)
         for title, spec in by_title.items()
     }
     if output:
@@ -62,7 +63,8 @@ def _from_files(paths: Sequence[str]) -> tuple[list[_Found], list[str]]:
 
 
 def _from_cluster(target: Target, names: Sequence[str]) -> tuple[list[_Found], list[str]]:
-    from onset.cli.cluster import Cluster, on_cluster
+    from onset.cli.connecting import on_cluster
+    from onset.explain.cluster import Cluster
 
     references = read_references(names, [kinds.SCHEDULE])
 
@@ -94,7 +96,7 @@ def _print(title: str, spec: ScheduleSpec, times: Sequence[datetime], wanted: in
     zone = zone_named(spec.time_zone)
     paragraph(f"{title}: {timetable_of(spec).description}", colour="cyan")
     for time in times:
-        say(f"  {format_time(time)}   {instants.local_time(time, zone)}")
+        say(f"  {format_time(time)}   {local_time(time, zone)}")
     if len(times) < wanted:
         say("  No more times.")
     if spec.jitter:

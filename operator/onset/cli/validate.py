@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from onset.cli.manifests import read_manifests
+from onset.cli.manifests.files import read_manifests
+from onset.cli.manifests.validation import complaints_about, own_objects
 from onset.cli.output import Format, print_data, say
-from onset.cli.validation import complaints_about, own_objects
-from onset.rules.conditions import plural
+from onset.text import plural
 
 
 def validate(paths: Sequence[str], namespace: str | None, output: Format | None) -> int:

@@ -7,11 +7,12 @@ from itertools import count
 from onset.api import kinds
 from onset.api.kinds import Run
 from onset.api.run import Phase
-from onset.cli.cluster import Cluster, patiently
+from onset.cli.connecting import patiently
 from onset.cli.logs import LogReader
 from onset.cli.output import remark
 from onset.cli.pacing import POLL_SECONDS
-from onset.cli.references import reference_to
+from onset.explain.cluster import Cluster
+from onset.explain.references import reference_to
 
 # 1 is for a command that went wrong, and 2 for one that was mistyped. The worst outcome comes first.
 EXIT_CODES = {Phase.FAILED: 3, Phase.STOPPED: 4, Phase.SKIPPED: 5}

@@ -7,9 +7,9 @@ from datetime import timedelta
 from onset.api import kinds
 from onset.api.kinds import Run
 from onset.api.run import Phase, RunStatus
-from onset.controllers.world import World
-from onset.rules import upstreams
-from onset.rules.runs import end_of
+from onset.controllers.context import World
+from onset.rules.runs.properties import end_of
+from onset.rules.upstreams import upstream_arrivals
 
 SLOW_FOLLOWER = timedelta(minutes=1)
 
@@ -48,11 +48,11 @@ def _lacks_its_pipeline(world: World, run: Run) -> bool:
 def _receipts(world: World, run: Run) -> Iterator[str | None]:
     """For each trigger that follows the Run, its Ledger's id if that has the Run, and otherwise None."""
     graph = world.graph(run.namespace)
-    for name in upstreams.followers_of(run, graph):
+    for name in upstream_arrivals.followers_of(run, graph):
         trigger = world.cache.get(kinds.PIPELINE_TRIGGER, run.namespace, name)
         # One that has lost its Ledger can only begin again, and will then want nothing from before.
         able = trigger and not trigger.deleted and trigger.status.ready_reason != "LedgerLost"
-        if trigger and able and upstreams.is_interested(trigger, graph.follows[name], run):
+        if trigger and able and upstream_arrivals.is_interested(trigger, graph.follows[name], run):
             ledger = world.ledger_state(kinds.PIPELINE_TRIGGER.name, run.namespace, name)
             has_it = ledger and (run.uid in ledger.noted or ledger.id in (run.status.announced_to or ()))
             yield ledger.id if ledger and has_it else None

@@ -8,17 +8,21 @@ from onset.api.kinds import Connection, Deployment
 from onset.api.ledger import FORMAT, LedgerSpec, SensorLedger
 from onset.api.problems import Invalid
 from onset.controllers import index
+from onset.controllers.context import Key, World
 from onset.controllers.ledgers import ensure_ledger
 from onset.controllers.pruning import make_room
 from onset.controllers.trigger import REFUSAL_RETRY
-from onset.controllers.world import Key, World
 from onset.kube.transport import ApiError
-from onset.rules import names, readiness, sensors
-from onset.rules.attempts import Cause, obstacle
-from onset.rules.checks import connection_problems
-from onset.rules.conditions import earliest, invalid, not_ready
-from onset.rules.entry import address_of
-from onset.rules.sensors import Duty
+from onset.rules import names
+from onset.rules.conditions import invalid, not_ready
+from onset.rules.files import sensors
+from onset.rules.files.entry import address_of
+from onset.rules.files.sensors import Duty
+from onset.rules.instants import earliest
+from onset.rules.manifests import sensor
+from onset.rules.runs.attempts import Cause, obstacle
+from onset.rules.triggers import readiness
+from onset.rules.validation.checks import connection_problems
 
 # Roles and ServiceAccounts aren't watched, so this is how one that was deleted comes back.
 _REAPPLY = timedelta(minutes=10)
@@ -82,7 +86,7 @@ async def _sensor_ledger(world: World, connection: Connection) -> SensorLedger:
 
 
 async def _grant_access(world: World, connection: Connection, duties: Sequence[Duty]) -> None:
-    for kind, manifest in sensors.access_objects(connection, (duty.ledger.name for duty in duties)):
+    for kind, manifest in sensor.access_objects(connection, (duty.ledger.name for duty in duties)):
         digest = names.digest(manifest)
         if not world.is_done(connection.uid, kind.name, digest, world.clock() - _REAPPLY / 2):
             await world.client.apply(kind, manifest)
@@ -97,7 +101,7 @@ async def _scale(world: World, connection: Connection, replicas: int) -> Deploym
     deployment = _deployment(world, connection)
     if deployment is None and not replicas:
         return None
-    manifest = sensors.deployment(connection, world.image, replicas)
+    manifest = sensor.deployment(connection, world.image, replicas)
     as_wanted = deployment and manifest["metadata"]["annotations"].items() <= deployment.annotations.items()
     if deployment and as_wanted and deployment.spec.replicas == replicas:
         return deployment

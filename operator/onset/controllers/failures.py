@@ -4,9 +4,9 @@ from onset.api import kinds
 from onset.api.kinds import Run
 from onset.api.run import FailureState, RunStatus, TriggerRef
 from onset.controllers import index
-from onset.controllers.world import FAILURES, Key, World
+from onset.controllers.context import FAILURES, Key, World
 from onset.kube.concurrency import each_of
-from onset.rules import failures
+from onset.rules.runs import failures
 
 
 def key_for(namespace: str, trigger: TriggerRef) -> Key:

@@ -9,13 +9,16 @@ from onset.api.kinds import FileTrigger
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.controllers import ledgers
+from onset.controllers.context import Key, World
 from onset.controllers.trigger import conclude, report_halted, runs_of
-from onset.controllers.world import Key, World
-from onset.rules import dispatch, files, names, readiness
-from onset.rules.checks import file_trigger_problems
-from onset.rules.conditions import earliest, invalid
-from onset.rules.coverage import accepted_sources, record_of
+from onset.rules import names
+from onset.rules.conditions import invalid
+from onset.rules.files import file_arrivals
+from onset.rules.files.coverage import accepted_sources, record_of
+from onset.rules.instants import earliest
 from onset.rules.times import window_of
+from onset.rules.triggers import dispatch, readiness
+from onset.rules.validation.checks import file_trigger_problems
 
 
 async def reconcile(world: World, key: Key) -> datetime | None:
@@ -38,10 +41,10 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     if problems := file_trigger_problems(spec, usable):
         raise Invalid(*problems)
     trigger = await _record_sources(world, trigger)
-    window, intake, now = window_of(spec), files.FileIntake(trigger, usable), world.clock()
+    window, intake, now = window_of(spec), file_arrivals.FileIntake(trigger, usable), world.clock()
 
     def prepare(state: TriggerLedger) -> TriggerLedger:
-        return files.with_orders(state, intake, window, now)
+        return file_arrivals.with_orders(state, intake, window, now)
 
     worked = await ledgers.work_off(world, await ledgers.open_ledger(world, trigger, prepare), intake, prepare)
     state = ledgers.state_of(worked.ledger)
@@ -51,9 +54,11 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     connections = {
         name: each for name in wanted if (each := world.cache.get(kinds.CONNECTION, trigger.namespace, name))
     }
-    sources = readiness.with_connection_errors(files.source_statuses(state, intake.source_names), trigger, connections)
+    sources = readiness.with_connection_errors(
+        file_arrivals.source_statuses(state, intake.source_names), trigger, connections
+    )
     held_back = sum(source.held_back or 0 for source in sources)
-    accepted = record_of(files.sources_to_keep(intake, state, runs_of(world, trigger)))
+    accepted = record_of(file_arrivals.sources_to_keep(intake, state, runs_of(world, trigger)))
     status = trigger.status.but(sources=sources, accepted_sources=accepted)
     status = ledgers.joining_status(status, worked, intake, held_back)
     watching = readiness.file_verdict(trigger, state, status, window, now, worked.step.grouping.waits)
@@ -68,7 +73,12 @@ async def _reconcile(world: World, trigger: FileTrigger) -> datetime | None:
     wake = await conclude(world, trigger, status, verdict, worked.target.runs, missing=missing)
     await ledgers.sweep_pages(world, worked.ledger)
     after_end = window.end and window.end + timedelta(seconds=1)
-    changes = (window.start, after_end, files.times_out_at(trigger, state, window), worked.step.grouping.next_expiry)
+    changes = (
+        window.start,
+        after_end,
+        file_arrivals.times_out_at(trigger, state, window),
+        worked.step.grouping.next_expiry,
+    )
     return earliest(wake, worked.refill_at, *(time for time in changes if time and time > now))
 
 

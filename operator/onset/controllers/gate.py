@@ -10,19 +10,21 @@ from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.run import Phase, RunStatus
 from onset.controllers import index
+from onset.controllers.context import OUTCOME_WAIT, Key, World
+from onset.controllers.gate_facts import refresh, surroundings_of
 from onset.controllers.moves import hand_over
 from onset.controllers.pruning import QUOTA_RECOUNT, make_room
 from onset.controllers.run import end_job, write_status
-from onset.controllers.surroundings import refresh, surroundings_of
-from onset.controllers.world import OUTCOME_WAIT, Key, World
 from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError, Conflict
-from onset.rules import admission, gate, names
-from onset.rules.admission import Ruling, Surroundings, fails, waits
-from onset.rules.conditions import earliest, one_line
-from onset.rules.history import KEEP_AT_LEAST
-from onset.rules.job import Inputs, job_for
-from onset.rules.outcome import is_ending, with_phase
+from onset.rules import names
+from onset.rules.instants import earliest
+from onset.rules.manifests.job import Inputs, job_for
+from onset.rules.runs import admission, gate
+from onset.rules.runs.admission import Ruling, Surroundings, fails, waits
+from onset.rules.runs.history import KEEP_AT_LEAST
+from onset.rules.runs.outcome import is_ending, with_phase
+from onset.text import one_line
 
 log = logging.getLogger(__name__)
 

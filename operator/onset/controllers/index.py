@@ -7,8 +7,8 @@ from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, Nothing, Resource
 from onset.kube.cache import Indexer
-from onset.rules import failures
-from onset.rules.coverage import accepted_sources
+from onset.rules.files.coverage import accepted_sources
+from onset.rules.runs import failures
 
 UNANNOUNCED = "unannounced"
 NEEDS_CONNECTION = "needs-connection"

@@ -11,14 +11,16 @@ from onset.api.kinds import FileTrigger, Ledger, PipelineTrigger
 from onset.api.ledger import FORMAT, LedgerSpec, TriggerLedger
 from onset.api.resource import AnyResource
 from onset.api.trigger import JoiningStatus
+from onset.controllers.context import World
 from onset.controllers.trigger import Target, create_runs, target_of
-from onset.controllers.world import World
 from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError, Conflict
-from onset.rules import dispatch, names, readiness
-from onset.rules.conditions import Verdict, not_ready, plural, stalled
-from onset.rules.dispatch import Intake, Step
-from onset.rules.files import ledger_labels
+from onset.rules import names
+from onset.rules.conditions import Verdict, not_ready, stalled
+from onset.rules.files.file_arrivals import ledger_labels
+from onset.rules.triggers import dispatch, readiness
+from onset.rules.triggers.dispatch import Intake, Step
+from onset.text import plural
 
 S = TypeVar("S", bound=JoiningStatus)
 

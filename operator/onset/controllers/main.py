@@ -8,16 +8,16 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
 
 from onset.api import kinds
-from onset.controllers.feed import Feed
 from onset.controllers.index import INDEXERS
+from onset.controllers.manager import Term
 from onset.controllers.metrics import Metrics
-from onset.controllers.term import Term
+from onset.controllers.watches import Feed
 from onset.kube.lease import Lease
 from onset.kube.login import Login, NoCluster
 from onset.kube.serving import serve, stop_on_signals, utc_now
 from onset.kube.transport import ApiError, HttpTransport, Request, Transport
-from onset.rules.conditions import listed
-from onset.rules.pods import Image
+from onset.rules.manifests.pods import Image
+from onset.text import listed
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from onset.api.resource import AnyResource
 from onset.api.run import Phase
 from onset.api.trigger import JoiningStatus
 from onset.kube.cache import Cache
-from onset.rules import failures
-from onset.rules.firing import delay_of
-from onset.rules.runs import end_of, event_time, trigger_of
+from onset.rules.runs import failures
+from onset.rules.runs.properties import end_of, event_time, trigger_of
+from onset.rules.schedules.firing import delay_of
 
 _PIPELINE = ("namespace", "pipeline")
 _OBJECT = ("namespace", "kind", "name")

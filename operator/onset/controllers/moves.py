@@ -3,12 +3,12 @@
 from onset.api import kinds
 from onset.api.kinds import Run
 from onset.api.run import Phase
+from onset.controllers.context import World
 from onset.controllers.pruning import make_room
-from onset.controllers.world import World
 from onset.kube.transport import ApiError
-from onset.rules import moves
-from onset.rules.admission import Ruling, Surroundings, waits
-from onset.rules.outcome import STOP_REQUESTED
+from onset.rules.runs import moves
+from onset.rules.runs.admission import Ruling, Surroundings, waits
+from onset.rules.runs.outcome import STOP_REQUESTED
 
 
 async def hand_over(world: World, run: Run, around: Surroundings) -> Ruling:

@@ -8,16 +8,18 @@ from onset.api.pipeline import PipelineStatus
 from onset.api.problems import Invalid
 from onset.api.run import Phase
 from onset.controllers import index
+from onset.controllers.context import Key, World
 from onset.controllers.pruning import prune
-from onset.controllers.world import Key, World
 from onset.kube.transport import ApiError
-from onset.rules import failures
-from onset.rules.admission import UNCHECKED, is_unchecked
-from onset.rules.conditions import Verdict, earliest, invalid, one_line, stalled
-from onset.rules.history import KEEP_AT_LEAST
-from onset.rules.job import sample_job
-from onset.rules.runs import end_of
-from onset.rules.template import pipeline_problems
+from onset.rules.conditions import Verdict, invalid, stalled
+from onset.rules.instants import earliest
+from onset.rules.manifests.job import sample_job
+from onset.rules.runs import failures
+from onset.rules.runs.admission import UNCHECKED, is_unchecked
+from onset.rules.runs.history import KEEP_AT_LEAST
+from onset.rules.runs.properties import end_of
+from onset.rules.validation.template import pipeline_problems
+from onset.text import one_line
 
 _REJECTED = "TemplateRejected"
 # The cause may be an admission policy, which can change without our knowing.

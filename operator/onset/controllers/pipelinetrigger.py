@@ -9,13 +9,16 @@ from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.controllers import index, ledgers
+from onset.controllers.context import OUTCOME_WAIT, Key, World
 from onset.controllers.trigger import conclude, report_halted
-from onset.controllers.world import OUTCOME_WAIT, Key, World
-from onset.rules import dispatch, readiness, upstreams
-from onset.rules.checks import pipeline_trigger_problems
-from onset.rules.conditions import Verdict, earliest, invalid, listed, stalled
-from onset.rules.graph import CYCLE
+from onset.rules.conditions import Verdict, invalid, stalled
+from onset.rules.instants import earliest
 from onset.rules.times import window_of
+from onset.rules.triggers import dispatch, readiness
+from onset.rules.upstreams import upstream_arrivals
+from onset.rules.upstreams.graph import CYCLE
+from onset.rules.validation.checks import pipeline_trigger_problems
+from onset.text import listed
 
 
 async def reconcile(world: World, key: Key) -> datetime | None:
@@ -36,19 +39,23 @@ async def _reconcile(world: World, trigger: PipelineTrigger) -> datetime | None:
     spec, namespace, now = trigger.spec, trigger.namespace, world.clock()
     window, graph = window_of(spec), world.graph(namespace)
     follows, cycle = graph.follows[trigger.name], _cycle_verdict(graph.cycles.get(trigger.name))
-    ledger = await ledgers.open_ledger(world, trigger, lambda state: upstreams.with_upstreams(state, trigger, now))
+    ledger = await ledgers.open_ledger(
+        world, trigger, lambda state: upstream_arrivals.with_upstreams(state, trigger, now)
+    )
 
     ended = _runs_under(world, namespace, follows, index.of_pipeline, index.renamed_to)
     noted = (world.cache.get(kinds.RUN, namespace, name) for name in ledgers.state_of(ledger).noted.values())
-    intake = upstreams.UpstreamIntake(trigger, {run.uid: run for run in (*ended, *noted) if run and run.readable})
-    followed = [run for run in ended if upstreams.is_interested(trigger, follows, run)]
+    intake = upstream_arrivals.UpstreamIntake(
+        trigger, {run.uid: run for run in (*ended, *noted) if run and run.readable}
+    )
+    followed = [run for run in ended if upstream_arrivals.is_interested(trigger, follows, run)]
     refusal = "the trigger is suspended" if spec.suspend else "the trigger closes a cycle" if cycle else None
     receptions = []
 
     def receive(state: TriggerLedger) -> TriggerLedger:
-        state = upstreams.with_upstreams(state, trigger, now)
-        owed = [run for run in followed if upstreams.is_owed(trigger, state, run)]
-        receptions.append(intake.receive(upstreams.with_suspension(state, trigger, now), owed, window, refusal))
+        state = upstream_arrivals.with_upstreams(state, trigger, now)
+        owed = [run for run in followed if upstream_arrivals.is_owed(trigger, state, run)]
+        receptions.append(intake.receive(upstream_arrivals.with_suspension(state, trigger, now), owed, window, refusal))
         return receptions[-1].ledger
 
     # After an outage, the other half of a join may have ended in time and not be recorded yet.

@@ -11,12 +11,13 @@ from onset.api.pipeline import History
 from onset.api.resource import AnyResource
 from onset.api.run import Phase
 from onset.controllers import index
+from onset.controllers.context import World
 from onset.controllers.failures import pending
-from onset.controllers.world import World
 from onset.kube.concurrency import each_of
-from onset.rules import failures, history, quota
-from onset.rules.conditions import earliest, listed
-from onset.rules.runs import end_of
+from onset.rules.instants import earliest
+from onset.rules.runs import failures, history, quota
+from onset.rules.runs.properties import end_of
+from onset.text import listed
 
 # Kubernetes takes a moment to subtract what was deleted from a quota's usage.
 QUOTA_RECOUNT = timedelta(seconds=3)

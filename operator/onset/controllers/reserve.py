@@ -11,10 +11,11 @@ from datetime import datetime, timedelta
 
 from onset.api import kinds, labels
 from onset.api.kinds import Pipeline, Run, Schedule
-from onset.controllers.world import GATE, Key, World
+from onset.controllers.context import GATE, Key, World
 from onset.kube.transport import ApiError
-from onset.rules import firing, names
-from onset.rules.runs import event_time
+from onset.rules import names
+from onset.rules.runs.properties import event_time
+from onset.rules.schedules import firing
 
 LEAD = timedelta(seconds=20)
 CROWD = 25

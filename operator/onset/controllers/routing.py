@@ -8,10 +8,12 @@ from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, 
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import failures, index
-from onset.controllers.world import GATE, GRAPH, Key, World
+from onset.controllers.context import GATE, GRAPH, Key, World
 from onset.kube.queue import WorkQueue
-from onset.rules import attempts, names, upstreams
-from onset.rules.graph import is_established
+from onset.rules import names
+from onset.rules.runs import attempts
+from onset.rules.upstreams import upstream_arrivals
+from onset.rules.upstreams.graph import is_established
 
 # For work that only brings a status up to date, so that a burst of changes makes one write.
 _SOON = 0.5
@@ -138,7 +140,7 @@ class Router:
         if run.status.failure and (home := self._world.home_of(run)) != run.spec.pipeline:
             self._soon(kinds.PIPELINE.name, run, home)
         if new and run.status.finished and not run.status.announced:
-            for name in upstreams.followers_of(run, self._world.graph(run.namespace)):
+            for name in upstream_arrivals.followers_of(run, self._world.graph(run.namespace)):
                 self._now(kinds.PIPELINE_TRIGGER.name, run, name)
 
     def _recount(self, run: Run) -> None:

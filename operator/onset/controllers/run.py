@@ -9,17 +9,18 @@ from onset.api.native import WarningBody
 from onset.api.problems import Invalid
 from onset.api.run import FailureState, Phase, RunStatus
 from onset.controllers.announcing import SLOW_FOLLOWER, with_announcement
+from onset.controllers.context import Key, World
 from onset.controllers.pruning import make_room
-from onset.controllers.world import Key, World
 from onset.kube.transport import ApiError
-from onset.rules import failures, names, outcome
-from onset.rules.attempts import Cause, interruption_in, last_pod_in
-from onset.rules.conditions import earliest
-from onset.rules.history import KEEP_AT_LEAST
-from onset.rules.job import JobPolicy, successor
-from onset.rules.lockout import LOGIN_REJECTED
-from onset.rules.quota import shortage_in
-from onset.rules.runs import end_of, would_go_with_its_pipeline
+from onset.rules import names
+from onset.rules.files.lockout import LOGIN_REJECTED
+from onset.rules.instants import earliest
+from onset.rules.manifests.job import JobPolicy, successor
+from onset.rules.runs import failures, outcome
+from onset.rules.runs.attempts import Cause, interruption_in, last_pod_in
+from onset.rules.runs.history import KEEP_AT_LEAST
+from onset.rules.runs.properties import end_of, would_go_with_its_pipeline
+from onset.rules.runs.quota import shortage_in
 
 # How long the pod watch gets to catch up with the Job watch, when the pods themselves are gone.
 _POD_WATCH_LAG = timedelta(seconds=5)

@@ -6,13 +6,15 @@ from onset.api import kinds
 from onset.api.kinds import Run, Schedule
 from onset.api.problems import Invalid
 from onset.controllers import reserve
+from onset.controllers.context import Key, World
 from onset.controllers.trigger import Target, conclude, create_runs, report_halted, runs_of, target_of
-from onset.controllers.world import Key, World
-from onset.rules import firing, readiness
-from onset.rules.checks import schedule_problems
-from onset.rules.conditions import Verdict, earliest, invalid
-from onset.rules.runs import event_time
+from onset.rules.conditions import Verdict, invalid
+from onset.rules.instants import earliest
+from onset.rules.runs.properties import event_time
+from onset.rules.schedules import firing
 from onset.rules.times import timetable_of
+from onset.rules.triggers import readiness
+from onset.rules.validation.checks import schedule_problems
 
 
 async def reconcile(world: World, key: Key) -> datetime | None:

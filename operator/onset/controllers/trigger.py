@@ -11,17 +11,19 @@ from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.resource import Resource
 from onset.api.trigger import OverdueStatus, TriggerStatus
 from onset.controllers import index
+from onset.controllers.context import OUTCOME_WAIT, World
 from onset.controllers.pruning import make_room
-from onset.controllers.world import OUTCOME_WAIT, World
 from onset.kube.transport import AlreadyExists, ApiError
-from onset.rules import overdue
-from onset.rules.admission import pipeline_trouble
-from onset.rules.checks import alert_mismatches, deadline_problems
-from onset.rules.conditions import Verdict, earliest, latest, listed, not_ready, one_line, plural
-from onset.rules.history import counts_as_success
-from onset.rules.moves import MOVING
-from onset.rules.readiness import pipeline_obstacle, run_limit
-from onset.rules.runs import end_of, is_own_run
+from onset.rules.conditions import Verdict, not_ready
+from onset.rules.instants import earliest, latest
+from onset.rules.runs.admission import pipeline_trouble
+from onset.rules.runs.history import counts_as_success
+from onset.rules.runs.moves import MOVING
+from onset.rules.runs.properties import end_of, is_own_run
+from onset.rules.triggers import overdue
+from onset.rules.triggers.readiness import pipeline_obstacle, run_limit
+from onset.rules.validation.checks import alert_mismatches, deadline_problems
+from onset.text import listed, one_line, plural
 
 S = TypeVar("S", bound=TriggerStatus)
 

@@ -1,16 +1,14 @@
 """The one place where a verdict becomes conditions, so that they can't contradict one another."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, TypeVar
 
-from onset.api.problems import Invalid, printable
+from onset.api.problems import Invalid
 from onset.api.status import Condition, Status
+from onset.text import one_line
 
 S = TypeVar("S", bound=Status)
-
-_LONGEST_MESSAGE = 2000
 
 
 @dataclass(frozen=True)
@@ -54,30 +52,3 @@ def summarise(status: S, verdict: Verdict, generation: int, now: datetime, overd
     if overdue:
         conditions.append(condition("Overdue", True, "Overdue", overdue))
     return status.but(conditions=conditions, observed_generation=generation)
-
-
-def one_line(text: str) -> str:
-    """Text from anywhere, made safe for a table or a terminal."""
-    short = " ".join(text.split()) if "\n" in text else text
-    if len(short) > _LONGEST_MESSAGE:
-        short = short[:_LONGEST_MESSAGE] + "..."
-    return printable(short)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(words: Iterable[str], last: str = "and", most: int = 10) -> str:
-    items = list(words)
-    if len(items) > most:
-        items[most:] = [f"{len(items) - most} more"]
-    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
-
-
-def earliest(*times: datetime | None) -> datetime | None:
-    return min(filter(None, times), default=None)
-
-
-def latest(*times: datetime | None) -> datetime | None:
-    return max(filter(None, times), default=None)

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from onset.api import limits
 from onset.kube.queue import Clock
-from onset.rules.sensors import Duty
-from onset.rules.sources import view_of
-from onset.rules.survey import Survey, TooManyFiles
-from onset.sensor.access import Access, LockedOut
+from onset.rules.files.diff import Survey, TooManyFiles
+from onset.rules.files.sensors import Duty
+from onset.rules.files.sources import view_of
 from onset.sensor.source import Source
-from onset.sensor.stores import Gap, GapKind, Store, StoreError
+from onset.sensor.store_login import Access, LockedOut
+from onset.stores import Gap, GapKind, Store, StoreError
 
 log = logging.getLogger(__name__)
 

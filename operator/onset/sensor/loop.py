@@ -16,14 +16,15 @@ from onset.kube.client import Client
 from onset.kube.concurrency import each_of
 from onset.kube.queue import Clock
 from onset.kube.transport import ApiError
-from onset.rules import names, polling, sensors
-from onset.rules.conditions import earliest, latest
-from onset.rules.sensors import Duty
-from onset.rules.sources import view_of
-from onset.sensor.access import Access, InThread, LockedOut
+from onset.rules import names
+from onset.rules.files import polling, sensors
+from onset.rules.files.sensors import Duty
+from onset.rules.files.sources import view_of
+from onset.rules.instants import earliest, latest
 from onset.sensor.listing import Listing
 from onset.sensor.metrics import Metrics
 from onset.sensor.source import Outdated, Source
+from onset.sensor.store_login import Access, InThread, LockedOut
 
 log = logging.getLogger(__name__)
 

@@ -12,16 +12,17 @@ from onset.api import kinds, labels
 from onset.api.connection import ConnectionSpec
 from onset.kube.cache import Cache
 from onset.kube.client import Client
-from onset.kube.follower import Follower
+from onset.kube.informer import Follower
+from onset.kube.limiter import PacedTransport
 from onset.kube.login import Login
-from onset.kube.pacing import PacedTransport
 from onset.kube.serving import serve, stop_on_signals, utc_now
 from onset.kube.transport import HttpTransport
-from onset.rules import pods, sensors
-from onset.sensor.access import Access
+from onset.rules.manifests import pods
+from onset.rules.manifests.sensor import PORT
 from onset.sensor.loop import Sensor
 from onset.sensor.metrics import Metrics
-from onset.sensor.stores import open_store, read_secret
+from onset.sensor.store_login import Access
+from onset.stores import open_store, read_secret
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ async def run(login: Login) -> None:
             log.info("polling", extra={"object": f"Connection {namespace}/{name}"})
             await sensor.run()
 
-        async with serve(orders.get("port", sensors.PORT), metrics.registry, ailment), asyncio.TaskGroup() as group:
+        async with serve(orders.get("port", PORT), metrics.registry, ailment), asyncio.TaskGroup() as group:
             tasks = [group.create_task(follower.run()), group.create_task(poll())]
             await stop.wait()
             for task in tasks:

@@ -11,16 +11,17 @@ from onset.api.ledger import FORMAT, Arrival, Fault, LedgerSpec, Memory, PageRef
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.transport import AlreadyExists, ApiError
-from onset.rules import handover, names, polling, seen
-from onset.rules.conditions import plural
-from onset.rules.readiness import LEDGER_UNREADABLE
-from onset.rules.seen import Seen
-from onset.rules.sensors import Duty
-from onset.rules.sources import view_of
-from onset.rules.survey import Findings, KnownChunks, Novelty, Survey
-from onset.rules.visibility import Visibility, last_visibility, visibility_of
-from onset.sensor.access import InThread
-from onset.sensor.stores import Gap, GapKind, StoreError
+from onset.rules import names
+from onset.rules.files import handover, polling, seen
+from onset.rules.files.diff import Findings, KnownChunks, Novelty, Survey
+from onset.rules.files.seen import Seen
+from onset.rules.files.sensors import Duty
+from onset.rules.files.sources import view_of
+from onset.rules.files.visibility import Visibility, last_visibility, visibility_of
+from onset.rules.triggers.readiness import LEDGER_UNREADABLE
+from onset.sensor.store_login import InThread
+from onset.stores import Gap, GapKind, StoreError
+from onset.text import plural
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from onset.cli import options
 from onset.cli.completion import names_of
 from onset.cli.options import Context, Files, Kubeconfig, Namespace, Output, examples
 from onset.cli.output import as_list, print_data, print_documents
-from onset.cli.target import Target
+from onset.explain.target import Target
 
 app = typer.Typer()
 
@@ -95,11 +95,11 @@ def import_cronjobs(
 
     It prints the manifests, names each difference on standard error, and changes nothing in the cluster.
     """
-    from onset.cli import instants
+    from onset.actions import given_times
     from onset.cli.cronjobs.command import import_cronjobs
     from onset.cli.cronjobs.conversion import Settings
 
-    settings = Settings(instants.now(), cutover, time_zone, Target(namespace, context, kubeconfig))
+    settings = Settings(given_times.now(), cutover, time_zone, Target(namespace, context, kubeconfig))
     raise typer.Exit(int(import_cronjobs([*(words or ()), *(filenames or ())], settings, output)))
 
 

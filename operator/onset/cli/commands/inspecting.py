@@ -6,7 +6,7 @@ import typer
 
 from onset.cli.completion import names_of
 from onset.cli.options import Context, Files, Kubeconfig, Namespace, Output, examples
-from onset.cli.target import Target
+from onset.explain.target import Target
 
 app = typer.Typer()
 
@@ -18,7 +18,7 @@ def status(
     output: Output = None, namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
 ) -> None:
     """Show the namespace at a glance."""
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
     from onset.cli.overview import show_status
 
     on_cluster(Target(namespace, context, kubeconfig), show_status, output)
@@ -40,8 +40,8 @@ def why(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Explain why something has or hasn't run, and what to do."""
-    from onset.cli.cluster import on_cluster
-    from onset.cli.why.report import why
+    from onset.cli.connecting import on_cluster
+    from onset.cli.explaining import why
 
     on_cluster(Target(namespace, context, kubeconfig), why, names, output)
 
@@ -66,7 +66,7 @@ def logs(
 ) -> None:
     """Print the logs of all of a Run's attempts."""
     from onset.cli import control
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     on_cluster(Target(namespace, context, kubeconfig), control.logs, names, follow, container)
 

@@ -6,7 +6,7 @@ import typer
 
 from onset.cli.completion import names_of
 from onset.cli.options import Context, Kubeconfig, Namespace, Output, examples
-from onset.cli.target import Target
+from onset.explain.target import Target
 
 app = typer.Typer()
 
@@ -72,14 +72,15 @@ def run(
         raise typer.BadParameter("name either a PIPELINE or a --trigger")
     if pipeline and (files or upstreams):
         raise typer.BadParameter("--file and --upstream need --trigger")
+    from onset.actions.replay import read_parameters
+    from onset.actions.start import Occasion
     from onset.cli import starting
-    from onset.cli.cluster import on_cluster
-    from onset.cli.replay import read_parameters
+    from onset.cli.connecting import on_cluster
 
     target, values = Target(namespace, context, kubeconfig), read_parameters(parameters or ())
     manner, occasion = (
         starting.Manner(wait, logs, dry_run, output),
-        starting.Occasion(time, files or (), upstreams or ()),
+        Occasion(time, files or (), upstreams or ()),
     )
     if pipeline:
         raise typer.Exit(on_cluster(target, starting.run_pipeline, pipeline, values, time, manner))
@@ -115,9 +116,9 @@ def rerun(
     """
     if bool(runs) == bool(failed):
         raise typer.BadParameter("name either Runs or --failed PIPELINE")
+    from onset.actions.replay import read_parameters
     from onset.cli import rerunning, starting
-    from onset.cli.cluster import on_cluster
-    from onset.cli.replay import read_parameters
+    from onset.cli.connecting import on_cluster
 
     target, values = Target(namespace, context, kubeconfig), read_parameters(parameters or ())
     manner = starting.Manner(wait, logs, dry_run, output)
@@ -147,7 +148,7 @@ def dismiss(
     if bool(runs) == bool(failed):
         raise typer.BadParameter("name either Runs or --failed PIPELINE")
     from onset.cli import rerunning
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     target = Target(namespace, context, kubeconfig)
     if runs:
@@ -181,7 +182,7 @@ def backfill(
     It keeps at most 200 Runs unfinished. The same command, given again, goes on after the newest Run that it made.
     """
     from onset.cli.backfill import Wish, backfill
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     wish = Wish(schedule, first, last, resume_at, wait, dry_run, output)
     raise typer.Exit(on_cluster(Target(namespace, context, kubeconfig), backfill, wish))
@@ -198,7 +199,7 @@ def stop(
 ) -> None:
     """End Runs that are waiting or going."""
     from onset.cli import control
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     on_cluster(Target(namespace, context, kubeconfig), control.stop, runs, wait, output)
 
@@ -213,7 +214,7 @@ def suspend(
 ) -> None:
     """Pause triggers or Pipelines."""
     from onset.cli import control
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     on_cluster(Target(namespace, context, kubeconfig), control.set_suspended, names, True, output)
 
@@ -228,7 +229,7 @@ def resume(
 ) -> None:
     """Let suspended triggers or Pipelines go on."""
     from onset.cli import control
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     on_cluster(Target(namespace, context, kubeconfig), control.set_suspended, names, False, output)
 
@@ -253,6 +254,6 @@ def poll(
     It also wakes a trigger that has timed out, and tries a rejected login again.
     """
     from onset.cli import control
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     on_cluster(Target(namespace, context, kubeconfig), control.poll, names, output)

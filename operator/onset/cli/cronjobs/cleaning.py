@@ -1,7 +1,7 @@
 """Taking out of a CronJob what the API server and deployment tools put in."""
 
 from onset.api.base import Json
-from onset.rules.template import without_nulls
+from onset.rules.validation.template import without_nulls
 
 # With these, the tool that owns the CronJob would take the new objects for its own, and prune them.
 _TRACKING = (

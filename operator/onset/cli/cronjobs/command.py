@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 from onset.api.base import Json
-from onset.api.problems import Invalid, did_you_mean, quoted
+from onset.api.problems import Invalid
 from onset.api.resource import Kind, Nothing
 from onset.cli.cronjobs.conversion import COMMON_DIFFERENCES, Settings, convert
-from onset.cli.failure import Failure
-from onset.cli.manifests import Manifest, is_file, read_manifests
+from onset.cli.manifests.files import Manifest, is_file, read_manifests
+from onset.cli.manifests.yaml_reader import node_of
 from onset.cli.output import Format, as_list, print_data, print_documents, remark
-from onset.cli.target import Target
-from onset.cli.yaml_reader import node_of
+from onset.explain.errors import Failure
+from onset.explain.target import Target
 from onset.rules.times import zone_named
+from onset.text import did_you_mean, quoted
 
 _CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs", Nothing, Nothing)
 _PREFIXES = ("cj", "cronjob", "cronjobs", "cronjob.batch", "cronjobs.batch")
@@ -54,7 +55,7 @@ def import_cronjobs(words: Sequence[str], settings: Settings, output: Format | N
 
 
 def _from_cluster(target: Target, words: Sequence[str]) -> list[Manifest]:
-    from onset.cli.cluster import on_cluster
+    from onset.cli.connecting import on_cluster
 
     bodies = {body["metadata"]["name"]: body for body in on_cluster(target, lambda cluster: cluster.bodies(_CRON_JOB))}
     names = [

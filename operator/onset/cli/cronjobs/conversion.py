@@ -6,21 +6,21 @@ from typing import Literal
 
 from pydantic import Field
 
+from onset.actions import given_times
 from onset.api import kinds
 from onset.api.base import Json, Model, Spec
 from onset.api.problems import Invalid, Problem, parse
 from onset.api.scalars import Flag, Integer, Name, Timestamp, format_duration, format_time
-from onset.cli import instants
 from onset.cli.cronjobs.cleaning import cleaned_template, own_marks
 from onset.cli.cronjobs.times import Times, daylight_saving_notes, read_schedule
-from onset.cli.failure import Failure
-from onset.cli.manifests import Manifest
-from onset.cli.object_checks import check_object
-from onset.cli.target import Target
-from onset.cli.validation import errors_within
-from onset.cli.yaml_reader import node_of
-from onset.rules.template import without_nulls
+from onset.cli.manifests.files import Manifest
+from onset.cli.manifests.object_checks import check_object
+from onset.cli.manifests.validation import errors_within
+from onset.cli.manifests.yaml_reader import node_of
+from onset.explain.errors import Failure
+from onset.explain.target import Target
 from onset.rules.times import timetable_of, zone_named
+from onset.rules.validation.template import without_nulls
 
 # What holds for every CronJob, and so is said once.
 COMMON_DIFFERENCES = (
@@ -153,7 +153,7 @@ def _schedule_spec(cronjob: _CronJob, times: Times, settings: Settings, notes: l
         zone = zone_named(zone_name)
     except ValueError as error:
         raise Invalid(Problem("spec.schedule" if times.zone else "spec.timeZone", str(error))) from error
-    start = instants.read_time("--cutover", settings.cutover, zone) if settings.cutover else None
+    start = given_times.read_time("--cutover", settings.cutover, zone) if settings.cutover else None
     if start and start < settings.now:
         raise Failure(f"--cutover {format_time(start)} is in the past")
     spec: Json = {"pipeline": cronjob.metadata.name}

@@ -7,12 +7,12 @@ from decimal import Decimal
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import quoted
 from onset.rules.times import cron_timetable, zone_named
 from onset.rules.times.cron import read_cron
 from onset.rules.times.cron_fields import UNIX, CronField
 from onset.rules.times.units import DAY, datetime_of, floor_seconds
 from onset.rules.times.zones import stretches
+from onset.text import quoted
 
 _ZONE_PREFIX = re.compile(r"(?:CRON_)?TZ=(\S*)\s+(.*)", re.DOTALL)
 _GO_TERM = r"([0-9]{1,12}\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import did_you_mean, quoted
 from onset.rules.times import days, wording
 from onset.rules.times.cron_ambiguity import find_ambiguity
 from onset.rules.times.cron_days import DayField, read_days_of_month, read_days_of_week
@@ -14,6 +13,7 @@ from onset.rules.times.cron_wording import describe_times
 from onset.rules.times.pattern import Pattern
 from onset.rules.times.seconds import combinations
 from onset.rules.times.wallclock import WallClock
+from onset.text import did_you_mean, quoted
 
 Read = TypeVar("Read")
 

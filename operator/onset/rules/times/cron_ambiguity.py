@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from onset.api.problems import quoted
 from onset.rules.times.cron_days import read_days_of_week
 from onset.rules.times.cron_fields import QUARTZ, UNIX, items_of
 from onset.rules.times.reading import WEEKDAYS
+from onset.text import quoted
 
 # A step from the start of the week, such as */2, depends on the numbering too.
 _NUMBERED = re.compile(r"(?:^|[,-])\d|(?:^|[,*])/\d", re.ASCII)

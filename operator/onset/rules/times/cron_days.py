@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from onset.api.problems import quoted
 from onset.rules.times import days, wording
 from onset.rules.times.cron_fields import Dialect, items_of
 from onset.rules.times.reading import WEEKDAYS
+from onset.text import quoted
 
 _LAST_OR_NEAREST = re.compile(r"L(?:-(?P<before_last>\d+))?W?|(?P<number>\d+)W", re.ASCII)
 _NTH_WEEKDAY = re.compile(r"(?P<weekday>\w+)(?:L|#(?P<nth>\d+))", re.ASCII)

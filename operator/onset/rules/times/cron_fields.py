@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from onset.api.problems import quoted
 from onset.rules.times.reading import read_month, read_weekday
 from onset.rules.times.units import YEARS
+from onset.text import quoted
 
 _ITEM = re.compile(r"(?:(?P<star>[*?])|(?P<first>\w+)(?:-(?P<last>\w+))?)?(?:/(?P<step>\d+))?", re.ASCII)
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 
-from onset.api.problems import quoted
 from onset.api.schedule import Exclude
 from onset.rules.times.days import SATURDAY, Days, Month
 from onset.rules.times.holiday_calendars import HolidayCalendar, holidays_in, read_holiday_calendar
 from onset.rules.times.mistakes import Mistakes
 from onset.rules.times.reading import read_date
 from onset.rules.times.units import ALL_DAYS, date_of, day_of, days_between, weekday_of
+from onset.text import quoted
 
 _DIRECTIONS = {"Next": 1, "Previous": -1}
 _START = attrgetter("start")

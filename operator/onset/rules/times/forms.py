@@ -5,7 +5,6 @@ from datetime import date, timedelta
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import quoted
 from onset.api.scalars import format_duration
 from onset.api.schedule import Daily, Interval, Monthly, ScheduleSpec, Weekly, Yearly
 from onset.rules.times import days, wording
@@ -20,6 +19,7 @@ from onset.rules.times.units import ALL_INSTANTS, DAY, HOUR, YEARS, ceil_seconds
 from onset.rules.times.wallclock import WallClock
 from onset.rules.times.window import Window
 from onset.rules.times.zones import instant_at
+from onset.text import quoted
 
 _INTERVAL_ORIGIN = date(2024, 1, 1)
 _SHORTEST_MONTH = 28

@@ -4,8 +4,8 @@ import warnings
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from onset.api.problems import did_you_mean, quoted
 from onset.rules.times.units import day_of
+from onset.text import did_you_mean, quoted
 
 # The package knows no holiday after this.
 LAST_HOLIDAY_YEAR = 2100

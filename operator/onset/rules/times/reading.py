@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import did_you_mean, quoted
 from onset.rules.times.units import DAY, HOUR, MINUTE, datetime_of, day_of, floor_seconds
 from onset.rules.times.zones import instant_at
+from onset.text import did_you_mean, quoted
 
 # Not the calendar module's names, which follow the locale.
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")

@@ -6,9 +6,9 @@ from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import quoted
 from onset.rules.times.units import HOUR, MINUTE, datetime_of, floor_seconds
 from onset.rules.times.zones import instant_at
+from onset.text import quoted
 
 _OFFSET_PART = re.compile(r"([0-9]+)(y|mo|w|d|h|m|s)")
 _OFFSET = re.compile(rf"[-+]?(?:{_OFFSET_PART.pattern})+")

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import Invalid, Problem, quoted
+from onset.api.problems import Invalid, Problem
 from onset.api.schedule import TIME_FORMS, ScheduleSpec
 from onset.rules.times import wording
 from onset.rules.times.cron import read_cron
@@ -17,6 +17,7 @@ from onset.rules.times.time_fields import SCHEDULES_KEPT, TimeFields
 from onset.rules.times.timetable import Layer, Timetable
 from onset.rules.times.units import ALL_INSTANTS, ceil_seconds, datetime_of, end_of_year, floor_seconds
 from onset.rules.times.window import Window, read_window
+from onset.text import quoted
 
 # Stands in for the present when asking whether something ever fires: 25 December is excluded as a holiday now,
 # though the calendars of 1970 may not say so.

@@ -5,11 +5,11 @@ from datetime import datetime
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import quoted
 from onset.api.trigger import TriggerSpec
 from onset.rules.times.mistakes import Mistakes
 from onset.rules.times.reading import read_instant
 from onset.rules.times.zones import zone_named
+from onset.text import quoted
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from importlib import resources
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import did_you_mean, quoted
 from onset.rules.times.units import DAY, day_of
+from onset.text import did_you_mean, quoted
 
 _SECOND = timedelta(seconds=1)
 # No zone has changed its clocks twice within this long, so looking this often misses no change.

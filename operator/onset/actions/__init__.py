@@ -1,0 +1,1 @@
+"""What people can ask for: run, rerun, backfill and dismiss. Nothing here prints."""

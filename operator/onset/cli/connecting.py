@@ -1,0 +1,68 @@
+"""Connecting to the cluster, with every way that this can fail put into words."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar, TypeVarTuple
+
+from onset.cli.output import remark
+from onset.explain.cluster import OBJECT_NAME, Cluster
+from onset.explain.errors import Failure
+from onset.explain.target import Target
+from onset.kube.client import Client
+from onset.kube.limiter import PacedTransport
+from onset.kube.login import NoCluster, log_in
+from onset.kube.transport import ApiError, HttpTransport
+from onset.text import quoted
+
+T = TypeVar("T")
+Rest = TypeVarTuple("Rest")
+_PATIENCE_SECONDS = 120
+_RETRY_SECONDS = 2
+
+
+def on_cluster(target: Target, work: Callable[[Cluster, *Rest], Awaitable[T]], *arguments: *Rest) -> T:
+    try:
+        return asyncio.run(_connected(target, lambda cluster: work(cluster, *arguments)))
+    except ApiError as error:
+        raise Failure(str(error), *_advice(error, target)) from error
+
+
+async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
+    """For a command that waits, and so should outlast a restart of the API server."""
+    for attempt in range(_PATIENCE_SECONDS // _RETRY_SECONDS):
+        try:
+            return await ask()
+        except ApiError as error:
+            if 0 < error.status < 500:
+                raise
+            if attempt == 0:
+                remark(f"warning: {error}; trying again")
+            await asyncio.sleep(_RETRY_SECONDS)
+    return await ask()
+
+
+async def _connected(target: Target, work: Callable[[Cluster], Awaitable[T]]) -> T:
+    # When several tasks fail at once, the first is reported, and asyncio would print a traceback for each other.
+    asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+    advice = "Name a cluster with KUBECONFIG, --kubeconfig or --context, as for kubectl."
+    try:
+        login = await log_in(target.context, target.kubeconfig)
+        session = login.session()
+    except NoCluster as error:
+        raise Failure(str(error), advice) from error
+    except Exception as error:  # The loader lets through whatever a damaged file makes it meet.
+        raise Failure(f"can't use the kubeconfig: {' '.join(str(error).split())}", advice) from error
+    async with session:
+        if not OBJECT_NAME.fullmatch(namespace := target.namespace or login.namespace):
+            raise Failure(f"{quoted(namespace)} is not the name of a namespace")
+        return await work(Cluster(Client(PacedTransport(HttpTransport(session, login.server))), namespace, target))
+
+
+def _advice(error: ApiError, target: Target) -> Sequence[str]:
+    if error.status == 0:
+        return [f"Check that the cluster is up and is the one you mean: {target.kubectl('cluster-info')}"]
+    if error.status == 401:
+        return ["The cluster doesn't accept your credentials. Log in again."]
+    if error.status == 403 and " cannot " in str(error):
+        return ["Ask for the namespace's view role to read, or its edit role to make changes."]
+    return []

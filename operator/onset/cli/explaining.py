@@ -1,0 +1,59 @@
+"""Gathering what `why` needs, and printing what it finds."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from onset.actions import given_times
+from onset.api import kinds
+from onset.cli.output import Format, paragraph, print_data, say
+from onset.explain.cluster import Cluster
+from onset.explain.diagnosis import diagnose
+from onset.explain.finding import Finding
+from onset.explain.installations import find_installations
+from onset.explain.operator_health import operator_finding
+from onset.explain.references import read_references
+from onset.explain.snapshot import Snapshot
+
+COLOURS = {"Fine": "green", "Waiting": "yellow", "Broken": "red"}
+
+
+async def why(cluster: Cluster, words: Sequence[str], output: Format | None) -> None:
+    references = read_references(words, kinds.USER_KINDS)
+    seen, operator = await survey(cluster)
+    findings = [operator] if operator else []
+    for reference in references:
+        named = [seen.of(kind)[reference.name] for kind in reference.kinds if reference.name in seen.of(kind)]
+        if not named:
+            raise await cluster.not_found(reference)
+        earlier = len(findings)
+        for resource in named:
+            # A Pipeline's story takes in the trigger of the same name.
+            if not any(each.mentions(f"{resource.kind.name} {resource.name}") for each in findings[earlier:]):
+                findings.append(diagnose(resource, seen, given_times.now(), cluster.target))
+    if output:
+        print_data(list(map(asdict, findings)), output)
+        return
+    for position, finding in enumerate(findings):
+        if position:
+            say()
+        print_finding(finding)
+
+
+async def survey(cluster: Cluster) -> tuple[Snapshot, Finding | None]:
+    """The namespace, and what is wrong with its operator."""
+    seen, installations = await asyncio.gather(cluster.snapshot(), find_installations(cluster))
+    return seen, operator_finding(installations, cluster.namespace, seen, given_times.now(), cluster.target)
+
+
+def print_finding(finding: Finding, indent: str = "") -> None:
+    paragraph(f"{finding.subject}: {finding.reason}", indent, COLOURS[finding.health])
+    indent += "  "
+    paragraph(finding.message, indent)
+    for detail in finding.details:
+        paragraph(f"- {detail}", indent)
+    if finding.advice:
+        paragraph(f"Next: {finding.advice}", indent, "cyan")
+    for cause in finding.causes:
+        say()
+        print_finding(cause, indent + "  ")

@@ -1,0 +1,1 @@
+"""Reading and checking manifest files without a cluster."""

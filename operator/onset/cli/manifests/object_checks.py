@@ -1,0 +1,112 @@
+"""What can be told of one manifest alone: whether it is Onset's, and what the API server would refuse in it."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onset.api import kinds, labels
+from onset.api.base import Json, Spec
+from onset.api.problems import Invalid, Problem, parse
+from onset.api.resource import AnyKind
+from onset.api.scalars import Name
+from onset.cli.manifests.files import Manifest
+from onset.cli.manifests.salvage import Salvage, salvage
+from onset.text import did_you_mean, quoted
+
+_KINDS = {kind.name: kind for kind in kinds.USER_KINDS}
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+_LABEL_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+
+
+class _Metadata(Spec):
+    name: Name | None = None
+    generate_name: str | None = None
+    namespace: Name | None = None
+    labels: dict[str, str | None] = {}
+    annotations: dict[str, str | None] = {}
+    finalizers: list[str] = []
+    owner_references: list[Json] = []
+    # What an exported object has.
+    uid: Any = None
+    resource_version: Any = None
+    generation: Any = None
+    creation_timestamp: Any = None
+    deletion_timestamp: Any = None
+    deletion_grace_period_seconds: Any = None
+    managed_fields: Any = None
+    self_link: Any = None
+
+
+class _Envelope(Spec):
+    api_version: str
+    kind: str
+    metadata: _Metadata
+    spec: Json
+    status: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    manifest: Manifest
+    kind: AnyKind | None
+    """None if not even a guess is possible."""
+    salvage: Salvage
+    problems: list[Problem]
+
+    @property
+    def spec(self) -> Any:
+        return self.salvage.spec
+
+
+def check_object(manifest: Manifest) -> Checked | None:
+    """None for an object of some other API."""
+    if not _is_meant_for_onset(manifest):
+        return None
+    guesses = difflib.get_close_matches(manifest.kind[:63].lower(), [name.lower() for name in _KINDS], 1, 0.7)
+    kind = next((each for name, each in _KINDS.items() if [name.lower()] == guesses), None)
+    spec = manifest.body.get("spec")
+    saved = salvage(kind, spec) if kind and isinstance(spec, dict) else Salvage()
+    return Checked(manifest, kind, saved, [*_type_problems(manifest), *_envelope_problems(manifest), *saved.problems])
+
+
+def _is_meant_for_onset(manifest: Manifest) -> bool:
+    group = manifest.api_version.partition("/")[0].lower()
+    if group == labels.GROUP:
+        return manifest.kind != kinds.LEDGER.name
+    if manifest.kind not in _KINDS:
+        return False
+    # Other projects have a Pipeline or a Schedule too. A group without a dot is Kubernetes' own, which has neither.
+    return (
+        "." not in group
+        or group.startswith("onset.")
+        or bool(difflib.get_close_matches(group, [labels.GROUP], 1, 0.85))
+    )
+
+
+def _type_problems(manifest: Manifest) -> Iterator[Problem]:
+    if manifest.body.get("apiVersion") not in (None, kinds.API_VERSION):
+        message = (
+            f"{quoted(manifest.api_version)} has no {manifest.kind or 'kind'}; did you mean {kinds.API_VERSION!r}?"
+        )
+        yield Problem("apiVersion", message)
+    if manifest.body.get("kind") is not None and manifest.kind not in _KINDS:
+        hint = did_you_mean(manifest.kind, _KINDS) or f": {', '.join(_KINDS)}"
+        yield Problem("kind", f"{quoted(manifest.kind)} is not one of Onset's kinds{hint}")
+
+
+def _envelope_problems(manifest: Manifest) -> Iterator[Problem]:
+    try:
+        parse(_Envelope, manifest.body, "")
+    except Invalid as error:
+        yield from (Problem(each.field.removeprefix("."), each.message) for each in error.problems)
+    is_unnamed = manifest.metadata.get("name") is None and not manifest.metadata.get("generateName")
+    if is_unnamed and isinstance(manifest.body.get("metadata"), dict):
+        yield Problem("metadata.name", "is required")
+    marks = manifest.metadata.get("labels")
+    for key, value in marks.items() if isinstance(marks, dict) else ():
+        for text, pattern in ((key, _LABEL_KEY), (value, _LABEL_VALUE)):
+            if isinstance(text, str) and not pattern.fullmatch(text):
+                rule = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+                yield Problem(f"metadata.labels.{key}", f"{quoted(text)} doesn't fit in a label, which takes {rule}")

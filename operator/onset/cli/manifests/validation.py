@@ -1,0 +1,189 @@
+"""Every mistake in a set of manifests, found by the operator's own checks."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from onset.api import kinds
+from onset.api.connection import ConnectionSpec
+from onset.api.ledger import Scope
+from onset.api.problems import Invalid, Problem
+from onset.api.resource import AnyKind
+from onset.cli.manifests.files import Complaint, Manifest
+from onset.cli.manifests.object_checks import Checked, check_object
+from onset.rules.files.sources import view_of
+from onset.rules.runs import parameters
+from onset.rules.upstreams.graph import graph_of
+from onset.rules.validation import checks
+from onset.rules.validation.template import pipeline_problems
+from onset.text import did_you_mean
+
+
+def own_objects(manifests: Sequence[Manifest]) -> list[Checked]:
+    return list(filter(None, map(check_object, manifests)))
+
+
+def complaints_about(objects: Sequence[Checked], default_namespace: str | None = None) -> list[Complaint]:
+    named = {each.manifest.namespace for each in objects} - {""}
+    # Where the files name only one namespace, the objects that name none are surely bound for it.
+    default = default_namespace or (named.pop() if len(named) == 1 else "")
+    spaces: dict[str, list[Checked]] = {}
+    for each in objects:
+        spaces.setdefault(each.manifest.namespace or default, []).append(each)
+    return [complaint for members in spaces.values() for complaint in _Namespace(members).complaints()]
+
+
+def errors_within(checked: Checked, connections: dict[str, ConnectionSpec] | None = None) -> list[Complaint]:
+    """Those that need no other object, but for a FileTrigger's Connections."""
+    problems = list(checked.problems)
+    if checked.spec is not None:
+        problems += [
+            each for each in _meaning_problems(checked, connections or {}) if not checked.salvage.is_echo(each)
+        ]
+    return [checked.manifest.complaint(problem) for problem in problems]
+
+
+def _meaning_problems(checked: Checked, connections: dict[str, ConnectionSpec]) -> list[Problem]:
+    match checked.kind:
+        case kinds.PIPELINE:
+            from onset.cli.manifests.job_fields import job_template_problems
+
+            by_kubernetes = {each.field: each for each in job_template_problems(checked.spec.job_template)}
+            by_onset = pipeline_problems(checked.spec)
+            return [*by_kubernetes.values(), *(each for each in by_onset if each.field not in by_kubernetes)]
+        case kinds.SCHEDULE:
+            return checks.schedule_problems(checked.spec)
+        case kinds.FILE_TRIGGER:
+            return checks.file_trigger_problems(checked.spec, connections)
+        case kinds.PIPELINE_TRIGGER:
+            return checks.pipeline_trigger_problems(checked.spec)
+        case kinds.CONNECTION:
+            return checks.connection_problems(checked.spec)
+    return []
+
+
+class _Namespace:
+    def __init__(self, members: Sequence[Checked]) -> None:
+        self._members = members
+        self._by_kind: dict[AnyKind | None, dict[str, Checked]] = {}
+        self._namesakes: dict[tuple[AnyKind | None, str | None], list[Checked]] = {}
+        for each in members:
+            self._by_kind.setdefault(each.kind, {})[each.manifest.name] = each
+            self._namesakes.setdefault((each.kind, each.manifest.name), []).append(each)
+
+    def complaints(self) -> Iterator[Complaint]:
+        for each in self._members:
+            yield from errors_within(each, self._connections_of(each))
+            yield from self._repetitions(each)
+            if each.spec is not None:
+                yield from self._references(each)
+                yield from map(each.manifest.complaint, self._mismatches(each))
+            if each.spec is not None and each.kind is kinds.FILE_TRIGGER:
+                yield from self._paths_without_connection(each)
+        yield from self._cycles()
+
+    def _all(self, kind: AnyKind | None) -> dict[str, Checked]:
+        return self._by_kind.get(kind, {})
+
+    def _nearest(self, kind: AnyKind, name: str | None, user: Checked) -> Checked | None:
+        """A directory may hold several sets that are applied apart, so of namesakes the nearest is meant."""
+        here = user.manifest.file
+
+        def nearness(other: Checked) -> tuple[bool, bool]:
+            return other.manifest.file == here, Path(other.manifest.file).parent == Path(here).parent
+
+        return max(reversed(self._namesakes.get((kind, name), [])), key=nearness, default=None)
+
+    def _connections_of(self, user: Checked) -> dict[str, ConnectionSpec]:
+        found = (self._nearest(kinds.CONNECTION, each.connection, user) for each in getattr(user.spec, "sources", ()))
+        return {each.manifest.name: each.spec for each in found if each and each.spec}
+
+    def _repetitions(self, checked: Checked) -> Iterator[Complaint]:
+        manifest = checked.manifest
+        for path, line in manifest.node.overrides():
+            hint = "; is a --- missing?" if path == ".kind" else ""
+            problem = Problem(path[1:], f"is set twice, and kubectl keeps only this later value{hint}")
+            yield manifest.complaint(problem, "warning", line)
+        last = self._all(checked.kind)[manifest.name].manifest
+        if last is not manifest and "name" in manifest.metadata:
+            problem = Problem(
+                "metadata.name", f"{last.file}:{last.node.line} defines {last.name} again, and replaces it"
+            )
+            yield manifest.complaint(problem, "warning")
+
+    def _references(self, checked: Checked) -> Iterator[Complaint]:
+        for field, kind, name in _references_of(checked.spec):
+            if name and name not in self._all(kind) and checked.salvage.is_intact(field):
+                message = f"{kind.name} {name} is not in these files{did_you_mean(name, self._all(kind))}"
+                yield checked.manifest.complaint(Problem(field, message), "warning")
+
+    def _mismatches(self, checked: Checked) -> Iterator[Problem]:
+        spec = checked.spec
+        if not checked.salvage.is_intact("spec.pipeline", "spec.parameters", "spec.match", "spec.runPer"):
+            return
+        if pipeline := self._pipeline(getattr(spec, "pipeline", None), checked):
+            if checked.kind is not kinds.RUN:
+                mistakes = checks.parameter_mismatches(spec, pipeline)
+            elif checked.manifest.body.get("status"):
+                mistakes = []  # An exported Run answered to the Pipeline of its day.
+            else:
+                mistakes = parameters.mistakes(pipeline, spec.parameters, one_file=bool(spec.event.files))
+            for mistake in mistakes:
+                yield Problem(_parameter_field(spec, mistake), f"with Pipeline {spec.pipeline}, {mistake}")
+        if (overdue := getattr(spec, "overdue", None)) and (alert := self._pipeline(overdue.pipeline, checked)):
+            for mistake in checks.alert_mismatches(alert):
+                yield Problem("spec.overdue.pipeline", f"with Pipeline {overdue.pipeline}, {mistake}")
+
+    def _pipeline(self, name: str | None, user: Checked) -> Any:
+        found = self._nearest(kinds.PIPELINE, name, user)
+        return found.spec if found and found.salvage.is_intact("spec.parameters") else None
+
+    def _paths_without_connection(self, checked: Checked) -> Iterator[Complaint]:
+        known = self._connections_of(checked)
+        for index, source in enumerate(checked.spec.sources):
+            if source.connection in known or not (as_glob := _path_mistake(source.path, literal=False)):
+                continue
+            field = f"spec.sources[{index}].path"
+            if _path_mistake(source.path, literal=True):
+                yield checked.manifest.complaint(Problem(field, as_glob))
+            else:
+                message = f"unless Connection {source.connection} is HTTP, {as_glob}"
+                yield checked.manifest.complaint(Problem(field, message), "warning")
+
+    def _cycles(self) -> Iterator[Complaint]:
+        triggers = {
+            name: each
+            for name, each in self._all(kinds.PIPELINE_TRIGGER).items()
+            if each.salvage.is_intact("spec.pipeline")
+        }
+        for name, cycle in graph_of({name: each.spec for name, each in triggers.items()}, {}).cycles.items():
+            index = [upstream.pipeline for upstream in triggers[name].spec.upstreams].index(cycle[0])
+            message = f"closes a cycle of Pipelines: {' -> '.join(cycle)}"
+            yield triggers[name].manifest.complaint(Problem(f"spec.upstreams[{index}].pipeline", message))
+
+
+def _references_of(spec: Any) -> Iterator[tuple[str, AnyKind, str | None]]:
+    yield "spec.pipeline", kinds.PIPELINE, getattr(spec, "pipeline", None)
+    if overdue := getattr(spec, "overdue", None):
+        yield "spec.overdue.pipeline", kinds.PIPELINE, overdue.pipeline
+    for index, source in enumerate(getattr(spec, "sources", ())):
+        yield f"spec.sources[{index}].connection", kinds.CONNECTION, source.connection
+    for index, upstream in enumerate(getattr(spec, "upstreams", ())):
+        yield f"spec.upstreams[{index}].pipeline", kinds.PIPELINE, upstream.pipeline
+
+
+def _parameter_field(spec: Any, mistake: str) -> str:
+    """The entry that a sentence from rules.parameters is about. It quotes that name first."""
+    subject = "".join(mistake.split("'")[1:2])
+    if isinstance(spec.parameters, dict):
+        return f"spec.parameters.{subject}" if subject in spec.parameters else "spec.parameters"
+    names = [binding.name for binding in spec.parameters]
+    return f"spec.parameters[{names.index(subject)}]" if subject in names else "spec.parameters"
+
+
+def _path_mistake(path: str, *, literal: bool) -> str | None:
+    try:
+        view_of(Scope(connection="", path=path, literal=literal))
+    except Invalid as error:
+        return error.problems[0].message
+    return None

@@ -1,1 +1,0 @@
-"""`onset why`: gather the statuses, diagnose without I/O, and print."""

@@ -1,0 +1,85 @@
+"""One term as leader: a fresh cache, and the reconcilers at work on it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+from onset.api import kinds
+from onset.controllers import connection, failures, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
+from onset.controllers.context import FAILURES, GATE, GRAPH, Key, World
+from onset.controllers.index import INDEXERS
+from onset.controllers.metrics import Metrics
+from onset.controllers.routing import Router
+from onset.kube.cache import Cache
+from onset.kube.client import Client
+from onset.kube.events import Events
+from onset.kube.limiter import PacedTransport
+from onset.kube.queue import Clock, WorkQueue
+from onset.kube.transport import Conflict, Transport
+from onset.rules.manifests.pods import Image
+from onset.rules.runs.history import KEEP_AT_LEAST
+from onset.rules.runs.properties import end_of
+
+log = logging.getLogger(__name__)
+
+_RECONCILERS: dict[str, Callable[[World, Key], Awaitable[datetime | None]]] = {
+    GATE: gate.reconcile,
+    FAILURES: failures.reconcile,
+    kinds.PIPELINE.name: pipeline.reconcile,
+    kinds.RUN.name: run.reconcile,
+    kinds.SCHEDULE.name: schedule.reconcile,
+    kinds.FILE_TRIGGER.name: filetrigger.reconcile,
+    kinds.PIPELINE_TRIGGER.name: pipelinetrigger.reconcile,
+    kinds.CONNECTION.name: connection.reconcile,
+}
+
+
+class Term:
+    def __init__(
+        self, transport: Transport, before_write: Callable[[], None], metrics: Metrics, clock: Clock, image: Image
+    ) -> None:
+        paced = PacedTransport(transport, before_write)
+        cache = Cache(INDEXERS)
+        self.queue = WorkQueue(self._work, clock)
+        self.world = World(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image, self.queue.add)
+        self._router = Router(self.world, self.queue)
+        cache.listen(self._router.route)
+
+    async def run(self, synced: asyncio.Event) -> None:
+        """Acts only once every kind has been listed: a decision on half a cache could repeat work."""
+        self.world.metrics.follow(self.world.cache)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.world.events.run())
+                tasks.create_task(self._tell_when_caught_up(synced))
+                await synced.wait()
+                self._expect_late_jobs()
+                await self.queue.run()
+        finally:
+            self.world.metrics.follow(None)
+
+    def _expect_late_jobs(self) -> None:
+        """Nothing tells which Jobs the last leader had asked for."""
+        now = self.world.clock()
+        for each in self.world.cache.all(kinds.RUN):
+            if not each.status.finished or now < end_of(each) + KEEP_AT_LEAST:
+                self.world.scratch.late_jobs[each.uid] = now + KEEP_AT_LEAST
+
+    async def _tell_when_caught_up(self, synced: asyncio.Event) -> None:
+        await synced.wait()
+        while self.queue.depth:
+            await asyncio.sleep(0.05)
+        log.info("caught up")
+
+    async def _work(self, key: Key) -> datetime | None:
+        if key.kind == GRAPH:
+            self._router.follow_graph(key)
+            return None
+        try:
+            return await _RECONCILERS[key.kind](self.world, key)
+        except Conflict:
+            raise
+        except Exception:
+            self.world.metrics.errors.labels(key.kind).inc()
+            raise

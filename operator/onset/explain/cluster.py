@@ -1,0 +1,93 @@
+"""One namespace of the cluster, with every way that reaching it can fail put into words."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+
+from onset.api import kinds
+from onset.api.base import Json
+from onset.api.kinds import Pipeline, Run
+from onset.api.resource import AnyKind, AnyResource, Kind, Nothing, Resource, SpecT, StatusT
+from onset.explain.errors import Failure
+from onset.explain.references import Reference, kind_names, reference_to
+from onset.explain.snapshot import Snapshot
+from onset.explain.target import Target, program
+from onset.kube.client import Client
+from onset.kube.transport import ApiError
+from onset.text import did_you_mean, listed, quoted
+
+NAMESPACE = Kind("v1", "Namespace", "namespaces", Nothing, Nothing)
+
+# Anything else could change the meaning of the URL that it goes into.
+OBJECT_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Client
+    namespace: str
+    target: Target
+
+    async def all(
+        self, kind: Kind[SpecT, StatusT], labels: str = "", fields: str = ""
+    ) -> list[Resource[SpecT, StatusT]]:
+        return [kind.read(body) for body in await self.bodies(kind, labels, fields)]
+
+    async def bodies(self, kind: AnyKind, labels: str = "", fields: str = "", names_only: bool = False) -> list[Json]:
+        pages = self.client.pages(kind, self.namespace, labels=labels, fields=fields, metadata_only=names_only)
+        try:
+            return [item async for page in pages for item in page["items"]]
+        except ApiError as error:
+            if error.status == 404 and kind in kinds.OWN_KINDS:  # Only an unknown kind can't be listed.
+                advice = f"Install the Helm chart, or for the CRDs alone run: {program()} crds | kubectl apply -f -"
+                raise Failure(f"Onset is not installed: the cluster has no CRD for {kind.name}", advice) from error
+            raise
+
+    async def names(self, kind: AnyKind) -> list[str]:
+        return [body["metadata"]["name"] for body in await self.bodies(kind, names_only=True)]
+
+    async def runs_of(self, pipeline: str) -> list[Run]:
+        return [run for run in await self.all(kinds.RUN, fields=f"spec.pipeline={pipeline}") if run.readable]
+
+    async def snapshot(self, *wanted: AnyKind) -> Snapshot:
+        lists = await asyncio.gather(*map(self.all, wanted or kinds.USER_KINDS))
+        return Snapshot(each for members in lists for each in members)
+
+    async def matches(self, reference: Reference) -> list[AnyResource]:
+        """Every object that it may mean, in the order of its kinds, and at least one."""
+        candidates = reference.kinds if OBJECT_NAME.fullmatch(reference.name) else ()
+        requests = (self.client.get(kind, self.namespace, reference.name) for kind in candidates)
+        answers = await asyncio.gather(*requests, return_exceptions=True)
+        for answer in answers:
+            # A role may cover only some of the kinds.
+            if isinstance(answer, BaseException) and not (isinstance(answer, ApiError) and answer.status == 403):
+                raise answer
+        if found := [answer for answer in answers if isinstance(answer, Resource)]:
+            return found
+        raise next((each for each in answers if isinstance(each, ApiError)), None) or await self.not_found(reference)
+
+    async def find(self, reference: Reference) -> AnyResource:
+        first, *others = found = await self.matches(reference)
+        if others:
+            raise Failure(f"{quoted(reference.name)} is ambiguous: say {listed(map(reference_to, found), 'or')}")
+        return first
+
+    async def pipeline(self, name: str) -> Pipeline:
+        return await self.find(Reference(name, [kinds.PIPELINE]))
+
+    async def not_found(self, reference: Reference) -> Failure:
+        lists = await asyncio.gather(*map(self.names, reference.kinds))
+        names = [name for each in lists for name in each]
+        if not names:
+            await self.check_namespace()
+        what = "Onset object" if len(reference.kinds) == len(kinds.USER_KINDS) else kind_names(reference.kinds)
+        hint = did_you_mean(reference.name, names)
+        return Failure(f"namespace {self.namespace} has no {what} named {quoted(reference.name)}{hint}")
+
+    async def check_namespace(self) -> None:
+        try:
+            if await self.client.get_json(NAMESPACE, "", self.namespace) is None:
+                raise Failure(f"namespace {self.namespace} doesn't exist")
+        except ApiError as error:
+            if not error.refused:
+                raise

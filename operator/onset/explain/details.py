@@ -1,0 +1,133 @@
+"""The facts beside a verdict that help to act on it."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from onset.api import kinds
+from onset.api.filetrigger import Source, SourceStatus
+from onset.api.kinds import FileTrigger, PipelineTrigger, Run, Schedule, Trigger
+from onset.api.problems import Invalid
+from onset.api.scalars import format_duration, format_time
+from onset.api.trigger import JoiningStatus
+from onset.explain.excluded_days import excluded_days
+from onset.explain.snapshot import Snapshot
+from onset.rules.files.entry import address_of, without_query
+from onset.rules.files.lockout import LOGIN_REJECTED
+from onset.rules.files.sources import BoundSource
+from onset.rules.times import timetable_of, zone_named
+from onset.text import listed, local_time, plural, relative
+
+_DEFAULT_IGNORES = "dot files, *.tmp, *.part, *.filepart, *.crdownload and _temporary/ (the default)"
+_JOINS_SHOWN = 5
+
+
+def trigger_details(trigger: Trigger, seen: Snapshot, now: datetime) -> Iterator[str]:
+    if overdue := trigger.status.condition("Overdue"):
+        yield f"Overdue: {overdue.message}"
+    if trigger.kind is kinds.SCHEDULE:
+        yield from _schedule_details(trigger, now)
+    elif trigger.kind is kinds.FILE_TRIGGER:
+        yield from _file_details(trigger, seen, now)
+    else:
+        yield from _upstream_details(trigger, seen)
+    if isinstance(trigger.status, JoiningStatus):
+        yield from _join_details(trigger, now)
+    if skipped := trigger.status.skipped:
+        last = getattr(trigger.status, "last_skip", None)
+        yield f"It has dropped {plural(skipped, 'event')} so far" + (f". The last: {last}" if last else "")
+
+
+def _schedule_details(schedule: Schedule, now: datetime) -> Iterator[str]:
+    try:
+        timetable = timetable_of(schedule.spec)
+    except Invalid:
+        return
+    yield f"Times: {timetable.description}"
+    if not schedule.spec.suspend and (following := timetable.next_after(now)):
+        yield f"The next is {local_time(following, zone_named(schedule.spec.time_zone))}, {relative(following, now)}"
+    yield from excluded_days(schedule.spec, schedule.created, now)
+    if not schedule.status.last_schedule_time and not schedule.status.skipped:
+        yield f"It was created {relative(schedule.created, now)}, and nothing fires for a time before that"
+
+
+def _file_details(trigger: FileTrigger, seen: Snapshot, now: datetime) -> Iterator[str]:
+    statuses = {each.name: each for each in trigger.status.sources or ()}
+    for source in trigger.spec.sources:
+        connection = seen.usable_connections.get(source.connection)
+        where = address_of(connection) if connection else f"Connection {source.connection}"
+        is_http = connection is not None and connection.http is not None
+        status = statuses.get(source.name) or SourceStatus(name=source.name)
+        path = without_query(source.path) if is_http else source.path
+        yield f"Source {source.name} looks for {path} in {where}{_counts(status, now)}"
+        # While the login is rejected nothing is listed, so a source's error is an old one.
+        is_current = trigger.status.ready_reason != LOGIN_REJECTED
+        if is_current and status.error and status.error not in (trigger.status.waiting_for or ""):
+            yield f"Source {source.name}: {status.error}"
+        if status.matched == 0 and not is_http:
+            yield from _filters(source)
+        if status.matched == 0 and connection and connection.volume:
+            yield f"Its path is relative to the volume, so leave out the mountPath, {connection.volume.mount_path}"
+        if status.settling and connection:
+            settle = format_duration(BoundSource(source, connection).settle)
+            yield f"A file of {source.name} must be unchanged for {settle}"
+    poll = trigger.spec.poll
+    ceiling = f", slowing to {format_duration(poll.max_interval or poll.interval * 8)} while nothing changes"
+    yield f"It polls every {format_duration(poll.interval)}{ceiling * poll.backoff}"
+
+
+def _counts(status: SourceStatus, now: datetime) -> str:
+    if status.matched is None:
+        return ""
+    counts = {
+        "settling": status.settling,
+        "waiting": status.waiting,
+        "held back until there is room": status.held_back,
+        "passed over as older than the trigger (existingFiles: Ignore)": status.passed_over,
+    }
+    parts = [f"{status.matched} matched", *(f"{count} {what}" for what, count in counts.items() if count)]
+    change = f"; last change {relative(status.last_change_time, now)}" if status.last_change_time else ""
+    return f": {', '.join(parts)}{change}"
+
+
+def _filters(source: Source) -> Iterator[str]:
+    if source.regex:
+        yield f"The path must also match the regex {source.regex}"
+    yield f"It ignores {_DEFAULT_IGNORES if source.ignore is None else listed(source.ignore, most=50) or 'nothing'}"
+
+
+def _upstream_details(trigger: PipelineTrigger, seen: Snapshot) -> Iterator[str]:
+    for name, outcomes in list(seen.graph.follows.get(trigger.name, {}).items())[:_JOINS_SHOWN]:
+        pipeline = seen.of(kinds.PIPELINE).get(name)
+        if pipeline is None or pipeline.status.last_run_time is None:
+            continue
+        last = f"The last Run of {name}, {pipeline.status.last_run},"
+        if pipeline.status.last_run_time < trigger.created:
+            yield f"{last} ended before the trigger was created, so it doesn't count"
+        elif pipeline.status.last_outcome not in outcomes:
+            yield f"{last} is {pipeline.status.last_outcome}, and only {listed(sorted(outcomes), 'or')} counts"
+
+
+def _join_details(trigger: FileTrigger | PipelineTrigger, now: datetime) -> Iterator[str]:
+    joins = sorted(trigger.status.joins or (), key=lambda each: each.since, reverse=True)
+    within = trigger.spec.join and trigger.spec.join.within
+    for each in joins[:_JOINS_SHOWN]:
+        key = " ".join(f"{name}={value}" for name, value in (each.key or {}).items())
+        expiry = f"; it is dropped {relative(each.since + within, now)}" if within else ""
+        title = f"The set for {key}" if key else "The set"
+        state = f"has {listed(each.arrived)} and lacks {listed(each.awaited)}"
+        yield f"{title}, begun {relative(each.since, now)}, {state}{expiry}"
+    if len(joins) > _JOINS_SHOWN:
+        yield f"{plural(len(joins) - _JOINS_SHOWN, 'older set')} incomplete too, in status.joins"
+
+
+def run_details(run: Run, now: datetime) -> Iterator[str]:
+    event, status = run.spec.event, run.status
+    cause = f"{event.trigger.kind} {event.trigger.name}" if event.trigger else "hand"
+    subjects = [without_query(file.path) for file in event.files or ()] + [each.run for each in event.upstreams or ()]
+    subject = listed(subjects, most=3) or (format_time(event.time) if event.time else "")
+    story = f"Made {relative(run.created, now)} by {cause}" + (f" for {subject}" if subject else "")
+    if status.completion_time:
+        story += f"; ended {relative(status.completion_time, now)}"
+    elif status.start_time:
+        story += f"; its Job was made {relative(status.start_time, now)}"
+    yield story + (f"; {status.attempts} attempts" if (status.attempts or 0) > 1 else "")

@@ -1,0 +1,286 @@
+"""From an object to what it waits for, and on to what that waits for. It reads only statuses, and does no I/O."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from onset.api import kinds, labels
+from onset.api.kinds import Connection, Pipeline, Run, Trigger
+from onset.api.resource import AnyKind, AnyResource
+from onset.api.run import Phase
+from onset.explain import reruns
+from onset.explain.advice import advice_for, with_commands
+from onset.explain.details import run_details, trigger_details
+from onset.explain.finding import Finding, Health
+from onset.explain.operator_health import is_seen
+from onset.explain.references import reference_to
+from onset.explain.snapshot import Snapshot, is_caused_by
+from onset.explain.target import Target
+from onset.rules.runs import failures
+from onset.rules.runs.gate import in_order
+from onset.rules.runs.properties import MOVED, event_time, is_from_onset
+from onset.text import did_you_mean, listed, plural, relative
+
+_MOST_CAUSES = 4
+_DEEPEST = 8
+_AT_REST = ("Valid", "Scheduled", "Watching", "Polling", "Resting", "Idle", "Started", "Redelivered", "Completed")
+_ROUTINE_WAITS = (
+    "Queued",
+    "Replacing",
+    "Moving",
+    "PipelineSuspended",
+    "Stopping",
+    "PodPending",
+    "PodStuck",
+    "JobSuspended",
+    "AwaitingManager",
+    "SensorStarting",
+)
+
+
+def diagnose(resource: AnyResource, seen: Snapshot, now: datetime, target: Target) -> Finding:
+    return _Diagnosis(seen, now, target).explain(resource, with_triggers=True)
+
+
+def state_of(resource: AnyResource) -> tuple[Health, str, str]:
+    """Its health, reason and message, by its status alone."""
+    status, ready = resource.status, resource.status.condition("Ready")
+    if resource.kind is kinds.RUN and status.phase:
+        reason, message = status.reason or "", status.message or ""
+        is_broken = status.phase not in (Phase.STOPPED, Phase.SKIPPED) and reason not in _ROUTINE_WAITS
+    elif ready:
+        reason, message = ready.reason, ready.message
+        is_broken = ready.status != "True" and reason not in _ROUTINE_WAITS
+    else:
+        return "Waiting", "Unseen", "The operator has yet to look at it"
+    return "Fine" if reason in _AT_REST else "Broken" if is_broken else "Waiting", reason, message
+
+
+class _Diagnosis:
+    def __init__(self, seen: Snapshot, now: datetime, target: Target) -> None:
+        self._seen = seen
+        self._now = now
+        self._target = target
+        self._told: set[str] = set()
+        self._depth = 0
+
+    def explain(self, resource: AnyResource, *, with_triggers: bool = False) -> Finding:
+        self._told.add(reference_to(resource))
+        health, reason, message = state_of(resource)
+        finding = Finding(f"{resource.kind.name} {resource.name}", health, reason, message)
+        if not resource.readable:
+            finding.health, finding.reason, finding.message = "Broken", "InvalidSpec", str(resource.parsed)
+        elif reason != "Unseen" and not is_seen(resource):
+            finding.details.append("This is from before its last edit, which the operator has yet to see")
+        if finding.reason != "Unseen":
+            names = self._names(resource)
+            finding.advice = advice_for(resource.kind.name, finding.reason, finding.message, names, self._target)
+        if not resource.readable:
+            return finding
+        self._depth += 1
+        if resource.kind is kinds.RUN:
+            self._follow_run(resource, finding)
+        elif resource.kind is kinds.PIPELINE:
+            self._follow_pipeline(resource, finding, with_triggers)
+        elif resource.kind is kinds.CONNECTION:
+            self._follow_connection(resource, finding)
+        else:
+            self._follow_trigger(resource, finding)
+        self._depth -= 1
+        return finding
+
+    def _add(self, finding: Finding, causes: Iterable[AnyResource | None], *, with_triggers: bool = False) -> None:
+        """Each object is explained once, where it first comes up."""
+        left_out = []
+        for count, cause in enumerate(each for each in causes if each and reference_to(each) not in self._told):
+            if count < _MOST_CAUSES and self._depth < _DEEPEST:
+                finding.causes.append(self.explain(cause, with_triggers=with_triggers))
+            else:
+                left_out.append(reference_to(cause))
+        if left_out:
+            finding.details.append(f"Not shown: {listed(left_out, most=5)}")
+
+    def _defer(self, finding: Finding, cause: AnyResource | None) -> None:
+        """The remedy lies with the cause."""
+        self._add(finding, [cause])
+        if cause:
+            finding.advice = None
+
+    def _follow_trigger(self, trigger: Trigger, finding: Finding) -> None:
+        finding.details += trigger_details(trigger, self._seen, self._now)
+        if trigger.status.condition("Overdue") and finding.health == "Fine":
+            finding.health = "Waiting"
+        pipeline = self._seen.of(kinds.PIPELINE).get(trigger.spec.pipeline)
+        if finding.reason == "PipelineNotFound":
+            self._suggest(finding, kinds.PIPELINE, [trigger.spec.pipeline])
+        elif finding.reason == "PipelineInvalid":
+            self._defer(finding, pipeline)
+        elif finding.reason == "ParameterMismatch" and pipeline and pipeline.readable:
+            declared = (each.name + " (required)" * (each.default is None) for each in pipeline.spec.parameters)
+            finding.details.append(f"Pipeline {pipeline.name} declares {listed(declared, most=20) or 'no parameters'}")
+        elif pipeline and (finding.reason == "QueueFull" or state_of(pipeline)[0] != "Fine"):
+            self._add(finding, [pipeline])
+        if trigger.kind is kinds.FILE_TRIGGER:
+            self._follow_sources(trigger, finding)
+        elif trigger.kind is kinds.PIPELINE_TRIGGER:
+            self._follow_upstreams(trigger, finding)
+        runs = [run for run in self._seen.of(kinds.RUN).values() if is_caused_by(run, trigger)]
+        self._follow_runs(finding, runs, trigger.status.last_run, trigger.status.last_run_time)
+        self._follow_failures(finding, [run for run in self._seen.open_failures if is_caused_by(run, trigger)])
+
+    def _follow_sources(self, trigger: kinds.FileTrigger, finding: Finding) -> None:
+        names = list(dict.fromkeys(source.connection for source in trigger.spec.sources))
+        self._suggest(finding, kinds.CONNECTION, names)
+        reason = {"ConnectionInvalid": "InvalidSpec", "ListingTimedOut": "TimedOut"}.get(finding.reason, finding.reason)
+        for connection in filter(None, map(self._seen.of(kinds.CONNECTION).get, names)):
+            health, its_reason, _ = state_of(connection)
+            # Of a trigger, these two reasons are about itself.
+            if health != "Fine" and its_reason == reason and finding.reason not in ("InvalidSpec", "TimedOut"):
+                self._defer(finding, connection)
+            elif health != "Fine":
+                self._add(finding, [connection])
+
+    def _follow_upstreams(self, trigger: kinds.PipelineTrigger, finding: Finding) -> None:
+        follows = list(self._seen.graph.follows.get(trigger.name, ()))
+        self._suggest(finding, kinds.PIPELINE, follows)
+        if finding.reason in ("Watching", "Joining"):
+            awaited = [name for each in trigger.status.joins or () for name in each.awaited] or follows
+            self._add(finding, map(self._seen.of(kinds.PIPELINE).get, dict.fromkeys(awaited)), with_triggers=True)
+            if finding.leads_to_a_fault():
+                finding.advice = None
+
+    def _follow_pipeline(self, pipeline: Pipeline, finding: Finding, with_triggers: bool) -> None:
+        runs, status = self._seen.runs_of(pipeline.name), pipeline.status
+        finding.details += (each for each in status.warnings or () if each != finding.message)
+        if unfinished := [run for run in runs if not run.status.finished]:
+            going = _holders(unfinished)
+            finding.details.append(f"{plural(len(going), 'Run')} going and {len(unfinished) - len(going)} waiting")
+            if finding.health == "Fine" and (stuck := [run for run in going if state_of(run)[0] == "Broken"]):
+                finding.health, finding.advice = "Waiting", None
+                finding.message += f", but its Run {stuck[0].name} is stuck: {stuck[0].status.reason}"
+        self._follow_runs(finding, runs, status.last_run, status.last_run_time)
+        self._follow_failures(finding, self._seen.open_failures_of(pipeline.name))
+        if not with_triggers:
+            return
+        if not (triggers := self._seen.triggers_of(pipeline.name)):
+            finding.details.append("No trigger names it, so it runs only by hand")
+        self._add(finding, triggers)
+        if finding.causes and finding.health == "Fine":
+            finding.advice = None
+
+    def _follow_runs(self, finding: Finding, runs: Sequence[Run], last: str | None, time: datetime | None) -> None:
+        """The Run that is next to end, and the last that did unless it succeeded."""
+        unfinished = [run for run in runs if not run.status.finished]
+        ended = [run for run in runs if run.status.finished and run.status.reason != MOVED]
+        latest = max(ended, key=lambda run: (run.created, event_time(run)), default=None)
+        self._add(finding, _holders(unfinished) or in_order(unfinished)[:1])
+        if latest and latest.status.phase is not Phase.SUCCEEDED:
+            self._add(finding, [latest])
+        elif latest:
+            when = relative(latest.status.completion_time or latest.created, self._now)
+            finding.details.append(f"Its last Run to end, {latest.name}, succeeded {when}")
+        elif not unfinished and last and time:
+            finding.details.append(f"Its last Run, {last} of {relative(time, self._now)}, is no longer kept")
+        elif not unfinished and self._depth == 1:
+            finding.details.append("It has had no Run yet")
+
+    def _follow_failures(self, finding: Finding, runs: Sequence[Run]) -> None:
+        if not runs:
+            return
+        text = (
+            "To run them again: `onset rerun --failed {pipeline}`. To give them up: `onset dismiss --failed {pipeline}`"
+        )
+        commands = with_commands(text, {"pipeline": self._seen.home_of(runs[0])}, self._target)
+        names = listed((run.name for run in runs), most=3)
+        finding.details.append(f"It has {plural(len(runs), 'open failure')}: {names}. {commands}")
+        if finding.health == "Fine":
+            finding.health = "Waiting"
+        self._add(finding, runs[:1])
+
+    def _follow_connection(self, connection: Connection, finding: Finding) -> None:
+        triggers = (each for each in self._seen.of(kinds.FILE_TRIGGER).values() if each.readable)
+        users = [each.name for each in triggers if any(s.connection == connection.name for s in each.spec.sources)]
+        if connection.status.address:
+            finding.details.append(f"It leads to {connection.status.address}, for {listed(users) or 'no FileTrigger'}")
+
+    def _follow_run(self, run: Run, finding: Finding) -> None:
+        finding.details += run_details(run, self._now)
+        if run.status.phase:
+            finding.subject += f" ({run.status.phase})"
+        if run.status.finished:
+            self._follow_ended_run(run, finding)
+            return
+        unfinished = [each for each in self._seen.runs_of(run.spec.pipeline) if not each.status.finished]
+        line = in_order([each for each in unfinished if not each.status.job])
+        ahead = [each.name for each in line].index(run.name) if not run.status.job else 0
+        if finding.reason in ("Queued", "Replacing"):
+            finding.details.append(
+                f"{plural(ahead, 'older Run')} will start before it" if ahead else "It is next in line"
+            )
+            self._follow_place(finding, _holders(unfinished), run.spec.pipeline)
+        elif finding.reason == "JobRefused" and ahead:
+            self._defer(finding, line[0])
+        elif finding.reason in ("PipelineSuspended", "PipelineInvalid"):
+            self._defer(finding, self._seen.of(kinds.PIPELINE).get(self._home_of(run)))
+        elif finding.reason == "PipelineNotFound":
+            self._suggest(finding, kinds.PIPELINE, [self._home_of(run)])
+        elif finding.reason == "LoginRejected":
+            used = (self._seen.of(kinds.CONNECTION).get(each.connection) for each in (run.status.grants or {}).values())
+            self._defer(finding, next((each for each in used if each and state_of(each)[0] == "Broken"), None))
+
+    def _follow_ended_run(self, run: Run, finding: Finding) -> None:
+        status, rerun = run.status, run.annotations.get(labels.RERUN_AS)
+        if failures.is_open(run):
+            text = "It is an open failure until a Run for its event succeeds. To give it up: `onset dismiss {name}`"
+            finding.details.append(with_commands(text, {"name": run.name}, self._target))
+        elif failures.is_failure(run):
+            # Running it again would do the work twice, or what someone has decided against.
+            finding.details.append(failures.closure(status))
+            finding.health, finding.advice = "Fine", None
+            self._add(finding, [self._seen.of(kinds.RUN).get(status.closed_by or "")])
+            return
+        if rerun:
+            finding.details.append(f"It has been run again as {rerun}")
+        successor = self._seen.of(kinds.RUN).get(rerun or status.successor or "")
+        self._defer(finding, successor)
+
+    def _home_of(self, run: Run) -> str:
+        return self._seen.home_of(run) if is_from_onset(run) else run.spec.pipeline
+
+    def _follow_place(self, finding: Finding, holders: Sequence[Run], pipeline: str) -> None:
+        if holders:
+            finding.details.append(f"The place is held by {listed((each.name for each in holders), most=3)}")
+            self._add(finding, holders)
+        else:
+            text = "No Run holds the place, so an earlier one's pod is still ending: `kubectl get pods -l {selector}`"
+            finding.advice = with_commands(text, {"selector": f"{labels.PIPELINE}={pipeline}"}, self._target)
+
+    def _suggest(self, finding: Finding, kind: AnyKind, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._seen.of(kind) and (hint := did_you_mean(name, self._seen.of(kind))):
+                finding.details.append(f"There is no {kind.name} {name}{hint}")
+
+    def _names(self, resource: AnyResource) -> dict[str, str]:
+        spec, is_run = resource.spec if resource.readable else None, resource.kind is kinds.RUN
+        connection = resource.name if resource.kind is kinds.CONNECTION else _troubled_connection(resource)
+        usable = self._seen.usable_connections.get(connection)
+        return {
+            "name": resource.name,
+            "ref": reference_to(resource),
+            "qualified": f"{resource.kind.plural}.{labels.GROUP}/{resource.name}",
+            "pipeline": self._home_of(resource) if spec and is_run else getattr(spec, "pipeline", "PIPELINE"),
+            "connection": connection,
+            "secret": f"Secret {usable.secret_name}" if usable and usable.secret_name else "the Connection's Secret",
+            "anew": f"`{reruns.anew(resource, self._target)}`" if spec and is_run else "",
+        }
+
+
+def _holders(unfinished: Sequence[Run]) -> list[Run]:
+    """Those that are stuck come first."""
+    return sorted((run for run in unfinished if run.status.job), key=lambda run: state_of(run)[0] == "Fine")
+
+
+def _troubled_connection(resource: AnyResource) -> str:
+    if resource.kind is not kinds.FILE_TRIGGER or not resource.readable:
+        return "CONNECTION"
+    failing = {each.name for each in resource.status.sources or () if each.error or each.matched is None}
+    return str(min(resource.spec.sources, key=lambda source: source.name not in failing).connection)

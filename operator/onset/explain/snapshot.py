@@ -1,0 +1,71 @@
+"""Onset's objects in one namespace at one moment."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from onset.api import kinds
+from onset.api.connection import ConnectionSpec
+from onset.api.kinds import Run, Trigger
+from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
+from onset.rules.runs import failures
+from onset.rules.runs.properties import event_time, trigger_of
+from onset.rules.upstreams.graph import Graph, by_seniority, graph_of
+from onset.rules.validation.checks import connection_problems
+
+
+class Snapshot:
+    def __init__(self, resources: Iterable[AnyResource]) -> None:
+        self._by_kind: dict[AnyKind, dict[str, AnyResource]] = {kind: {} for kind in kinds.USER_KINDS}
+        for resource in resources:
+            self._by_kind[resource.kind][resource.name] = resource
+
+    def __iter__(self) -> Iterator[AnyResource]:
+        return (resource for members in self._by_kind.values() for resource in members.values())
+
+    def of(self, kind: Kind[SpecT, StatusT]) -> dict[str, Resource[SpecT, StatusT]]:
+        return self._by_kind[kind]
+
+    @property
+    def triggers(self) -> list[Trigger]:
+        return [trigger for kind in kinds.TRIGGERS.values() for trigger in self.of(kind).values()]
+
+    @cached_property
+    def graph(self) -> Graph:
+        marks = {name: pipeline.labels for name, pipeline in self.of(kinds.PIPELINE).items()}
+        return graph_of(by_seniority(self.of(kinds.PIPELINE_TRIGGER).values()), marks)
+
+    @cached_property
+    def usable_connections(self) -> dict[str, ConnectionSpec]:
+        readable = {name: each.spec for name, each in self.of(kinds.CONNECTION).items() if each.readable}
+        return {name: spec for name, spec in readable.items() if not connection_problems(spec)}
+
+    def triggers_of(self, pipeline: str) -> list[Trigger]:
+        return [trigger for trigger in self.triggers if trigger.readable and trigger.spec.pipeline == pipeline]
+
+    def trigger_of(self, run: Run) -> Trigger | None:
+        """The one that the Run's event names, if it can be read."""
+        cause = trigger_of(run)
+        trigger = self.of(kinds.TRIGGERS[cause.kind]).get(cause.name) if cause else None
+        return trigger if trigger and trigger.readable else None
+
+    def home_of(self, run: Run) -> str:
+        return failures.home_of(run, self.trigger_of(run))
+
+    @cached_property
+    def open_failures(self) -> list[Run]:
+        """Oldest event first."""
+        return sorted(filter(failures.is_open, self.of(kinds.RUN).values()), key=event_time)
+
+    def open_failures_of(self, pipeline: str) -> list[Run]:
+        """Those that failed there, and those that would be rerun there."""
+        return [run for run in self.open_failures if pipeline in (run.spec.pipeline, self.home_of(run))]
+
+    def runs_of(self, pipeline: str) -> list[Run]:
+        """Oldest first."""
+        runs = (run for run in self.of(kinds.RUN).values() if run.readable and run.spec.pipeline == pipeline)
+        return sorted(runs, key=lambda run: (run.created, run.name))
+
+
+def is_caused_by(run: Run, trigger: Trigger) -> bool:
+    cause = trigger_of(run)
+    return cause is not None and (cause.kind, cause.name) == (trigger.kind.name, trigger.name)

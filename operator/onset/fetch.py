@@ -1,0 +1,122 @@
+"""The init container that downloads a Run's files, so that the user's image needs no SDK and no credentials."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from onset.api.base import Model
+from onset.api.connection import ConnectionSpec
+from onset.api.run import Event, EventFile
+from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED, without_query
+from onset.stores import FileChanged, LoginRejected, Store, StoreError, open_store, read_secret
+from onset.stores.base import shown
+
+TERMINATION_LOG = Path("/dev/termination-log")
+PAUSES = (1, 3, 9)
+"""Seconds before each further attempt at a file."""
+
+_PASSING_FAULTS = ("Unreachable", "TimedOut", "ConnectionLost", "ServerError", "ReadFailed", "NoIdentity")
+
+
+class Order(Model):
+    """The value of ONSET_FETCH."""
+
+    connection: ConnectionSpec
+    sources: list[str]
+    secret_directory: str | None = None
+    into: str
+
+
+def main() -> int:
+    try:
+        order, event = _read_instructions()
+        _download_all(order, [file for file in event.files or () if file.source in order.sources])
+    except StoreError as error:
+        print(error.message, file=sys.stderr)
+        # Never created: outside a pod there is nobody to read it.
+        with contextlib.suppress(OSError), TERMINATION_LOG.open("r+", encoding="utf-8") as log:
+            log.write(error.message)
+            log.truncate()
+        if isinstance(error, FileChanged):
+            return EXIT_FILE_CHANGED
+        return EXIT_LOGIN_REJECTED if isinstance(error, LoginRejected) else 1
+    return 0
+
+
+def _read_instructions() -> tuple[Order, Event]:
+    try:
+        order = Order.model_validate_json(os.environ["ONSET_FETCH"])
+        return order, Event.model_validate_json(Path(os.environ["ONSET_EVENT"]).read_bytes())
+    except KeyError as error:
+        raise StoreError("BadInstructions", f"The variable {error.args[0]} is not set.") from None
+    except OSError as error:
+        raise StoreError("BadInstructions", f"The file named by ONSET_EVENT can't be read: {error.strerror}.") from None
+    except ValidationError as error:
+        variable = "ONSET_FETCH" if error.title == Order.__name__ else "ONSET_EVENT"
+        fault = error.errors()[0]
+        where = ".".join(map(str, (variable, *fault["loc"])))
+        raise StoreError("BadInstructions", f"{where}: {fault['msg']}.") from None
+
+
+def _download_all(order: Order, files: list[EventFile]) -> None:
+    into = Path(order.into).resolve()
+    targets = [_target(file, into) for file in files]
+    if not files:
+        return
+    secret = read_secret(Path(order.secret_directory)) if order.secret_directory else {}
+    with contextlib.closing(open_store(order.connection, secret)) as store:
+        for file, target in zip(files, targets, strict=True):
+            try:
+                _make_parents(target, into)
+                _download(store, file, target)
+            except OSError as error:
+                message = f"{_name(file)} can't be saved as {shown(str(target))}: {error.strerror}."
+                raise StoreError("WriteFailed", message) from error
+
+
+def _target(file: EventFile, into: Path) -> Path:
+    with contextlib.suppress(ValueError, RuntimeError, OSError):
+        if file.local_path and into in (target := Path(file.local_path).resolve()).parents:
+            return target
+    raise StoreError("BadInstructions", f"The localPath of {_name(file)} is not inside {shown(str(into))}.")
+
+
+def _make_parents(target: Path, into: Path) -> None:
+    for directory in reversed(target.parents):
+        if directory.is_relative_to(into) and not directory.is_dir():
+            directory.mkdir(parents=True)
+            # The Job's containers may run as any user, whatever our umask.
+            directory.chmod(directory.stat().st_mode | 0o755)
+
+
+def _download(store: Store, file: EventFile, target: Path) -> None:
+    for pause in PAUSES:
+        try:
+            return _attempt(store, file, target)
+        except StoreError as error:
+            if error.reason not in _PASSING_FAULTS:
+                raise
+            print(f"{error.message} Trying again in {pause}s.", file=sys.stderr)
+            time.sleep(pause)
+    return _attempt(store, file, target)
+
+
+def _attempt(store: Store, file: EventFile, target: Path) -> None:
+    descriptor, name = tempfile.mkstemp(prefix=".onset-", dir=target.parent)
+    partial = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as into:
+            store.fetch(file.path, file.version, into)
+        partial.chmod(0o644)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _name(file: EventFile) -> str:
+    return shown(without_query(file.path))

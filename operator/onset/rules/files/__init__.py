@@ -1,0 +1,1 @@
+"""Which files a source sees, which of them are new, and how a Job reaches them."""

@@ -1,0 +1,94 @@
+"""Which of a FileTrigger's sources a file belongs to, also after an edit.
+
+A file that was accepted keeps its source, whatever happens to the spec. The trigger's status lists those sources,
+because only the operator can write there: a sensor can write the Ledger, and anyone can write a Run.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import accumulate
+
+from onset.api.connection import ConnectionSpec
+from onset.api.filetrigger import AcceptedSource, Source
+from onset.api.kinds import FileTrigger
+from onset.api.ledger import Arrival
+from onset.api.problems import Invalid
+from onset.api.run import EventFile
+from onset.rules.files.entry import url_of
+from onset.rules.files.matching import View
+from onset.rules.files.sources import BoundSource
+
+# The spec and the status together must fit in one object.
+_RECORD_BYTES = 256 * 1024
+
+
+def accepted_sources(trigger: FileTrigger) -> list[Source]:
+    """Those of the spec, and then the earlier ones that are still on record."""
+    current = record_of(trigger.spec.sources)
+    earlier = (each for each in trigger.status.accepted_sources or () if each not in current)
+    return [*trigger.spec.sources, *(Source.model_construct(**each.model_dump()) for each in earlier)]
+
+
+def record_of(sources: Iterable[Source]) -> list[AcceptedSource]:
+    """As the status keeps them."""
+    records = [AcceptedSource.model_validate(source, from_attributes=True) for source in sources]
+    sizes = accumulate(len(record.model_dump_json().encode()) for record in records)
+    return [record for record, size in zip(records, sizes, strict=True) if size <= _RECORD_BYTES]
+
+
+class Coverage:
+    def __init__(self, trigger: FileTrigger, connections: Mapping[str, ConnectionSpec]) -> None:
+        self._current = trigger.spec.sources
+        self._connections = connections
+        self._sources = accepted_sources(trigger)
+        self._usable: list[tuple[BoundSource, View]] = []
+        for source in self._sources:
+            if source.connection in connections:
+                bound = BoundSource(source, connections[source.connection])
+                with suppress(Invalid):  # A source with a mistake in it covers nothing.
+                    self._usable.append((bound, bound.view))
+
+    def source_of_arrival(self, arrival: Arrival) -> BoundSource | None:
+        if (file := arrival.file) is None:
+            return None
+        return self._find(arrival.source, file.path, lambda bound: bound.source.connection == file.connection)
+
+    def source_of_entry(self, file: EventFile) -> BoundSource | None:
+        """For a file in a Run's event."""
+        return self._find(file.source, file.path, lambda bound: url_of(bound.connection, file.path) == file.url)
+
+    def has_source(self, name: str) -> bool:
+        return any(source.name == name for source in self._sources)
+
+    def missing_connection(self, name: str) -> str | None:
+        """The Connection without which nothing can be said about that source's files."""
+        wanted = (source.connection for source in self._sources if source.name == name)
+        return next((connection for connection in wanted if connection not in self._connections), None)
+
+    def still_needed(self, arrivals: Iterable[Arrival], entries: Iterable[EventFile]) -> list[Source]:
+        """The sources to keep on record, given the files whose work is unfinished."""
+        earlier = self._sources[len(self._current) :]
+        if not earlier:
+            return self._current
+        found = [(arrival.source, self.source_of_arrival(arrival)) for arrival in arrivals]
+        found += [(entry.source, self.source_of_entry(entry)) for entry in entries]
+        undecided = {name for name, bound in found if bound is None}
+
+        def is_needed(source: Source) -> bool:
+            if source.connection not in self._connections:
+                return source.name in undecided
+            return any(bound and bound.source is source for _, bound in found)
+
+        return [*self._current, *filter(is_needed, earlier)]
+
+    def _find(self, name: str, path: str, is_same_store: Callable[[BoundSource], bool]) -> BoundSource | None:
+        """Its own source as it is or was, or that source renamed, or else that source where it points now."""
+        is_gone = all(source.name != name for source in self._current)
+        pointed_elsewhere = None
+        for bound, view in self._usable:
+            if (is_gone or bound.source.name == name) and view.matches(path):
+                if is_same_store(bound):
+                    return bound
+                if bound.source.name == name:
+                    pointed_elsewhere = pointed_elsewhere or bound
+        return pointed_elsewhere

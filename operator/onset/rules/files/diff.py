@@ -1,0 +1,231 @@
+"""Comparing one listing, as it streams by, with what a source has seen."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from onset.api import limits
+from onset.api.filetrigger import Change
+from onset.rules.files import seen as records
+from onset.rules.files.entry import Entry
+from onset.rules.files.matching import View
+from onset.rules.files.seen import FORGOTTEN, HIDDEN, KEY_BYTES, MISSED, PRESENT, SHELVED, Seen
+from onset.rules.files.visibility import Visibility, is_under
+
+# Bounds memory when a listing is mostly new. The oldest go first, and the others stay unseen until their turn.
+_CANDIDATES = 10_000
+_MASS_LOSS_ABOVE = 100
+
+KnownChunks = dict[int, bytes]
+"""By hash, the chunks in which every matching file was already seen, with those files' keys."""
+
+
+class TooManyFiles(Exception):
+    pass
+
+
+class Candidate(NamedTuple):
+    order: tuple[int, str]
+    entry: Entry
+    key: int
+    value: int
+    changes: tuple[Change, ...]
+    """It fires if the source asks for any of these."""
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """How to judge files that the source sees for the first time because it is new or edited."""
+
+    existing_before: datetime | None
+    earlier_views: Sequence[View] = ()
+    """What the trigger saw before. A file that these match has not been brought into view: it has arrived."""
+    relatives: Sequence[Mapping[int, int]] = ()
+    """What the trigger's other and former sources have seen."""
+    only_under: tuple[str, ...] = ("",)
+    incomparable: bool = False
+    """Versions are now told apart in another way, so that they differ says nothing."""
+
+
+@dataclass
+class Findings:
+    matched: int = 0
+    passed_over: int = 0
+    changes: dict[int, int] = field(default_factory=dict)
+    """To the seen files, and firing nothing."""
+    candidates: list[Candidate] = field(default_factory=list)
+    """New and changed files, oldest first."""
+    overflow: int = 0
+    known_chunks: KnownChunks = field(default_factory=dict)
+
+
+class Survey:
+    def __init__(
+        self,
+        seen: Seen,
+        view: View,
+        known_chunks: KnownChunks,
+        novelty: Novelty | None,
+        end: datetime | None,
+        last: Visibility,
+    ) -> None:
+        """With an `end`, files dated after it are left alone. `last` is of the listing before this one."""
+        self._last = last
+        self._seen = seen
+        self._view = view
+        self._known_chunks = known_chunks
+        self._novelty = novelty
+        self._end_ns = _nanoseconds(end) + 10**9 if end else None
+        self._cutoff_ns = _nanoseconds(novelty.existing_before) if novelty and novelty.existing_before else None
+        self._findings = Findings()
+        self._candidates: dict[int, Candidate] = {}
+        self._listed: list[bytes] = []
+        self._unshelved = 0
+        self._unhidden = 0
+
+    def take(self, chunk: Sequence[Entry], chunk_hash: int) -> None:
+        findings = self._findings
+        keys = self._known_chunks.get(chunk_hash)
+        if keys is None:
+            keys, all_known = self._compare(chunk)
+        else:
+            findings.matched += len(keys) // KEY_BYTES
+            all_known = True
+        self._listed.append(keys)
+        if all_known:
+            findings.known_chunks[chunk_hash] = keys
+        if findings.matched > limits.FILES_IN_A_SOURCE:
+            raise TooManyFiles
+        if len(self._candidates) > 2 * _CANDIDATES:
+            self._keep_oldest()
+
+    def finish(self, now: datetime, visibility: Visibility, edited: bool) -> Findings:
+        findings, seen = self._findings, self._seen
+        self._keep_oldest()
+        findings.candidates = list(self._candidates.values())
+        for key in self._candidates:
+            before = seen.values.get(key, FORGOTTEN)
+            if records.state_of(before) == MISSED and key not in findings.changes:
+                # It stays absent until it is reported, but one more miss would not be the second in a row.
+                findings.changes[key] = records.in_state(before, records.vanished_at(now))
+        absent = seen.in_view - (sum(map(len, self._listed)) // KEY_BYTES - self._unshelved)
+        if not edited and self._stays_hidden(visibility):
+            absent -= seen.hidden - self._unhidden
+        if absent:
+            self._mark_absent(now, visibility, edited)
+        return findings
+
+    def _compare(self, chunk: Sequence[Entry]) -> tuple[bytes, bool]:
+        """The keys of the chunk's files that have a record, and whether all is as recorded."""
+        findings, values, matches = self._findings, self._seen.values, self._view.matches
+        keys, all_known = [], True
+        for entry in chunk:
+            if not matches(entry.path):
+                continue
+            findings.matched += 1
+            digest = records.key_of(entry.path)
+            key, value = int.from_bytes(digest), records.value_of(entry.version)
+            before = values.get(key, FORGOTTEN)
+            if before != FORGOTTEN:
+                keys.append(digest)
+            if before != value:
+                all_known = False
+                self._consider(entry, key, value, before)
+        return b"".join(keys), all_known
+
+    def _consider(self, entry: Entry, key: int, value: int, before: int) -> None:
+        findings, novelty = self._findings, self._novelty
+        if records.state_of(before) != PRESENT:
+            before = self._on_return(entry.path, key, before)
+        versions = [before]
+        if novelty and not f"{entry.path}/".startswith(novelty.only_under):
+            novelty = None
+        if novelty:
+            versions += [relative.get(key, FORGOTTEN) for relative in novelty.relatives]
+        same = any(records.in_state(version, PRESENT) == value for version in versions)
+        if same or (novelty and novelty.incomparable and before != FORGOTTEN):
+            findings.changes[key] = value
+        elif novelty and self._is_existing(entry, novelty):
+            findings.changes[key] = value
+            findings.passed_over += 1
+        elif self._end_ns is None or (entry.modified_ns or 0) < self._end_ns:
+            changes = changes_since(versions)
+            self._candidates[key] = Candidate((entry.modified_ns or 0, entry.path), entry, key, value, changes)
+
+    def _on_return(self, path: str, key: int, before: int) -> int:
+        """The record to compare an absent file with, now that its path is known again."""
+        state, unreadable = records.state_of(before), self._last.unreadable
+        self._unshelved += state == SHELVED
+        self._unhidden += state == HIDDEN
+        if is_under(path, unreadable):
+            before = self._findings.changes[key] = records.in_state(before, PRESENT)
+        elif state == HIDDEN and unreadable:  # It was somewhere else, so it was really gone.
+            before = self._findings.changes[key] = FORGOTTEN
+        return before
+
+    def _is_existing(self, entry: Entry, novelty: Novelty) -> bool:
+        if self._cutoff_ns is None or (entry.modified_ns or 0) >= self._cutoff_ns:
+            return False
+        return not any(view.matches(entry.path) for view in novelty.earlier_views)
+
+    def _keep_oldest(self) -> None:
+        oldest = heapq.nsmallest(_CANDIDATES, self._candidates.values())
+        self._findings.overflow += len(self._candidates) - len(oldest)
+        self._candidates = {candidate.key: candidate for candidate in oldest}
+
+    def _stays_hidden(self, visibility: Visibility) -> bool:
+        return visibility.missing or bool(visibility.unreadable and self._last.unreadable)
+
+    def _mark_absent(self, now: datetime, visibility: Visibility, edited: bool) -> None:
+        absent = self._seen.values.copy()
+        for keys in self._listed:
+            for start in range(0, len(keys), KEY_BYTES):
+                absent.pop(int.from_bytes(keys[start : start + KEY_BYTES]), None)
+        listed = len(self._seen.values) - len(absent)
+        newly_absent = (PRESENT,) if self._stays_hidden(visibility) else (PRESENT, HIDDEN)
+        just_now = sum(records.state_of(value) in newly_absent for value in absent.values())
+        # More likely an unmounted volume or a move in progress than a clean-up.
+        mass_loss = just_now + listed > _MASS_LOSS_ABOVE and just_now > listed
+        first_absence = records.vanished_at(now) if mass_loss else MISSED
+        for key, value in absent.items():
+            state = after = records.state_of(value)
+            if edited or state == SHELVED:
+                after = SHELVED
+            elif state in newly_absent:
+                after = HIDDEN if visibility.missing else first_absence
+            elif state == MISSED or records.vanished_over_a_day_ago(state, now):
+                if (kept := state_to_keep(state, visibility, self._last)) is None:
+                    self._findings.changes[key] = FORGOTTEN
+                    continue
+                after = kept
+            if after != state:
+                self._findings.changes[key] = records.in_state(value, after)
+
+
+def changes_since(versions: Sequence[int]) -> tuple[Change, ...]:
+    """What a file counts as, given the records that it differs from."""
+    known = [version for version in versions if version != FORGOTTEN]
+    if not known:
+        return (Change.CREATED,)
+    if records.state_of(known[0]) == PRESENT:
+        return (Change.MODIFIED,)
+    # It was absent, so it is Created. It also replaces a known version, as in an update by delete and upload.
+    return (Change.CREATED, Change.MODIFIED)
+
+
+def state_to_keep(state: int, visibility: Visibility, last: Visibility) -> int | None:
+    """For a file that has been absent for long enough to be forgotten. None if it is certainly gone."""
+    if visibility.missing:
+        return state
+    if state != MISSED:
+        return HIDDEN if visibility.unreadable else None
+    # A directory that was already unreadable when the file was last listed can't be what hides it.
+    if not visibility.newly_unreadable and not last.newly_unreadable:
+        return None
+    return HIDDEN if visibility.unreadable else MISSED
+
+
+def _nanoseconds(time: datetime) -> int:
+    return int(time.timestamp()) * 10**9

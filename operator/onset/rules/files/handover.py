@@ -1,0 +1,91 @@
+"""Under match: All, whether a complete set of files must still wait before a Run gets it.
+
+Each source is listed on its own, so a marker file can be noticed before the data that was written ahead of it. A set
+therefore waits until none of its files is settling, and every source has been listed since the others' last arrival.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from onset.api.ledger import Arrival, Report, SettlingKey, TriggerLedger
+from onset.rules.triggers.join import Wait
+
+PATIENCE = timedelta(minutes=5)
+"""After a set has been complete for this long, a source that keeps delivering can't hold it with further files."""
+
+_KEYS_REPORTED = 100
+_VALUE_LENGTH = 64
+
+
+def wait_for(ledger: TriggerLedger, key: Mapping[str, str], arrivals: Sequence[Arrival], completed: datetime) -> Wait:
+    """What the set of these arrivals still waits for."""
+    wait, orders = Wait(key), ledger.orders
+    if orders is None:
+        return wait
+    cutoff = completed + PATIENCE
+    last_arrivals = _last_arrivals(arrivals, cutoff)
+    still_delivering = {arrival.source for arrival in arrivals if arrival.noticed > cutoff}
+    for source, watch in orders.watches.items():
+        memory = ledger.memories[source]
+        if orders.end and memory.closed_at == orders.end:
+            continue
+        # A source with a full Ledger can add nothing until a set leaves. Its other files follow in later Runs.
+        since = None if memory.report.held_back else settling_since(memory.report, key, completed)
+        if since and (since <= cutoff or source not in still_delivering):
+            wait.settling.append(source)
+        # A source's own arrivals need no further listing: the listing that found them counts.
+        needed = max((sequence for other, sequence in last_arrivals.items() if other != source), default=0)
+        if (memory.sequence or 0) < needed or memory.listed is None or memory.listed.epoch != watch.epoch:
+            wait.listings[source] = needed
+    return wait
+
+
+def _last_arrivals(arrivals: Sequence[Arrival], cutoff: datetime) -> dict[str, int]:
+    """Each source's highest sequence number, counting only its first arrival after the cutoff."""
+    last: dict[str, int] = {}
+    past_cutoff = set()
+    for arrival in sorted(arrivals, key=lambda arrival: arrival.sequence or 0):
+        if arrival.source not in past_cutoff:
+            last[arrival.source] = arrival.sequence or 0
+        if arrival.noticed > cutoff:
+            past_cutoff.add(arrival.source)
+    return last
+
+
+def settling_since(report: Report, key: Mapping[str, str], default: datetime) -> datetime | None:
+    """When the oldest file that is settling for this key was first seen. `default` is for a report without keys."""
+    if report.settling_keys is None:
+        return default if report.settling else None
+    # After an edit of join.key, the report has other names until the next listing. Those may match any key.
+    times = (
+        settling.since
+        for settling in report.settling_keys
+        if all(name not in key or key[name][:_VALUE_LENGTH] == value for name, value in settling.key.items())
+    )
+    return min(times, default=None)
+
+
+def settling_keys(
+    names: Sequence[str], files: Iterable[tuple[Mapping[str, str], datetime]], *, partial: bool
+) -> list[SettlingKey]:
+    """For the report. `files` has each settling file's regex groups and when it was first seen, or only some files."""
+    oldest: dict[tuple[str, ...], datetime] = {}
+    for groups, since in files:
+        if all(name in groups for name in names):
+            values = tuple(groups[name][:_VALUE_LENGTH] for name in names)
+            oldest[values] = min(since, oldest.get(values, since))
+    if oldest and (partial or len(oldest) > _KEYS_REPORTED):
+        return [SettlingKey(key={}, since=min(oldest.values()))]
+    return [SettlingKey(key=dict(zip(names, values, strict=True)), since=oldest[values]) for values in sorted(oldest)]
+
+
+def with_requests(ledger: TriggerLedger, waits: Iterable[Wait]) -> TriggerLedger:
+    """The Ledger with requests for the listings that these sets wait for."""
+    # A request stays after it is met, because removing it would wake a resting sensor.
+    requests = {source: sequence for source, sequence in (ledger.relist or {}).items() if source in ledger.memories}
+    for wait in waits:
+        if wait.settling:
+            continue  # The settling files will arrive later, and then need listings of their own.
+        for source, sequence in wait.listings.items():
+            requests[source] = max(sequence, requests.get(source, 0))
+    return ledger.but(relist=requests or None)

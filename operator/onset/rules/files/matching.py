@@ -1,0 +1,329 @@
+"""Which files a source sees, and where a store has to look for them.
+
+A glob is kept as its segments. Going down into a directory leaves the rest of each glob that fits its name, so one
+mechanism tells both whether a file matches and whether a directory is worth listing.
+"""
+
+import os.path
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import bracex
+import re2
+from wcmatch import fnmatch
+
+from onset.api.problems import Invalid, Problem
+from onset.rules.files.entry import without_query
+from onset.text import quoted
+
+EXPANSIONS = 1000
+_EXPANDED_LENGTH = 64 * 1024
+_BRACE_DEPTH = 8
+_REMEMBERED_DIRECTORIES = 64
+
+_PARTIAL_SUFFIXES = (".tmp", ".part", ".filepart", ".crdownload")
+_PARTIAL_DIRECTORY = "_temporary"
+
+_URL = re.compile(r"/?[A-Za-z][-+.A-Za-z0-9]+://")
+_UNWRITABLE = re.compile("[\0\ud800-\udfff]")
+# An escaped character, a whole [set], or any other character.
+_TOKEN = re.compile(r"\\[^/]|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\[^/]|[^\]/])*+\]|.", re.DOTALL)
+
+Glob = tuple[str, ...]
+
+
+class _Place(NamedTuple):
+    """What is left of a view inside one directory."""
+
+    globs: frozenset[Glob]
+    accepts: Callable[[str], object]
+
+
+_NOWHERE = _Place(frozenset(), lambda name: None)
+
+
+class View:
+    """Raises Invalid. A literal view, for HTTP, sees one path exactly as it is written."""
+
+    def __init__(self, path: str, regex: str | None, ignore: Sequence[str] | None, *, literal: bool = False) -> None:
+        problems: list[Problem] = []
+
+        def read(field: str, reader: Callable[[str], Any], text: str) -> Any:
+            try:
+                if _UNWRITABLE.search(text):
+                    raise ValueError("holds a NUL or a character that isn't Unicode")
+                return reader(text)
+            except ValueError as error:
+                problems.append(Problem(field, f"{quoted(text)} {error}"))
+                return []
+
+        alternatives: list[Glob] = read("path", _read_address if literal else _read_path, path)
+        self._regex = read("regex", _read_regex, regex) if regex else None
+        ignored = [] if literal else [read(f"ignore[{n}]", _read_ignore, text) for n, text in enumerate(ignore or ())]
+        if sum(map(len, ignored)) > EXPANSIONS:
+            problems.append(Problem("ignore", f"expands to more than {EXPANSIONS} globs in all"))
+        if problems:
+            raise Invalid(*problems)
+
+        self.path = path
+        self.group_names: frozenset[str] = frozenset(self._regex.groupindex if self._regex else ())
+        self._literal = literal
+        self._by_default = ignore is None
+        self._globs = _spread(glob for alternative in alternatives for glob in _meanings(alternative))
+        self._ignored = _spread(glob for globs in ignored for glob in globs)
+        self._places: dict[str, _Place] = {}
+
+        fixed = _shared_names(alternative[:-1] for alternative in alternatives)
+        self._spelled_out = len(_shared_names(alternatives))
+        self.root = "/" + "".join(f"{name}/" for name in fixed)
+        """The directory at the glob's fixed prefix, with both slashes."""
+        self.listing_key: Hashable = ("address", path) if literal else _listing_key(self.root, alternatives, len(fixed))
+        """Views of one Connection with equal keys can share a scan."""
+
+    def matches(self, path: str) -> bool:
+        if self._literal:
+            if path != self.path:
+                return False
+        else:
+            cut = path.rfind("/") + 1
+            place = self._places.get(path[:cut]) or self._place(path[:cut])
+            if not place.accepts(path[cut:]) or "\0" in path:
+                return False
+        return self._regex is None or self._search(path) is not None
+
+    def groups(self, path: str) -> dict[str, str]:
+        found = self._search(path) if self.group_names else None
+        return {name: text for name, text in found.groupdict().items() if text is not None} if found else {}
+
+    def reaches(self, path: str) -> bool:
+        """Whether `path` could be a file that matches, or a directory that holds one. A Gap elsewhere hides nothing."""
+        return self.matches(path) or bool(self.globs_in(path.removesuffix("/") + "/"))
+
+    def globs_in(self, directory: str) -> frozenset[Glob]:
+        """What is left to match inside `directory`, which ends in a slash."""
+        return (self._places.get(directory) or self._place(directory)).globs
+
+    def _search(self, path: str) -> Any:
+        try:
+            return self._regex.search(path) if self._regex else None
+        except UnicodeError:
+            return None
+
+    def _place(self, directory: str) -> _Place:
+        if len(self._places) >= _REMEMBERED_DIRECTORIES:
+            self._places.clear()
+        place = self._places[directory] = self._descend(directory) if directory.startswith("/") else _NOWHERE
+        return place
+
+    def _descend(self, directory: str) -> _Place:
+        globs, ignored = self._globs, self._ignored
+        for depth, name in enumerate(directory.split("/")[1:-1]):
+            globs = _step(globs, name, self._by_default)
+            if not globs or name in (".", ".."):
+                return _NOWHERE
+            if depth >= self._spelled_out and _ignores_directory(ignored, name):
+                return _NOWHERE
+            ignored = _step(ignored, name, False)
+        return _Place(globs, _file_test(globs, ignored, self._by_default))
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What some views want from one directory."""
+
+    globs: frozenset[Glob]
+    names: tuple[str, ...] | None
+    """The only names that matter, in order, when no wildcard applies here."""
+    stem: str
+    """How every name that matters begins."""
+    fans_out: bool
+    """Whether a wildcard stands for subdirectories."""
+
+
+def outlook(views: Iterable[View], directory: str) -> Outlook | None:
+    """None when nothing in or under `directory`, which ends in a slash, can match."""
+    globs = frozenset[Glob]().union(*(view.globs_in(directory) for view in views))
+    return _outlook(globs) if globs else None
+
+
+@lru_cache(maxsize=256)
+def _outlook(globs: frozenset[Glob]) -> Outlook:
+    heads = {glob[0] for glob in globs}
+    stems = sorted({_stem(head) for head in heads})
+    return Outlook(
+        globs,
+        names=tuple(stems) if all(map(_is_plain, heads)) else None,
+        stem=os.path.commonprefix(stems),  # noqa: RUF071 (these are names, not paths)
+        fans_out=any(len(glob) > 1 and not _is_plain(glob[0]) for glob in globs),
+    )
+
+
+def _listing_key(root: str, alternatives: Sequence[Glob], fixed: int) -> Hashable:
+    rests = frozenset(alternative[fixed:] for alternative in alternatives)
+    # Sibling directories have nothing to share, and one that is slow or forbidden shouldn't hold up the others.
+    # Whether a plain name is a directory isn't known here, but a wrong guess costs only time.
+    if any(_is_plain(rest[0]) and (len(rest) > 1 or "." not in rest[0]) for rest in rests):
+        return root, frozenset(rest[0] for rest in rests)
+    return root, any(len(rest) > 1 for rest in rests)
+
+
+def _spread(globs: Iterable[Glob]) -> frozenset[Glob]:
+    """The globs, and what each becomes when a leading ** stands for no directory at all."""
+    given = frozenset(globs)
+    return given | {glob[1:] for glob in given if glob[0] == "**"}
+
+
+@lru_cache(maxsize=1024)
+def _step(globs: frozenset[Glob], name: str, by_default: bool) -> frozenset[Glob]:
+    fitting = (glob for glob in globs if len(glob) > 1 and _directory_test(glob[0], by_default)(name))
+    return _spread(glob if glob[0] == "**" else glob[1:] for glob in fitting if glob[1:] != ("",))
+
+
+def _ignores_directory(ignored: frozenset[Glob], name: str) -> bool:
+    return any(glob[1:] in ((), ("",)) and _directory_test(glob[0], False)(name) for glob in ignored)
+
+
+@lru_cache(maxsize=4096)
+def _directory_test(segment: str, by_default: bool) -> Callable[[str], object]:
+    if _is_plain(segment):
+        return _stem(segment).__eq__
+    expression = "" if segment == "**" else "(?=.)" + _expression(segment)
+    if by_default:
+        unasked = "" if _PARTIAL_DIRECTORY in segment else rf"(?!{_PARTIAL_DIRECTORY}\Z)"
+        expression = unasked + _default_ignores(segment) + expression
+    return re.compile(expression, re.DOTALL).match
+
+
+@lru_cache(maxsize=4096)
+def _file_test(globs: frozenset[Glob], ignored: frozenset[Glob], by_default: bool) -> Callable[[str], object]:
+    wanted = [(_default_ignores(g[0]) if by_default else "") + _expression(g[0]) for g in globs if len(g) == 1]
+    unwanted = [r"\.{0,2}\Z", *(_expression(glob[0]) for glob in ignored if len(glob) == 1)]
+    return re.compile(f"(?!{'|'.join(unwanted)})(?:{'|'.join(wanted) or '(?!)'})", re.DOTALL).match
+
+
+def _default_ignores(segment: str) -> str:
+    """Lookaheads for the default rules that this segment doesn't ask for."""
+    if _is_plain(segment):
+        return ""
+    suffixes = "|".join(suffix[1:] for suffix in _PARTIAL_SUFFIXES if not segment.rstrip("*").endswith(suffix))
+    return ("" if _stem(segment).startswith(".") else r"(?!\.)") + rf"(?!.*\.(?:{suffixes})\Z)"
+
+
+def _expression(segment: str) -> str:
+    if _is_plain(segment):
+        return re.escape(_stem(segment)) + r"\Z"
+    (expression,), _ = fnmatch.translate(segment, flags=fnmatch.DOTMATCH | fnmatch.FORCEUNIX)
+    return str(expression)
+
+
+@lru_cache(maxsize=4096)
+def _fixed_part(segment: str) -> tuple[str, bool]:
+    """The text before the first wildcard, without escapes, and whether that is all."""
+    text = ""
+    for token in _TOKEN.findall(segment):
+        if token[0] in "*?[":
+            return text, False
+        text += token[-1]
+    return text, True
+
+
+def _stem(segment: str) -> str:
+    return _fixed_part(segment)[0]
+
+
+def _is_plain(segment: str) -> bool:
+    return _fixed_part(segment)[1]
+
+
+def _shared_names(globs: Iterable[Glob]) -> list[str]:
+    names = []
+    for segment, *others in zip(*globs, strict=False):
+        if not _is_plain(segment) or any(other != segment for other in others):
+            break
+        names.append(_stem(segment))
+    return names
+
+
+def _meanings(glob: Glob) -> list[Glob]:
+    """Without a wildcard, a path names a file or a directory."""
+    return [glob, (*glob, "*")] if all(map(_is_plain, glob)) else [glob]
+
+
+def _read_path(text: str) -> list[Glob]:
+    _refuse_url(text)
+    globs = [_segments(alternative.removeprefix("/")) for alternative in _expand(text)]
+    return [_ending_in_a_name((*glob[:-1], glob[-1] or "*")) for glob in globs]
+
+
+def _read_ignore(text: str) -> list[Glob]:
+    """A last segment that is empty marks a glob for directories only."""
+    if not text.strip("/."):
+        raise ValueError("names nothing to ignore")
+    anchored = (glob[1:] if glob.startswith("/") else f"**/{glob}" for glob in _expand(text) if glob.strip("/"))
+    globs = map(_segments, anchored)
+    return [(*glob[:-1], "*", "") if glob[-2:] == ("**", "") else _ending_in_a_name(glob) for glob in globs]
+
+
+def _read_address(text: str) -> list[Glob]:
+    _refuse_url(text)
+    if {".", ".."} & {*text.split("/"), *unquote(without_query(text)).split("/")}:
+        raise ValueError("has a '.' or '..' segment; write the path from the Connection's url down")
+    return []
+
+
+def _read_regex(text: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(text, options)
+    except re2.error as error:
+        (cause,) = error.args
+        cause = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
+        hint = "; RE2 has no lookaround or backreferences" if re.search(r"\(\?<?[=!]|\\[1-9]", text) else ""
+        raise ValueError(f"is not an RE2 expression: {cause.partition(':')[0]}{hint}") from None
+
+
+def _refuse_url(text: str) -> None:
+    if _URL.match(text):
+        raise ValueError("is a URL; the Connection says where to look, so give only the path within it")
+
+
+def _ending_in_a_name(glob: Glob) -> Glob:
+    return (*glob, "*") if glob[-1] == "**" else glob
+
+
+def _segments(text: str) -> Glob:
+    segments: list[str] = []
+    for segment in (text + "/" if text.rpartition("/")[2] == "." else text).split("/"):
+        if _fixed_part(segment) == ("..", True):
+            raise ValueError("has a '..' segment; write the path from the top of the Connection down")
+        if _fixed_part(segment) != (".", True) and not (segment == "**" and segments[-1:] == ["**"]):
+            segments.append(segment)
+    return tuple(segments) or ("",)
+
+
+def _expand(text: str) -> list[str]:
+    guarded, depth = "", 0
+    for token in _TOKEN.findall(text):
+        if token == "[":
+            raise ValueError(r"has a [ that is never closed; write \[ for the character itself")
+        if token == "\\":
+            raise ValueError(r"has a backslash that escapes nothing; directories are separated by /")
+        depth = max(0, depth + (token == "{") - (token == "}"))
+        if depth > _BRACE_DEPTH:
+            raise ValueError(f"nests braces more than {_BRACE_DEPTH} deep")
+        # bracex follows the shell, which expands braces inside a [set] and leaves ${...} alone.
+        guarded += re.sub(r"(\\.)|[{},$]", lambda m: m[1] or "\\" + m[0], token) if token[0] in "[$" else token
+    if depth:
+        raise ValueError(r"has a { that is never closed; write \{ for the character itself")
+    try:
+        alternatives = bracex.expand(guarded, keep_escapes=True, limit=EXPANSIONS) or [""]
+    except bracex.ExpansionLimitException:
+        raise ValueError(f"expands to more than {EXPANSIONS} globs; use * or [0-9] in place of some braces") from None
+    if sum(map(len, alternatives)) > _EXPANDED_LENGTH:
+        raise ValueError(f"expands to more than {_EXPANDED_LENGTH} characters; use * in place of some braces")
+    return alternatives

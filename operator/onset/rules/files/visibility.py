@@ -1,0 +1,49 @@
+"""What a listing couldn't see, and so which of the files that it lacks may still be there.
+
+A seen file is stored as a digest, so its path is unknown while it is absent. A file that may be under an unreadable
+directory is therefore kept as hidden. When it is listed again, its path tells whether it was hidden or really gone.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from onset.api.ledger import Memory
+from onset.text import printable
+
+
+@dataclass(frozen=True)
+class Visibility:
+    missing: bool = False
+    """The source's own directory, or its HTTP resource, doesn't exist."""
+    unreadable: frozenset[str] = frozenset()
+    """Digests of the unreadable directories that may hold seen files."""
+    newly_unreadable: bool = False
+    """One of them could be read in the listing before."""
+
+
+def last_visibility(memory: Memory) -> Visibility:
+    return Visibility(unreadable=frozenset(memory.unreadable or ()), newly_unreadable=bool(memory.newly_unreadable))
+
+
+def visibility_of(memory: Memory, unreadable: Sequence[str], *, missing: bool) -> Visibility:
+    """For a listing that couldn't read these paths. "/" stands for too many to name."""
+    before = last_visibility(memory).unreadable
+    # A directory that has never been readable, such as lost+found, holds no seen file.
+    never_read = tuple(directory for directory in memory.unlisted if directory != "/")
+    hiding = [path for path in unreadable if is_under(path, before) or not f"{path}/".startswith(never_read)]
+    any_may_be_new = "/" in hiding or is_under("/", before)
+    newly_unreadable = any(any_may_be_new or not is_under(path, before) for path in hiding)
+    return Visibility(missing, frozenset(map(_digest, hiding)), newly_unreadable)
+
+
+def is_under(path: str, digests: Collection[str]) -> bool:
+    """Whether the path, or a directory above it, has one of these digests."""
+    if not digests:
+        return False
+    names = printable(path).split("/")  # Stores report unreadable paths in this form.
+    return any(_digest("/".join(names[:depth])) in digests for depth in range(1, len(names) + 1))
+
+
+def _digest(path: str) -> str:
+    return blake2b(path.removesuffix("/").encode(), digest_size=6).hexdigest()

@@ -1,0 +1,227 @@
+"""The Job for a Run."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from onset.api import labels
+from onset.api.base import Json, Model
+from onset.api.connection import ConnectionSpec
+from onset.api.kinds import JOB, Job, Pipeline, Run
+from onset.api.pipeline import PipelineSpec
+from onset.api.run import Event, Grant
+from onset.api.scalars import Duration, format_time
+from onset.rules import names
+from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
+from onset.rules.files.sources import DOWNLOADS
+from onset.rules.manifests import pods
+from onset.rules.manifests.expansion import escape
+from onset.rules.runs.parameters import TRIGGER_FILE
+from onset.rules.validation.template import RESERVED_PREFIX, without_nulls
+
+FETCH_PREFIX = f"{RESERVED_PREFIX}fetch"
+
+_EVENT_MOUNT = {"name": f"{RESERVED_PREFIX}event", "mountPath": "/onset/event", "readOnly": True}
+_EVENT_FILE = f"{_EVENT_MOUNT['mountPath']}/event.json"
+_DOWNLOADS_MOUNT = {"name": f"{RESERVED_PREFIX}files", "mountPath": DOWNLOADS}
+# What the Job controller adds to a Job, and a copy must not have.
+_CONTROLLER_LABELS = (
+    "controller-uid",
+    "job-name",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+)
+
+
+class JobPolicy(Model):
+    """What was settled when the Job was made, so that an edit or deletion of the Pipeline can't change it."""
+
+    start_timeout: Duration = timedelta(hours=1)
+    redeliver: bool = False
+    ttl_seconds: int | None = None
+    parameters: list[str] = []
+    downloads_from: list[str] | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> "JobPolicy":
+        try:
+            return cls.model_validate_json(job.annotations.get(labels.JOB_POLICY, "{}"))
+        except ValueError:
+            return cls()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a Job gets from its Run, already checked."""
+
+    parameters: Mapping[str, str]
+    event: Event
+    trigger_file: str | None = None
+    grants: Mapping[str, Grant] = field(default_factory=dict)
+    connections: Mapping[str, ConnectionSpec] = field(default_factory=dict)
+
+
+def event_json(event: Event) -> str:
+    return json.dumps(event.to_json(), ensure_ascii=False, separators=(",", ":"))
+
+
+def job_for(run: Run, pipeline: Pipeline, inputs: Inputs, image: pods.Image) -> Json:
+    manifest = _build(names.job(run), run.created, pipeline, inputs, image)
+    manifest["metadata"]["ownerReferences"] = run.as_owner()
+    return manifest
+
+
+def sample_job(pipeline: Pipeline, image: pods.Image) -> Json:
+    """What a dry run tries."""
+    values = {parameter.name: parameter.default or "" for parameter in pipeline.spec.parameters}
+    name = names.event_run(pipeline.name, pipeline.uid)
+    return _build(name, pipeline.created, pipeline, Inputs(values, Event()), image)
+
+
+def successor(job: Json, name: str) -> Json:
+    """The same Job again, with the retries that it had left."""
+    metadata, spec = without_nulls(job["metadata"]), without_nulls(job["spec"])
+    for generated in ("selector", "manualSelector"):
+        spec.pop(generated, None)
+    for label in _CONTROLLER_LABELS:
+        metadata["labels"].pop(label, None)
+        spec["template"]["metadata"]["labels"].pop(label, None)
+    spec["backoffLimit"] = max(spec.get("backoffLimit", 0) - job.get("status", {}).get("failed", 0), 0)
+    kept = {key: metadata[key] for key in ("namespace", "labels", "annotations", "ownerReferences")}
+    return JOB.manifest(kept | {"name": name}, spec=spec)
+
+
+def _build(name: str, created: datetime, pipeline: Pipeline, inputs: Inputs, image: pods.Image) -> Json:
+    template = without_nulls(pipeline.spec.job_template)
+    spec, event = template["spec"], inputs.event
+    pod = spec["template"]["spec"]
+    trigger = event.trigger.name if event.trigger else ""
+
+    variables = dict(inputs.parameters)
+    if inputs.trigger_file is not None:
+        variables[TRIGGER_FILE] = inputs.trigger_file
+    policy = JobPolicy(
+        start_timeout=pipeline.spec.start_timeout,
+        redeliver=pipeline.spec.redeliver,
+        # Held back until the outcome is recorded, or the Job could vanish unseen.
+        ttl_seconds=spec.pop("ttlSecondsAfterFinished", None),
+        parameters=list(variables),
+        downloads_from=sorted({grant.connection for grant in inputs.grants.values() if grant.download}) or None,
+    )
+    variables |= {
+        "ONSET_RUN": name,
+        "ONSET_PIPELINE": pipeline.name,
+        "ONSET_TRIGGER": trigger,
+        "ONSET_TIME": format_time(event.time or created),
+        "ONSET_EVENT": _EVENT_FILE,
+    }
+    for container in _containers(pod):
+        # First, since a reference works only to a variable that stands before it.
+        ours = [{"name": key, "value": escape(value)} for key, value in variables.items()]
+        container["env"] = [*ours, *container.get("env", ())]
+    annotation = {"fieldPath": f"metadata.annotations['{labels.EVENT}']"}
+    _share(pod, _EVENT_MOUNT, {"downwardAPI": {"items": [{"path": "event.json", "fieldRef": annotation}]}})
+    _apply_policy(spec, pipeline.spec)
+    _give_files(spec, inputs, image)
+
+    marks = {labels.ROLE: "job", labels.PIPELINE: pipeline.name, labels.RUN: name}
+    if trigger:
+        marks[labels.TRIGGER] = trigger
+    spec["template"]["metadata"] = _metadata(spec["template"], marks, {labels.EVENT: event_json(event)})
+    metadata = _metadata(template, marks, {labels.JOB_POLICY: json.dumps(policy.to_json())})
+    return JOB.manifest(metadata | {"name": name, "namespace": pipeline.namespace}, spec=spec)
+
+
+def _metadata(template: Json, marks: Mapping[str, str], notes: Mapping[str, str]) -> Json:
+    given = template.get("metadata", {})
+    return {"labels": {**given.get("labels", {}), **marks}, "annotations": {**given.get("annotations", {}), **notes}}
+
+
+def _containers(pod: Json) -> list[Json]:
+    return [*pod.get("initContainers", ()), *pod["containers"]]
+
+
+def _share(pod: Json, mount: Json, source: Json) -> None:
+    """Mount a volume in each container that has nothing of its own at that path."""
+    path = mount["mountPath"].rstrip("/")
+    lacking = [
+        container
+        for container in _containers(pod)
+        if all(str(each.get("mountPath")).rstrip("/") != path for each in container.get("volumeMounts", ()))
+    ]
+    for container in lacking:
+        container.setdefault("volumeMounts", []).append(mount)
+    if lacking:
+        pod.setdefault("volumes", []).append({**source, "name": mount["name"]})
+
+
+def _apply_policy(spec: Json, pipeline: PipelineSpec) -> None:
+    pod = spec["template"]["spec"]
+    pod.setdefault("restartPolicy", "Never")
+    if pipeline.timeout:
+        pod["activeDeadlineSeconds"] = int(pipeline.timeout.total_seconds())
+    if "backoffLimitPerIndex" not in spec:
+        spec.setdefault("backoffLimit", pipeline.retries)
+    # Otherwise an evicted pod's replacement runs beside it.
+    spec.setdefault("podReplacementPolicy", "Failed")
+    if pipeline.redeliver:
+        _put_first(spec, {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]})
+
+
+def _put_first(spec: Json, rule: Json) -> None:
+    spec.setdefault("podFailurePolicy", {}).setdefault("rules", []).insert(0, rule)
+
+
+def _give_files(spec: Json, inputs: Inputs, image: pods.Image) -> None:
+    pod = spec["template"]["spec"]
+    downloads: dict[str, list[str]] = {}
+    for source, grant in inputs.grants.items():
+        if grant.download:
+            downloads.setdefault(grant.connection, []).append(source)
+    for index, name in enumerate(
+        dict.fromkeys(each.connection for each in inputs.grants.values() if not each.download)
+    ):
+        if volume := inputs.connections[name].volume:
+            _share(pod, {"name": f"{RESERVED_PREFIX}volume-{index}", "mountPath": volume.mount_path}, volume.source)
+    if not downloads:
+        return
+    _share(pod, _DOWNLOADS_MOUNT, {"emptyDir": {}})
+    fetchers = [
+        _fetcher(f"{FETCH_PREFIX}-{index}", pod, inputs.connections[name], sources, image)
+        for index, (name, sources) in enumerate(downloads.items())
+    ]
+    pod["initContainers"] = [*fetchers, *pod.get("initContainers", ())]
+    if image.pull_secrets:
+        pod["imagePullSecrets"] = [*pod.get("imagePullSecrets", ()), *({"name": name} for name in image.pull_secrets)]
+    if pod["restartPolicy"] == "Never" and spec["podReplacementPolicy"] == "Failed":
+        # A retry can't bring the old version back, and would only add to the failed logins.
+        hopeless = {"operator": "In", "values": [EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED]}
+        for fetcher in fetchers:
+            _put_first(spec, {"action": "FailJob", "onExitCodes": hopeless | {"containerName": fetcher["name"]}})
+
+
+def _fetcher(name: str, pod: Json, connection: ConnectionSpec, sources: list[str], image: pods.Image) -> Json:
+    """The init container that downloads. It alone gets the Connection's Secret or volume."""
+    orders = {
+        "connection": pods.store_settings(connection),
+        "sources": sources,
+        "secretDirectory": pods.SECRET_DIRECTORY,
+        "into": DOWNLOADS,
+    }
+    container = pods.own_container(name, "fetch", image, connection, {"ONSET_FETCH": orders})
+    container["env"].append({"name": "ONSET_EVENT", "value": _EVENT_FILE})
+    user = (connection.sensor.security_context or {}).get("runAsUser", pod.get("securityContext", {}).get("runAsUser"))
+    if user == 0 and not connection.volume:
+        user = pods.USER
+    container["securityContext"] |= {"runAsNonRoot": user != 0} | ({} if user is None else {"runAsUser": user})
+    mounts = container["volumeMounts"] = [_EVENT_MOUNT, _DOWNLOADS_MOUNT]
+    if connection.secret_name:
+        pod["volumes"].append(pods.secret_volume(name, connection.secret_name))
+        mounts.append({"name": name, "mountPath": pods.SECRET_DIRECTORY, "readOnly": True})
+    if connection.volume:
+        pod["volumes"].append({**connection.volume.source, "name": name})
+        mounts.append({"name": name, "mountPath": connection.volume.mount_path, "readOnly": True})
+    if connection.s3 and connection.s3.service_account_name:
+        pod.setdefault("serviceAccountName", connection.s3.service_account_name)  # A pod has only one identity.
+    return container

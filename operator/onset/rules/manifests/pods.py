@@ -1,0 +1,53 @@
+"""What Onset's own containers, the sensor and the download step, have in common."""
+
+import json
+from dataclasses import dataclass, field
+
+from onset.api.base import Json
+from onset.api.connection import ConnectionSpec
+from onset.rules.manifests.expansion import escape
+
+USER = 65532
+SECRET_DIRECTORY = "/onset/secret"
+
+
+@dataclass(frozen=True)
+class Image:
+    """Onset's image, and how to run it in users' namespaces."""
+
+    name: str
+    pull_policy: str = "IfNotPresent"
+    pull_secrets: tuple[str, ...] = ()
+    resources: Json = field(
+        default_factory=lambda: {"requests": {"cpu": "20m", "memory": "96Mi"}, "limits": {"memory": "768Mi"}}
+    )
+
+
+def own_container(name: str, command: str, image: Image, connection: ConnectionSpec, settings: dict[str, Json]) -> Json:
+    """A container that runs `onset COMMAND` and passes restricted Pod Security. `settings` become JSON variables."""
+    variables = [{"name": key, "value": escape(json.dumps(value))} for key, value in settings.items()]
+    return {
+        "name": name,
+        "image": image.name,
+        "imagePullPolicy": image.pull_policy,
+        "args": [command],
+        "env": [*connection.sensor.env, *variables, {"name": "AWS_EC2_METADATA_DISABLED", "value": "true"}],
+        "resources": connection.sensor.resources or image.resources,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+
+
+def store_settings(connection: ConnectionSpec) -> Json:
+    """The Connection as our containers need it: only what the user wrote, and nothing on the pod."""
+    return connection.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"sensor"})
+
+
+def secret_volume(name: str, secret: str) -> Json:
+    # Optional, so that the container starts and can say that it is missing. The operator may not read Secrets.
+    return {"name": name, "secret": {"secretName": secret, "optional": True}}

@@ -1,0 +1,90 @@
+"""The objects that make up a Connection's sensor."""
+
+from collections.abc import Iterable
+
+from onset.api import kinds, labels
+from onset.api.base import Json
+from onset.api.kinds import Connection
+from onset.api.resource import AnyKind
+from onset.rules import names
+from onset.rules.manifests import pods
+
+PORT = 8080
+
+
+def access_objects(connection: Connection, ledgers: Iterable[str]) -> list[tuple[AnyKind, Json]]:
+    """A sensor may read Ledgers and add pages. It may change only the Ledgers that it reports to."""
+    name = names.sensor(connection.name)
+    metadata = _metadata(connection)
+    scope = {"apiGroups": [labels.GROUP], "resources": [kinds.LEDGER.plural]}
+    own = sorted({names.ledger("Connection", connection.name), *ledgers})
+    rules = [scope | {"verbs": ["get", "list", "watch", "create"]}, scope | {"verbs": ["update"], "resourceNames": own}]
+    subject = {"kind": "ServiceAccount", "name": _account(connection), "namespace": connection.namespace}
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name}
+    objects: list[tuple[AnyKind, Json]] = [
+        (kinds.ROLE, kinds.ROLE.manifest(metadata, rules=rules)),
+        (kinds.ROLE_BINDING, kinds.ROLE_BINDING.manifest(metadata, subjects=[subject], roleRef=role)),
+    ]
+    if subject["name"] == name:
+        objects.insert(0, (kinds.SERVICE_ACCOUNT, kinds.SERVICE_ACCOUNT.manifest(metadata)))
+    return objects
+
+
+def deployment(connection: Connection, image: pods.Image, replicas: int) -> Json:
+    spec, custom = connection.spec, connection.spec.sensor
+    settings = {"name": connection.name, "namespace": connection.namespace, "connection": pods.store_settings(spec)}
+    container = pods.own_container("sensor", "sensor", image, spec, {"ONSET_SENSOR": settings})
+    container["ports"] = [{"name": "metrics", "containerPort": PORT}]
+    probe = {"httpGet": {"path": "/healthz", "port": "metrics"}, "periodSeconds": 30, "timeoutSeconds": 10}
+    container["livenessProbe"] = probe | {"initialDelaySeconds": 30, "failureThreshold": 5}
+    volumes, mounts = [], []
+    if spec.secret_name:
+        volumes.append(pods.secret_volume("secret", spec.secret_name))
+        mounts.append({"name": "secret", "mountPath": pods.SECRET_DIRECTORY, "readOnly": True})
+    if spec.volume:
+        volumes.append({**spec.volume.source, "name": "files"})
+        mounts.append({"name": "files", "mountPath": spec.volume.mount_path, "readOnly": True})
+    security = custom.security_context or {}
+    pod = {
+        "serviceAccountName": _account(connection),
+        "automountServiceAccountToken": True,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": 10,
+        "securityContext": {"runAsNonRoot": security.get("runAsUser") != 0} | security,
+        "imagePullSecrets": [{"name": name} for name in image.pull_secrets],
+        "nodeSelector": custom.node_selector,
+        "affinity": custom.affinity,
+        "tolerations": custom.tolerations,
+        "priorityClassName": custom.priority_class_name,
+        "containers": [container | ({"volumeMounts": mounts} if mounts else {})],
+        "volumes": volumes,
+    }
+    metadata = _metadata(connection)
+    template = {
+        "metadata": {"labels": custom.labels | metadata["labels"], "annotations": custom.annotations},
+        "spec": {key: value for key, value in pod.items() if value not in (None, [])},
+    }
+    rollout = {
+        "replicas": replicas,
+        "revisionHistoryLimit": 0,
+        # Never two at once: an account may allow one login, and a volume one node.
+        "strategy": {"type": "Recreate"},
+        "selector": {"matchLabels": {labels.SENSOR: connection.name}},
+        "template": template,
+    }
+    metadata["annotations"] = {labels.APPLIED: names.digest(connection.uid, rollout)}
+    return kinds.DEPLOYMENT.manifest(metadata, spec=rollout)
+
+
+def _account(connection: Connection) -> str:
+    s3 = connection.spec.s3
+    return (s3 and s3.service_account_name) or names.sensor(connection.name)
+
+
+def _metadata(connection: Connection) -> Json:
+    return {
+        "name": names.sensor(connection.name),
+        "namespace": connection.namespace,
+        "labels": {labels.ROLE: "sensor", labels.SENSOR: connection.name, "app.kubernetes.io/name": "onset-sensor"},
+        "ownerReferences": connection.as_owner(),
+    }

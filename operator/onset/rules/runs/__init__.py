@@ -1,0 +1,1 @@
+"""A Run's life: admission, the gate, its outcome and pruning."""

@@ -1,0 +1,182 @@
+"""Whether a Run could start if there were a place for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from onset.api import kinds, labels, limits
+from onset.api.connection import ConnectionSpec
+from onset.api.kinds import Pipeline, Run, Trigger
+from onset.api.problems import Invalid
+from onset.api.run import Grant, Phase, TriggerRef
+from onset.api.scalars import format_time
+from onset.rules.files import access
+from onset.rules.manifests.job import Inputs, event_json
+from onset.rules.runs import parameters
+from onset.rules.runs.attempts import Cause
+from onset.rules.runs.outcome import STOP_REQUESTED
+from onset.rules.runs.properties import is_from_onset, is_own_run, trigger_of
+from onset.rules.triggers import refit
+from onset.rules.triggers.values import Occasion
+from onset.rules.validation.checks import parameter_mismatches, value_problems
+from onset.rules.validation.template import pipeline_problems
+
+UNCHECKED = "The template could not be checked: "
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """Why a Run gets no Job, for now or for good."""
+
+    phase: Phase
+    cause: Cause
+
+
+def waits(reason: str, message: str) -> Ruling:
+    return Ruling(Phase.WAITING, Cause(reason, message))
+
+
+def fails(reason: str, message: str) -> Ruling:
+    return Ruling(Phase.FAILED, Cause(reason, message))
+
+
+def skips(reason: str, message: str) -> Ruling:
+    return Ruling(Phase.SKIPPED, Cause(reason, message))
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    pipeline: Pipeline | None
+    triggers: Mapping[TriggerRef, Trigger] = field(default_factory=dict)
+    """Those that the Runs' events name, if they can be read."""
+    connections: Mapping[str, ConnectionSpec] = field(default_factory=dict)
+    locked_out: frozenset[str] = frozenset()
+    """Connections whose login is being rejected."""
+    other_pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
+    """Those that the triggers name."""
+    find_run: refit.FindRun = lambda _: None
+    late_jobs: Mapping[str, datetime] = field(default_factory=dict)
+    """By Run UID, until when an unanswered request may still give the Run a Job."""
+
+    def trigger_of(self, run: Run) -> Trigger | None:
+        cause = trigger_of(run)
+        return self.triggers.get(cause) if cause else None
+
+    def occasion_of(self, run: Run, trigger: Trigger) -> Occasion:
+        return refit.occasion_of(run, trigger, self.connections, self.find_run)
+
+
+def pipeline_trouble(name: str, pipeline: Pipeline | None) -> Cause | None:
+    """Why nothing can run under this Pipeline now, suspension aside."""
+    if pipeline is None or pipeline.deleted:
+        return Cause("PipelineNotFound", f"Pipeline {name} doesn't exist in this namespace")
+    if pipeline.status.observed_generation == pipeline.generation and pipeline.readable:
+        stall = pipeline.status.condition("Stalled")
+        mistakes = stall.message if stall else ""
+    else:
+        try:
+            mistakes = "; ".join(map(str, pipeline_problems(pipeline.spec)))
+        except Invalid as error:
+            mistakes = str(error)
+    return Cause("PipelineInvalid", f"Pipeline {name} is invalid: {mistakes}") if mistakes else None
+
+
+def is_unchecked(warnings: Sequence[str]) -> bool:
+    return any(warning.startswith(UNCHECKED) for warning in warnings)
+
+
+def template_passed(pipeline: Pipeline) -> bool:
+    status = pipeline.status
+    return status.observed_generation == pipeline.generation and not is_unchecked(status.warnings or ())
+
+
+def start_by(run: Run) -> datetime | None:
+    try:
+        return datetime.fromisoformat(run.annotations[labels.START_BY]).astimezone(UTC).replace(microsecond=0)
+    except (KeyError, ValueError, OverflowError):
+        return None
+
+
+def is_restored(run: Run, around: Surroundings) -> bool:
+    """Whether it is a copy from a backup, made for a Pipeline and by a trigger that no longer exist.
+
+    That is judged when the gate first sees the Run, since one that has waited is known not to have run.
+    """
+    if run.status.phase or run.made_by_onset or not is_from_onset(run):
+        return False
+    pipeline, trigger = around.pipeline, around.trigger_of(run)
+    same_pipeline = pipeline is not None and pipeline.uid == run.annotations[labels.PIPELINE_UID]
+    return not same_pipeline and not (trigger and is_own_run(run, trigger))
+
+
+def dismissal(run: Run, around: Surroundings, now: datetime) -> Ruling | None:
+    """What ends a waiting Run whatever state its Pipeline is in."""
+    if run.spec.stop:
+        return Ruling(Phase.STOPPED, STOP_REQUESTED)
+    if is_restored(run, around):
+        return skips("Restored", f"Made for an earlier Pipeline {run.spec.pipeline}, so it may have run already")
+    if (deadline := start_by(run)) and now > deadline:
+        return skips("StartingDeadline", f"It could not start by {format_time(deadline)}")
+    if run.spec.event.errors:
+        return fails("MissingValue", "; ".join(run.spec.event.errors))
+    return None
+
+
+def grants_of(run: Run, around: Surroundings) -> Mapping[str, Grant] | Ruling:
+    granted = run.status.grants or {}
+    missing = [grant.connection for grant in granted.values() if grant.connection not in around.connections]
+    if not run.spec.event.files or (granted and not missing):
+        return granted
+    trigger = around.trigger_of(run)
+    if trigger is None and labels.TRIGGER_UID in run.annotations and not granted:
+        return waits(
+            "TriggerNotFound", "Its FileTrigger is gone or invalid, and only that can grant access to its files"
+        )
+    try:
+        file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
+        return access.grants_for(run.spec, file_trigger, around.connections)
+    except access.NotCovered as error:
+        return _no_connection(missing[0]) if missing else fails("FileNotCovered", str(error))
+    except access.ConnectionMissing as error:
+        return _no_connection(str(error))
+
+
+def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], around: Surroundings) -> Inputs | Ruling:
+    try:
+        event = access.located(run.spec.event, grants, around.connections)
+    except access.ConnectionMissing as error:
+        return _no_connection(str(error))
+    file = access.trigger_file(event, grants, around.connections)
+    if isinstance(given := _parameters_of(run, pipeline, around, one_file=file is not None), Ruling):
+        return given
+    if (size := len(event_json(event).encode())) > limits.EVENT_BYTES:
+        return fails("EventTooLarge", f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")
+    for grant in grants.values():
+        if grant.download and grant.connection in around.locked_out:
+            return waits("LoginRejected", f"Connection {grant.connection} can't log in, so a download would fail")
+    return Inputs(parameters.values_for(pipeline.spec, given), event, file, grants, around.connections)
+
+
+def _parameters_of(run: Run, pipeline: Pipeline, around: Surroundings, *, one_file: bool) -> Mapping[str, str] | Ruling:
+    """If an edit of the Pipeline has left a triggered Run's parameters behind, its trigger brings them up to date."""
+    given, trigger = run.spec.parameters, around.trigger_of(run)
+    mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
+    if mistakes and trigger and is_from_onset(run):
+        if misfit := trigger_misfit(trigger, pipeline):
+            return misfit
+        given, errors = refit.refit(given, around.occasion_of(run, trigger), trigger, pipeline.spec)
+        if errors:
+            return fails("MissingValue", "; ".join(errors))
+        mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
+    return fails("InvalidParameters", "; ".join(mistakes)) if mistakes else given
+
+
+def trigger_misfit(trigger: Trigger, pipeline: Pipeline) -> Ruling | None:
+    """Why the trigger can't supply this Pipeline's parameters, as happens between the two halves of one change."""
+    mistakes = [*map(str, value_problems(trigger)), *parameter_mismatches(trigger.spec, pipeline.spec)]
+    subject = f"{trigger.kind.name} {trigger.name} doesn't fit Pipeline {pipeline.name}"
+    return waits("ParameterMismatch", f"{subject}: {'; '.join(mistakes)}") if mistakes else None
+
+
+def _no_connection(name: str) -> Ruling:
+    return waits("ConnectionNotFound", f"Connection {name} doesn't exist in this namespace, or is invalid")

@@ -1,0 +1,103 @@
+"""A Job's pods, and what only a watcher of them can know."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from onset.api.kinds import Pod
+from onset.api.native import WarningBody
+from onset.rules.instants import latest
+
+EVICTED = "Evicted"
+POD_DELETED = "PodDeleted"
+
+_POD_CREATED = re.compile(r"Created pod: ([-a-z0-9.]+)$")
+# Passing states that every pod goes through.
+_ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
+# Lets a pod that merely has yet to be seen, or to be scheduled, start without a status write.
+SLOW_START = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class Cause:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    pod: Pod
+    interruption: Cause | None = None
+    """Set if the pod was told to end before it had finished, whatever its exit code."""
+    gone: bool = False
+
+
+def observe(previous: Attempt | None, pod: Pod, *, gone: bool = False) -> Attempt:
+    """Evicting or deleting a pod that has already ended must not change its outcome."""
+    if not pod.status.ended:
+        return Attempt(pod, _interruption(pod), gone)
+    if previous and (previous.interruption or previous.pod.status.ended):
+        return Attempt(pod, previous.interruption, gone)
+    disruption = pod.status.condition("DisruptionTarget")
+    told, ended = disruption.last_transition_time if disruption else pod.deleted, end_time(pod)
+    in_time = pod.status.phase == "Failed" or (told is not None and (ended is None or told <= ended))
+    return Attempt(pod, _interruption(pod) if in_time else None, gone)
+
+
+def _interruption(pod: Pod) -> Cause | None:
+    if disruption := pod.status.condition("DisruptionTarget"):
+        return Cause(EVICTED, f"Pod {pod.name} was evicted ({disruption.message or disruption.reason})")
+    return Cause(POD_DELETED, f"Pod {pod.name} was deleted") if pod.deleted else None
+
+
+def last_pod_in(job_events: Iterable[WarningBody]) -> str | None:
+    """The name of the Job's newest pod, going by the Job's Events, oldest first."""
+    created = (_POD_CREATED.search(event.message) for event in job_events if event.reason == "SuccessfulCreate")
+    names = [found[1] for found in created if found]
+    return names[-1] if names else None
+
+
+def interruption_in(pod_events: Iterable[WarningBody]) -> Cause | None:
+    """For a pod that is gone. The kubelet says when it stops a running container, though not for whom."""
+    for event in pod_events:
+        # A sidecar, which is an init container, is stopped whenever the work has ended.
+        is_main = event.involved_object.field_path.startswith("spec.containers{")
+        if is_main and event.reason == "Killing" and event.message.startswith("Stopping container"):
+            return Cause(EVICTED, f"Pod {event.involved_object.name} was evicted or deleted")
+    return None
+
+
+def end_time(pod: Pod) -> datetime | None:
+    """When the last of its containers that have ended did."""
+    return latest(*(each.state.terminated.finished_at for each in pod.status.containers if each.state.terminated))
+
+
+def unstarted_since(pod: Pod) -> datetime | None:
+    """Since when the pod has had nothing running and something yet to start."""
+    if pod.status.phase != "Pending" or pod.deleted:
+        return None
+    blocked = any(
+        each.state.waiting and each.state.waiting.reason not in _ORDINARY_WAITS for each in pod.status.containers
+    )
+    if not blocked and any(each.state.running is not None for each in pod.status.containers):
+        return None
+    return latest(pod.created, end_time(pod))
+
+
+def obstacle(pod: Pod, warning: WarningBody | None) -> Cause | None:
+    """What keeps a pod from running, if anything is known to."""
+    if (unscheduled := pod.status.condition("PodScheduled", "False")) is not None:
+        return Cause(unscheduled.reason or "Unschedulable", f"Pod {pod.name} can't be scheduled: {unscheduled.message}")
+    for container in pod.status.containers:
+        waiting, last = container.state.waiting, container.last_state.terminated
+        if waiting and waiting.reason == "CrashLoopBackOff" and last:
+            ending = f"{last.reason} with exit code {last.exit_code}" + (f": {last.message}" if last.message else "")
+            return Cause(waiting.reason, f"Container {container.name} keeps ending, last as {ending}")
+        if waiting and waiting.reason not in _ORDINARY_WAITS:
+            # The kubelet alternates between these two, which would be a status write each time.
+            reason = "ImagePullBackOff" if waiting.reason == "ErrImagePull" else waiting.reason
+            return Cause(reason, f"Container {container.name} can't start: {waiting.message or waiting.reason}")
+    if warning and unstarted_since(pod):
+        return Cause(warning.reason, f"Pod {pod.name} can't start: {warning.message}")
+    return None

@@ -1,0 +1,183 @@
+"""Open failures: an event is remembered until its work has succeeded, or someone has dismissed it.
+
+An event has one or more items: its files, its upstream Runs, or its time. A failure closes once other Runs of the same
+trigger have taken over every item.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from onset.api import kinds, labels
+from onset.api.kinds import Run, Trigger
+from onset.api.run import EventFile, FailureState, Phase, RunStatus
+from onset.rules.runs.properties import JOB_DELETED, end_of, event_time, trigger_of
+
+
+def is_failure(run: Run) -> bool:
+    """Whether the Run ended without doing its work, and its event won't come again."""
+    failed = run.status.phase is Phase.FAILED or run.status.reason == JOB_DELETED
+    return failed and trigger_of(run) is not None and labels.LATEST_ONLY not in run.annotations
+
+
+def is_unsettled(run: Run) -> bool:
+    """Whether it is a failure whose status doesn't say that it is closed."""
+    return is_failure(run) and run.status.failure in (None, FailureState.OPEN)
+
+
+def is_open(run: Run) -> bool:
+    return is_unsettled(run) and labels.DISMISSED not in run.annotations and not run.deleted
+
+
+def home_of(run: Run, trigger: Trigger | None) -> str:
+    """The Pipeline that is to do the work of this Run's event. `trigger` is the one that the event names."""
+    return str(trigger.spec.pipeline) if trigger and trigger.readable else run.spec.pipeline
+
+
+@dataclass(frozen=True)
+class _Item:
+    run: Run
+    subject: object
+    file: EventFile | None = None
+
+    @property
+    def version(self) -> str | None:
+        return self.file.version if self.file else None
+
+    @property
+    def age(self) -> tuple[datetime, datetime]:
+        """Orders the versions of a file. A store's times can go back, so when it was noticed comes first."""
+        noticed = event_time(self.run)
+        return noticed, (self.file and self.file.modified) or noticed
+
+
+def _items(run: Run) -> list[_Item]:
+    event = run.spec.event
+    if event.files:
+        return [_Item(run, file.path, file) for file in event.files]
+    if event.upstreams:
+        # With the time, since a Run's name can be used again.
+        return [_Item(run, (upstream.run, upstream.completion_time)) for upstream in event.upstreams]
+    return [_Item(run, event_time(run))]
+
+
+def _remaining(failure: Run) -> Iterator[tuple[int, _Item]]:
+    done = set(failure.status.done_elsewhere or ())
+    return ((position, item) for position, item in enumerate(_items(failure)) if position not in done)
+
+
+class _Others:
+    """Some Runs of one trigger, found by the items that they have."""
+
+    def __init__(self, runs: Iterable[Run], trigger: Trigger | None) -> None:
+        has_sources = trigger is not None and trigger.kind is kinds.FILE_TRIGGER and trigger.readable
+        self._sources: Collection[str] = {each.name for each in trigger.spec.sources} if trigger and has_sources else ()
+        self._by_subject: dict[object, dict[str | None, list[_Item]]] = {}
+        for run in runs:
+            for item in _items(run):
+                self._by_subject.setdefault(item.subject, {}).setdefault(item.version, []).append(item)
+
+    def with_the_same(self, item: _Item) -> Iterator[Run]:
+        """A Run that names no version gets whatever is there, so it stands for those that were found before it."""
+        versions = self._by_subject.get(item.subject, {})
+        unversioned = (other for other in versions.get(None, ()) if other.run.created >= item.run.created)
+        others = [other for group in versions.values() for other in group] if item.version is None else unversioned
+        exact = versions.get(item.version, []) if item.version else []
+        return (other.run for other in (*exact, *others) if self._is_same_source(item, other))
+
+    def with_a_newer_version(self, item: _Item) -> Iterator[Run]:
+        for version, others in self._by_subject.get(item.subject, {}).items():
+            if item.version and version and version != item.version:
+                yield from (other.run for other in others if other.age > item.age and self._is_same_source(item, other))
+
+    def _is_same_source(self, item: _Item, other: _Item) -> bool:
+        """Two sources that match one file each have an event for it, unless one is the other renamed."""
+        if item.file is None or other.file is None or item.file.source == other.file.source:
+            return True
+        is_renamed = item.file.source not in self._sources or other.file.source not in self._sources
+        return is_renamed and item.file.url == other.file.url
+
+
+def updates(runs: Sequence[Run], trigger: Trigger | None) -> list[tuple[Run, RunStatus]]:
+    """The new status of each failure that has been closed, or partly done, by the others of one trigger's `runs`."""
+    runs = [run for run in runs if trigger_of(run)]
+    succeeded = _Others((run for run in runs if run.status.phase is Phase.SUCCEEDED), trigger)
+    failed = _Others(filter(is_failure, runs), trigger)
+    present = {run.name for run in runs}
+    judged = ((run, _judged(run, succeeded, failed, present)) for run in runs if is_unsettled(run) and not run.deleted)
+    return [(run, status) for run, status in judged if status != run.status]
+
+
+def _judged(failure: Run, succeeded: _Others, failed: _Others, present: Collection[str]) -> RunStatus:
+    status = failure.status
+    if labels.DISMISSED in failure.annotations:
+        return status.but(failure=FailureState.DISMISSED, done_elsewhere=None)
+    rerun = failure.annotations.get(labels.RERUN_AS)
+    if status.failure is None and rerun and rerun not in present:
+        # Stored before there were open failures. Its rerun has been pruned, so this is all that tells of it.
+        return status.but(failure=FailureState.RESOLVED, closed_by=rerun)
+    takers = {position: _taker(item, succeeded, failed) for position, item in _remaining(failure)}
+    found = [taker for taker in takers.values() if taker]
+    if len(found) < len(takers):
+        done = sorted([*(status.done_elsewhere or ()), *(position for position, taker in takers.items() if taker)])
+        return status.but(failure=FailureState.OPEN, done_elsewhere=done or None)
+    gravest_first = (FailureState.FAILED_AGAIN, FailureState.SUPERSEDED, FailureState.RESOLVED)
+    state, run = min(found, key=lambda taker: gravest_first.index(taker[0]))
+    return status.but(failure=state, closed_by=run.name, done_elsewhere=None)
+
+
+def _taker(item: _Item, succeeded: _Others, failed: _Others) -> tuple[FailureState, Run] | None:
+    failure = item.run
+    for run in succeeded.with_the_same(item):
+        if end_of(run) >= failure.created:  # An earlier success doesn't answer for work that was asked for again.
+            return FailureState.RESOLVED, run
+    for run in succeeded.with_a_newer_version(item):
+        return FailureState.SUPERSEDED, run
+    for run in failed.with_the_same(item):
+        if _end_order(run) > _end_order(failure):
+            return FailureState.FAILED_AGAIN, run
+    return None
+
+
+def _end_order(run: Run) -> tuple[datetime, datetime, str]:
+    return end_of(run), run.created, run.name
+
+
+class Undecided:
+    """The items of one trigger's unfinished Runs, any of which may still fail."""
+
+    def __init__(self, unfinished: Iterable[Run]) -> None:
+        self._oldest: dict[object, datetime] = {}
+        for run in sorted(unfinished, key=event_time, reverse=True):
+            self._oldest |= dict.fromkeys((item.subject for item in _items(run)), event_time(run))
+
+    def may_need(self, success: Run) -> bool:
+        """Whether such a failure could be closed by this success, which must then still exist."""
+        times = (self._oldest.get(item.subject) for item in _items(success))
+        return any(time and time <= end_of(success) for time in times)
+
+
+def worth_rerunning(runs: Sequence[Run], trigger: Trigger | None) -> list[Run]:
+    """Of one trigger's open failures, those that no Run is working on, and that have the newest version of a file."""
+    runs = [run for run in runs if trigger_of(run)]
+    closing = {run.name for run, status in updates(runs, trigger) if status.failure is not FailureState.OPEN}
+    open_failures = [run for run in runs if is_open(run) and run.name not in closing]
+    going, failed = _Others((run for run in runs if not run.status.finished), trigger), _Others(open_failures, trigger)
+
+    def is_in_hand(item: _Item) -> bool:
+        newer = any(going.with_a_newer_version(item)) or any(failed.with_a_newer_version(item))
+        return newer or any(going.with_the_same(item))
+
+    return [run for run in open_failures if not all(is_in_hand(item) for _, item in _remaining(run))]
+
+
+def closure(status: RunStatus) -> str:
+    """How a failure was closed, in a sentence."""
+    match status.failure:
+        case FailureState.RESOLVED:
+            return f"Run {status.closed_by} has since succeeded for the same event"
+        case FailureState.SUPERSEDED:
+            return f"Run {status.closed_by} has succeeded with a newer version of the file"
+        case FailureState.FAILED_AGAIN:
+            return f"Run {status.closed_by} has failed for the same event, and takes its place as the open failure"
+    return "The failure was dismissed"

@@ -1,0 +1,193 @@
+"""The concurrency gate: which of a Pipeline's Runs start, wait, give up or make way."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from onset.api import labels
+from onset.api.kinds import Pipeline, Run
+from onset.api.pipeline import ConcurrencyPolicy
+from onset.api.run import Grant, Phase
+from onset.api.scalars import format_time
+from onset.rules import names
+from onset.rules.instants import earliest
+from onset.rules.manifests.job import Inputs
+from onset.rules.runs import admission, moves
+from onset.rules.runs.admission import Ruling, Surroundings, skips, waits
+from onset.rules.runs.attempts import Cause
+from onset.rules.runs.outcome import REPLACED
+from onset.rules.runs.properties import event_time, is_from_onset
+from onset.text import plural
+
+_REPLACING = "Replacing"
+# One `kubectl apply` or one sync may create a Run first, and then edit the Pipeline or the trigger that it needs.
+_APPLY_TIME = timedelta(seconds=5)
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    replaceable: Sequence[Run] = ()
+    """Under Replace, the Runs whose Jobs are going on and haven't been told to end."""
+    others: int = 0
+    """The other places that are taken."""
+
+    @property
+    def total(self) -> int:
+        return len(self.replaceable) + self.others
+
+
+@dataclass
+class Decision:
+    start: list[tuple[Run, Inputs]] = field(default_factory=list)
+    replace: list[tuple[Run, Cause]] = field(default_factory=list)
+    rulings: list[tuple[Run, Ruling]] = field(default_factory=list)
+    grants: dict[str, Mapping[str, Grant]] = field(default_factory=dict)
+    """By Run UID."""
+    successors: dict[str, str] = field(default_factory=dict)
+    """By Run UID, the successor that a Run is to record, as the first step of its move."""
+    moving: list[Run] = field(default_factory=list)
+    """The Runs that have recorded a successor."""
+    wake: datetime | None = None
+
+    @property
+    def needs_current_specs(self) -> bool:
+        """Whether it can't be undone, or starts a Run that someone may have made right after an edit."""
+        ends_one = any(ruling.phase is not Phase.WAITING and not run.spec.stop for run, ruling in self.rulings)
+        by_hand = any(not run.status.phase and labels.TRIGGER_UID not in run.annotations for run, _ in self.start)
+        return ends_one or by_hand or bool(self.replace or self.successors)
+
+
+def in_order(runs: Sequence[Run]) -> list[Run]:
+    """Oldest event first. Times are whole seconds, so ties keep the order in which the Runs came."""
+
+    def age(run: Run) -> tuple[datetime, datetime, str]:
+        time, files = event_time(run), run.spec.event.files
+        return (
+            (time, files[0].modified or time, files[0].path) if files and not run.spec.event.part else (time, time, "")
+        )
+
+    return sorted(runs, key=age)
+
+
+def decide(
+    waiting: Sequence[Run], taken: Occupancy, around: Surroundings, now: datetime, first: Collection[str] = ()
+) -> Decision:
+    """`waiting` are the Runs of one Pipeline that have no Job. Those with a UID in `first` have a claim on a place."""
+    decision = Decision()
+    decision.moving = [run for run in waiting if run.status.successor]
+    runs = in_order([run for run in waiting if not run.status.successor])
+    if not runs:
+        return decision
+    pipeline = around.pipeline
+    trouble = admission.pipeline_trouble(runs[0].spec.pipeline, pipeline)
+    newest = {run.annotations.get(labels.TRIGGER_UID): run for run in runs if _is_latest_only(run)}
+    candidates: list[Run] = []
+    for run in runs:
+        ruling = admission.dismissal(run, around, now) or _superseded(run, newest)
+        if ruling is None and moves.must_move(run, around.trigger_of(run)):
+            ruling = _begin_move(decision, run, around, now)
+        if ruling is None:
+            if deadline := admission.start_by(run):
+                decision.wake = earliest(decision.wake, deadline + timedelta(milliseconds=1))
+            if isinstance(grants := admission.grants_of(run, around), Ruling):
+                ruling = grants
+            else:
+                decision.grants[run.uid] = grants
+                ruling = Ruling(Phase.WAITING, trouble) if trouble else None
+        if ruling:
+            decision.rulings.append((run, ruling))
+        else:
+            candidates.append(run)
+    if pipeline and candidates:
+        _share_out(decision, pipeline, sorted(candidates, key=lambda run: run.uid not in first), taken, around)
+    _spare_the_newest(decision, now)
+    return decision
+
+
+def _begin_move(decision: Decision, run: Run, around: Surroundings, now: datetime) -> Ruling:
+    if isinstance(destination := moves.destination(run, around), Ruling):
+        return destination
+    if (until := around.late_jobs.get(run.uid)) and now < until:
+        decision.wake = earliest(decision.wake, until)  # With a Job here and one there, the work would be done twice.
+    else:
+        decision.successors[run.uid] = moves.successor_name(run)
+    return moves.moving(destination.name)
+
+
+def _spare_the_newest(decision: Decision, now: datetime) -> None:
+    """A user's own Run doesn't fail while the rest of what was applied with it may be on its way."""
+    rulings, decision.rulings = decision.rulings, []
+    for run, ruling in rulings:
+        if ruling.phase is Phase.FAILED and not is_from_onset(run) and now < run.created + _APPLY_TIME:
+            decision.wake = earliest(decision.wake, run.created + _APPLY_TIME)
+        else:
+            decision.rulings.append((run, ruling))
+
+
+def _is_latest_only(run: Run) -> bool:
+    trigger, uid = run.spec.event.trigger, run.annotations.get(labels.TRIGGER_UID, "")
+    if trigger is None or labels.LATEST_ONLY not in run.annotations:
+        return False
+    is_original = run.name == names.timed_run(trigger.name, uid, event_time(run))  # A copy keeps the annotations.
+    return is_original or (labels.MOVED_FROM in run.annotations and bool(uid))
+
+
+def _superseded(run: Run, newest: Mapping[str | None, Run]) -> Ruling | None:
+    successor = newest[run.annotations.get(labels.TRIGGER_UID)] if _is_latest_only(run) else run
+    if successor is run:
+        return None
+    return skips("Superseded", f"It had not started by {format_time(event_time(successor))}, and catchUp is Latest")
+
+
+def _share_out(
+    decision: Decision, pipeline: Pipeline, candidates: list[Run], taken: Occupancy, around: Surroundings
+) -> None:
+    spec = pipeline.spec
+    policy = spec.concurrency_policy
+    free = len(candidates) if policy is ConcurrencyPolicy.ALLOW else spec.max_active - taken.total
+    full = f"Pipeline {pipeline.name} allows {plural(spec.max_active, 'Run')} at a time"
+    queued = waits("Queued", f"Waiting for a place: {full}")
+    if spec.suspend:
+        free, queued = 0, waits("PipelineSuspended", f"Pipeline {pipeline.name} is suspended")
+
+    able: list[tuple[Run, Inputs]] = []
+    for run in candidates:
+        if len(able) >= free and _always_queues(run) and run.status.reason == queued.cause.reason:
+            decision.rulings.append((run, queued))  # Checked when it joined the queue, and again when it leaves.
+        elif isinstance(inputs := admission.inputs_of(run, pipeline, decision.grants[run.uid], around), Ruling):
+            decision.rulings.append((run, inputs))
+        else:
+            able.append((run, inputs))
+
+    if policy is ConcurrencyPolicy.REPLACE and not spec.suspend:
+        able = _make_way(decision, able, taken, spec.max_active)
+    free = max(free, 0)
+    decision.start = able[:free]
+    for run, _ in able[free:]:
+        # Skip and Replace judge a Run when it comes. One that was held for another cause isn't lost to them later.
+        if spec.suspend or policy is ConcurrencyPolicy.QUEUE or _always_queues(run):
+            decision.rulings.append((run, queued))
+        elif policy is ConcurrencyPolicy.SKIP:
+            decision.rulings.append((run, skips("Busy", f"{full}, and its concurrencyPolicy is Skip")))
+        else:
+            decision.rulings.append((run, waits(_REPLACING, "Waiting for the pods of the Run that it replaces to end")))
+
+
+def _make_way(
+    decision: Decision, able: list[tuple[Run, Inputs]], taken: Occupancy, places: int
+) -> list[tuple[Run, Inputs]]:
+    """End the oldest Runs so that the newest fit. Returns those that are left, in the order that they get a place."""
+    fresh = [each for each in able if not _always_queues(each[0])]
+    if not fresh:
+        return able
+    cause = Cause(REPLACED, f"Replaced by Run {fresh[-1][0].name}")
+    decision.rulings += [(run, Ruling(Phase.STOPPED, cause)) for run, _ in fresh[:-places]]
+    surplus = len(taken.replaceable) + len(fresh[-places:]) - places
+    decision.replace = [(run, cause) for run in in_order(taken.replaceable)[: max(surplus, 0)]]
+    return fresh[-places:] + [each for each in able if _always_queues(each[0])]
+
+
+def _always_queues(run: Run) -> bool:
+    """Whether it has been held for another cause, or is a part of a set that Onset split."""
+    was_held = run.status.phase is Phase.WAITING and run.status.reason != _REPLACING
+    return was_held or labels.MOVED_FROM in run.annotations or run.spec.event.part is not None

@@ -1,0 +1,72 @@
+"""Which finished Runs to remove."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+
+from onset.api import labels
+from onset.api.kinds import PIPELINE, Run, Trigger
+from onset.api.ledger import TriggerLedger
+from onset.api.pipeline import History
+from onset.api.run import FailureState, Phase
+from onset.api.schedule import ScheduleStatus
+from onset.rules import names
+from onset.rules.runs.properties import end_of, event_time, is_dropped, is_from_onset, is_own_run
+
+# A name refuses a deposed leader's late write only while its object exists.
+KEEP_AT_LEAST = timedelta(minutes=2)
+KEEP_NONE = History(succeeded=0, failed=0, stopped=0, skipped=0)
+
+
+def is_prunable(run: Run) -> bool:
+    """A Run that a user applied must stay, or applying it again would run it again."""
+    is_owned = run.owner is not None and run.owner.kind == PIPELINE.name
+    return is_owned or is_from_onset(run) or run.labels.get(labels.PRUNE) == "true"
+
+
+def surplus(history: History, finished: Sequence[Run]) -> list[Run]:
+    """The Runs of one Pipeline that are past its `history`, oldest first."""
+    kept: Counter[str] = Counter()
+    over = []
+    for run in sorted(filter(is_prunable, finished), key=lambda run: (end_of(run), run.created, run.name))[::-1]:
+        phase = str(run.status.phase).lower()
+        kept[phase] += 1
+        if kept[phase] > getattr(history, phase):
+            over.append(run)
+    return over[::-1]
+
+
+def is_recorded(run: Run, trigger: Trigger | None, ledger: TriggerLedger | None) -> bool:
+    """Whether the trigger named in the Run's event can do without it: it won't make it again, or miss its outcome."""
+    if trigger is None:
+        return True
+    status = trigger.status
+    unnoticed = status.last_success_time is None or status.last_success_time < end_of(run)
+    if counts_as_success(run) and unnoticed and not status.condition("Stalled"):
+        return False
+    if run.spec.event.overdue:
+        return status.overdue is None or event_time(run) <= status.overdue.checked_through
+    if ledger and counts_as_skipped(run, trigger) and names.tail(run.name) not in ledger.counted:
+        return False
+    if not is_own_run(run, trigger):
+        return True
+    if isinstance(status, ScheduleStatus):
+        return _schedule_has_recorded(run, status)
+    return ledger is None or all(run.name not in dispatch.runs for dispatch in ledger.outbox)
+
+
+def _schedule_has_recorded(run: Run, status: ScheduleStatus) -> bool:
+    if is_dropped(run) and run.status.phase is Phase.STOPPED and run.name not in (status.counted or ()):
+        return False
+    is_skipped = is_dropped(run) and run.status.phase is Phase.SKIPPED
+    through = status.settled_through if is_skipped else status.handled_through
+    return through is not None and event_time(run) <= through
+
+
+def counts_as_success(run: Run) -> bool:
+    return run.status.phase is Phase.SUCCEEDED and run.spec.event.overdue is None
+
+
+def counts_as_skipped(run: Run, trigger: Trigger) -> bool:
+    """Whether the Run's event is one of those in its trigger's `status.skipped`."""
+    return (is_dropped(run) and is_own_run(run, trigger)) or run.status.failure is FailureState.SUPERSEDED

@@ -1,0 +1,228 @@
+"""How a Run that has a Job is going, or how it ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from onset.api import labels
+from onset.api.kinds import Job, Pod, Run
+from onset.api.native import NativeCondition, WarningBody
+from onset.api.run import Phase, RunStatus
+from onset.api.scalars import format_duration
+from onset.rules.conditions import Verdict, summarise
+from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
+from onset.rules.files.lockout import LOGIN_REJECTED
+from onset.rules.instants import earliest, latest
+from onset.rules.manifests.job import FETCH_PREFIX, JobPolicy
+from onset.rules.runs.attempts import EVICTED, SLOW_START, Attempt, Cause, end_time, obstacle, unstarted_since
+from onset.rules.runs.containers import snapshot
+from onset.rules.runs.outputs import outputs_of
+from onset.rules.runs.properties import JOB_DELETED
+from onset.text import one_line
+
+STOP_REQUESTED = Cause("Stopped", "Stopped on request")
+REPLACED = "Replaced"
+START_TIMEOUT = "StartTimeout"
+
+_SLOW_END = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Observation:
+    job: Job
+    attempts: Sequence[Attempt] = ()
+    """Oldest first."""
+    warnings: Mapping[str, WarningBody] = field(default_factory=dict)
+    """The newest Warning about the Job and about each pod, by UID."""
+    missed_interruption: Cause | None = None
+    """Of a pod that ended and was removed while nobody watched."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    status: RunStatus
+    end_job: Cause | None = None
+    redeliver: bool = False
+    wake: datetime | None = None
+
+
+def with_phase(run: Run, status: RunStatus, phase: Phase, cause: Cause, now: datetime) -> RunStatus:
+    status = status.but(phase=phase, reason=cause.reason, message=one_line(cause.message))
+    if status.finished:
+        status = status.but(completion_time=status.completion_time or now.replace(microsecond=0))
+    succeeded = phase is Phase.SUCCEEDED
+    verdict = Verdict(cause.reason, cause.message, ready=succeeded, stalled=status.finished and not succeeded)
+    return summarise(status, verdict, run.generation, now)
+
+
+def is_ending(job: Job) -> bool:
+    """Whether the Job's fate is sealed, so that ending it would only muddle the cause."""
+    sealed = ("FailureTarget", "SuccessCriteriaMet", "Failed", "Complete")
+    return labels.ENDED_FOR in job.annotations or any(job.status.condition(each) for each in sealed)
+
+
+def lacks_pods(seen: Observation) -> bool:
+    """Whether the Job has ended with more pods than have been seen to end."""
+    job = seen.job
+    ended = sum(attempt.pod.status.ended for attempt in seen.attempts)
+    return job.status.ending is not None and ended < job.status.succeeded + job.status.failed
+
+
+def job_vanished(run: Run, now: datetime) -> RunStatus:
+    cause = Cause(JOB_DELETED, "The Job was deleted before its outcome was seen")
+    return with_phase(run, run.status, Phase.STOPPED, cause, now)
+
+
+def progress(run: Run, seen: Observation, now: datetime) -> Progress:
+    job = seen.job
+    status = run.status if run.status.job == job.name and run.status.containers else _started(run.status, job)
+    pods = max(len(seen.attempts), job.status.succeeded + job.status.failed, 1) + (status.redeliveries or 0)
+    status = status.but(attempts=max(status.attempts or 0, pods))
+    if seen.attempts or seen.missed_interruption:
+        # Kept in the status, since the pod will be gone if the operator restarts meanwhile.
+        hidden = (each.interruption for each in seen.attempts if each.pod.status.phase != "Failed")
+        cause = next(filter(None, hidden), seen.missed_interruption)
+        status = status.but(interruption=f"{cause.reason}: {cause.message}" if cause else None)
+    if ending := job.status.ending:
+        return _conclude(run, status, seen, ending, now)
+    dying = (each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended)
+    stuck_at, name = min(((pod.deleted + _SLOW_END, pod.name) for pod in dying if pod.deleted), default=(None, ""))
+    if stuck_at is None or now < stuck_at:
+        going = _going(run, status, seen, now)
+        return replace(going, wake=earliest(going.wake, stuck_at))
+    stuck = Cause(
+        "PodStuck",
+        f"Pod {name} was told to end over {format_duration(_SLOW_END)} ago, and its node hasn't said that it has",
+    )
+    end_job = STOP_REQUESTED if run.spec.stop and not is_ending(job) else None
+    return Progress(with_phase(run, status, Phase.RUNNING, stuck, now), end_job)
+
+
+def _going(run: Run, status: RunStatus, seen: Observation, now: datetime) -> Progress:
+    job = seen.job
+    if labels.ENDED_FOR in job.annotations:
+        stopping = Cause("Stopping", f"{_ended_for(job).message}; waiting for the pods to end")
+        return Progress(with_phase(run, status, Phase.RUNNING, stopping, now))
+    cause, since = _hindrance(seen, now)
+    running = with_phase(run, status, Phase.RUNNING, cause or Cause("Started", f"Job {job.name} has started"), now)
+    if is_ending(job):
+        return Progress(running)
+    if run.spec.stop:
+        return Progress(running, end_job=STOP_REQUESTED)
+    if since is None:
+        return Progress(running)
+    patience = JobPolicy.of(job).start_timeout
+    if now >= since + patience:
+        why = f": {cause.message}" if cause else ""
+        return Progress(running, end_job=Cause(START_TIMEOUT, f"No pod started in {format_duration(patience)}{why}"))
+    return Progress(running, wake=earliest(since + patience, None if cause else since + SLOW_START))
+
+
+def _started(status: RunStatus, job: Job) -> RunStatus:
+    parameters, containers = snapshot(job)
+    start_time = status.start_time or job.created
+    return status.but(job=job.name, start_time=start_time, parameters=parameters or None, containers=containers)
+
+
+def _hindrance(seen: Observation, now: datetime) -> tuple[Cause | None, datetime | None]:
+    """What keeps the Job from running, and since when a pod has been trying to start."""
+    job = seen.job
+    if job.spec.suspend:
+        return Cause("JobSuspended", f"Job {job.name} is suspended, for instance by a queueing system"), None
+    alive = [each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended]
+    for pod in alive:
+        cause, since = obstacle(pod, seen.warnings.get(pod.uid)), unstarted_since(pod)
+        if since and not cause and now >= since + SLOW_START:
+            cause = Cause("PodPending", f"Pod {pod.name} is still being scheduled, or its image pulled")
+        if cause or since:
+            return cause, since
+    if alive or job.status.condition("SuccessCriteriaMet"):
+        return None, None
+    began = job.status.start_time or job.created
+    since = latest(began, *(end_time(each.pod) or each.pod.created for each in seen.attempts)) or began
+    if not job.spec.runs_here:
+        unclaimed = Cause("AwaitingManager", f"Job {job.name} waits for {job.spec.managed_by}, its managedBy")
+        return (None, None) if job.status.start_time else (unclaimed, since)
+    refusal = seen.warnings.get(job.uid)
+    if refusal and (not seen.attempts or (refusal.last_timestamp or now) > since):
+        return Cause("PodRefused", refusal.message), since
+    if seen.attempts or job.status.failed or job.status.succeeded:
+        return None, None  # Between attempts.
+    return (
+        Cause("NoPod", f"Kubernetes has made no pod for Job {job.name}") if now >= since + SLOW_START else None
+    ), since
+
+
+def _conclude(run: Run, status: RunStatus, seen: Observation, ending: NativeCondition, now: datetime) -> Progress:
+    job = seen.job
+    ended = [each for each in seen.attempts if each.pod.status.ended]
+    succeeded = [each.pod for each in ended if each.pod.status.phase == "Succeeded" and not each.interruption]
+    reporting: list[Pod] = []
+    if ending.type == "Failed":
+        phase, cause = _failure(job, ending, ended)
+        reporting = [each.pod for each in ended[-1:]]
+    elif status.interruption and len(succeeded) < job.status.succeeded:
+        reason, _, message = status.interruption.partition(": ")
+        if reason == EVICTED and JobPolicy.of(job).redeliver and not run.spec.stop:
+            return Progress(status, redeliver=True)
+        phase, cause = Phase.FAILED, Cause(reason, f"{message} before it had finished, though it exited 0")
+    else:
+        phase, cause, reporting = Phase.SUCCEEDED, Cause("Completed", f"Job {job.name} succeeded"), succeeded
+    outputs = outputs_of(reporting)
+    if phase is Phase.SUCCEEDED and not succeeded:
+        outputs.errors.append("the pod was removed before its outputs could be read")
+    if phase is Phase.SUCCEEDED and outputs.errors:
+        cause = Cause(cause.reason, f"{cause.message}, but {'; '.join(outputs.errors)}")
+    status = status.but(
+        completion_time=ending.last_transition_time,
+        outputs=outputs.values or None,
+        outputs_error=one_line("; ".join(outputs.errors)) or None,
+        interruption=None,
+    )
+    return Progress(with_phase(run, status, phase, cause, now))
+
+
+def _ended_for(job: Job) -> Cause:
+    return Cause(job.annotations[labels.ENDED_FOR], job.annotations.get(labels.ENDED_MESSAGE, ""))
+
+
+def _failure(job: Job, ending: NativeCondition, ended: Sequence[Attempt]) -> tuple[Phase, Cause]:
+    if ending.reason == "DeadlineExceeded":
+        if labels.ENDED_FOR not in job.annotations:
+            return Phase.FAILED, Cause("Timeout", "The Job ran past its activeDeadlineSeconds")
+        cause = _ended_for(job)
+        return Phase.FAILED if cause.reason == START_TIMEOUT else Phase.STOPPED, cause
+    failed = [each for each in ended if each.pod.status.phase == "Failed" or each.interruption]
+    if not failed:
+        return Phase.FAILED, Cause(ending.reason or "Error", ending.message)
+    # A Job that fails deletes the pods that it still has. Those are the effect, not the cause.
+    sealed = (job.status.condition("FailureTarget") or ending).last_transition_time
+    swept = [each for each in failed if each.pod.deleted and sealed and each.pod.deleted >= sealed]
+    last = ([each for each in failed if each not in swept] or failed)[-1]
+    # Times are whole seconds, so a pod whose deletion failed the Job can look swept too.
+    if sealed and _ended_by(last.pod, failed[-1].pod.created) and _ended_by(failed[-1].pod, sealed):
+        last = failed[-1]
+    if last.pod.status.reason == "DeadlineExceeded":
+        return Phase.FAILED, Cause("Timeout", f"Pod {last.pod.name} ran past the timeout")
+    restarted = last in swept and any(each.last_state.terminated for each in last.pod.status.containers)
+    return Phase.FAILED, _crash(last.pod) if restarted or not last.interruption else last.interruption
+
+
+def _ended_by(pod: Pod, time: datetime) -> bool:
+    return (end_time(pod) or pod.deleted or pod.created) <= time
+
+
+def _crash(pod: Pod) -> Cause:
+    # Init containers come last: a sidecar among them is killed when the real work ends.
+    for container in (*pod.status.container_statuses, *pod.status.init_container_statuses):
+        end = container.last_state.terminated or container.state.terminated
+        if not end or not end.exit_code or end.reason == "ContainerStatusUnknown":
+            continue
+        if container.name.startswith(FETCH_PREFIX):
+            reason = "FileChanged" if end.exit_code == EXIT_FILE_CHANGED else "DownloadFailed"
+            reason = LOGIN_REJECTED if end.exit_code == EXIT_LOGIN_REJECTED else reason
+            return Cause(reason, end.message or f"The download ended as {end.reason} with code {end.exit_code}")
+        what = "ran out of memory" if end.reason == "OOMKilled" else f"exited with code {end.exit_code}"
+        said = f": {end.message.strip()[-500:]}" if end.message.strip() else ""
+        return Cause(end.reason or "Error", f"Container {container.name} {what}{said}")
+    return Cause(pod.status.reason or "Error", pod.status.message or f"Pod {pod.name} failed")

@@ -1,0 +1,54 @@
+"""The values that a Run's Job gets."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from onset.api import limits
+from onset.api.pipeline import Parameter, PipelineSpec
+from onset.text import did_you_mean, listed, quoted
+
+TRIGGER_FILE = "triggerfile"
+
+
+def values_for(pipeline: PipelineSpec, given: Mapping[str, str]) -> dict[str, str]:
+    defaults = {each.name: each.default for each in pipeline.parameters if each.default is not None}
+    return defaults | dict(given)
+
+
+def mistakes(
+    pipeline: PipelineSpec, given: Mapping[str, str], supplied: Collection[str] = (), *, one_file: bool = False
+) -> list[str]:
+    """What keeps `given` from being a Run's parameters. `supplied` names those whose values come later.
+
+    A Run for `one_file` gets triggerfile, whether or not that is declared.
+    """
+    declared = {each.name: each for each in pipeline.parameters}
+    found = [
+        f"the Pipeline declares no parameter {quoted(name)}{did_you_mean(name, declared)}"
+        for name in (*given, *supplied)
+        if name not in declared
+    ]
+    for name, parameter in declared.items():
+        if name in given:
+            found += value_mistakes(parameter, given[name])
+        elif parameter.default is None and name not in supplied and not (one_file and name == TRIGGER_FILE):
+            found.append(f"the required parameter {name!r} has no value")
+    size = sum(len(value.encode()) for value in values_for(pipeline, given).values())
+    if size > limits.ALL_VALUES_BYTES:
+        found.append(f"the parameters take {size} bytes together, over the limit of {limits.ALL_VALUES_BYTES}")
+    return found
+
+
+def value_mistakes(parameter: Parameter, value: str) -> Iterator[str]:
+    if unfit := unfit_for_environment(value):
+        yield f"the value of {parameter.name!r} {unfit}"
+    elif parameter.enum and value not in parameter.enum:
+        allowed = listed(map(quoted, parameter.enum), "or")
+        yield f"{parameter.name!r} must be {allowed}, not {quoted(value)}{did_you_mean(value, parameter.enum)}"
+
+
+def unfit_for_environment(value: str) -> str | None:
+    if "\0" in value:
+        return "holds a NUL, which an environment variable can't"
+    if (size := len(value.encode(errors="replace"))) > limits.VALUE_BYTES:
+        return f"is {size} bytes long, over the limit of {limits.VALUE_BYTES}"
+    return None

@@ -1,0 +1,44 @@
+"""The Runs that triggers and the command line make."""
+
+from datetime import datetime
+
+from onset.api import labels
+from onset.api.kinds import PIPELINE, Run, Trigger
+from onset.api.run import Phase, TriggerRef
+
+JOB_DELETED = "JobDeleted"
+MOVED = "Moved"
+
+
+def event_time(run: Run) -> datetime:
+    return run.spec.event.time or run.created
+
+
+def end_of(run: Run) -> datetime:
+    return run.status.completion_time or run.created
+
+
+def trigger_of(run: Run) -> TriggerRef | None:
+    """The trigger whose event the Run is for. An alert that a trigger is overdue is for none."""
+    return run.spec.event.trigger if run.readable and not run.spec.event.overdue else None
+
+
+def is_from_onset(run: Run) -> bool:
+    """Whether a trigger or the command line made it. The others are users' own."""
+    return labels.PIPELINE_UID in run.annotations
+
+
+def is_own_run(run: Run, trigger: Trigger) -> bool:
+    """Whether the trigger made it by itself, unlike a rerun or a backfill."""
+    return run.annotations.get(labels.TRIGGER_UID) == trigger.uid
+
+
+def is_dropped(run: Run) -> bool:
+    """Whether a policy or a person chose not to let it do its work."""
+    return run.status.phase in (Phase.SKIPPED, Phase.STOPPED) and run.status.reason not in (MOVED, JOB_DELETED)
+
+
+def would_go_with_its_pipeline(run: Run) -> bool:
+    """Stored format 1 made a Pipeline the owner of its triggers' Runs."""
+    is_owned = run.owner is not None and run.owner.kind == PIPELINE.name
+    return is_owned and is_from_onset(run) and trigger_of(run) is not None

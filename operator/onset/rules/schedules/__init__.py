@@ -1,0 +1,1 @@
+"""Which of a Schedule's times get a Run."""

@@ -1,0 +1,1 @@
+"""What all triggers share: grouping arrivals, naming Runs, parameters and deadlines."""

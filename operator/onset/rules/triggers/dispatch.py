@@ -1,0 +1,256 @@
+"""The operator's step on a Ledger: from waiting arrivals to an outbox of named Runs, and from there to manifests."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import takewhile
+from typing import Protocol
+
+from onset.api import labels, limits
+from onset.api.base import Json
+from onset.api.filetrigger import FileTriggerSpec
+from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run, Trigger
+from onset.api.ledger import Arrival, Dispatch, TriggerLedger
+from onset.api.run import Event, EventFile, EventUpstream, Part, TriggerRef
+from onset.api.scalars import format_time
+from onset.api.trigger import JoinStatus
+from onset.rules import names
+from onset.rules.manifests.run import run_manifest
+from onset.rules.runs.failures import closure
+from onset.rules.runs.history import counts_as_skipped
+from onset.rules.times import zone_named
+from onset.rules.triggers.join import Grouping, Key, age
+from onset.rules.triggers.values import Occasion, resolve
+from onset.text import listed, plural, quoted
+
+# For all of a Ledger's waiting arrivals. The outbox can hold as much again, and etcd takes 1.5 MiB.
+WAITING_BYTES = 400 * 1024
+
+_RUNS_IN_A_STEP = 50
+# Leaves room for the rest of the event, and for a Connection whose address has grown since.
+_PART_BYTES = limits.EVENT_BYTES * 3 // 4
+_REUSED = 500
+_JOINS_SHOWN = 50
+
+
+class Intake(Protocol):
+    """What differs between files and upstream Runs."""
+
+    @property
+    def trigger(self) -> FileTrigger | PipelineTrigger: ...
+
+    @property
+    def source_names(self) -> Sequence[str]: ...
+
+    def claim(self, arrival: Arrival) -> Arrival | None:
+        """The arrival under the trigger's spec as it is now, or None if an edit has left it out."""
+
+    def group(self, ledger: TriggerLedger, now: datetime) -> Grouping: ...
+
+    def key_of(self, arrival: Arrival) -> Key | None: ...
+
+    def describe(self, arrival: Arrival) -> EventFile | EventUpstream | None:
+        """Its entry in a Run's event. None while that can't be known."""
+
+    def offer(self, arrival: Arrival) -> Mapping[str, str]:
+        """Its values by `from` expression."""
+
+
+@dataclass(frozen=True)
+class Step:
+    ledger: TriggerLedger
+    drops: list[str]
+    """What is newly counted as skipped, in sentences."""
+    grouping: Grouping
+    held: int
+    """Complete sets for which there was no room."""
+
+
+def size_of(arrival: Arrival) -> int:
+    return len(arrival.model_dump_json(exclude_none=True).encode())
+
+
+def label(arrival: Arrival) -> str:
+    if arrival.upstream:
+        return f"Run {arrival.upstream.summary.run}"
+    return f"{quoted(arrival.file.path if arrival.file else '')} of {arrival.source}"
+
+
+def count_skipped(ledger: TriggerLedger, count: int, sentence: str) -> TriggerLedger:
+    return ledger.but(skipped=ledger.skipped + count, last_skip=sentence)
+
+
+def count_skipped_runs(ledger: TriggerLedger, trigger: Trigger, runs: Sequence[Run]) -> TriggerLedger:
+    """Count the trigger's Runs that were skipped, stopped or superseded, since `history` will prune them."""
+    skipped = {names.tail(run.name): run for run in runs if counts_as_skipped(run, trigger)}
+    if not (new := [skipped[tail] for tail in sorted(skipped.keys() - set(ledger.counted))]):
+        return ledger
+    last = new[-1]
+    why = closure(last.status) if last.status.failure else last.status.message
+    sentence = f"{last.status.failure or last.status.phase} Run {last.name}: {why}"
+    return count_skipped(ledger, len(new), sentence).but(counted=sorted(skipped))
+
+
+def advance(ledger: TriggerLedger, intake: Intake, room: int, now: datetime, *, may_expire: bool = True) -> Step:
+    """Drop what must go, and move as many complete sets as there is room for into the outbox."""
+    claimed = [(arrival, intake.claim(arrival)) for arrival in ledger.waiting]
+    unwanted = [before for before, after in claimed if after is None and not before.reused]
+    ledger = ledger.but(waiting=[after for _, after in claimed if after is not None])
+    grouping = intake.group(ledger, now)
+    expired = grouping.expired if may_expire else []
+
+    leaving, kept, outdated = [*expired, *grouping.spent], [], []
+    outbox, held = list(ledger.outbox), 0
+    budget = 0 if outbox else _RUNS_IN_A_STEP
+    for ready in grouping.ready:
+        sizes = _split(ready.handed, intake) if room > 0 and budget > 0 else None
+        if not sizes or len(sizes) > room:
+            held += 1
+            continue
+        identity = names.digest(ledger.id, sorted(map(_identity, ready.handed)), length=32)
+        runs = [names.event_run(intake.trigger.name, identity, part) for part in range(len(sizes))]
+        outbox.append(Dispatch(runs=runs, sizes=sizes, arrivals=ready.handed))
+        room, budget = room - len(runs), budget - len(runs)
+        leaving += ready.removed
+        kept += ready.kept
+        outdated += ready.outdated
+
+    gone = set(map(id, leaving))
+    waiting = [arrival for arrival in ledger.waiting if id(arrival) not in gone] + kept
+    ledger, drops = ledger.but(waiting=_trim_reused(waiting), outbox=outbox), []
+    for arrivals, why in (
+        ([each for each in unwanted if not each.gone], "the edited trigger no longer covers it"),
+        ([each for each in unwanted if each.gone], "it was deleted before it could be downloaded"),
+        (expired, "it waited longer than join.within"),
+        (outdated, "a newer version of the file took its place"),
+    ):
+        if arrivals:
+            drops.append(f"Dropped {listed(map(label, arrivals), most=3)}: {why}")
+            ledger = count_skipped(ledger, len(arrivals), drops[-1])
+    return Step(ledger, drops, grouping, held)
+
+
+def _identity(arrival: Arrival) -> str:
+    if file := arrival.file:
+        # With the revision, since a file that was forgotten and came back is a new event.
+        return names.digest(arrival.source, file.path, file.version, file.revision, length=32)
+    return arrival.upstream.uid if arrival.upstream else ""
+
+
+def _split(arrivals: Sequence[Arrival], intake: Intake) -> list[int] | None:
+    sizes, weight = [0], 0
+    for arrival in arrivals:
+        if (entry := intake.describe(arrival)) is None:
+            return None
+        size = len(entry.model_dump_json(exclude_none=True).encode()) + 1
+        if sizes[-1] and (weight + size > _PART_BYTES or sizes[-1] == limits.FILES_IN_A_RUN):
+            sizes.append(0)
+            weight = 0
+        sizes[-1] += 1
+        weight += size
+    return sizes
+
+
+def _trim_reused(waiting: list[Arrival]) -> list[Arrival]:
+    reused = sorted((arrival for arrival in waiting if arrival.reused), key=lambda arrival: arrival.noticed)
+    oldest = set(map(id, reused[:-_REUSED]))
+    return [arrival for arrival in waiting if id(arrival) not in oldest]
+
+
+def delivered(ledger: TriggerLedger, now: datetime, exists: Callable[[str], bool] = lambda _: True) -> TriggerLedger:
+    """The Ledger without the first entries of its outbox, as far as their Runs exist."""
+    done = list(takewhile(lambda dispatch: all(map(exists, dispatch.runs)), ledger.outbox))
+    if not done:
+        return ledger
+    rest = ledger.outbox[len(done) :]
+    return ledger.but(outbox=rest, last_run=done[-1].runs[-1], last_run_time=now.replace(microsecond=0))
+
+
+def runs_of(dispatch: Dispatch, intake: Intake, pipeline: Pipeline) -> Iterator[Json]:
+    notes = {labels.TRIGGER_UID: intake.trigger.uid}
+    # A source may have been renamed since the arrivals were dispatched.
+    dispatch = dispatch.but(arrivals=[intake.claim(arrival) or arrival for arrival in dispatch.arrivals])
+    for name, (values, event) in zip(dispatch.runs, contents(dispatch, intake, pipeline), strict=False):
+        yield run_manifest(pipeline, name, values, event, notes)
+
+
+def contents(dispatch: Dispatch, intake: Intake, pipeline: Pipeline) -> Iterator[tuple[dict[str, str], Event]]:
+    """Each part's parameters and event. The parameters come from the whole set, so all parts agree on them."""
+    trigger, arrivals = intake.trigger, dispatch.arrivals
+    spec = trigger.spec
+    by_source = {arrival.source: arrival for arrival in sorted(arrivals, key=age)}
+    newest = sorted(by_source.values(), key=lambda arrival: (not arrival.reused, arrival.noticed))
+    occasion = Occasion(
+        {arrival.source: {**intake.offer(arrival), "time": format_time(_time(arrival))} for arrival in newest},
+        {each.source: each.upstream.outputs_error for each in newest if each.upstream and each.upstream.outputs_error},
+    )
+    values, errors = resolve(spec.parameters, occasion, zone_named(spec.time_zone), pipeline.spec)
+    key_names, key = spec.join.key if spec.join else [], intake.key_of(newest[-1])
+    if key is None:
+        errors = [f"{label(newest[-1])} has no value for join.key {listed(key_names, 'or')}"]
+    for_one_file = isinstance(spec, FileTriggerSpec) and spec.per_file
+    start = 0
+    for number, size in enumerate(dispatch.sizes, 1):
+        entries = [intake.describe(arrival) or _bare(arrival) for arrival in arrivals[start : start + size]]
+        files = [entry for entry in entries if isinstance(entry, EventFile)]
+        start += size
+        yield (
+            values,
+            Event(
+                trigger=TriggerRef.model_validate({"kind": trigger.kind.name, "name": trigger.name}),
+                time=_time(newest[-1]),
+                files=files or None,
+                batch=True if files and not for_one_file else None,
+                upstreams=[entry for entry in entries if isinstance(entry, EventUpstream)] or None,
+                key=dict(zip(key_names, key, strict=True)) if key else None,
+                part=Part(number=number, of=len(dispatch.sizes)) if len(dispatch.sizes) > 1 else None,
+                errors=errors or None,
+            ),
+        )
+
+
+def _time(arrival: Arrival) -> datetime:
+    return arrival.upstream.summary.time if arrival.upstream else arrival.noticed
+
+
+def _bare(arrival: Arrival) -> EventFile:
+    """For a file whose source or Connection went away after it was dispatched. The gate will say so."""
+    file = arrival.file
+    return EventFile(source=arrival.source, path=file.path if file else "", version=file.version if file else None)
+
+
+def join_statuses(grouping: Grouping, intake: Intake) -> list[JoinStatus]:
+    partial, half = grouping.partial, _JOINS_SHOWN // 2
+    key_names = intake.trigger.spec.join.key if intake.trigger.spec.join else []
+    statuses = []
+    for each in partial if len(partial) <= _JOINS_SHOWN else partial[:half] + partial[-half:]:
+        counts = {name: sum(arrival.source == name for arrival in each.arrivals) for name in intake.source_names}
+        statuses.append(
+            JoinStatus(
+                key={name: text[:200] for name, text in zip(key_names, each.key, strict=True)} or None,
+                arrived={name: count for name, count in counts.items() if count},
+                awaited=[name for name, count in counts.items() if not count],
+                since=min(arrival.noticed for arrival in each.arrivals if not arrival.reused),
+            )
+        )
+    return statuses
+
+
+def awaiting(joins: Sequence[JoinStatus]) -> str:
+    """The incomplete sets, in one line."""
+    newest = max(joins, key=lambda each: each.since)
+    key = " for " + ", ".join(f"{name}={text}" for name, text in newest.key.items()) if newest.key else ""
+    more = f", and {plural(len(joins) - 1, 'other set')} incomplete" if len(joins) > 1 else ""
+    return f"Waiting for {listed(newest.awaited)}{key}; {listed(newest.arrived)} arrived{more}"
+
+
+def missing_sources(
+    ledger: TriggerLedger, joins: Sequence[JoinStatus], sources: Sequence[str], deadline: datetime, within: timedelta
+) -> list[str]:
+    """For an overdue alert. Sets that were begun in the period under review speak first."""
+    recent = [each for each in joins if each.since >= deadline - within] or joins
+    if recent:
+        return [name for name in sources if any(name in each.awaited for each in recent)]
+    if ledger.last_run_time and ledger.last_run_time >= deadline - within:
+        return []  # Everything came, and the Run failed or is still going.
+    return [name for name in sources if all(arrival.source != name for arrival in ledger.waiting)]

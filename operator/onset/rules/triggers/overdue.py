@@ -1,0 +1,64 @@
+"""Deadlines by which a trigger must have had a successful Run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from onset.api.base import Json
+from onset.api.kinds import Pipeline, Trigger
+from onset.api.run import Event, Lateness, TriggerRef
+from onset.api.scalars import format_duration, format_time
+from onset.rules import names
+from onset.rules.manifests.run import run_manifest
+from onset.rules.times import cron_timetable, window_of
+
+# After a long outage, older deadlines would only bury the alerts that matter.
+_LOOK_BACK = 10
+ALERT_PARAMETERS = ("trigger", "deadline", "missing", "message")
+
+
+@dataclass(frozen=True)
+class Checks:
+    missed: list[datetime]
+    through: datetime
+    next: datetime | None
+
+
+def check(trigger: Trigger, successes: Sequence[datetime], now: datetime) -> Checks:
+    spec, state = trigger.spec, trigger.status.overdue
+    assert spec.overdue is not None
+    window = window_of(spec)
+    timetable = cron_timetable(spec.overdue.cron, window.zone)
+    if state is None:
+        through = trigger.created if trigger.generation == 1 else trigger.edited or now.replace(microsecond=0)
+    elif trigger.generation != trigger.status.observed_generation:
+        # An edited cron, or the end of a suspension, must not raise an alert for the past.
+        through = max(state.checked_through, trigger.edited or now.replace(microsecond=0))
+    else:
+        through = state.checked_through
+    if spec.suspend:
+        return Checks([], through, None)
+    due: list[datetime] = []
+    while len(due) < _LOOK_BACK and (time := timetable.last(through, due[-1] - timedelta(seconds=1) if due else now)):
+        due.append(time)
+    within = spec.overdue.within
+    missed = [time for time in due if time in window and not any(time - within <= each <= time for each in successes)]
+    through = max(due, default=through)
+    return Checks(missed[::-1], through, timetable.next_after(through))
+
+
+def lateness(trigger: Trigger, deadline: datetime, missing: Sequence[str], state: str) -> Lateness:
+    assert trigger.spec.overdue is not None
+    within = format_duration(trigger.spec.overdue.within)
+    message = f"No Run of {trigger.kind.name} {trigger.name} succeeded in the {within} to {format_time(deadline)}"
+    return Lateness(missing=list(missing), message=f"{message}. {state}")
+
+
+def alert_run(trigger: Trigger, pipeline: Pipeline, deadline: datetime, late: Lateness) -> Json:
+    """The alert Pipeline gets those of ALERT_PARAMETERS that it declares."""
+    facts = (trigger.name, format_time(deadline), ",".join(late.missing), late.message)
+    offered = dict(zip(ALERT_PARAMETERS, facts, strict=True))
+    values = {each.name: offered[each.name] for each in pipeline.spec.parameters if each.name in offered}
+    cause = TriggerRef.model_validate({"kind": trigger.kind.name, "name": trigger.name})
+    name = names.timed_run(f"{trigger.name}-overdue", trigger.uid, deadline, "overdue")
+    return run_manifest(pipeline, name, values, Event(trigger=cause, time=deadline, overdue=late))

@@ -1,0 +1,68 @@
+"""A triggered Run's parameters for a Pipeline other than the one that it was made for: edited, renamed or replaced."""
+
+from collections.abc import Callable, Mapping
+
+from onset.api import kinds
+from onset.api.connection import ConnectionSpec
+from onset.api.kinds import Run, Trigger
+from onset.api.pipeline import PipelineSpec
+from onset.api.run import EventUpstream
+from onset.api.scalars import format_time
+from onset.rules.files.coverage import Coverage
+from onset.rules.runs.parameters import value_mistakes
+from onset.rules.runs.properties import end_of, event_time
+from onset.rules.times import zone_named
+from onset.rules.triggers.values import Occasion, file_values, resolve
+from onset.rules.upstreams.upstream_arrivals import upstream_values
+
+FindRun = Callable[[str], Run | None]
+
+
+def occasion_of(run: Run, trigger: Trigger, connections: Mapping[str, ConnectionSpec], find_run: FindRun) -> Occasion:
+    """What can still be known of the Run's event. A Run lists each source's newest file or upstream Run last."""
+    event, offers = run.spec.event, {}
+    for upstream in event.upstreams or ():
+        offers[upstream.pipeline] = _upstream_offer(upstream, find_run(upstream.run))
+    if event.files and trigger.kind is kinds.FILE_TRIGGER:
+        coverage = Coverage(trigger, connections)
+        for file in {file.source: file for file in event.files}.values():
+            if bound := coverage.source_of_entry(file):
+                regrouped = file.but(groups=bound.view.groups(file.path))
+                offers[bound.source.name] = file_values(regrouped, http=bound.connection.http is not None)
+    time = {"time": format_time(event_time(run))}
+    return Occasion({name: time | offer for name, offer in offers.items()} | {"": time})
+
+
+def _upstream_offer(summary: EventUpstream, run: Run | None) -> dict[str, str]:
+    known = {
+        "time": format_time(summary.time),
+        "upstream.run": summary.run,
+        "upstream.pipeline": summary.pipeline,
+        "upstream.outcome": summary.outcome,
+        "upstream.reason": summary.reason or "",
+        "upstream.completionTime": format_time(summary.completion_time),
+    }
+    is_that_run = run is not None and run.readable and end_of(run) == summary.completion_time
+    return known | upstream_values(run) if run and is_that_run else known
+
+
+def refit(
+    given: Mapping[str, str], occasion: Occasion, trigger: Trigger, pipeline: PipelineSpec, *, anew: bool = False
+) -> tuple[dict[str, str], list[str]]:
+    """The parameters, and a sentence on each that could not be supplied.
+
+    The `given` values that the Pipeline accepts are kept, and the trigger supplies the rest. With `anew` the trigger
+    supplies all that it can, as it would for an event that had no Run yet.
+    """
+    declared = {parameter.name: parameter for parameter in pipeline.parameters}
+    bindings, zone = trigger.spec.parameters, zone_named(trigger.spec.time_zone)
+    wanted = {binding.name for binding in bindings} if anew else declared.keys()
+    kept = {name: value for name, value in given.items() if name in declared and name in wanted}
+    accepted = {name for name, value in kept.items() if not any(value_mistakes(declared[name], value))}
+    lacking = [binding for binding in bindings if binding.name not in accepted]
+    values, errors = resolve(lacking, occasion, zone, pipeline)
+    if anew:
+        # Not optional here, or a value that can no longer be read would give way to a default.
+        readable = [binding.but(optional=False) for binding in bindings if binding.name in accepted]
+        values |= resolve(readable, occasion, zone, pipeline)[0]
+    return kept | values, errors

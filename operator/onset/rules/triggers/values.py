@@ -1,0 +1,145 @@
+"""From a trigger's `parameters` and an event to a Run's parameters."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from onset.api.pipeline import PipelineSpec
+from onset.api.problems import Problem
+from onset.api.run import EventFile
+from onset.api.scalars import format_time
+from onset.api.trigger import Binding
+from onset.rules.files.entry import without_query
+from onset.rules.runs.parameters import unfit_for_environment
+from onset.rules.times import check_format, render_time
+from onset.text import did_you_mean, listed, quoted
+
+TIME_FORMS = ("time",)
+FILE_FORMS = tuple(
+    f"file.{part}"
+    for part in (
+        "path",
+        "directory",
+        "name",
+        "stem",
+        "extension",
+        "url",
+        "localPath",
+        "size",
+        "modified",
+        "groups.NAME",
+    )
+)
+UPSTREAM_FORMS = tuple(
+    f"upstream.{part}"
+    for part in (
+        *("parameters.NAME", "outputs.NAME"),
+        *("containers.NAME.image", "containers.NAME.env.VAR", "containers.NAME.args.N"),
+        *("run", "pipeline", "outcome", "reason", "message", "startTime", "completionTime"),
+    )
+)
+_TIMES = ("time", "file.modified", "upstream.startTime", "upstream.completionTime")
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """What one event offers, as text by `from` expression, for each of its sources. The newest source comes last."""
+
+    offers: Mapping[str, Mapping[str, str]]
+    hints: Mapping[str, str] = field(default_factory=dict)
+    """By source, why a value may be missing."""
+
+    @classmethod
+    def at(cls, time: datetime) -> "Occasion":
+        return cls({"": {"time": format_time(time)}})
+
+
+def file_values(file: EventFile, *, http: bool) -> dict[str, str]:
+    directory, name = posixpath.split(without_query(file.url or file.path) if http else file.path)
+    stem, extension = posixpath.splitext(name)
+    values = {
+        "path": file.path,
+        "directory": posixpath.dirname(without_query(file.path)) if http else directory,
+        "name": name,
+        "stem": stem,
+        "extension": extension.removeprefix("."),
+        "url": file.url,
+        "localPath": file.local_path,
+        "size": None if file.size is None else str(file.size),
+        "modified": format_time(file.modified) if file.modified else None,
+    } | {f"groups.{group}": text for group, text in (file.groups or {}).items()}
+    return {f"file.{part}": value for part, value in values.items() if value is not None}
+
+
+def resolve(
+    bindings: Sequence[Binding], occasion: Occasion, zone: ZoneInfo, pipeline: PipelineSpec
+) -> tuple[dict[str, str], list[str]]:
+    """The parameters, and a sentence on each that could not be supplied."""
+    required = {parameter.name for parameter in pipeline.parameters if parameter.default is None}
+    values: dict[str, str] = {}
+    errors = []
+    for binding in bindings:
+        offering = [name for name, offer in occasion.offers.items() if binding.from_ in offer]
+        source = binding.source or (offering or list(occasion.offers))[-1]
+        value = binding.value if binding.from_ is None else _read(binding, occasion.offers.get(source, {}), zone)
+        if value is None and binding.optional:
+            if binding.name in required:
+                values[binding.name] = ""
+        elif value is None:
+            origin = f" of {source}" if source else ""
+            hint = f" ({occasion.hints[source]})" if source in occasion.hints else ""
+            errors.append(f"parameter {binding.name!r} has no value: {binding.from_}{origin} is missing{hint}")
+        elif unfit := unfit_for_environment(value):
+            errors.append(f"parameter {binding.name!r}: {binding.from_} {unfit}")
+        else:
+            values[binding.name] = value
+    return values, errors
+
+
+def _read(binding: Binding, offer: Mapping[str, str], zone: ZoneInfo) -> str | None:
+    text = offer.get(binding.from_ or "")
+    if text is None or binding.from_ not in _TIMES:
+        return text
+    try:
+        instant = datetime.fromisoformat(text)
+        return render_time(instant, zone, offset=binding.offset, truncate=binding.truncate, format=binding.format)
+    except (ValueError, OverflowError):  # Moved off the calendar.
+        return None
+
+
+def reads_time(bindings: Sequence[Binding]) -> bool:
+    return any(binding.from_ == "time" for binding in bindings)
+
+
+def binding_problems(
+    bindings: Sequence[Binding], forms: Sequence[str], sources: Sequence[str] | None = ()
+) -> Iterator[Problem]:
+    """`sources` are the names that `source` may take, or None if any will do."""
+    for index, binding in enumerate(bindings):
+        for name, message in _mistakes(binding, forms, sources):
+            yield Problem(f"spec.parameters[{index}].{name}", message)
+
+
+def _mistakes(binding: Binding, forms: Sequence[str], sources: Sequence[str] | None) -> Iterator[tuple[str, str]]:
+    origin = binding.from_
+    if origin is not None and not any(_pattern(form).fullmatch(origin) for form in forms):
+        advice = did_you_mean(origin, forms) or f"; use {listed(forms, 'or', most=len(forms))}"
+        yield "from", f"{quoted(origin)} is not something that this trigger offers{advice}"
+        return
+    for name in ("offset", "truncate", "format"):
+        if getattr(binding, name) is not None and origin not in _TIMES:
+            yield name, f"applies only to a time, and {origin or 'a fixed value'} isn't one"
+    if binding.format is not None:
+        try:
+            check_format(binding.format)
+        except ValueError as error:
+            yield "format", str(error)
+    if binding.source is not None and sources is not None and binding.source not in sources:
+        yield "source", f"the trigger has no source {quoted(binding.source)}{did_you_mean(binding.source, sources)}"
+
+
+def _pattern(form: str) -> re.Pattern[str]:
+    return re.compile(re.sub(r"NAME|VAR", ".+", re.sub(r"N$", "[0-9]{1,6}", re.escape(form))))

@@ -1,0 +1,1 @@
+"""Which Runs a PipelineTrigger follows."""

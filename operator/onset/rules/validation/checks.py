@@ -1,0 +1,188 @@
+"""Every mistake in a spec that its model can't see. The operator and `onset validate` both ask here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from onset.api.connection import ConnectionSpec
+from onset.api.filetrigger import Compare, FileTriggerSpec, Source
+from onset.api.kinds import Trigger
+from onset.api.ledger import Scope
+from onset.api.pipeline import PipelineSpec
+from onset.api.pipelinetrigger import PipelineTriggerSpec
+from onset.api.problems import Invalid, Problem
+from onset.api.scalars import format_duration
+from onset.api.schedule import ScheduleSpec
+from onset.api.trigger import Match, TriggerSpec
+from onset.rules.files.sources import BoundSource, view_of
+from onset.rules.runs import parameters
+from onset.rules.times import cron_timetable, timetable_of, window_of, zone_named
+from onset.rules.triggers import values
+from onset.rules.triggers.overdue import ALERT_PARAMETERS
+from onset.rules.validation.template import size_problems
+from onset.text import did_you_mean, listed, quoted
+
+
+def schedule_problems(spec: ScheduleSpec) -> list[Problem]:
+    problems = [*_overdue_problems(spec), *values.binding_problems(spec.parameters, values.TIME_FORMS)]
+    try:
+        timetable_of(spec)
+    except Invalid as error:
+        return [*error.problems, *problems]
+    return problems
+
+
+def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> list[Problem]:
+    """What depends on a Connection is checked only where `connections` has it."""
+    names = [source.name for source in spec.sources]
+    problems = [
+        *_joining_problems(spec, names, "file.groups"),
+        *values.binding_problems(spec.parameters, values.TIME_FORMS + values.FILE_FORMS, names),
+    ]
+    if spec.match is Match.ALL and "run_per" in spec.model_fields_set and spec.run_per == "Batch":
+        problems.append(Problem("spec.runPer", "applies only with match: Any; All hands a Run all that waits"))
+    if spec.poll.max_interval and spec.poll.max_interval < spec.poll.interval:
+        ceiling, interval = format_duration(spec.poll.max_interval), format_duration(spec.poll.interval)
+        problems.append(Problem("spec.poll.maxInterval", f"{ceiling} is shorter than the interval, {interval}"))
+    for index, source in enumerate(spec.sources):
+        problems += _source_problems(spec, source, connections.get(source.connection), f"spec.sources[{index}]")
+    return [*problems, *_mount_clashes(spec, connections)]
+
+
+def _mount_clashes(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> Iterator[Problem]:
+    mounted: dict[str, str] = {}
+    for index, source in enumerate(spec.sources if spec.match is Match.ALL else ()):
+        volume = connections[source.connection].volume if source.connection in connections else None
+        if volume and not source.download:
+            other = mounted.setdefault(volume.mount_path.rstrip("/"), source.connection)
+            if other != source.connection:
+                message = f"has the same mountPath as Connection {other}, {volume.mount_path}, and a Run needs both"
+                yield Problem(f"spec.sources[{index}].connection", f"{source.connection} {message}")
+
+
+def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[Problem]:
+    names = [upstream.pipeline for upstream in spec.upstreams if upstream.pipeline]
+    sources = names if len(names) == len(spec.upstreams) else None
+    problems = [
+        *_joining_problems(spec, names, "upstream.parameters", "upstream.outputs"),
+        *values.binding_problems(spec.parameters, values.TIME_FORMS + values.UPSTREAM_FORMS, sources),
+    ]
+    for index, upstream in enumerate(spec.upstreams):
+        field = f"spec.upstreams[{index}]"
+        if spec.match is Match.ALL and upstream.selector:
+            problems.append(Problem(f"{field}.selector", "works only with match: Any; for All, name each Pipeline"))
+        elif spec.match is Match.ALL and any(each.pipeline == upstream.pipeline for each in spec.upstreams[:index]):
+            problems.append(Problem(f"{field}.pipeline", f"{upstream.pipeline} is listed twice; merge the outcomes"))
+    return problems
+
+
+def connection_problems(spec: ConnectionSpec) -> list[Problem]:
+    problems = size_problems(spec.sensor.to_json(), "spec.sensor")
+    if spec.s3 and [bool(spec.s3.secret_name), bool(spec.s3.service_account_name), spec.s3.anonymous].count(True) != 1:
+        problems.append(Problem("spec.s3", "set exactly one of secretName, serviceAccountName and anonymous: true"))
+    if spec.s3 and "/" in spec.s3.bucket and not spec.s3.bucket.startswith("arn:"):
+        message = (
+            f"{quoted(spec.s3.bucket)} is not a bucket's name; leave out s3://, and put folders in a source's path"
+        )
+        problems.append(Problem("spec.s3.bucket", message))
+    if spec.sftp and ("/" in spec.sftp.host or "@" in spec.sftp.host or spec.sftp.host.count(":") == 1):
+        message = f"{quoted(spec.sftp.host)} is not a host name; the port and the username have fields of their own"
+        problems.append(Problem("spec.sftp.host", message))
+    if spec.volume:
+        problems += size_problems(spec.volume.source, "spec.volume.source")
+        if len(spec.volume.source) != 1 or "name" in spec.volume.source:
+            problems.append(Problem("spec.volume.source", "give one volume source, such as persistentVolumeClaim"))
+        if f"{spec.volume.mount_path}/".startswith("/onset/"):
+            problems.append(Problem("spec.volume.mountPath", "/onset is where Onset mounts its own files"))
+    return problems
+
+
+def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[str]:
+    """Between a trigger and the Pipeline that it names."""
+    fixed = {binding.name: binding.value for binding in spec.parameters if binding.value is not None}
+    supplied = [binding.name for binding in spec.parameters if binding.value is None]
+    return parameters.mistakes(pipeline, fixed, supplied, one_file=isinstance(spec, FileTriggerSpec) and spec.per_file)
+
+
+def value_problems(trigger: Trigger) -> list[Problem]:
+    """In the fields that a trigger's parameters depend on."""
+    forms = values.TIME_FORMS + values.FILE_FORMS + values.UPSTREAM_FORMS
+    problems = list(values.binding_problems(trigger.spec.parameters, forms, None))
+    try:
+        window_of(trigger.spec)
+    except Invalid as error:
+        return [*error.problems, *problems]
+    return problems
+
+
+def alert_mismatches(pipeline: PipelineSpec) -> list[str]:
+    """For a Pipeline that `overdue` names."""
+    supplied = [each.name for each in pipeline.parameters if each.name in ALERT_PARAMETERS]
+    offer = f"overdue sets only {listed(ALERT_PARAMETERS)}"
+    return [f"{mistake} ({offer})" for mistake in parameters.mistakes(pipeline, {}, supplied)]
+
+
+def deadline_problems(spec: TriggerSpec) -> list[Problem]:
+    """In the fields that `overdue` depends on."""
+    try:
+        window_of(spec)
+    except Invalid as error:
+        return [*error.problems, *_overdue_problems(spec)]
+    return list(_overdue_problems(spec))
+
+
+def _overdue_problems(spec: TriggerSpec) -> Iterator[Problem]:
+    if spec.overdue:
+        try:
+            cron_timetable(spec.overdue.cron, zone_named("UTC"))
+        except ValueError as error:
+            yield Problem("spec.overdue.cron", str(error))
+
+
+def _joining_problems(
+    spec: FileTriggerSpec | PipelineTriggerSpec, sources: Sequence[str], *key_prefixes: str
+) -> Iterator[Problem]:
+    yield from deadline_problems(spec)
+    if spec.match is Match.ANY:
+        if spec.join:
+            yield Problem("spec.join", "join needs match: All")
+        for index, binding in enumerate(spec.parameters):
+            if binding.source in sources and not binding.optional and len(set(sources)) > 1:
+                message = (
+                    f"under match: Any, only Runs for {binding.source} have this; remove it, or add optional: true"
+                )
+                yield Problem(f"spec.parameters[{index}].source", message)
+        return
+    shared = {"time", *(f"{prefix}.{name}" for prefix in key_prefixes for name in (spec.join.key if spec.join else ()))}
+    for index, binding in enumerate(spec.parameters):
+        if binding.from_ and binding.from_ not in shared and binding.source is None and len(sources) > 1:
+            message = f"is required under match: All, to say whose {binding.from_} is meant: {listed(sources, 'or')}"
+            yield Problem(f"spec.parameters[{index}].source", message)
+
+
+def _source_problems(
+    spec: FileTriggerSpec, source: Source, connection: ConnectionSpec | None, field: str
+) -> Iterator[Problem]:
+    if source.reuse and spec.match is Match.ANY:
+        yield Problem(f"{field}.reuse", "applies only with match: All")
+    if connection and not connection.http and source.compare is not Compare.AUTO:
+        yield Problem(f"{field}.compare", f"applies only to HTTP, and Connection {source.connection} isn't")
+    # Whether the path is a glob depends on the Connection.
+    unknown = Scope(connection=source.connection, path="/", regex=source.regex, ignore=source.ignore)
+    try:
+        groups = (BoundSource(source, connection).view if connection else view_of(unknown)).group_names
+    except Invalid as error:
+        yield from (Problem(f"{field}.{problem.field}", problem.message) for problem in error.problems)
+        return
+    for name in spec.join.key if spec.join else ():
+        if name not in groups:
+            yield Problem(f"{field}.regex", f"needs a group (?P<{name}>...) for join.key{did_you_mean(name, groups)}")
+    for index, binding in enumerate(spec.parameters):
+        if binding.optional or binding.source not in (None, source.name):
+            continue
+        origin, place = binding.from_ or "", f"spec.parameters[{index}].from"
+        if (name := origin.removeprefix("file.groups.")) != origin and name not in groups:
+            yield Problem(
+                place, f"source {source.name}'s regex has no group {quoted(name)}{did_you_mean(name, groups)}"
+            )
+        is_remote = connection and not connection.volume and not BoundSource(source, connection).grant.download
+        if origin == "file.localPath" and is_remote:
+            yield Problem(place, f"source {source.name}'s files have no local path unless it says download: true")

@@ -1,0 +1,31 @@
+"""The places where files land. Each is imported on demand, so that a sensor loads only its own SDK."""
+
+from collections.abc import Mapping
+
+from onset.api.connection import S3, ConnectionSpec, Http, Sftp, Volume
+from onset.stores.base import FileChanged, Gap, GapKind, LoginRejected, Store, StoreError
+from onset.stores.secret import Secret, read_secret
+
+__all__ = ["FileChanged", "Gap", "GapKind", "LoginRejected", "Store", "StoreError", "open_store", "read_secret"]
+
+
+def open_store(spec: ConnectionSpec, secret: Mapping[str, bytes], *, patience: float = 30.0) -> Store:
+    """Contacts nobody. `patience` is the seconds that any one step of a later call may take."""
+    login = Secret(spec.secret_name, secret)
+    match spec.store:
+        case S3() as bucket:
+            from onset.stores.s3 import S3Store
+
+            return S3Store(bucket, login, patience)
+        case Sftp() as server:
+            from onset.stores.sftp.store import SftpStore
+
+            return SftpStore(server, login, patience)
+        case Volume() as volume:
+            from onset.stores.volume import VolumeStore
+
+            return VolumeStore(volume, patience)
+        case Http():
+            from onset.stores.http import HttpStore
+
+            return HttpStore(spec, login, patience)

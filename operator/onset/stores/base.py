@@ -1,0 +1,109 @@
+"""What every store offers, and how it fails."""
+
+import logging
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import BinaryIO, Protocol
+
+from onset.api.filetrigger import Compare
+from onset.rules.files.entry import Entry
+from onset.rules.files.matching import View
+from onset.text import printable
+
+CHUNK_ENTRIES = 1000
+
+_MESSAGE_LENGTH = 600
+_SHOWN_LENGTH = 200
+
+
+class GapKind(StrEnum):
+    MISSING = "Missing"
+    """The directory at the fixed prefix, or the HTTP resource, doesn't exist."""
+    UNREADABLE = "Unreadable"
+    """There may be files here that the listing lacks."""
+    PASSED_OVER = "PassedOver"
+    """Something that can't be delivered. It hides nothing that could."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A part that could not be listed while the rest went on."""
+
+    kind: GapKind
+    path: str
+    message: str
+
+
+class StoreError(Exception):
+    """The message is fit for a status: it holds no credential, and stays the same while the cause does."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        self.reason = reason
+        self.message = printable(message)[:_MESSAGE_LENGTH]
+        super().__init__(self.message)
+
+
+class LoginRejected(StoreError):
+    """The server turned the credentials down. Trying again soon may lock the account."""
+
+    def __init__(self, reason: str = "LoginRejected", message: str = "The server rejected the login.") -> None:
+        super().__init__(reason, message)
+
+
+class FileChanged(StoreError):
+    """The version that was asked for is gone."""
+
+    def __init__(self, reason: str = "FileChanged", message: str = "The file has changed.") -> None:
+        super().__init__(reason, message)
+
+
+class Store(Protocol):
+    """Synchronous, and safe to call from several threads."""
+
+    def scan(self, views: Sequence[View], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+        """At least the regular files that the views match. The views share a listing_key.
+
+        The same files come in the same chunks. Whatever cuts the listing short raises StoreError.
+        """
+
+    def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
+        """Raises FileChanged unless it wrote that version. None means whatever is there, as HTTP always gives."""
+
+    def close(self) -> None: ...
+
+
+def overwritten(path: str) -> FileChanged:
+    return FileChanged(message=f"{shown(path)} has changed since it was found.")
+
+
+def deleted(path: str) -> FileChanged:
+    return FileChanged(message=f"{shown(path)} no longer exists.")
+
+
+def shown(path: str) -> str:
+    """A path as it goes into a message."""
+    text, half = printable(path), _SHOWN_LENGTH // 2
+    return text if len(text) <= _SHOWN_LENGTH else f"{text[:half]}...{text[-half:]}"
+
+
+def in_chunks(found: Iterable[list[Entry] | Gap]) -> Generator[list[Entry] | Gap, None, None]:
+    """Cuts where the paths say, not by count, so that one new file leaves the chunks after it as they were."""
+    chunk: list[Entry] = []
+    for batch in found:
+        if isinstance(batch, Gap):
+            yield batch
+            continue
+        for entry in batch:
+            chunk.append(entry)
+            if not hash(entry[0]) & 511 or len(chunk) == CHUNK_ENTRIES:
+                yield chunk
+                chunk = []
+    if chunk:
+        yield chunk
+
+
+def silence(*libraries: str) -> None:
+    """Their logs hold tokens and whole URLs, and whatever matters in them is raised as well."""
+    for library in libraries:
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)

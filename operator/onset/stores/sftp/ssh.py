@@ -1,0 +1,194 @@
+"""Logging in to an SSH server: its key is checked first, and each credential is offered once."""
+
+import contextlib
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+
+import paramiko
+from paramiko.common import cMSG_SERVICE_REQUEST
+from paramiko.ssh_exception import IncompatiblePeer
+
+from onset.api.connection import Sftp
+from onset.stores.base import LoginRejected, StoreError, silence
+from onset.stores.network import SOCKET_OPTIONS, Watchdog, shut_down, timed_out, unreachable
+from onset.stores.secret import Secret
+from onset.stores.sftp.keys import HostKeys, fingerprint_of, private_key
+
+silence("paramiko")
+
+FAULTS = (paramiko.SSHException, OSError, EOFError)
+
+_ALGORITHMS_BY_KEY_TYPE = {
+    "ssh-ed25519": ["ssh-ed25519"],
+    "ecdsa-sha2-nistp256": ["ecdsa-sha2-nistp256"],
+    "ecdsa-sha2-nistp384": ["ecdsa-sha2-nistp384"],
+    "ecdsa-sha2-nistp521": ["ecdsa-sha2-nistp521"],
+    "ssh-rsa": ["rsa-sha2-512", "rsa-sha2-256"],
+}
+_NO_MORE_AUTH_METHODS = 14  # RFC 4253, section 11.1
+
+
+class Transport(paramiko.Transport):
+    turned_away = False
+    """Whether the server said that it won't have our credentials."""
+    _service_requested = False
+
+    def __init__(self, sock: socket.socket, patience: float, key_types: Sequence[str]) -> None:
+        algorithms = [algorithm for key_type in key_types for algorithm in _ALGORITHMS_BY_KEY_TYPE[key_type]]
+        super().__init__(sock)
+        self.get_security_options().key_types = algorithms
+        # The watchdog comes first. paramiko reports its own timeouts as it does a rejection.
+        self.banner_timeout = self.handshake_timeout = self.auth_timeout = patience * 2 + 1
+        self.clear_to_send_timeout = patience
+        self._socket = sock
+
+    @property
+    def preferred_keys(self) -> Sequence[str]:
+        # Without the certificate forms that paramiko adds, as a certificate hides the key that the user listed.
+        return self.get_security_options().key_types
+
+    def abort(self) -> None:
+        shut_down(self._socket)
+
+    def close(self) -> None:
+        self.abort()
+        super().close()
+        self._socket.close()
+
+    def _send_message(self, data: paramiko.Message) -> None:
+        # paramiko asks for the login service anew before each method, at which servers other than OpenSSH hang up.
+        if data.asbytes()[:1] == cMSG_SERVICE_REQUEST:
+            if self._service_requested:
+                self.auth_handler._parse_service_accept(paramiko.Message(data.asbytes()[1:]))  # type: ignore[union-attr]
+                return
+            self._service_requested = True
+        super()._send_message(data)  # type: ignore[misc]
+
+    def _parse_disconnect(self, message: paramiko.Message) -> None:
+        # After the last attempt that it allows, a server says so as it hangs up and sends no ordinary refusal.
+        code, text = message.get_int(), message.get_binary().lower()
+        self.turned_away |= code == _NO_MORE_AUTH_METHODS or b"too many authentication failures" in text
+
+
+class Login:
+    def __init__(self, spec: Sftp, secret: Secret, patience: float) -> None:
+        self.server = f"{spec.host}:{spec.port}"
+        self._spec = spec
+        self._patience = patience
+        self._key = private_key(secret)
+        self._password = secret.text("password")
+        if not (self._key or self._password):
+            raise secret.lacks("password, or ssh-privatekey")
+        self._host_keys = HostKeys(spec.host_keys, spec.host, spec.port)
+        self._key_types = sorted(_ALGORITHMS_BY_KEY_TYPE, key=lambda key_type: key_type not in self._host_keys.types)
+
+    def connect(self) -> Transport:
+        transport = self._reach_trusted_server()
+        with self._step(transport, "during the login"):
+            self._authenticate(transport)
+        return transport
+
+    def _reach_trusted_server(self) -> Transport:
+        """A server shows one key for each connection, so finding the one that a fingerprint means can take several."""
+        key_types, offered = list(self._key_types), list[str]()
+        while key_types:
+            try:
+                transport = self._shake_hands(key_types)
+            except StoreError as error:
+                if offered and error.reason == "HandshakeFailed":
+                    break
+                raise
+            key = transport.get_remote_server_key()
+            offered.append(fingerprint_of(key.asbytes()))
+            if self._host_keys.trusts(offered[-1]):
+                self._key_types.sort(key=lambda key_type: key_type != key.get_name())
+                return transport
+            transport.close()
+            if not self._host_keys.has_fingerprints:
+                break
+            key_types.remove(key.get_name())
+        refusal = f"{self.server} offered the host key {offered[0]}, so no credentials were sent."
+        raise StoreError("UnknownHostKey", f"{refusal} {self._host_keys.objection(offered[0])}")
+
+    def _shake_hands(self, key_types: Sequence[str]) -> Transport:
+        try:
+            sock = socket.create_connection((self._spec.host, self._spec.port), self._patience)
+        except TimeoutError:
+            raise timed_out(self.server, self._patience) from None
+        except (OSError, UnicodeError) as error:
+            raise unreachable(self.server, error) from error
+        for option in SOCKET_OPTIONS:
+            sock.setsockopt(*option)
+        transport = Transport(sock, self._patience, key_types)
+        with self._step(transport, "before the SSH handshake was done"):
+            transport.start_client()
+            transport.get_remote_server_key()
+        return transport
+
+    def _authenticate(self, transport: Transport) -> None:
+        user = self._spec.username
+        try:
+            methods = transport.auth_none(user)
+        except paramiko.BadAuthenticationType as answer:
+            methods = list(answer.allowed_types)
+        except paramiko.AuthenticationException:
+            if not transport.is_active():
+                raise
+            methods = ["publickey", "password"]  # It listed "none" among them, and paramiko then keeps the list.
+        transport.turned_away = False
+        key, password, offered = self._key, self._password, "nothing"
+        try:
+            # More than one round only where the server accepts one credential and wants the other as well.
+            while not transport.is_authenticated():
+                if key and "publickey" in methods:
+                    offered = "key"
+                    methods, key = transport.auth_publickey(user, key), None
+                elif password and "password" in methods:
+                    offered = "password"
+                    methods, password = transport.auth_password(user, password, fallback=False), ""
+                elif password and "keyboard-interactive" in methods:
+                    offered = "password"
+                    methods, password = transport.auth_interactive(user, _answer_once(transport, password)), ""
+                else:
+                    wanted = " or ".join(methods)[:100]
+                    raise LoginRejected(message=f"{self.server} wants {user} to log in by {wanted}; the Secret can't.")
+        except FAULTS as error:
+            refused = isinstance(error, paramiko.AuthenticationException) and _is_refusal(error)
+            if refused or transport.turned_away:
+                raise LoginRejected(message=f"{self.server} rejected the {offered} of {user}.") from None
+            raise
+
+    @contextlib.contextmanager
+    def _step(self, transport: Transport, when: str) -> Iterator[None]:
+        with closing(Watchdog(self._patience, transport.abort)) as watchdog, watchdog:
+            try:
+                yield
+            except Exception as error:  # paramiko passes on whatever its parsers raise.
+                transport.close()
+                if isinstance(error, StoreError):
+                    raise
+                if watchdog.expired:
+                    raise timed_out(self.server, self._patience) from None
+                if isinstance(error, IncompatiblePeer):
+                    message = f"{self.server} has no SSH algorithm in common with Onset, which refuses SHA-1 and DSA."
+                    raise StoreError("HandshakeFailed", message) from None
+                raise StoreError("ConnectionLost", f"The connection to {self.server} ended {when}.") from None
+
+
+def _is_refusal(error: paramiko.AuthenticationException) -> bool:
+    """Only the text tells a refusal from a timeout or a lost connection."""
+    return not any(sign in str(error) for sign in ("timeout", "transport shut down"))
+
+
+def _answer_once(transport: Transport, password: str) -> Callable[[str, str, list[tuple[str, bool]]], list[str]]:
+    answers = [password]
+
+    def answer(title: str, instructions: str, prompts: list[tuple[str, bool]]) -> list[str]:
+        if len(prompts) > len(answers):
+            # The password once more, a new one, or a one-time code.
+            transport.turned_away = True
+            raise paramiko.SSHException
+        return [answers.pop() for _ in prompts]
+
+    return answer

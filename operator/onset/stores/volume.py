@@ -1,0 +1,159 @@
+"""A mounted volume."""
+
+import errno
+import math
+import os
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+from stat import S_ISREG
+from typing import BinaryIO, TypeVar
+
+from onset.api.connection import Volume
+from onset.api.filetrigger import Compare
+from onset.rules.files.entry import Entry
+from onset.rules.files.matching import View
+from onset.stores.base import CHUNK_ENTRIES, Gap, StoreError, deleted, in_chunks, overwritten
+from onset.stores.walk import ABSENT, Batch, Outside, Stat, Walk, is_utf8, unreadable
+
+T = TypeVar("T")
+
+_BLOCK_BYTES = 256 * 1024
+
+
+class VolumeStore:
+    def __init__(self, spec: Volume, patience: float) -> None:
+        self._mount_path = spec.mount_path.rstrip("/")
+        self._patience = patience
+        self._stuck: dict[object, threading.Thread] = {}
+
+    def scan(self, views: Sequence[View], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+        tree = _Mount(self._mount_path)
+        return self._patiently(views[0].listing_key, tree, in_chunks(Walk(tree, views)))
+
+    def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
+        tree = _Mount(self._mount_path)
+        for block in self._patiently(path, tree, tree.content(path, version)):
+            into.write(block)
+
+    def close(self) -> None:
+        pass
+
+    def _patiently(self, task: object, tree: "_Mount", steps: Generator[T, None, None]) -> Iterator[T]:
+        """Nothing interrupts a call into a dead NFS mount, so the steps run on a thread that can be left behind."""
+        silent = StoreError("TimedOut", f"The volume did not answer within {self._patience:g}s.")
+        if (earlier := self._stuck.get(task)) and earlier.is_alive():
+            raise silent
+        self._stuck.pop(task, None)
+        requests: SimpleQueue[Future[T | None] | None] = SimpleQueue()
+        worker = threading.Thread(target=_serve, args=(requests, steps), name="volume", daemon=True)
+        worker.start()
+        try:
+            while True:
+                requests.put(step := Future[T | None]())
+                position = tree.position
+                while not wait([step], self._patience).done:
+                    if tree.position is position:
+                        self._stuck[task] = worker
+                        raise silent
+                    position = tree.position
+                if (result := step.result()) is None:
+                    return
+                yield result
+        finally:
+            requests.put(None)
+
+
+def _serve(requests: "SimpleQueue[Future[T | None] | None]", steps: Generator[T, None, None]) -> None:
+    while request := requests.get():
+        try:
+            request.set_result(next(steps, None))
+        except Exception as error:
+            request.set_exception(error)
+    steps.close()
+
+
+class _Mount:
+    most_probes = math.inf
+
+    def __init__(self, mount_path: str) -> None:
+        self._mount_path = mount_path
+        self.position: object = None
+        """What was last looked at. While it changes, the volume is answering."""
+
+    def read(self, directory: str) -> Iterator[Batch]:
+        self.position = directory
+        # With a descriptor, the kernel doesn't walk the whole path again for each file.
+        descriptor = os.open(self._mount_path + directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            with os.scandir(descriptor) as children:
+                yield from self._sort(directory, children)
+        except OSError as error:
+            raise unreadable(directory, error) from error
+        finally:
+            os.close(descriptor)
+
+    def _sort(self, directory: str, children: Iterator[os.DirEntry[str]]) -> Iterator[Batch]:
+        files, directories, unclear = batch = Batch([], [], [])
+        new = tuple.__new__  # Entry() itself would cost a Python call for each file.
+        for child in children:
+            self.position = name = child.name
+            try:
+                if not (name.isascii() or is_utf8(name)):
+                    unclear.append(name)
+                elif child.is_file(follow_symlinks=False):
+                    stat = child.stat(follow_symlinks=False)
+                    files.append(new(Entry, (directory + name, stat.st_size, stat.st_mtime_ns, "")))
+                elif child.is_dir(follow_symlinks=False):
+                    directories.append(name)
+                elif child.is_symlink():
+                    unclear.append(name)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                unclear.append(name)
+            if len(files) == CHUNK_ENTRIES:
+                yield batch
+                files, directories, unclear = batch = Batch([], [], [])
+        yield batch
+
+    def stat(self, path: str) -> Stat:
+        return _summary(os.lstat(self.resolve(path)))
+
+    def resolve(self, path: str) -> str:
+        self.position = path
+        real = os.path.realpath(self._mount_path + path, strict=True)
+        if not f"{real}/".startswith(os.path.realpath(self._mount_path) + "/"):
+            raise Outside(errno.EXDEV, "It leads out of the volume")
+        return real
+
+    def hint(self, missing: str) -> str:
+        if not missing.startswith(self._mount_path + "/"):
+            return ""
+        return f"Paths are relative to the mountPath, so leave {self._mount_path} out."
+
+    def content(self, path: str, version: str | None) -> Generator[bytes, None, None]:
+        try:
+            # O_NONBLOCK, or a FIFO that has taken the file's place would wait for a writer.
+            descriptor = os.open(self.resolve(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                before = _summary(os.fstat(descriptor))
+                if not S_ISREG(before.mode) or version not in (None, before.entry(path).version):
+                    raise overwritten(path)
+                while os.lseek(descriptor, 0, os.SEEK_CUR) < before.size:
+                    if not (block := os.read(descriptor, _BLOCK_BYTES)):
+                        raise overwritten(path)
+                    yield block
+            finally:
+                os.close(descriptor)
+            if self.stat(path).entry(path) != before.entry(path):
+                raise overwritten(path)
+        except ABSENT:
+            raise deleted(path) from None
+        except OSError as error:
+            raise unreadable(path, error) from error
+
+
+def _summary(stat: os.stat_result) -> Stat:
+    return Stat(stat.st_mode, stat.st_size, stat.st_mtime_ns)

@@ -1,0 +1,220 @@
+"""HTTP requests for the S3 and HTTP stores: a private CA, proxies, and a deadline on every step."""
+
+import contextlib
+import ipaddress
+import ssl
+import threading
+from collections.abc import Iterator, Mapping
+from http.client import HTTPException
+from typing import Any
+from urllib.parse import unquote
+from urllib.request import getproxies_environment, proxy_bypass
+
+import urllib3
+from urllib3 import exceptions
+from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.util import Url, parse_url
+
+from onset.stores.base import StoreError, silence
+from onset.stores.network import (
+    BLOCK_BYTES,
+    SOCKET_OPTIONS,
+    Watchdog,
+    connection_lost,
+    shut_down,
+    timed_out,
+    unreachable,
+)
+from onset.stores.secret import Secret
+
+silence("urllib3")
+
+_FAULTS = (exceptions.HTTPError, HTTPException, OSError, ValueError)
+_sending = threading.local()
+
+
+class Web:
+    def __init__(self, secret: Secret, patience: float) -> None:
+        self._patience = patience
+        self._tls = ssl.create_default_context()
+        if authority := secret.text("ca.crt"):
+            try:
+                self._tls.load_verify_locations(cadata=authority.encode("ascii", "ignore").decode())
+            except (ssl.SSLError, ValueError):
+                raise secret.unusable("ca.crt", "is not a PEM certificate") from None
+        self._lock = threading.Lock()
+        self._managers: dict[str | None, urllib3.PoolManager] = {}
+
+    def send(self, method: str, url: str, headers: Mapping[str, Any], body: Any = None) -> "Reply":
+        """Follows no redirect. The caller reads the Reply to its end or closes it."""
+        try:
+            address = parse_url(url)
+            manager = self._manager(_proxy_for(address))
+        except (exceptions.HTTPError, ValueError):
+            raise StoreError("BadAddress", "The address, or that of its proxy, is not a valid URL.") from None
+        try:
+            return Reply(manager, method, url, headers, body, self._patience)
+        except StoreError as error:
+            if error.reason != "ConnectionLost":
+                raise
+        # The server may have closed an idle connection just as we reused it.
+        return Reply(manager, method, url, headers, body, self._patience)
+
+    def close(self) -> None:
+        with self._lock:
+            for manager in self._managers.values():
+                for key in manager.pools.keys():  # noqa: SIM118 (the container refuses to be iterated)
+                    if pool := manager.pools.get(key):
+                        pool.close()
+            self._managers.clear()
+
+    def _manager(self, proxy: str | None) -> urllib3.PoolManager:
+        with self._lock:
+            if proxy not in self._managers:
+                options: dict[str, Any] = {"maxsize": 4, "ssl_context": self._tls, "socket_options": SOCKET_OPTIONS}
+                manager = _proxy_manager(proxy, options) if proxy else urllib3.PoolManager(**options)
+                manager.pool_classes_by_scheme = {"http": _HttpPool, "https": _HttpsPool}
+                self._managers[proxy] = manager
+            return self._managers[proxy]
+
+
+class Reply:
+    """One exchange, from connecting to the end of the body."""
+
+    def __init__(
+        self, pools: urllib3.PoolManager, method: str, url: str, headers: Mapping[str, Any], body: Any, patience: float
+    ) -> None:
+        self.server = parse_url(url).netloc or ""
+        self.connection: HTTPConnection | None = None
+        self.sock: object = None
+        self._patience = patience
+        self._response: urllib3.BaseHTTPResponse | None = None
+        self._watchdog = Watchdog(patience, self._abort)
+        _sending.reply = self
+        with self._step():
+            self._response = pools.urlopen(
+                method,
+                url,
+                headers=headers,
+                body=body,
+                redirect=False,
+                retries=False,
+                timeout=patience,
+                preload_content=False,
+            )
+        self.status = self._response.status
+        self.headers = self._response.headers
+
+    def read(self, size: int | None = BLOCK_BYTES, *, decode: bool = False) -> bytes:
+        """The next part of the body. After the last, the connection is free for another request."""
+        if self._response is None:
+            return b""
+        with self._step():
+            block = self._response.read(size, decode_content=decode)
+        if not block:
+            self.close()
+        return block
+
+    def blocks(self, limit: int, *, decode: bool = False, advice: str = "") -> Iterator[bytes]:
+        total = 0
+        while block := self.read(decode=decode):
+            total += len(block)
+            if total > limit:
+                self.close()
+                raise self.too_large(limit, advice)
+            yield block
+
+    def too_large(self, limit: int, advice: str = "") -> StoreError:
+        return StoreError("BodyTooLarge", f"{self.server} sent a body of over {limit / 2**20:g} MiB.{advice}")
+
+    def close(self) -> None:
+        self._watchdog.close()
+        response, self._response = self._response, None
+        if response is not None:
+            if response.length_remaining == 0:
+                response.drain_conn()
+            response.close()
+            response.release_conn()
+
+    @contextlib.contextmanager
+    def _step(self) -> Iterator[None]:
+        try:
+            with self._watchdog:
+                yield
+            # Where only the end of the stream ends the headers or the body, our own abort looks like success.
+            if self._watchdog.expired:
+                raise TimeoutError
+        except BaseException as error:
+            self.close()
+            if isinstance(error, _FAULTS):
+                # Not chained: the original may quote the whole URL.
+                raise self._explain(error) from None
+            raise
+
+    def _abort(self) -> None:
+        sock = self.sock or (self.connection and self.connection.sock)
+        shut_down(getattr(sock, "socket", sock))  # TLS inside a proxy's TLS wraps the socket once more.
+
+    def _explain(self, error: BaseException) -> StoreError:
+        cause = error.args[0] if error.args else None
+        if isinstance(error, exceptions.ProxyError):
+            return unreachable(f"The proxy for {self.server}", error.original_error.__cause__)
+        if isinstance(error, exceptions.NewConnectionError):
+            return unreachable(self.server, error.__cause__)
+        if self._watchdog.expired or isinstance(error, exceptions.TimeoutError | TimeoutError):
+            return timed_out(self.server, self._patience)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            advice = "For a private CA, add its certificate to the Secret as ca.crt."
+            fault = cause.verify_message.rstrip(".")
+            return StoreError("UntrustedCertificate", f"{self.server} is not trusted: {fault}. {advice}")
+        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
+            fault = (cause.reason or "unknown error").replace("_", " ").lower()
+            return StoreError("HandshakeFailed", f"TLS with {self.server} failed: {fault}. Does it serve https?")
+        if isinstance(error, exceptions.DecodeError):
+            return StoreError("BadResponse", f"{self.server} sent a body that its Content-Encoding doesn't fit.")
+        if isinstance(error, ValueError) and not isinstance(error, exceptions.HTTPError):
+            return StoreError("BadAddress", f"The request to {self.server} can't be written in HTTP.")
+        return connection_lost(self.server)
+
+
+class _Watched(HTTPConnection):
+    """Shows its socket to the Reply that is using it, for the watchdog."""
+
+    def connect(self) -> None:
+        _sending.reply.connection = self
+        super().connect()
+
+    def getresponse(self) -> Any:
+        # Taken now, because http.client forgets the socket of a connection that is to close after this body.
+        _sending.reply.sock = self.sock
+        return super().getresponse()
+
+
+class _WatchedTls(_Watched, HTTPSConnection):
+    pass
+
+
+class _HttpPool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _Watched
+
+
+class _HttpsPool(urllib3.HTTPSConnectionPool):
+    ConnectionCls = _WatchedTls
+
+
+def _proxy_for(address: Url) -> str | None:
+    proxies = getproxies_environment()
+    proxy = proxies.get(address.scheme or "") or proxies.get("all")
+    if not proxy or proxy_bypass(address.netloc or ""):
+        return None
+    for exempt in proxies.get("no", "").split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address((address.host or "").strip("[]")) in ipaddress.ip_network(exempt.strip(), False):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _proxy_manager(proxy: str, options: dict[str, Any]) -> urllib3.ProxyManager:
+    login = parse_url(proxy).auth
+    headers = urllib3.make_headers(proxy_basic_auth=unquote(login)) if login else None
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)

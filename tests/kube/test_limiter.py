@@ -1,0 +1,113 @@
+import asyncio
+
+import pytest
+
+from onset.kube.events import Events
+from onset.kube.lease import NotLeader
+from onset.kube.limiter import PacedTransport
+from onset.kube.transport import ApiError, Request
+from tests.builders import run
+from tests.kube.support import Scripted, clock, elapsed, in_virtual_time, start
+
+CONNECTIONS = 16
+
+
+def send(paced, count=1, path="routine", method="PUT"):
+    return [start(paced.send(Request(method, path, urgent=path == "urgent"))) for _ in range(count)]
+
+
+def sent_at(server, path):
+    return [time for time, request in zip(server.times, server.requests, strict=True) if request.path == path]
+
+
+def throttled(seconds=None):
+    return ApiError(429, "slow down", seconds)
+
+
+@in_virtual_time
+async def test_a_few_requests_go_at_once_and_urgent_ones_first():
+    server = Scripted(latency=1)
+    paced = PacedTransport(server)
+    await asyncio.gather(*send(paced, 2 * CONNECTIONS), *send(paced, 1, "urgent"))
+    assert (sent_at(server, "routine"), sent_at(server, "urgent")) == ([0] * 16 + [1] * 15 + [2], [1])
+
+
+@in_virtual_time
+async def test_a_routine_write_gives_way_to_a_chain_of_urgent_ones_and_to_nothing_else():
+    server = Scripted(latency=0.03)
+    paced = PacedTransport(server)
+    await asyncio.gather(*send(paced, 1, "urgent"))
+    await asyncio.gather(*send(paced), *send(paced, 1, "urgent"))
+    await asyncio.gather(*send(paced, 1, "urgent", "GET"), *send(paced))
+    assert sent_at(server, "urgent")[:2] == pytest.approx([0, 0.03])
+    assert sent_at(server, "routine") == pytest.approx([0.13, 0.16])
+
+
+@in_virtual_time
+async def test_a_flood_of_urgent_requests_does_not_starve_a_routine_one():
+    server = Scripted(latency=1)
+    paced = PacedTransport(server)
+    send(paced, 2 * CONNECTIONS, "urgent")
+    send(paced)
+    for _ in range(30):
+        await asyncio.sleep(1)
+        send(paced, CONNECTIONS, "urgent")
+    assert 10 < sent_at(server, "routine")[0] < 20
+
+
+@in_virtual_time
+async def test_throttling_is_waited_out_as_the_server_asks_within_reason():
+    server = Scripted(throttled(3), throttled(), throttled(3600), {"done": True})
+    (reply,) = await asyncio.gather(*send(PacedTransport(server)))
+    assert (reply.body, server.times) == ({"done": True}, [0, 3, 4, 34])
+
+
+@pytest.mark.parametrize(
+    ("error", "tries"),
+    [(throttled(), 5), (ApiError(500, "broken"), 1), (ApiError(0, "no answer"), 1)],
+    ids=["throttling that goes on", "a server error", "a write that may have landed"],
+)
+@in_virtual_time
+async def test_other_failures_reach_the_caller(error, tries):
+    server = Scripted(*[error] * 10)
+    assert await asyncio.gather(*send(PacedTransport(server)), return_exceptions=True) == [error]
+    assert len(server.requests) == tries
+
+
+@pytest.mark.parametrize("after", [0.5, 1], ids=["while they wait", "as their turn comes"])
+@in_virtual_time
+async def test_requests_that_fail_or_are_cancelled_give_their_connections_back(after):
+    server = Scripted(*[ApiError(500, "broken")] * 8, latency=1)
+    paced = PacedTransport(server)
+    first, waiting = send(paced, CONNECTIONS), send(paced, CONNECTIONS)
+    first[0].add_done_callback(lambda _: [task.cancel() for task in waiting])
+    asyncio.get_running_loop().call_later(after, first[0].cancel)
+    await asyncio.gather(*first, *waiting, return_exceptions=True)
+    await asyncio.gather(*send(paced, CONNECTIONS + 1, "later"))
+    assert sent_at(server, "later") == [1] * CONNECTIONS + [2]
+
+
+@in_virtual_time
+async def test_the_lease_is_checked_just_before_each_write_however_long_it_waited():
+    def check():
+        if elapsed() > 0.5:
+            raise NotLeader
+
+    server = Scripted(throttled(), latency=1)
+    paced = PacedTransport(server, check)
+    results = await asyncio.gather(*send(paced, CONNECTIONS + 1), *send(paced, method="GET"), return_exceptions=True)
+    assert [n for n, each in enumerate(results) if isinstance(each, NotLeader)] == [0, CONNECTIONS]
+    assert [each.method for each in server.requests] == ["PUT"] * CONNECTIONS + ["GET"]
+
+
+@in_virtual_time
+async def test_a_flood_of_events_is_bounded_leaves_room_for_warnings_and_outlasts_a_refusal():
+    server, subject = Scripted(ApiError(403, "quota")), run()
+    events = Events(server, clock)
+    for _ in range(2500):
+        events.post(subject, "Routine", "")
+    events.post(subject, "Overdue", "x" * 5000, warning=True)
+    start(events.run())
+    await asyncio.sleep(1)
+    last = server.requests[-1].body
+    assert (len(server.requests), last["type"], len(last["message"])) == (1001, "Warning", 1024)

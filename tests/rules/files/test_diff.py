@@ -1,0 +1,376 @@
+"""Which files of a listing fire, when they do, and when to list again."""
+
+from datetime import timedelta
+
+import pytest
+
+from onset.api import limits
+from onset.api.filetrigger import Poll
+from onset.api.ledger import Memory, Scope, Watch
+from onset.rules.files import diff, polling, seen
+from onset.rules.files.diff import Novelty, Survey, TooManyFiles
+from onset.rules.files.entry import Entry
+from onset.rules.files.matching import View
+from onset.rules.files.polling import Room
+from onset.rules.files.seen import Seen
+from onset.rules.files.visibility import last_visibility, visibility_of
+from onset.rules.triggers.dispatch import size_of
+from tests.builders import arrival, at
+
+ROOMY = Room(files=10_000, size=10**9, is_empty=True)
+MADE = at("09:00")
+
+
+def file(name, modified="08:00", size=7, tag=""):
+    return Entry(f"/in/{name}", size, modified and int(at(modified).timestamp()) * 10**9, tag)
+
+
+def view(path):
+    return View(path, None, None)
+
+
+class Watcher:
+    def __init__(self, path="/in/*", settle="0s", changes=("Created", "Modified")):
+        self.watch = Watch(scope=Scope(connection="s3", path=path), epoch=1, changes=changes, settle=settle)
+        self.view, self.seen, self.chunks, self.settling = view(path), Seen(), {}, {}
+        self.memory = Memory(rank=0)
+
+    def poll(self, *entries, now="10:00", until=None, missing=False, locked=(), room=ROOMY, novelty=None, end=None):
+        """The names of the files that fire."""
+        listing = Survey(self.seen, self.view, self.chunks, novelty, end, last_visibility(self.memory))
+        for start in range(0, len(entries), 50):
+            chunk = entries[start : start + 50]
+            listing.take(chunk, hash(chunk))
+        visibility = visibility_of(self.memory, locked, missing=missing)
+        self.memory = self.memory.but(unreadable=visibility.unreadable, newly_unreadable=visibility.newly_unreadable)
+        self.findings = listing.finish(at(until or now), visibility, edited=novelty is not None)
+        times = (at(now), at(until or now))
+        self.harvest = polling.harvest("in", self.watch, Memory(rank=0), self.findings, self.settling, room, times)
+        self.seen.record(self.harvest.changes, Memory(rank=0))
+        self.chunks, self.settling = self.findings.known_chunks, self.harvest.settling
+        return [each.file.path.removeprefix("/in/") for each in self.harvest.arrivals]
+
+    def edit(self, path, *entries, **options):
+        novelty = Novelty(MADE, earlier_views=[self.view], **options)
+        self.view, self.chunks = view(path), {}
+        return self.poll(*entries, novelty=novelty)
+
+
+A, B, C = file("a.csv"), file("b.csv"), file("c.csv")
+MANY = [file(f"{n:04}.csv") for n in range(1500)]
+
+
+def watcher_of(*entries, **options):
+    watcher = Watcher(**options)
+    watcher.poll(*entries)
+    return watcher
+
+
+def test_files_with_the_same_second_or_an_older_date_each_fire_once():
+    watcher, ancient = watcher_of(B), file("d.csv", "1999-01-01T00:00")
+    assert watcher.poll(A, B, C) == ["a.csv", "c.csv"]
+    assert watcher.poll(A, B, C, ancient) == ["d.csv"]
+    assert watcher.poll(A, B, C, ancient) == []
+
+
+def test_files_left_in_place_fire_nothing_and_write_nothing_with_or_without_a_restart():
+    watcher = watcher_of(*MANY)
+    for restart in (False, False, True):
+        watcher.chunks = {} if restart else watcher.chunks
+        assert (watcher.poll(*MANY), watcher.harvest.changes, watcher.findings.matched) == ([], {}, 1500)
+    assert watcher.poll(*MANY, A) == ["a.csv"]
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [file("a.csv", size=8), file("a.csv", "07:00"), file("a.csv", tag="other")],
+    ids=["size", "time, even backwards", "ETag"],
+)
+def test_a_file_fires_when_it_differs_from_the_last_seen(changed):
+    watcher = watcher_of(A)
+    assert [watcher.poll(each) for each in (A, changed, changed, A)] == [[], ["a.csv"], [], ["a.csv"]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "fired"), [("Created", [["a.csv"], []]), ("Modified", [[], ["a.csv"]])], ids=["Created", "Modified"]
+)
+def test_changes_says_what_fires(changes, fired):
+    watcher = Watcher(changes=[changes])
+    assert [watcher.poll(A), watcher.poll(file("a.csv", size=8))] == fired
+
+
+ABSENCES = {
+    "one listing": ([[]], False, []),
+    "two in a row": ([[], []], False, ["a.csv"]),
+    "two that are not in a row": ([[], [A], []], False, []),
+    "any number without its directory": ([[], [], []], True, []),
+}
+
+
+@pytest.mark.parametrize(("listings", "missing", "fired"), ABSENCES.values(), ids=ABSENCES)
+def test_a_file_that_returns_after_it_was_missing_from(listings, missing, fired):
+    watcher = watcher_of(A, B)
+    assert [name for entries in listings for name in watcher.poll(*entries, B, missing=missing)] == []
+    assert watcher.poll(A, B) == fired
+
+
+def shelve(watcher):
+    watcher.edit("/in/*.jar")
+    watcher.edit("/in/*")
+
+
+WAYS_TO_BE_ABSENT = {
+    "missed once": lambda watcher: watcher.poll(*MANY[:200]),
+    "vanished with most of the others": lambda watcher: watcher.poll(),
+    "out of view": shelve,
+    "its directory missing": lambda watcher: watcher.poll(missing=True),
+    "missed while another directory is locked": lambda watcher: watcher.poll(*MANY[:200], locked=["/in/x"]),
+}
+
+
+@pytest.mark.parametrize("changes", [["Created"], ["Modified"], ["Created", "Modified"]], ids=" and ".join)
+@pytest.mark.parametrize("leave", WAYS_TO_BE_ABSENT.values(), ids=WAYS_TO_BE_ABSENT)
+def test_an_absent_file_that_returns_changed_fires_once_after_settling_and_being_held_back(leave, changes):
+    watcher, changed = watcher_of(A, *MANY[:200], settle="30s", changes=changes), file("a.csv", size=8)
+    watcher.poll(A, *MANY[:200], now="10:01")
+    leave(watcher)
+    assert watcher.poll(changed, *MANY[:200], now="10:02") == []
+    assert watcher.poll(changed, *MANY[:200], now="10:03", room=Room(0, 0, False)) == []
+    assert watcher.harvest.changes == {}
+    assert [watcher.poll(changed, *MANY[:200], now=now) for now in ("10:04", "10:05")] == [["a.csv"], []]
+
+
+def test_a_replacement_that_is_missed_once_more_while_it_settles_is_still_modified():
+    watcher, changed = watcher_of(A, settle="30s", changes=["Modified"]), file("a.csv", size=8)
+    listings = [[A], [], [changed], [], [changed], [changed]]
+    assert [name for n, found in enumerate(listings, 1) for name in watcher.poll(*found, now=f"10:0{n}")] == ["a.csv"]
+
+
+def test_a_directory_that_was_missing_for_days_and_returns_empty_is_a_mass_loss():
+    watcher = watcher_of(*MANY[:200])
+    watcher.poll(missing=True)
+    for missing in (True, False, False, False):
+        watcher.poll(missing=missing, now="2027-03-04T10:00")
+    assert watcher.poll(*MANY[:200], now="2027-03-04T10:01") == []
+
+
+INSIDE = file("x/y/inside")
+X, Y, Z = "/in/x", "/in/x/y", "/in/z"
+# The unreadable paths in listings that lack both files, and what fires when both are back.
+LOCKS = {
+    "one listing": ([[X]], []),
+    "two listings": ([[X], [X]], ["a.csv"]),
+    "the file itself": ([[INSIDE.path]] * 3, ["a.csv"]),
+    "then only a directory in it": ([[X], [X], [Y], [Y], [Y]], ["a.csv"]),
+    "then the one above it": ([[Y], [X], [X], [X]], ["a.csv"]),
+    "another one too": ([[X], [X, Z], [X, Z], [X], [X]], ["a.csv"]),
+    "a directory with a longer name": ([["/in/x/y/in"]] * 2, ["a.csv", "x/y/inside"]),
+    "then readable, and empty once": ([[X], [X], []], []),
+    "then readable, and empty twice": ([[X], [X], [], []], ["a.csv", "x/y/inside"]),
+    "too many to name": ([["/"]] * 3, []),
+    "too many to name, and then one": ([["/"], [X], [X], [X]], ["a.csv"]),
+}
+
+
+@pytest.mark.parametrize(("listings", "fired"), LOCKS.values(), ids=LOCKS)
+def test_an_unreadable_directory_hides_only_what_is_under_it(listings, fired):
+    watcher = watcher_of(A, B, INSIDE, path="/in/**")
+    for locked in listings:
+        watcher.poll(B, locked=locked)
+    assert watcher.poll(A, B, INSIDE) == fired
+
+
+def test_files_deleted_beside_a_directory_that_stays_unreadable_leave_no_record():
+    watcher = watcher_of(A, INSIDE, path="/in/**")
+    for found in ([A], [A], [], []):
+        watcher.poll(*found, locked=[X])
+    assert len(watcher.seen.values) == 1
+
+
+def test_hidden_files_cost_a_quiet_poll_no_search_for_absent_ones(monkeypatch):
+    watcher = watcher_of(A, INSIDE, path="/in/**")
+    watcher.poll(A, locked=[X])
+    watcher.poll(A, locked=[X])
+    monkeypatch.delattr(Survey, "_mark_absent")
+    assert (watcher.poll(A, locked=[X]), watcher.harvest.changes) == ([], {})
+
+
+def test_most_of_the_files_stay_hidden_for_longer_than_a_mass_loss_is_remembered():
+    inside = [file(f"x/{n}") for n in range(200)]
+    watcher = watcher_of(A, *inside, path="/in/**")
+    for day in "1345":
+        watcher.poll(locked=[X], now=f"2027-03-0{day}T10:00")
+    assert watcher.poll(A, *inside, now="2027-03-05T10:01") == ["a.csv"]
+
+
+@pytest.mark.parametrize(("changes", "fired"), [("Created", []), ("Modified", ["x/y/inside"])])
+@pytest.mark.parametrize("listings", [1, 3])
+def test_a_file_that_changed_while_it_was_hidden_is_modified(listings, changes, fired):
+    watcher, changed = watcher_of(INSIDE, path="/in/**", settle="30s", changes=[changes]), INSIDE._replace(size=8)
+    watcher.poll(INSIDE, now="10:01")
+    for _ in range(listings):
+        watcher.poll(locked=[X])
+    assert watcher.poll(changed, now="10:02") + watcher.poll(changed, now="10:03") == fired
+
+
+def test_a_waiting_file_is_gone_only_if_it_was_not_under_the_unreadable_directory():
+    watcher = watcher_of(A, INSIDE, path="/in/**")
+    watcher.poll(locked=[X])
+    watcher.poll(locked=[X])
+    waiting = [arrival(A.path), arrival(INSIDE.path)]
+    marked = polling.with_losses(waiting, "in", watcher.harvest.changes, watcher.memory.unreadable)
+    assert [each.gone for each in marked] == [True, None]
+
+
+def test_a_stored_mass_loss_in_the_hour_that_shares_its_state_with_hidden_is_remembered():
+    watcher = watcher_of(*MANY[:200])
+    watcher.seen.record({key: value | 255 for key, value in watcher.seen.values.items()}, Memory(rank=0))
+    assert watcher.poll(MANY[0]) + watcher.poll(MANY[0]) + watcher.poll(*MANY[:200]) == []
+    assert seen.HIDDEN not in {seen.vanished_at(MADE + timedelta(hours=hour)) for hour in range(300)}
+
+
+def test_a_new_file_does_not_hide_that_another_is_gone():
+    watcher = watcher_of(A)
+    assert [watcher.poll(B), watcher.poll(C), watcher.poll(A)] == [["b.csv"], ["c.csv"], ["a.csv"]]
+
+
+LOSSES = {
+    "most of 101, for a day": (101, 50, "2027-03-02T10:00", 0),
+    "most of 101, for longer": (101, 50, "2027-03-02T11:00", 51),
+    "all of 100": (100, 0, "10:01", 100),
+    "half of 200": (200, 100, "10:01", 100),
+}
+
+
+@pytest.mark.parametrize(("known", "left", "until", "fired"), LOSSES.values(), ids=LOSSES)
+def test_files_that_vanish_together_and_return(known, left, until, fired):
+    watcher = watcher_of(*MANY[:known])
+    for now in ("10:00", "10:00:30", until):
+        watcher.poll(*MANY[:left], now=now)
+    assert len(watcher.poll(*MANY[:known], now=until)) == fired
+
+
+def test_a_clock_that_steps_back_does_not_forget_a_mass_loss():
+    watcher = watcher_of(*MANY[:200])
+    watcher.poll(now="10:00:01")
+    watcher.poll(now="09:59:59")
+    assert len(watcher.poll(*MANY[:200])) == 0
+
+
+def test_ignore_passes_over_and_counts_what_is_older_than_the_trigger():
+    watcher, found = Watcher(), [file("old", "08:59:59"), file("undated", None), file("new", "09:00")]
+    assert (watcher.poll(*found, novelty=Novelty(MADE)), watcher.findings.passed_over) == (["new"], 2)
+    assert watcher.poll(*found, A) == ["a.csv"]
+    assert watcher.poll(file("old", "08:59:59", size=8)) == ["old"]
+
+
+def test_process_takes_all_that_is_there_oldest_first():
+    assert Watcher().poll(file("a", "08:30"), file("b", "08:00"), novelty=Novelty(None)) == ["b", "a"]
+
+
+def test_a_directory_that_the_first_listing_could_not_read_has_its_first_listing_later():
+    novelty = Novelty(MADE, only_under=("/in/locked/",))
+    assert Watcher("/in/**").poll(file("locked/old"), file("locked-not/old"), novelty=novelty) == ["locked-not/old"]
+
+
+def test_files_that_an_edit_brings_into_view_are_existing_files_but_one_that_arrived_meanwhile_is_not():
+    watcher = watcher_of(A, path="/in/*.csv")
+    assert watcher.edit("/in/*", A, B, file("old.jar"), file("new.jar", "09:30")) == ["b.csv", "new.jar"]
+    assert watcher.findings.passed_over == 1
+
+
+def test_no_edit_there_and_back_makes_a_seen_file_fire_again():
+    recent = file("a.csv", "09:30")
+    watcher = watcher_of(recent)
+    assert watcher.edit("/in/*.jar", recent) + watcher.poll(recent) + watcher.poll(recent) == []
+    assert watcher.edit("/in/*", recent) == []
+    assert watcher.poll() + watcher.poll() + watcher.poll(recent) == ["a.csv"]
+
+
+def test_a_renamed_source_knows_what_it_saw_under_its_old_name():
+    novelty = Novelty(None, relatives=[watcher_of(A, B).seen.values])
+    assert Watcher().poll(A, file("b.csv", size=8), C, novelty=novelty) == ["b.csv", "c.csv"]
+
+
+def test_comparing_in_another_way_is_no_change():
+    watcher = watcher_of(file("page", "09:30", tag="etag"))
+    assert watcher.edit("/in/*", file("page", "09:30", tag="md5"), incomparable=True) == []
+    assert watcher.poll(file("page", "09:40", tag="other md5")) == ["page"]
+
+
+def test_a_file_dated_after_the_end_stays_unseen_in_case_the_end_moves():
+    watcher, found = Watcher(), [file("in-time", "09:00"), file("late", "09:00:01")]
+    assert [watcher.poll(*found, end=at("09:00")), watcher.poll(*found)] == [["in-time"], ["late"]]
+
+
+def test_a_source_with_too_many_files_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "FILES_IN_A_SOURCE", 100)
+    assert len(Watcher().poll(*MANY[:100], file("elsewhere/a"))) == 100
+    with pytest.raises(TooManyFiles):
+        Watcher().poll(*MANY[:101])
+
+
+def test_a_date_beyond_the_calendar_still_fires():
+    assert Watcher().poll(Entry("/in/past", 1, -(10**30)), Entry("/in/future", 1, 10**30)) == ["past", "future"]
+
+
+def test_a_file_fires_only_once_it_was_seen_unchanged_for_long_enough_whatever_its_date():
+    watcher, grown = Watcher(settle="30s"), file("a.csv", size=8)
+    assert (watcher.poll(A), watcher.harvest.unsettled, watcher.harvest.settles_at) == ([], 1, at("10:00:30"))
+    assert watcher.poll(grown, now="10:00:30") + watcher.poll(grown, now="10:00:59") == []
+    assert (watcher.poll(grown, now="10:01"), watcher.harvest.settling) == (["a.csv"], {})
+
+
+def test_the_time_that_a_listing_takes_does_not_count_as_settling():
+    watcher = Watcher(settle="30s")
+    assert watcher.poll(A, now="10:00", until="10:05") + watcher.poll(A, now="10:05:01", until="10:10") == []
+    assert watcher.poll(A, now="10:10") == ["a.csv"]
+
+
+def test_a_file_that_keeps_growing_delays_no_other():
+    watcher = watcher_of(A, B, settle="30s")
+    assert watcher.poll(file("a.csv", size=8), B, now="10:01") == ["b.csv"]
+
+
+def test_files_beyond_the_quota_stay_unseen_and_need_not_settle_again():
+    watcher = watcher_of(A, B, C, settle="30s")
+    assert (watcher.poll(A, B, C, now="10:01", room=Room(1, 10**9, False)), watcher.harvest.held_back) == (["a.csv"], 2)
+    assert watcher.poll(A, B, C, now="10:01") == ["b.csv", "c.csv"]
+
+
+def test_the_quota_in_bytes_holds_too_but_one_file_always_fits_an_empty_ledger():
+    size = size_of(watcher_of(A).harvest.arrivals[0])
+    rooms = [Room(9, size * 2, False), Room(9, 1, False), Room(9, 1, True)]
+    assert [Watcher().poll(A, B, C, room=room) for room in rooms] == [["a.csv", "b.csv"], [], ["a.csv"]]
+
+
+def test_a_burst_beyond_what_a_listing_keeps_in_memory_fires_in_full_and_in_order(monkeypatch):
+    monkeypatch.setattr(diff, "_CANDIDATES", 40)
+    watcher, fired, held_back = Watcher(), [], []
+    for _ in range(6):
+        fired += watcher.poll(*MANY[149::-1], room=Room(30, 10**9, True))
+        held_back.append(watcher.harvest.held_back)
+    assert (fired, held_back) == ([f"{n:04}.csv" for n in range(150)], [120, 90, 60, 30, 0, 0])
+
+
+def delays(count, chance=0.0, **poll):
+    quiet, found = timedelta(0), []
+    for _ in range(count):
+        found.append(polling.delay(Poll.model_validate(poll), quiet, chance))
+        quiet += found[-1]
+    return [each.total_seconds() for each in found]
+
+
+@pytest.mark.parametrize(
+    ("poll", "seconds"),
+    [({}, [60, 120, 240, 480, 480]), ({"maxInterval": "3m"}, [60, 120, 180, 180, 180]), ({"backoff": False}, [60] * 5)],
+    ids=["to eight times the interval", "to maxInterval", "or not at all"],
+)
+def test_the_delay_doubles_while_nothing_changes(poll, seconds):
+    assert delays(5, **poll) == seconds
+
+
+def test_thousands_of_fruitless_polls_keep_the_delay_between_the_interval_and_the_ceiling():
+    found = delays(5000, chance=0.999)
+    assert (found[0], min(found)) == (60, 60)
+    assert 380 < found[-1] == max(found) < 480

@@ -1,0 +1,52 @@
+import pytest
+
+from onset.api import kinds
+from onset.rules.triggers import overdue
+from tests.builders import at, declared, file_trigger, pipeline, stamp, stored
+
+SIX = "2027-03-02T06:00"
+
+
+def trigger(checked="06:00", **fields):
+    status = checked and {"observedGeneration": 1, "overdue": {"checkedThrough": stamp(checked)}}
+    return file_trigger(overdue={"cron": "0 6 * * MON-FRI", "within": "8h"}, status=status, **fields)
+
+
+CHECKS = {
+    "no success": (trigger(), [], SIX, [SIX]),
+    "not yet": (trigger(), [], "2027-03-02T05:59:59", []),
+    "a success at the start of the period": (trigger(), ["22:00"], SIX, []),
+    "a success just before it": (trigger(), ["21:59:59"], SIX, [SIX]),
+    "a success that came too late": (trigger(), ["2027-03-02T06:30"], "2027-03-02T07:00", [SIX]),
+    "already checked": (trigger(checked=SIX), [], "2027-03-02T07:00", []),
+    "each deadline of an outage": (trigger(), ["2027-03-03T05:00"], "2027-03-04T12:00", [SIX, "2027-03-04T06:00"]),
+    "in the trigger's zone": (trigger(timeZone="Europe/Berlin"), [], SIX, ["2027-03-02T05:00"]),
+    "none before the trigger was made": (trigger(checked=None, meta={"created": "06:01"}), [], SIX, [SIX]),
+    "none before an edit": (trigger(meta={"generation": 2, "edited": "2027-03-02T06:30"}), [], "2027-03-02T07:00", []),
+    "none before overdue was added": (trigger(checked=None, meta={"generation": 2}), [], "2027-03-02T07:00", []),
+    "none while suspended": (trigger(suspend=True), [], SIX, []),
+    "none before the start": (trigger(start="2027-03-03"), [], SIX, []),
+    "none after the end": (trigger(end="2027-03-01"), [], SIX, []),
+}
+
+
+@pytest.mark.parametrize(("subject", "successes", "now", "missed"), CHECKS.values(), ids=CHECKS)
+def test_missed_deadlines(subject, successes, now, missed):
+    assert overdue.check(subject, [at(each) for each in successes], at(now)).missed == [at(each) for each in missed]
+
+
+def test_after_a_long_outage_only_the_last_ten_deadlines_raise_an_alert():
+    checks = overdue.check(trigger(), [], at("2028-03-03T12:00"))
+    assert (len(checks.missed), checks.missed[0]) == (10, at("2028-02-21T06:00"))
+    assert (checks.through, checks.next) == (at("2028-03-03T06:00"), at("2028-03-06T06:00"))
+
+
+def test_the_alert_says_what_is_missing_in_the_parameters_that_its_pipeline_declares():
+    late = overdue.lateness(trigger(), at(SIX), ["rates", "fees"], "Waiting for rates")
+    pager = pipeline("page", parameters=declared("missing", "deadline", team="ops"))
+    alert = stored(kinds.RUN, overdue.alert_run(trigger(), pager, at(SIX), late))
+    assert (alert.spec.pipeline, alert.spec.parameters) == ("page", {"missing": "rates,fees", "deadline": stamp(SIX)})
+    assert alert.spec.event.overdue.message == (
+        "No Run of FileTrigger files succeeded in the 8h to 2027-03-02T06:00:00Z. Waiting for rates"
+    )
+    assert alert.name.startswith("files-overdue-20270302-060000-")

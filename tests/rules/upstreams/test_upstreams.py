@@ -1,0 +1,296 @@
+"""Which Pipelines a PipelineTrigger follows, and what it takes from their Runs."""
+
+from dataclasses import replace
+
+import pytest
+
+from onset.rules.times import window_of
+from onset.rules.upstreams import upstream_arrivals
+from onset.rules.upstreams.graph import by_seniority, graph_of
+from tests.builders import at, condition, finished, ledger, pipeline_trigger, stamp
+from tests.rules.support import Desk
+
+PIPELINES = {"load": {"team": "finance"}, "report": {"team": "sales"}, "notify": {}, "page": {}}
+EVERY = {"selector": {}, "outcomes": ["Failed"]}
+AT_WORK = {"observedGeneration": 1}
+
+
+def link(upstream, downstream, **rest):
+    return pipeline_trigger(upstream, name=f"to-{downstream}", pipeline=downstream, **rest)
+
+
+def graph(*triggers):
+    return graph_of(by_seniority(triggers), PIPELINES)
+
+
+def test_a_diamond_is_no_cycle():
+    found = graph(link("a", "b"), link("a", "c"), pipeline_trigger("b", "c", pipeline="d"))
+    assert (found.cycles, sorted(found.followers["a"])) == ({}, ["to-b", "to-c"])
+
+
+def test_a_pipeline_cannot_follow_itself():
+    assert graph(link("a", "a")).cycles == {"to-a": ["a", "a"]}
+
+
+def test_only_the_trigger_that_closes_a_cycle_is_refused_and_the_cycle_is_spelled_out():
+    triggers = [link("c", "a", meta={"created": "09:00"}), link("a", "b"), link("b", "c")]
+    assert graph(*triggers).cycles == {"to-a": ["c", "a", "b", "c"]}
+
+
+@pytest.mark.parametrize(
+    "status",
+    [AT_WORK, {"observedGeneration": 2, "conditions": [condition("Ready", "False", "Cycle")]}],
+    ids=["when it is edited", "and from then on"],
+)
+def test_an_older_trigger_that_closes_a_cycle_is_the_one_refused(status):
+    older, newer = (
+        link("b", "a", status=status, meta={"generation": 2}),
+        link("a", "b", status=AT_WORK, meta={"created": "09:00"}),
+    )
+    assert list(graph(older, newer).cycles) == ["to-a"]
+
+
+def test_an_unreadable_trigger_disturbs_no_other():
+    assert graph(link("a", "b"), link("b", "a", match="Some")).follows == {"to-b": {"a": {"Succeeded"}}}
+
+
+def expression(operator, *values):
+    return {"matchExpressions": [{"key": "team", "operator": operator, "values": values}]}
+
+
+SELECTORS = {
+    "every one": ({}, {"load", "report", "page"}),
+    "labels": ({"matchLabels": {"team": "finance"}}, {"load"}),
+    "In": (expression("In", "sales", "ops"), {"report"}),
+    "NotIn, which takes those without the label": (expression("NotIn", "sales"), {"load", "page"}),
+    "Exists": (expression("Exists"), {"load", "report"}),
+    "DoesNotExist": (expression("DoesNotExist"), {"page"}),
+    "both at once": ({"matchLabels": {"team": "finance"}, **expression("In", "sales")}, set()),
+}
+
+
+@pytest.mark.parametrize(("selector", "chosen"), SELECTORS.values(), ids=SELECTORS)
+def test_selectors(selector, chosen):
+    assert set(graph(link({"selector": selector}, "notify")).follows["to-notify"]) == chosen
+
+
+@pytest.mark.parametrize("upstream", ["notify", EVERY], ids=["by name", "by a selector of its own"])
+def test_a_selector_leaves_out_all_that_follow_its_pipeline(upstream):
+    found = graph(link(EVERY, "notify"), link(upstream, "page"))
+    assert (set(found.follows["to-notify"]), found.cycles) == ({"load", "report"}, {})
+
+
+def test_outcomes_add_up_for_a_pipeline_that_is_both_named_and_selected():
+    assert graph(pipeline_trigger("load", EVERY)).follows["after"]["load"] == {"Succeeded", "Failed"}
+
+
+class Follower(Desk):
+    def __init__(self, *named, since=None, **spec):
+        self.trigger = pipeline_trigger(*named, **spec)
+        born = self.trigger.created
+        super().__init__(None, ledger(id=self.trigger.uid, born=born, since=at(since) if since else born))
+
+    def look(self, *runs, refusal=None, **options):
+        """The Runs that follow, when `runs` are the finished Runs that exist."""
+        follows = graph(self.trigger).follows[self.trigger.name]
+        self.intake = upstream_arrivals.UpstreamIntake(self.trigger, {run.uid: run for run in runs})
+        followed = [run for run in runs if upstream_arrivals.is_interested(self.trigger, follows, run)]
+        owed = [run for run in followed if upstream_arrivals.is_owed(self.trigger, self.ledger, run)]
+        self.reception = self.intake.receive(self.ledger, owed, window_of(self.trigger.spec), refusal)
+        self.ledger = self.reception.ledger
+        return self.advance(**options)
+
+
+def causes(runs):
+    return [[each.run for each in run.spec.event.upstreams] for run in runs]
+
+
+def announced(run):
+    return replace(run, status=run.status.but(announced=True))
+
+
+def mapping(origin, **rest):
+    return [{"name": "value", "from": origin, **rest}]
+
+
+def test_only_runs_that_end_after_the_trigger_was_made_fire_it():
+    earlier = [finished(f"load-{n}", f"0{n}:00", parameters={"n": str(n)}) for n in range(1, 6)]
+    sixth = finished("load-6", "07:00", parameters={"n": "6"})
+    follower = Follower(meta={"created": "06:00"}, parameters=mapping("upstream.parameters.n"))
+    assert follower.look(*earlier) == []
+    assert [run.spec.parameters for run in follower.look(*earlier, sixth)] == [{"value": "6"}]
+    assert Follower(meta={"created": "08:00", "uid": "made-anew"}).look(*earlier, sixth) == []
+
+
+def test_a_run_fires_once_however_often_it_is_seen_and_its_note_is_let_go():
+    follower, first, second = Follower(), finished("load-1", "09:00"), finished("load-2", "09:30")
+    assert causes(follower.look(first) + follower.look(first)) == [["load-1"]]
+    assert causes(follower.look(announced(first), second) + follower.look(announced(first), second)) == [["load-2"]]
+    assert list(follower.ledger.noted.values()) == ["load-2"]
+
+
+def test_a_run_made_again_under_the_same_name_fires_again():
+    follower, first = Follower(), finished("load-1", "09:00")
+    assert len({run.name for run in follower.look(first) + follower.look(replace(first, uid="again"))}) == 2
+
+
+def test_a_run_announced_before_the_operator_saw_the_trigger_fires_once():
+    follower, missed = Follower(meta={"created": "09:00"}, since="09:00:02"), announced(finished("load-1", "09:00:01"))
+    later = finished("load-2", "09:30")
+    made = follower.look(missed) + follower.look(missed, later) + follower.look(missed, later)
+    assert causes(made) == [["load-1"], ["load-2"]]
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "fired"),
+    [(None, ["Succeeded"]), (["Failed", "Stopped"], ["Failed", "Stopped"])],
+    ids=["by default", "as asked"],
+)
+def test_outcomes_that_count(outcomes, fired):
+    runs = [finished(phase.lower(), "09:00", phase) for phase in ("Succeeded", "Failed", "Stopped", "Skipped")]
+    made = Follower({"pipeline": "load", "outcomes": outcomes}).look(*runs)
+    assert [run.spec.event.upstreams[0].outcome for run in made] == fired
+
+
+def test_a_run_that_is_being_deleted_or_ended_outside_start_and_end_fires_nothing():
+    runs = [finished(f"load-{hour}", f"0{hour}:00") for hour in (1, 2, 4)]
+    deleted = finished("gone", "02:30", meta={"deletionTimestamp": stamp("02:31")})
+    assert causes(Follower(start="2027-03-01 02:00", end="2027-03-01 03:00").look(*runs, deleted)) == [["load-2"]]
+
+
+def test_runs_that_end_during_suspension_are_counted_and_do_not_fire_afterwards():
+    follower, run = Follower(), finished("load-1", "09:00")
+    assert follower.look(run, refusal="the trigger is suspended") + follower.look(run) == []
+    assert (follower.ledger.skipped, follower.ledger.last_skip) == (
+        1,
+        "Skipped upstream Run load-1: the trigger is suspended",
+    )
+
+
+def test_runs_beyond_the_ledgers_room_wait_outside_it_and_all_fire_in_order():
+    runs = [finished(f"load-{n}", f"09:{n:02}", parameters={"big": "x" * 30_000}) for n in range(20)]
+    follower = Follower(parameters=mapping("upstream.parameters.big"))
+    assert (follower.look(*runs[::-1], room=0), follower.reception.left_over) == ([], 7)
+    assert causes(follower.look(*runs) + follower.look(*runs)) == [[run.name] for run in runs]
+
+
+RAN = finished(
+    "load-1",
+    "09:30",
+    time="02:00",
+    parameters={"day": "given"},
+    status={
+        "reason": "Completed",
+        "message": "Job load-1 succeeded",
+        "startTime": stamp("09:00"),
+        "parameters": {"day": "given", "region": "eu"},
+        "outputs": {"dir": '{"it\'s": "$(x)"}'},
+        "containers": {"main": {"image": "loader:1", "env": {"MODE": "fast"}, "args": {"0": "-v", "1": "--day=given"}}},
+    },
+)
+OFFERED = {
+    "time": "2027-03-01T02:00:00Z",
+    "upstream.parameters.day": "given",
+    "upstream.parameters.region": "eu",
+    "upstream.outputs.dir": '{"it\'s": "$(x)"}',
+    "upstream.containers.main.image": "loader:1",
+    "upstream.containers.main.env.MODE": "fast",
+    "upstream.containers.main.args.1": "--day=given",
+    "upstream.run": "load-1",
+    "upstream.pipeline": "load",
+    "upstream.outcome": "Succeeded",
+    "upstream.reason": "Completed",
+    "upstream.message": "Job load-1 succeeded",
+    "upstream.startTime": "2027-03-01T09:00:00Z",
+    "upstream.completionTime": "2027-03-01T09:30:00Z",
+}
+
+
+@pytest.mark.parametrize(("origin", "value"), OFFERED.items(), ids=OFFERED)
+def test_a_mapped_value_arrives_unchanged_even_after_its_run_was_pruned(origin, value):
+    follower = Follower(parameters=mapping(origin))
+    follower.look(RAN, room=0)
+    (run,) = follower.look()
+    assert (run.spec.parameters, run.spec.event.time) == ({"value": value}, at("02:00"))
+
+
+def test_values_that_are_not_mapped_go_nowhere():
+    follower = Follower()
+    (run,) = follower.look(RAN)
+    assert "given" not in str(run.spec.to_json()) + str(follower.dispatches)
+
+
+def test_an_output_that_was_cut_off_fails_the_run_by_name():
+    cut = finished("load-1", "09:00", status={"outputsError": "it may be cut off"})
+    (run,) = Follower(parameters=mapping("upstream.outputs.dir")).look(cut)
+    assert run.spec.event.errors == [
+        "parameter 'value' has no value: upstream.outputs.dir of load is missing (it may be cut off)"
+    ]
+
+
+def by_day(**spec):
+    return Follower("load", "rates", match="All", join={"key": ["day"]}, **spec)
+
+
+def rates(day, ended):
+    return finished(f"rates-{day}", ended, pipeline="rates", status={"outputs": {"day": day}})
+
+
+def test_runs_meet_on_a_parameter_or_an_output():
+    loads = [finished(f"load-{day}", "09:00", parameters={"day": day}) for day in "12"]
+    (run,) = by_day(parameters=mapping("upstream.run", source="load")).look(
+        *loads, rates("2", "09:30"), rates("3", "09:40")
+    )
+    assert (causes([run]), run.spec.event.key, run.spec.parameters) == (
+        [["load-2", "rates-2"]],
+        {"day": "2"},
+        {"value": "load-2"},
+    )
+
+
+@pytest.mark.parametrize(
+    "rates_ended", ["08:00", "09:30"], ids=["the one with the parameter", "the one with the output"]
+)
+def test_the_join_key_can_be_mapped_whichever_upstream_ends_last(rates_ended):
+    load = finished("load-1", "09:00", parameters={"day": "1"})
+    (run,) = by_day(parameters=mapping("upstream.parameters.day")).look(load, rates("1", rates_ended))
+    assert (run.spec.parameters, run.spec.event.errors) == ({"value": "1"}, None)
+
+
+def busy(count, **parameters):
+    return [finished(f"load-{n}", f"{n // 3600:02}:{n // 60 % 60:02}:{n % 60:02}", **parameters) for n in range(count)]
+
+
+@pytest.mark.parametrize("key", [[], ["day"]], ids=["no key", "a key"])
+def test_a_join_gets_the_newest_run_of_a_busy_upstream_and_holds_none_back(key):
+    newest = mapping("upstream.run", source="load")
+    follower = Follower("load", "rates", match="All", join={"key": key}, parameters=newest)
+
+    (run,) = follower.look(*busy(510, parameters={"day": "1"}), rates("1", "09:30"))
+
+    assert (run.spec.parameters, follower.reception.left_over) == ({"value": "load-509"}, 0)
+    assert (len(run.spec.event.upstreams), follower.ledger.skipped) == (501, 10)
+
+
+def test_a_set_that_never_completes_makes_way_for_the_next():
+    today = finished("load-today", "09:00", parameters={"day": "2"})
+    assert causes(by_day().look(*busy(500, parameters={"day": "1"}), today, rates("2", "09:30"))) == [
+        ["load-today", "rates-2"]
+    ]
+
+
+def test_a_join_waits_until_it_has_taken_in_a_whole_backlog(monkeypatch):
+    monkeypatch.setattr(upstream_arrivals, "_NOTED_RUNS", 10)
+    follower = Follower("load", "rates", match="All", parameters=mapping("upstream.run", source="load"))
+    runs = [rates("1", "00:00"), *busy(15)]
+
+    assert follower.look(*runs) == []
+    (run,) = follower.look(*(announced(run) if run.uid in follower.ledger.noted else run for run in runs))
+
+    assert run.spec.parameters == {"value": "load-14"}
+
+
+def test_runs_that_each_need_a_run_of_their_own_are_never_dropped_for_room():
+    follower = Follower()
+    follower.look(*busy(510), room=0)
+    assert (follower.reception.left_over, follower.ledger.skipped) == (10, 0)
