@@ -137,7 +137,7 @@ def test_commands_and_options_exist(page):
 
 
 # The position of the reason among the arguments of whatever takes one.
-TAKES_A_REASON = dict.fromkeys(("Verdict", "not_ready", "stalled", "Cause", "waits", "fails", "skips", "StoreError"), 0)
+TAKES_A_REASON = dict.fromkeys(("Readiness", "not_ready", "stalled", "Cause", "waits", "fails", "skips", "StoreError"), 0)
 TAKES_A_REASON["post"] = 1
 # A download's errors reach a status only as the message of DownloadFailed, and the sensor swallows Closed.
 NEVER_SHOWN = {"BadInstructions", "WriteFailed", "Closed"}

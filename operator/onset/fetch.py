@@ -23,7 +23,7 @@ PAUSES = (1, 3, 9)
 _PASSING_FAULTS = ("Unreachable", "TimedOut", "ConnectionLost", "ServerError", "ReadFailed", "NoIdentity")
 
 
-class Order(Model):
+class Instructions(Model):
     """The value of ONSET_FETCH."""
 
     connection: ConnectionSpec
@@ -34,8 +34,8 @@ class Order(Model):
 
 def main() -> int:
     try:
-        order, event = _read_instructions()
-        _download_all(order, [file for file in event.files or () if file.source in order.sources])
+        instructions, event = _read_instructions()
+        _download_all(instructions, [file for file in event.files or () if file.source in instructions.sources])
     except StoreError as error:
         print(error.message, file=sys.stderr)
         # Never created: outside a pod there is nobody to read it.
@@ -48,28 +48,28 @@ def main() -> int:
     return 0
 
 
-def _read_instructions() -> tuple[Order, Event]:
+def _read_instructions() -> tuple[Instructions, Event]:
     try:
-        order = Order.model_validate_json(os.environ["ONSET_FETCH"])
-        return order, Event.model_validate_json(Path(os.environ["ONSET_EVENT"]).read_bytes())
+        instructions = Instructions.model_validate_json(os.environ["ONSET_FETCH"])
+        return instructions, Event.model_validate_json(Path(os.environ["ONSET_EVENT"]).read_bytes())
     except KeyError as error:
         raise StoreError("BadInstructions", f"The variable {error.args[0]} is not set.") from None
     except OSError as error:
         raise StoreError("BadInstructions", f"The file named by ONSET_EVENT can't be read: {error.strerror}.") from None
     except ValidationError as error:
-        variable = "ONSET_FETCH" if error.title == Order.__name__ else "ONSET_EVENT"
+        variable = "ONSET_FETCH" if error.title == Instructions.__name__ else "ONSET_EVENT"
         fault = error.errors()[0]
         where = ".".join(map(str, (variable, *fault["loc"])))
         raise StoreError("BadInstructions", f"{where}: {fault['msg']}.") from None
 
 
-def _download_all(order: Order, files: list[EventFile]) -> None:
-    into = Path(order.into).resolve()
+def _download_all(instructions: Instructions, files: list[EventFile]) -> None:
+    into = Path(instructions.into).resolve()
     targets = [_target(file, into) for file in files]
     if not files:
         return
-    secret = read_secret(Path(order.secret_directory)) if order.secret_directory else {}
-    with contextlib.closing(open_store(order.connection, secret)) as store:
+    secret = read_secret(Path(instructions.secret_directory)) if instructions.secret_directory else {}
+    with contextlib.closing(open_store(instructions.connection, secret)) as store:
         for file, target in zip(files, targets, strict=True):
             try:
                 _make_parents(target, into)

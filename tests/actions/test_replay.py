@@ -8,7 +8,7 @@ from onset.actions import replay
 from onset.actions.backfill_plan import plan_backfill
 from onset.api import kinds, labels
 from onset.explain import reruns
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
 from tests.builders import (
@@ -77,7 +77,7 @@ def test_files_are_grouped_as_the_trigger_groups_them():
     ],
 )
 def test_files_that_the_trigger_would_not_take_are_refused(trigger, files, cause):
-    with pytest.raises(Failure, match=cause):
+    with pytest.raises(CommandError, match=cause):
         events(trigger, *files)
 
 
@@ -86,7 +86,7 @@ def test_a_value_that_only_a_listing_knows_can_be_given_by_hand():
         file_trigger(parameters=[{"name": "size", "from": "file.size"}]),
         pipeline(parameters=declared("size")),
     )
-    with pytest.raises(Failure, match="-p NAME=VALUE"):
+    with pytest.raises(CommandError, match="-p NAME=VALUE"):
         replay.checked(replay.file_runs(trigger, load, CONNECTIONS, ["/in/a"], None)[0], load)
     (manifest,) = replay.file_runs(replay.with_values(trigger, {"size": "7"}), load, CONNECTIONS, ["/in/a"], None)
     assert replay.checked(manifest, load)["spec"]["parameters"] == {"size": "7"}
@@ -128,7 +128,7 @@ def test_a_pipeline_trigger_takes_the_newest_upstream_runs_that_fit():
     ("named", "cause"), [("b-2", "is Failed"), ("a-2", "agree on join.key"), ("a-", "did you mean")]
 )
 def test_an_upstream_run_that_does_not_fit_is_refused(named, cause):
-    with pytest.raises(Failure, match=cause):
+    with pytest.raises(CommandError, match=cause):
         upstreams([named], **BY_DAY)
 
 
@@ -167,10 +167,8 @@ def test_a_rerun_that_cannot_help_says_what_can():
     missing = finished("r", "10:00", "Failed", time="09:00", event=files | {"errors": ["no value"]})
     command = f"onset run --trigger filetrigger/files --file '/in/a; b' --time {stamp('09:00')} -n data"
     for each in (changed, missing):
-        assert reruns.obstacle(each, None, Target("data")).endswith(
-            f"{command}. To give it up: onset dismiss r -n data"
-        )
-    assert "hasn't ended" in reruns.obstacle(run(), None, Target())
+        assert reruns.blocker(each, None, Target("data")).endswith(f"{command}. To give it up: onset dismiss r -n data")
+    assert "hasn't ended" in reruns.blocker(run(), None, Target())
 
 
 def test_a_backfill_includes_both_ends_and_goes_on_after_its_newest_run():
@@ -192,5 +190,5 @@ def test_a_backfill_includes_both_ends_and_goes_on_after_its_newest_run():
     ],
 )
 def test_a_backfill_refuses(first, last, cause):
-    with pytest.raises(Failure, match=cause):
+    with pytest.raises(CommandError, match=cause):
         plan_backfill(schedule(cron="0 * * * *"), at(first), at(last), now=at("12:00"))

@@ -5,7 +5,7 @@ import yaml
 
 from onset.api.problems import Invalid
 from onset.cli.cronjobs.conversion import Settings, convert
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from tests.builders import at, template
 from tests.cli.support import text_of
 
@@ -105,7 +105,7 @@ def test_a_cutover_says_when_to_suspend_the_cronjob():
     assert schedule["start"] == "2027-03-04T15:00:00Z"
     assert "takes over at 2027-03-04T17:00:00Z. Suspend the CronJob after its Job of 2027-03-03T17:00:00Z" in notes
     assert """kubectl patch cronjob/nightly -p '{"spec":{"suspend":true}}' -n data""" in notes
-    with pytest.raises(Failure, match="in the past"):
+    with pytest.raises(CommandError, match="in the past"):
         converted(cronjob(), cutover="2027-02-01")
 
 

@@ -27,7 +27,7 @@ from tests.builders import (
 )
 
 NOW = at("12:00")
-MAKERS = {"Verdict", "not_ready", "stalled", "Cause", "waits", "fails", "skips", "StoreError"}
+MAKERS = {"Readiness", "not_ready", "stalled", "Cause", "waits", "fails", "skips", "StoreError"}
 
 
 def reasons_in_the_source():

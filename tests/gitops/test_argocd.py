@@ -6,15 +6,15 @@ import pytest
 
 from onset.api import kinds, labels
 from onset.api.run import Event
-from onset.rules.conditions import Verdict, not_ready, stalled, summarise
+from onset.rules.conditions import Readiness, not_ready, stalled, summarise
 from onset.rules.manifests.run import run_manifest
-from onset.rules.triggers import readiness
+from onset.rules.triggers import summaries
 from tests.builders import at, body, declared, template
 from tests.gitops import argocd
 
 pytestmark = pytest.mark.servers
 
-WORKING = Verdict("Watching", "Waiting for a file")
+WORKING = Readiness("Watching", "Waiting for a file")
 OWNED = {"ownerReferences": [{"kind": "Pipeline", "name": "load"}]}
 
 
@@ -22,8 +22,8 @@ def live(kind, spec=None, status=None, **metadata):
     return {"apiVersion": kind.api_version, "kind": kind.name, **body("load", spec or {}, status, **metadata)}
 
 
-def judged(verdict, overdue=None):
-    return summarise(kinds.FILE_TRIGGER.status(), verdict, 1, at("10:00"), overdue)
+def judged(readiness, overdue=None):
+    return summarise(kinds.FILE_TRIGGER.status(), readiness, 1, at("10:00"), overdue)
 
 
 def pipeline(*parameters):
@@ -37,23 +37,23 @@ def test_what_the_operator_has_not_seen_is_progressing(kind, status):
 
 
 @pytest.mark.parametrize("verdict", [WORKING, stalled("InvalidSpec", "Bad")], ids=["was healthy", "was degraded"])
-def test_an_unobserved_edit_is_progressing(verdict):
-    assert argocd.health(live(kinds.FILE_TRIGGER, status=judged(verdict), generation=2))["status"] == "Progressing"
+def test_an_unobserved_edit_is_progressing(readiness):
+    assert argocd.health(live(kinds.FILE_TRIGGER, status=judged(readiness), generation=2))["status"] == "Progressing"
 
 
 @pytest.mark.parametrize(
     ("suspend", "verdict", "expected"),
     [
         pytest.param(False, WORKING, "Healthy", id="ready"),
-        pytest.param(True, readiness.SUSPENDED, "Suspended", id="suspended"),
-        pytest.param(False, not_ready(readiness.STARTING, "Soon"), "Progressing", id="sensor starting"),
-        pytest.param(False, not_ready(readiness.LOGIN_REJECTED, 'No "feed"'), "Degraded", id="login rejected"),
+        pytest.param(True, summaries.SUSPENDED, "Suspended", id="suspended"),
+        pytest.param(False, not_ready(summaries.STARTING, "Soon"), "Progressing", id="sensor starting"),
+        pytest.param(False, not_ready(summaries.LOGIN_REJECTED, 'No "feed"'), "Degraded", id="login rejected"),
         pytest.param(True, stalled("InvalidSpec", "Bad"), "Degraded", id="suspension hides no mistake"),
     ],
 )
-def test_health_follows_the_ready_condition(suspend, verdict, expected):
-    found = argocd.health(live(kinds.FILE_TRIGGER, {"suspend": suspend}, judged(verdict)))
-    assert found == {"status": expected, "message": verdict.message}
+def test_health_follows_the_ready_condition(suspend, readiness, expected):
+    found = argocd.health(live(kinds.FILE_TRIGGER, {"suspend": suspend}, judged(readiness)))
+    assert found == {"status": expected, "message": readiness.message}
 
 
 def test_an_overdue_trigger_is_healthy_and_says_that_it_is_overdue():

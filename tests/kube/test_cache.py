@@ -9,7 +9,7 @@ import pytest
 from onset.api import kinds, labels
 from onset.kube.cache import Cache
 from onset.kube.client import Client
-from onset.kube.informer import Follower
+from onset.kube.informer import Informer
 from onset.kube.transport import ApiError, Conflict
 from tests.builders import body
 from tests.kube.support import Scripted, in_virtual_time, start
@@ -130,7 +130,7 @@ async def test_a_follower_resumes_from_the_last_whole_line_and_lists_again_when_
         [line("ERROR", {"code": 410})],
         page(20, run(9, "c")),
     )
-    start(Follower(Client(server, cache), RUN, "data").run())
+    start(Informer(Client(server, cache), RUN, "data").run())
     await asyncio.sleep(10)
     assert [each.query.get("resourceVersion") for each in server.requests] == [None, "5", "8", None, "20"]
     assert held(cache) == {"c": 9}

@@ -4,7 +4,7 @@ import pytest
 
 from onset.kube.events import Events
 from onset.kube.lease import NotLeader
-from onset.kube.limiter import PacedTransport
+from onset.kube.limiter import LimitedTransport
 from onset.kube.transport import ApiError, Request
 from tests.builders import run
 from tests.kube.support import Scripted, clock, elapsed, in_virtual_time, start
@@ -27,7 +27,7 @@ def throttled(seconds=None):
 @in_virtual_time
 async def test_a_few_requests_go_at_once_and_urgent_ones_first():
     server = Scripted(latency=1)
-    paced = PacedTransport(server)
+    paced = LimitedTransport(server)
     await asyncio.gather(*send(paced, 2 * CONNECTIONS), *send(paced, 1, "urgent"))
     assert (sent_at(server, "routine"), sent_at(server, "urgent")) == ([0] * 16 + [1] * 15 + [2], [1])
 
@@ -35,7 +35,7 @@ async def test_a_few_requests_go_at_once_and_urgent_ones_first():
 @in_virtual_time
 async def test_a_routine_write_gives_way_to_a_chain_of_urgent_ones_and_to_nothing_else():
     server = Scripted(latency=0.03)
-    paced = PacedTransport(server)
+    paced = LimitedTransport(server)
     await asyncio.gather(*send(paced, 1, "urgent"))
     await asyncio.gather(*send(paced), *send(paced, 1, "urgent"))
     await asyncio.gather(*send(paced, 1, "urgent", "GET"), *send(paced))
@@ -46,7 +46,7 @@ async def test_a_routine_write_gives_way_to_a_chain_of_urgent_ones_and_to_nothin
 @in_virtual_time
 async def test_a_flood_of_urgent_requests_does_not_starve_a_routine_one():
     server = Scripted(latency=1)
-    paced = PacedTransport(server)
+    paced = LimitedTransport(server)
     send(paced, 2 * CONNECTIONS, "urgent")
     send(paced)
     for _ in range(30):
@@ -58,7 +58,7 @@ async def test_a_flood_of_urgent_requests_does_not_starve_a_routine_one():
 @in_virtual_time
 async def test_throttling_is_waited_out_as_the_server_asks_within_reason():
     server = Scripted(throttled(3), throttled(), throttled(3600), {"done": True})
-    (reply,) = await asyncio.gather(*send(PacedTransport(server)))
+    (reply,) = await asyncio.gather(*send(LimitedTransport(server)))
     assert (reply.body, server.times) == ({"done": True}, [0, 3, 4, 34])
 
 
@@ -70,7 +70,7 @@ async def test_throttling_is_waited_out_as_the_server_asks_within_reason():
 @in_virtual_time
 async def test_other_failures_reach_the_caller(error, tries):
     server = Scripted(*[error] * 10)
-    assert await asyncio.gather(*send(PacedTransport(server)), return_exceptions=True) == [error]
+    assert await asyncio.gather(*send(LimitedTransport(server)), return_exceptions=True) == [error]
     assert len(server.requests) == tries
 
 
@@ -78,7 +78,7 @@ async def test_other_failures_reach_the_caller(error, tries):
 @in_virtual_time
 async def test_requests_that_fail_or_are_cancelled_give_their_connections_back(after):
     server = Scripted(*[ApiError(500, "broken")] * 8, latency=1)
-    paced = PacedTransport(server)
+    paced = LimitedTransport(server)
     first, waiting = send(paced, CONNECTIONS), send(paced, CONNECTIONS)
     first[0].add_done_callback(lambda _: [task.cancel() for task in waiting])
     asyncio.get_running_loop().call_later(after, first[0].cancel)
@@ -94,7 +94,7 @@ async def test_the_lease_is_checked_just_before_each_write_however_long_it_waite
             raise NotLeader
 
     server = Scripted(throttled(), latency=1)
-    paced = PacedTransport(server, check)
+    paced = LimitedTransport(server, check)
     results = await asyncio.gather(*send(paced, CONNECTIONS + 1), *send(paced, method="GET"), return_exceptions=True)
     assert [n for n, each in enumerate(results) if isinstance(each, NotLeader)] == [0, CONNECTIONS]
     assert [each.method for each in server.requests] == ["PUT"] * CONNECTIONS + ["GET"]

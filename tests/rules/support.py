@@ -9,8 +9,8 @@ TARGET = pipeline()
 
 
 class Desk:
-    def __init__(self, intake, state=None):
-        self.intake = intake
+    def __init__(self, arrival_source, state=None):
+        self.arrival_source = arrival_source
         self.ledger = state or ledger()
         self.dispatches = []
 
@@ -21,11 +21,15 @@ class Desk:
         """The Runs that one step makes."""
         now = at(now) if isinstance(now, str) else now
         self.add(*arrivals)
-        self.step = dispatch.advance(self.ledger, self.intake, room, now, **options)
+        self.step = dispatch.advance(self.ledger, self.arrival_source, room, now, **options)
         state = TriggerLedger.model_validate(self.step.ledger.to_json())
         self.dispatches += state.outbox
         self.ledger = dispatch.delivered(state, now)
-        return [stored(kinds.RUN, run) for each in state.outbox for run in dispatch.runs_of(each, self.intake, TARGET)]
+        return [
+            stored(kinds.RUN, run)
+            for each in state.outbox
+            for run in dispatch.runs_of(each, self.arrival_source, TARGET)
+        ]
 
     def joins(self):
-        return dispatch.join_statuses(self.step.grouping, self.intake)
+        return dispatch.join_statuses(self.step.grouping, self.arrival_source)

@@ -5,13 +5,13 @@ import itertools
 
 from onset.api import kinds, labels
 from onset.controllers.index import INDEXERS
-from onset.controllers.manager import Term
+from onset.controllers.manager import Manager
 from onset.controllers.metrics import Metrics
 from onset.kube.cache import Cache
 from onset.kube.client import Client
-from onset.kube.informer import Follower
+from onset.kube.informer import Informer
 from onset.kube.lease import Lease
-from onset.kube.limiter import PacedTransport
+from onset.kube.limiter import LimitedTransport
 from onset.rules.files.entry import Entry
 from onset.rules.manifests.pods import Image
 from onset.sensor import metrics as sensor_metrics
@@ -55,19 +55,19 @@ async def operator(link, clock):
     lease, metrics = Lease(link, "default", "onset", f"operator-{next(_identities)}", clock), Metrics()
     while True:
         await lease.acquire()
-        term, synced = Term(link, lease.check, metrics, clock, Image("onset")), asyncio.Event()
-        followers = [Follower(term.world.client, kind, None) for kind in INDEXERS]
+        manager, synced = Manager(link, lease.check, metrics, clock, Image("onset")), asyncio.Event()
+        informers = [Informer(manager.context.client, kind, None) for kind in INDEXERS]
         async with asyncio.TaskGroup() as group:
-            duties = [term.run(synced), _await_all(followers, synced), *(each.run() for each in followers)]
-            tasks = [group.create_task(duty) for duty in duties]
+            polled_sources = [manager.run(synced), _await_all(informers, synced), *(each.run() for each in informers)]
+            tasks = [group.create_task(polled) for polled in polled_sources]
             await lease.keep()
             for task in tasks:
                 task.cancel()
 
 
-async def _await_all(followers, synced):
-    for follower in followers:
-        await follower.synced.wait()
+async def _await_all(informers, synced):
+    for informer in informers:
+        await informer.synced.wait()
     synced.set()
 
 
@@ -109,7 +109,7 @@ class _Session:
         self._bucket = bucket
         self._password = password
 
-    def scan(self, views, compare):
+    def scan(self, matchers, compare):
         return self._bucket.scan(self._password)
 
     def close(self):
@@ -125,14 +125,14 @@ def sensor_of(bucket, weather, namespace):
 
     async def sensor(link, clock):
         cache = Cache({kinds.LEDGER: lambda _: ()})
-        client = Client(PacedTransport(link), cache)
-        follower = Follower(client, kinds.LEDGER, namespace, labels.watched_by("store"))
+        client = Client(LimitedTransport(link), cache)
+        informer = Informer(client, kinds.LEDGER, namespace, labels.watched_by("store"))
         access = Access(CONNECTION, "salt", lambda: dict(bucket.secret), bucket.open, clock, in_thread)
         metrics = sensor_metrics.Metrics(namespace, "store")
         polling = Sensor(namespace, "store", CONNECTION, client, cache, access, metrics, clock, in_thread)
         async with asyncio.TaskGroup() as group:
-            group.create_task(follower.run())
-            await follower.synced.wait()
+            group.create_task(informer.run())
+            await informer.synced.wait()
             await polling.run()
 
     return sensor

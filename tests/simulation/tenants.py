@@ -10,7 +10,7 @@ from functools import partial
 from onset.api import kinds
 from onset.api.scalars import format_time
 from onset.cli import rerunning
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.kube.transport import ApiError
 from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy, key_for
@@ -96,7 +96,7 @@ class Tenant:
                 else:
                     await self.space.rerun_failed(name)
                     self.note("rerun")
-            except (Failure, ApiError):
+            except (CommandError, ApiError):
                 self.note("command refused")
 
     async def disturb_jobs(self, trigger):

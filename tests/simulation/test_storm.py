@@ -151,9 +151,9 @@ MECHANISMS = {
             (
                 admission,
                 "is_restored",
-                lambda run, around: (
-                    around.pipeline
-                    and run.annotations.get(labels.PIPELINE_UID, around.pipeline.uid) != around.pipeline.uid
+                lambda run, facts: (
+                    facts.pipeline
+                    and run.annotations.get(labels.PIPELINE_UID, facts.pipeline.uid) != facts.pipeline.uid
                 ),
             )
         ],

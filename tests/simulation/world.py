@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from onset.api import kinds, labels
 from onset.api.scalars import format_time
 from onset.cli import rerunning
-from onset.cli.starting import Manner
+from onset.cli.starting import StartOptions
 from onset.explain.cluster import Cluster
 from onset.explain.target import Target
 from onset.kube.client import Client
@@ -113,7 +113,7 @@ class Space:
         return await command(Cluster(client, self.name, Target()), *arguments)
 
     async def rerun_failed(self, pipeline):
-        return await self.onset(rerunning.rerun_failed, pipeline, {}, Manner())
+        return await self.onset(rerunning.rerun_failed, pipeline, {}, StartOptions())
 
 
 class Simulation(Space):

@@ -10,10 +10,10 @@ from onset.api import kinds, labels
 from onset.api.ledger import FORMAT
 from onset.rules import names
 from onset.rules.files import file_arrivals
-from onset.rules.files.diff import Survey
+from onset.rules.files.diff import ListingDiff
 from onset.rules.files.entry import Entry
 from onset.rules.files.seen import Seen
-from onset.rules.files.sources import view_of
+from onset.rules.files.sources import matcher_of
 from onset.rules.files.visibility import Visibility
 from onset.rules.manifests.job import JobPolicy
 from onset.rules.runs.properties import event_time
@@ -66,24 +66,25 @@ def test_the_files_that_were_seen_are_still_seen(sample):
     for page in memory.pages:
         seen.load_page(sample.one(kinds.LEDGER, page.name).spec.records)
     seen.load_recent(memory.recent)
-    survey = Survey(seen, view_of(memory.listed.scope), {}, None, None, Visibility())
+    diff = ListingDiff(seen, matcher_of(memory.listed.scope), {}, None, None, Visibility())
 
-    survey.take([*sample.listing, Entry("/in/new-903.csv", 1, 0, "tag")], 0)
+    diff.take([*sample.listing, Entry("/in/new-903.csv", 1, 0, "tag")], 0)
 
     assert len(seen.values) == 302
-    assert [each.entry.path for each in survey.finish(LATER, Visibility(), False).candidates] == ["/in/new-903.csv"]
+    assert [each.entry.path for each in diff.finish(LATER, Visibility(), False).candidates] == ["/in/new-903.csv"]
 
 
 def test_an_upgrade_is_no_edit_of_a_file_trigger_and_its_half_join_goes_on(sample):
     trigger, state = sample.one(kinds.FILE_TRIGGER, "daily"), sample.one(kinds.LEDGER, "daily.files").spec.trigger
-    intake = file_arrivals.FileIntake(trigger, {"lake": sample.one(kinds.CONNECTION, "lake").spec})
+    arrival_source = file_arrivals.FileArrivals(trigger, {"lake": sample.one(kinds.CONNECTION, "lake").spec})
     assert (
-        file_arrivals.with_orders(state, intake, window_of(trigger.spec), LATER).orders.watches == state.orders.watches
+        file_arrivals.with_sensor_config(state, arrival_source, window_of(trigger.spec), LATER).orders.watches
+        == state.orders.watches
     )
 
     (rates,) = (each for each in state.waiting if each.reused)
     arrived = rates.but(reused=None, file=rates.file.but(path="/rates/902.csv"))
-    (ready,) = dispatch.advance(state.but(waiting=[*state.waiting, arrived]), intake, 1, LATER).ledger.outbox
+    (ready,) = dispatch.advance(state.but(waiting=[*state.waiting, arrived]), arrival_source, 1, LATER).ledger.outbox
 
     assert sorted(each.file.path for each in ready.arrivals) == ["/in/new-902.csv", "/rates/902.csv"]
 

@@ -10,7 +10,7 @@ import pytest
 
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare
-from onset.rules.files.matching import View
+from onset.rules.files.matching import PathMatcher
 from onset.stores import Gap, StoreError, open_store
 from tests.servers.process import Folder
 
@@ -38,17 +38,17 @@ class Client:
         secret = server.secret() if secret is None else secret
         self.store = open_store(self.spec, {key: value.encode() for key, value in secret.items()}, patience=patience)
 
-    def view(self, path, ignore=None):
-        return View(path, None, ignore, literal=self.kind == "http")
+    def matcher(self, path, ignore=None):
+        return PathMatcher(path, None, ignore, literal=self.kind == "http")
 
     def scan(self, path, compare=Compare.AUTO):
-        return list(self.store.scan([self.view(path)], compare))
+        return list(self.store.scan([self.matcher(path)], compare))
 
     def listed(self, path, compare=Compare.AUTO):
         return [entry for chunk in self.scan(path, compare) if not isinstance(chunk, Gap) for entry in chunk]
 
     def paths(self, path):
-        return sorted(filter(self.view(path).matches, (entry.path for entry in self.listed(path))))
+        return sorted(filter(self.matcher(path).matches, (entry.path for entry in self.listed(path))))
 
     def entry(self, path, compare=Compare.AUTO):
         (entry,) = self.listed(path, compare)

@@ -97,7 +97,7 @@ def test_scans_run_side_by_side_and_leave_nothing_open(server, connect, top):
     client, paths = connect(server), under(top, "0.csv 1.csv 2.csv 3.csv") * 5
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(client.paths, paths)) == [[path] for path in paths]
-    next(client.store.scan([client.view(paths[0])]))
+    next(client.store.scan([client.matcher(paths[0])]))
     client.store.close()
     wait_until(lambda: resources()[0] <= threads and resources()[1] <= files, "threads and files are released", 10)
 
@@ -129,9 +129,9 @@ def test_globs_see_what_they_should(server, connect, top):
 def test_one_scan_serves_every_view_that_shares_its_key(server, connect, top):
     put_all(server, top, "a.csv b.txt c.d/e.csv")
     client = connect(server)
-    views = [client.view(f"{top}/{path}") for path in ("a*.csv", "b.txt", "c.d", "x-*")]
-    assert len({view.listing_key for view in views}) == 1
-    listed = [entry.path for chunk in client.store.scan(views) for entry in chunk]
+    matchers = [client.matcher(f"{top}/{path}") for path in ("a*.csv", "b.txt", "c.d", "x-*")]
+    assert len({matcher.listing_key for matcher in matchers}) == 1
+    listed = [entry.path for chunk in client.store.scan(matchers) for entry in chunk]
     assert sorted(listed) == under(top, "a.csv b.txt c.d/e.csv")
 
 

@@ -63,9 +63,9 @@ def test_mistakes_are_told_apart(minio, connect):
 def test_a_store_accepts_our_leap(minio, connect, top):
     minio.put_many({f"{top}/{name}": b"" for name in ["a/1", *(f"old/{n}" for n in range(1001)), "old0", "z/1"]})
     client = connect(minio)
-    view = client.view(f"{top}/**", ["old/"])
-    listed = [entry.path for chunk in client.store.scan([view]) for entry in chunk]
-    assert list(filter(view.matches, listed)) == [f"{top}/a/1", f"{top}/old0", f"{top}/z/1"]
+    matcher = client.matcher(f"{top}/**", ["old/"])
+    listed = [entry.path for chunk in client.store.scan([matcher]) for entry in chunk]
+    assert list(filter(matcher.matches, listed)) == [f"{top}/a/1", f"{top}/old0", f"{top}/z/1"]
     assert len(listed) < 1004
 
 

@@ -129,7 +129,7 @@ def test_a_server_limited_to_one_session(connect):
         for number in range(1500):
             (server.root / str(number)).touch()
         client = connect(server)
-        paused = client.store.scan([client.view("/")])
+        paused = client.store.scan([client.matcher("/")])
         first = next(paused)
         with ThreadPoolExecutor(3) as pool:
             assert {len(paths) for paths in pool.map(client.paths, ["/"] * 6)} == {1500}
@@ -151,7 +151,7 @@ def test_500_polls_leak_nothing(connect):
                 assert client.failure("/in/").reason == "ConnectionLost"
                 relay.heal()
             elif poll % 10 == 0:
-                next(client.store.scan([client.view("/in/")]))
+                next(client.store.scan([client.matcher("/in/")]))
             else:
                 assert len(client.paths("/in/")) == 50
         assert server.logins() == 6

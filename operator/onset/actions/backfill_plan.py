@@ -8,7 +8,7 @@ from onset.api import labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Schedule
 from onset.api.scalars import format_time
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.rules import names
 from onset.rules.runs.properties import event_time
 from onset.rules.schedules import firing
@@ -53,22 +53,22 @@ class Backfill:
 def plan_backfill(schedule: Schedule, first: datetime, last: datetime, now: datetime) -> Backfill:
     """Both ends are inclusive."""
     if first > now:
-        raise Failure(f"--from {format_time(first)} is in the future, and a backfill is for past times")
+        raise CommandError(f"--from {format_time(first)} is in the future, and a backfill is for past times")
     if last < first:
-        raise Failure(f"--to {format_time(last)} is before --from {format_time(first)}")
+        raise CommandError(f"--to {format_time(last)} is before --from {format_time(first)}")
     timetable, before = timetable_of(schedule.spec), first - timedelta(microseconds=1)
     if (coming := timetable.next_after(now)) and coming <= last:
         advice = "Leave out --to to stop at the present."
-        raise Failure(f"the range includes {format_time(coming)}, which is in the future", advice)
+        raise CommandError(f"the range includes {format_time(coming)}, which is in the future", advice)
     times = firing.upcoming(timetable, before, min(timetable.count(before, last), MOST_TIMES + 1))
     if len(times) > MOST_TIMES:
         advice = f"Check the dates, or do it in parts: the first could end with --to {format_time(times[-2])}"
-        raise Failure(
+        raise CommandError(
             f"the range has {timetable.count(before, last):,} times, over the limit of {MOST_TIMES:,}", advice
         )
     if not times:
         span = f"from {format_time(first)} through {format_time(last)}"
-        raise Failure(f"Schedule {schedule.name} has no time {span}", f"It fires: {timetable.description}")
+        raise CommandError(f"Schedule {schedule.name} has no time {span}", f"It fires: {timetable.description}")
     return Backfill(schedule, times)
 
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.rules.times import read_instant
 
 
@@ -15,4 +15,4 @@ def read_time(option: str, text: str, zone: ZoneInfo, *, end_of_day: bool = Fals
     try:
         return now() if text == "now" else read_instant(text, zone, end_of_day=end_of_day)
     except ValueError as error:
-        raise Failure(f"{option}: {error}") from None
+        raise CommandError(f"{option}: {error}") from None

@@ -9,7 +9,7 @@ from onset.rules.files.sources import DOWNLOADS, BoundSource
 
 def path_within(bound: BoundSource, pasted: str) -> str | None:
     """None if the source doesn't cover the file."""
-    return next(filter(bound.view.matches, _readings(bound, pasted)), None)
+    return next(filter(bound.matcher.matches, _readings(bound, pasted)), None)
 
 
 def _readings(bound: BoundSource, pasted: str) -> Iterator[str]:

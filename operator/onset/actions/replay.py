@@ -14,15 +14,15 @@ from onset.api.ledger import Arrival, Dispatch, FoundFile
 from onset.api.problems import Invalid, parse
 from onset.api.run import Event, EventFile, RunSpec
 from onset.api.trigger import Binding, Match
-from onset.explain.errors import Failure
-from onset.rules.files.file_arrivals import FileIntake
+from onset.explain.errors import CommandError
+from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs import parameters
 from onset.rules.runs.properties import end_of, event_time
 from onset.rules.schedules import firing
 from onset.rules.times import timetable_of, zone_named
 from onset.rules.triggers import dispatch
-from onset.rules.upstreams.upstream_arrivals import UpstreamIntake
+from onset.rules.upstreams.upstream_arrivals import UpstreamArrivals
 from onset.text import did_you_mean, listed, quoted
 
 
@@ -31,11 +31,11 @@ def read_parameters(assignments: Sequence[str]) -> dict[str, str]:
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not name or not equals:
-            raise Failure(f"-p takes NAME=VALUE, not {quoted(assignment)}")
+            raise CommandError(f"-p takes NAME=VALUE, not {quoted(assignment)}")
         if name in values:
-            raise Failure(f"-p sets {quoted(name)} twice")
+            raise CommandError(f"-p sets {quoted(name)} twice")
         if assignment.encode(errors="replace").decode() != assignment:
-            raise Failure(f"the value of {quoted(name)} is not UTF-8")
+            raise CommandError(f"the value of {quoted(name)} is not UTF-8")
         values[name] = value
     return values
 
@@ -44,15 +44,17 @@ def checked(manifest: Json, pipeline: Pipeline) -> Json:
     """Refuses a Run that the gate would fail for its parameters."""
     given, event = manifest["spec"].get("parameters", {}), manifest["spec"].get("event", {})
     if errors := event.get("errors"):
-        raise Failure("; ".join(errors), "Give the value yourself with -p NAME=VALUE.")
+        raise CommandError("; ".join(errors), "Give the value yourself with -p NAME=VALUE.")
     has_one_file = len(event.get("files", ())) == 1 and not event.get("batch")
     if mistakes := parameters.mistakes(pipeline.spec, given, one_file=has_one_file):
         declared = listed((each.name for each in pipeline.spec.parameters), most=20) or "no parameters"
-        raise Failure("; ".join(mistakes), f"Pipeline {pipeline.name} takes {declared}. Set one with -p NAME=VALUE.")
+        raise CommandError(
+            "; ".join(mistakes), f"Pipeline {pipeline.name} takes {declared}. Set one with -p NAME=VALUE."
+        )
     try:
         parse(RunSpec, manifest["spec"], "spec")
     except Invalid as error:
-        raise Failure(str(error)) from error
+        raise CommandError(str(error)) from error
     return manifest
 
 
@@ -82,7 +84,7 @@ def _span(time: str, trigger: Trigger) -> tuple[datetime, datetime]:
     return first, first if time == "now" else given_times.read_time("--time", time, zone, end_of_day=True)
 
 
-class _NamedFiles(FileIntake):
+class _NamedFiles(FileArrivals):
     """Files that no listing has seen. They have no version, so the Job gets whatever is there."""
 
     def describe(self, arrival: Arrival) -> EventFile | None:
@@ -96,18 +98,18 @@ def file_runs(
     files: Sequence[str],
     time: str | None,
 ) -> list[Json]:
-    spec, intake = trigger.spec, _NamedFiles(trigger, connections)
-    if absent := [source.connection for source in spec.sources if source.name not in intake.bound]:
-        raise Failure(f"Connection {absent[0]} doesn't exist in this namespace, or is invalid")
-    places = list(dict.fromkeys(place for file in files for place in _places_of(file, intake)))
+    spec, arrival_source = trigger.spec, _NamedFiles(trigger, connections)
+    if absent := [source.connection for source in spec.sources if source.name not in arrival_source.bound]:
+        raise CommandError(f"Connection {absent[0]} doesn't exist in this namespace, or is invalid")
+    places = list(dict.fromkeys(place for file in files for place in _places_of(file, arrival_source)))
     # An HTTP source has only one address, so it needs no --file.
     if spec.match is Match.ALL or (not files and len(spec.sources) == 1):
         named = {name for name, _ in places}
-        places += [(n, b.source.path) for n, b in intake.bound.items() if b.connection.http and n not in named]
+        places += [(n, b.source.path) for n, b in arrival_source.bound.items() if b.connection.http and n not in named]
     lacking = [source for source in spec.sources if all(name != source.name for name, _ in places)]
     if not places or (spec.match is Match.ALL and lacking):
         wanted = listed((f"{each.name} ({each.path})" for each in lacking), "and" if spec.match is Match.ALL else "or")
-        raise Failure(f"FileTrigger {trigger.name} needs a --file for source {wanted}")
+        raise CommandError(f"FileTrigger {trigger.name} needs a --file for source {wanted}")
 
     noticed, _ = _span(time or "now", trigger)
     arrivals = [
@@ -115,18 +117,20 @@ def file_runs(
         for name, path in places
     ]
     sets = [[arrival] for arrival in arrivals] if spec.per_file else [arrivals]
-    return [_run_for(each, intake, pipeline) for each in sets]
+    return [_run_for(each, arrival_source, pipeline) for each in sets]
 
 
-def _places_of(pasted: str, intake: FileIntake) -> list[tuple[str, str]]:
-    found = [(name, path) for name, bound in intake.bound.items() if (path := path_within(bound, pasted)) is not None]
+def _places_of(pasted: str, arrival_source: FileArrivals) -> list[tuple[str, str]]:
+    found = [
+        (name, path) for name, bound in arrival_source.bound.items() if (path := path_within(bound, pasted)) is not None
+    ]
     if not found:
         sources = [
             f"Source {each.name} takes {each.path}" + (f" with regex {each.regex}" if each.regex else "")
-            for each in intake.trigger.spec.sources
+            for each in arrival_source.trigger.spec.sources
         ]
-        raise Failure(f"no source of FileTrigger {intake.trigger.name} covers {quoted(pasted)}", *sources)
-    return found if intake.trigger.spec.match is Match.ALL else found[:1]
+        raise CommandError(f"no source of FileTrigger {arrival_source.trigger.name} covers {quoted(pasted)}", *sources)
+    return found if arrival_source.trigger.spec.match is Match.ALL else found[:1]
 
 
 def upstream_runs(
@@ -139,55 +143,59 @@ def upstream_runs(
 ) -> list[Json]:
     """`runs` are the namespace's, by name."""
     followed = [run for run in runs.values() if run.readable and run.status.phase in follows.get(run.spec.pipeline, ())]
-    intake = UpstreamIntake(trigger, {run.uid: run for run in followed})
-    chosen = [intake.arrival_of(_named_upstream(name, runs, follows)) for name in dict.fromkeys(named)]
+    arrival_source = UpstreamArrivals(trigger, {run.uid: run for run in followed})
+    chosen = [arrival_source.arrival_of(_named_upstream(name, runs, follows)) for name in dict.fromkeys(named)]
     if time:
         first, last = _span(time, trigger)
         followed = [run for run in followed if first <= event_time(run) <= last]
-    newest_first = list(map(intake.arrival_of, sorted(followed, key=lambda r: (end_of(r), r.name), reverse=True)))
+    newest_first = list(
+        map(arrival_source.arrival_of, sorted(followed, key=lambda r: (end_of(r), r.name), reverse=True))
+    )
     if trigger.spec.match is Match.ANY:
         sets = [[arrival] for arrival in chosen or newest_first[:1]]
     else:
-        sets = _completed(chosen, newest_first, intake)
+        sets = _completed(chosen, newest_first, arrival_source)
     if not sets:
         every = "and" if trigger.spec.match is Match.ALL else "or"
         wanted = listed((f"{name} ({' or '.join(sorted(each))})" for name, each in sorted(follows.items())), every)
         conditions = (f" for {time}" if time else "") + (" that agree on join.key" if trigger.spec.join else "")
-        raise Failure(
+        raise CommandError(
             f"PipelineTrigger {trigger.name} needs Runs of {wanted or 'its upstreams'}{conditions}; found none"
         )
-    return [_run_for(each, intake, pipeline) for each in sets]
+    return [_run_for(each, arrival_source, pipeline) for each in sets]
 
 
 def _named_upstream(name: str, runs: Mapping[str, Run], follows: Mapping[str, set[str]]) -> Run:
     if (run := runs.get(name)) is None:
-        raise Failure(f"there is no Run named {quoted(name)}{did_you_mean(name, runs)}")
+        raise CommandError(f"there is no Run named {quoted(name)}{did_you_mean(name, runs)}")
     if (outcomes := follows.get(run.spec.pipeline)) is None:
-        raise Failure(f"Run {name} is of Pipeline {run.spec.pipeline}, which the trigger doesn't follow")
+        raise CommandError(f"Run {name} is of Pipeline {run.spec.pipeline}, which the trigger doesn't follow")
     if run.status.phase not in outcomes:
-        raise Failure(
+        raise CommandError(
             f"Run {name} is {run.status.phase or 'new'}, and the trigger takes {listed(sorted(outcomes), 'or')}"
         )
     return run
 
 
-def _completed(chosen: list[Arrival], newest_first: list[Arrival], intake: UpstreamIntake) -> list[list[Arrival]]:
+def _completed(
+    chosen: list[Arrival], newest_first: list[Arrival], arrival_source: UpstreamArrivals
+) -> list[list[Arrival]]:
     """The newest set that has every upstream, or none."""
-    lacking = [name for name in intake.source_names if all(each.source != name for each in chosen)]
-    for key in dict.fromkeys(map(intake.key_of, chosen[:1] or newest_first)):
-        newest = {each.source: each for each in reversed(newest_first) if intake.key_of(each) == key}
+    lacking = [name for name in arrival_source.source_names if all(each.source != name for each in chosen)]
+    for key in dict.fromkeys(map(arrival_source.key_of, chosen[:1] or newest_first)):
+        newest = {each.source: each for each in reversed(newest_first) if arrival_source.key_of(each) == key}
         if key is not None and all(name in newest for name in lacking):
             return [chosen + [newest[name] for name in lacking]]
     return []
 
 
-def _run_for(arrivals: list[Arrival], intake: dispatch.Intake, pipeline: Pipeline) -> Json:
+def _run_for(arrivals: list[Arrival], arrival_source: dispatch.ArrivalSource, pipeline: Pipeline) -> Json:
     if len(arrivals) > limits.FILES_IN_A_RUN:
-        raise Failure(f"a Run takes at most {limits.FILES_IN_A_RUN} files, not {len(arrivals)}")
-    join = intake.trigger.spec.join
-    if join and len(set(map(intake.key_of, arrivals))) > 1:
-        raise Failure(f"{listed(map(dispatch.label, arrivals))} don't agree on join.key {listed(join.key)}")
+        raise CommandError(f"a Run takes at most {limits.FILES_IN_A_RUN} files, not {len(arrivals)}")
+    join = arrival_source.trigger.spec.join
+    if join and len(set(map(arrival_source.key_of, arrivals))) > 1:
+        raise CommandError(f"{listed(map(dispatch.label, arrivals))} don't agree on join.key {listed(join.key)}")
     ((values, event),) = dispatch.contents(
-        Dispatch(runs=[], sizes=[len(arrivals)], arrivals=arrivals), intake, pipeline
+        Dispatch(runs=[], sizes=[len(arrivals)], arrivals=arrivals), arrival_source, pipeline
     )
     return run_manifest(pipeline, None, values, event)

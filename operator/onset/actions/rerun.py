@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from onset.actions import replay
-from onset.actions.start import Order, usable
+from onset.actions.start import RunRequest, usable
 from onset.api import kinds, labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run
 from onset.explain import reruns
 from onset.explain.cluster import Cluster
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.references import Reference, read_reference
 from onset.explain.snapshot import Snapshot
 from onset.rules.files import access
@@ -28,12 +28,12 @@ async def pipeline_or_its_remains(cluster: Cluster, word: str) -> tuple[str, Sna
     return reference.name, seen
 
 
-async def rerun_order(cluster: Cluster, run: Run, values: Mapping[str, str], seen: Snapshot) -> Order:
+async def rerun_request(cluster: Cluster, run: Run, values: Mapping[str, str], seen: Snapshot) -> RunRequest:
     """The same event again, in the Pipeline that its trigger names now. Raises Failure if that can't work."""
     if not run.readable:
-        raise Failure(f"Run {run.name} is invalid: {run.parsed}")
-    if obstacle := reruns.obstacle(run, seen.trigger_of(run), cluster.target):
-        raise Failure(obstacle)
+        raise CommandError(f"Run {run.name} is invalid: {run.parsed}")
+    if blocker := reruns.blocker(run, seen.trigger_of(run), cluster.target):
+        raise CommandError(blocker)
     if (pipeline := seen.of(kinds.PIPELINE).get(seen.home_of(run))) is None:
         raise await cluster.not_found(Reference(seen.home_of(run), [kinds.PIPELINE]))
     manifest = _repeated(run, usable(cluster, pipeline), values, seen)
@@ -44,15 +44,15 @@ async def rerun_order(cluster: Cluster, run: Run, values: Mapping[str, str], see
                 file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
                 access.grants_for(run.spec.but(pipeline=pipeline.name), file_trigger, seen.usable_connections)
         except access.NotCovered as error:
-            raise Failure(f"Run {run.name} can no longer reach its files. {error}") from error
-    return Order(pipeline, replay.checked(manifest, pipeline), run)
+            raise CommandError(f"Run {run.name} can no longer reach its files. {error}") from error
+    return RunRequest(pipeline, replay.checked(manifest, pipeline), run)
 
 
 def _repeated(run: Run, pipeline: Pipeline, overrides: Mapping[str, str], seen: Snapshot) -> Json:
     given, errors = run.spec.parameters, run.spec.event.errors
     if (trigger := seen.trigger_of(run)) and not value_problems(trigger):
-        occasion = refit.occasion_of(run, trigger, seen.usable_connections, seen.of(kinds.RUN).get)
-        given, errors = refit.refit(given, occasion, replay.with_values(trigger, overrides), pipeline.spec)
+        event_values = refit.event_values_of(run, trigger, seen.usable_connections, seen.of(kinds.RUN).get)
+        given, errors = refit.refit(given, event_values, replay.with_values(trigger, overrides), pipeline.spec)
     # A manual Run's time is that of its creation, which the new one must not take for its own.
     event = run.spec.event.but(time=event_time(run), errors=errors or None)
     notes = {key: value for key, value in run.annotations.items() if key == labels.LATEST_ONLY}

@@ -8,17 +8,17 @@ from onset.actions import replay
 from onset.api import kinds, labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
-from onset.api.problems import Invalid, Problem
+from onset.api.problems import FieldError, Invalid
 from onset.explain.cluster import Cluster
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.references import read_reference, reference_to
 from onset.kube.transport import ApiError
-from onset.rules.runs.admission import pipeline_trouble
+from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.validation import checks
 
 
 @dataclass(frozen=True)
-class Occasion:
+class GivenEvent:
     """What stands in for a trigger's event."""
 
     time: str | None = None
@@ -26,43 +26,43 @@ class Occasion:
     upstreams: Sequence[str] = ()
 
 
-async def as_triggered(cluster: Cluster, trigger: Trigger, pipeline: Pipeline, occasion: Occasion) -> list[Json]:
+async def as_triggered(cluster: Cluster, trigger: Trigger, pipeline: Pipeline, given_event: GivenEvent) -> list[Json]:
     if trigger.kind is kinds.SCHEDULE:
         _raise_any(checks.schedule_problems(trigger.spec))
-        return [replay.scheduled_run(trigger, pipeline, occasion.time)]
+        return [replay.scheduled_run(trigger, pipeline, given_event.time)]
     if trigger.kind is kinds.FILE_TRIGGER:
         connections = (await cluster.snapshot(kinds.CONNECTION)).usable_connections
         _raise_any(checks.file_trigger_problems(trigger.spec, connections))
-        return replay.file_runs(trigger, pipeline, connections, occasion.files, occasion.time)
+        return replay.file_runs(trigger, pipeline, connections, given_event.files, given_event.time)
     _raise_any(checks.pipeline_trigger_problems(trigger.spec))
     seen = await cluster.snapshot(kinds.PIPELINE, kinds.PIPELINE_TRIGGER, kinds.RUN)
-    named = [read_reference(word, [kinds.RUN]).name for word in occasion.upstreams]
+    named = [read_reference(word, [kinds.RUN]).name for word in given_event.upstreams]
     follows = seen.graph.follows.get(trigger.name, {})
-    return replay.upstream_runs(trigger, pipeline, follows, seen.of(kinds.RUN), named, occasion.time)
+    return replay.upstream_runs(trigger, pipeline, follows, seen.of(kinds.RUN), named, given_event.time)
 
 
-def _raise_any(problems: Sequence[Problem]) -> None:
+def _raise_any(problems: Sequence[FieldError]) -> None:
     if problems:
         raise Invalid(*problems)
 
 
 def usable(cluster: Cluster, pipeline: Pipeline) -> Pipeline:
-    if trouble := pipeline_trouble(pipeline.name, pipeline):
-        raise Failure(trouble.message, f"See: {cluster.target.onset('why', reference_to(pipeline))}")
+    if blocker := pipeline_blocker(pipeline.name, pipeline):
+        raise CommandError(blocker.message, f"See: {cluster.target.onset('why', reference_to(pipeline))}")
     return pipeline
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     pipeline: Pipeline
     manifest: Json
     original: Run | None = None
 
 
-async def create(cluster: Cluster, order: Order) -> Run:
-    run = await cluster.client.create(kinds.RUN, order.manifest)
-    if order.original:
+async def create(cluster: Cluster, request: RunRequest) -> Run:
+    run = await cluster.client.create(kinds.RUN, request.manifest)
+    if request.original:
         with suppress(ApiError):  # The Run exists, which is what counts.
             note = {"metadata": {"annotations": {labels.RERUN_AS: run.name}}}
-            await cluster.client.patch(order.original, note, urgent=True)
+            await cluster.client.patch(request.original, note, urgent=True)
     return run

@@ -66,7 +66,7 @@ class Scope(Model):
     compare: Compare = Compare.AUTO
 
 
-class Watch(Model):
+class SourceConfig(Model):
     scope: Scope
     epoch: int
     """The orders' epoch in which the source got this scope."""
@@ -74,10 +74,10 @@ class Watch(Model):
     settle: Duration
 
 
-class Orders(Model):
+class SensorConfig(Model):
     """What the operator asks of the sensors."""
 
-    watches: dict[str, Watch]
+    watches: dict[str, SourceConfig]
     epoch: int
     """Counts the edits that changed what some source sees."""
     poll: Poll
@@ -100,7 +100,7 @@ class PageRef(Model):
     records: int
 
 
-class Fault(Model):
+class SourceError(Model):
     reason: str
     message: str
     fatal: bool = True
@@ -121,16 +121,16 @@ class Report(Model):
     """Under match: All, the sets that the settling files belong to."""
     held_back: int = 0
     passed_over: int = 0
-    fault: Fault | None = None
+    fault: SourceError | None = None
 
 
-class Memory(Model):
+class SourceState(Model):
     """What one source has seen. The operator makes it, and from then on only sensors change it."""
 
     rank: int
     """Sources that were added together share it, and later ones have a higher."""
     revision: int = 0
-    listed: Watch | None = None
+    listed: SourceConfig | None = None
     """What the last listing was for."""
     unlisted: list[str] = []
     """Directories that could not be read in that scope's first listing, and have not been since."""
@@ -168,8 +168,8 @@ class TriggerLedger(Model):
     """The trigger's Skipped Runs that are in `skipped` already and still exist, by the end of their names."""
     last_run: str | None = None
     last_run_time: Timestamp | None = None
-    orders: Orders | None = None
-    memories: dict[str, Memory] = {}
+    orders: SensorConfig | None = None
+    memories: dict[str, SourceState] = {}
     """By source, including some that the trigger no longer has, so that no edit makes a seen file fire again."""
     suspended_since: Timestamp | None = None
     """Of a PipelineTrigger. A Run that ended before that is still owed."""

@@ -13,7 +13,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Problem:
+class FieldError:
     field: str
     message: str
 
@@ -24,7 +24,7 @@ class Problem:
 class Invalid(Exception):
     """Only an edit can help."""
 
-    def __init__(self, *problems: Problem) -> None:
+    def __init__(self, *problems: FieldError) -> None:
         super().__init__("; ".join(map(str, problems)))
         self.problems = problems
 
@@ -37,7 +37,7 @@ def parse(model: type[M], value: Any, field: str) -> M:
         raise Invalid(*(_explain(model, details, field) for details in error.errors())) from error
 
 
-def _explain(model: type[BaseModel], error: ErrorDetails, root: str) -> Problem:
+def _explain(model: type[BaseModel], error: ErrorDetails, root: str) -> FieldError:
     steps, value = error["loc"], error["input"]
     field = root + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     match error["type"]:
@@ -59,7 +59,7 @@ def _explain(model: type[BaseModel], error: ErrorDetails, root: str) -> Problem:
             message = error["msg"].replace(" after validation", "")
         case _:
             message = f"{error['msg'].removeprefix('Input ')}, not {quoted(value)}"
-    return Problem(field, message)
+    return FieldError(field, message)
 
 
 def _fields_at(model: type[BaseModel], steps: Sequence[int | str]) -> list[str]:

@@ -24,17 +24,17 @@ from onset.cli.output import Format, as_list, print_data, print_table, remark, s
 from onset.cli.pacing import POLL_SECONDS, drops_runs, room_in
 from onset.cli.waiting import exit_code
 from onset.explain.cluster import Cluster
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.references import read_reference, reference_to
 from onset.kube.transport import AlreadyExists
-from onset.rules.runs.admission import pipeline_trouble
+from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.times import zone_named
 from onset.rules.validation.checks import schedule_problems
 from onset.text import listed, plural
 
 
 @dataclass(frozen=True)
-class Wish:
+class BackfillRequest:
     schedule: str
     first: str
     last: str
@@ -44,12 +44,12 @@ class Wish:
     output: Format | None
 
 
-async def backfill(cluster: Cluster, wish: Wish) -> int:
-    schedule, pipeline = await _subjects(cluster, wish.schedule)
+async def backfill(cluster: Cluster, request: BackfillRequest) -> int:
+    schedule, pipeline = await _subjects(cluster, request.schedule)
     zone = zone_named(schedule.spec.time_zone)
-    first = given_times.read_time("--from", wish.first, zone)
-    last = given_times.read_time("--to", wish.last, zone, end_of_day=True)
-    resume_at = given_times.read_time("--resume-at", wish.resume_at, zone) if wish.resume_at else None
+    first = given_times.read_time("--from", request.first, zone)
+    last = given_times.read_time("--to", request.last, zone, end_of_day=True)
+    resume_at = given_times.read_time("--resume-at", request.resume_at, zone) if request.resume_at else None
     if note := clipping(schedule, first, last):
         remark(f"warning: {note}")
     plan = plan_backfill(schedule, first, last, given_times.now())
@@ -59,22 +59,22 @@ async def backfill(cluster: Cluster, wish: Wish) -> int:
         remark(f"{done} of {plural(len(plan.times), 'time')} had a Run from this backfill already.")
         if not times:
             remark(f"To do it all again, first: {cluster.target.kubectl('delete', 'orun', '-l', plan.selector)}")
-    if wish.dry_run:
-        _show(times, manifests, wish.output)
+    if request.dry_run:
+        _show(times, manifests, request.output)
         return 0
 
     _warn_of_policy(pipeline)
-    feeder = _Feeder(cluster, plan, pipeline, times, quiet=bool(wish.output))
+    feeder = _Feeder(cluster, plan, pipeline, times, quiet=bool(request.output))
     try:
-        await feeder.feed(wish.wait)
+        await feeder.feed(request.wait)
     except BaseException:
         if feeder.pending:
             words = ["backfill", schedule.name, "--from", format_time(first), "--to", format_time(last)]
-            words += ["--resume-at", format_time(feeder.pending[0]), *["--wait"] * wish.wait]
+            words += ["--resume-at", format_time(feeder.pending[0]), *["--wait"] * request.wait]
             remark(f"Interrupted with {plural(len(feeder.pending), 'time')} to go. To go on:")
             remark(f"  {cluster.target.onset(*words)}")
         raise
-    feeder.report(wish.output)
+    feeder.report(request.output)
     return exit_code(feeder.outcomes.values())
 
 
@@ -83,10 +83,10 @@ async def _subjects(cluster: Cluster, word: str) -> tuple[Schedule, Pipeline]:
     parsed = schedule.parsed
     if problems := parsed.problems if isinstance(parsed, Invalid) else schedule_problems(parsed):
         advice = f"For the next step: {cluster.target.onset('why', reference_to(schedule))}"
-        raise Failure(f"Schedule {schedule.name} is invalid: {Invalid(*problems)}", advice)
+        raise CommandError(f"Schedule {schedule.name} is invalid: {Invalid(*problems)}", advice)
     pipeline = await cluster.pipeline(schedule.spec.pipeline)
-    if trouble := pipeline_trouble(pipeline.name, pipeline):
-        raise Failure(trouble.message, f"For the next step: {cluster.target.onset('why', reference_to(pipeline))}")
+    if blocker := pipeline_blocker(pipeline.name, pipeline):
+        raise CommandError(blocker.message, f"For the next step: {cluster.target.onset('why', reference_to(pipeline))}")
     return schedule, pipeline
 
 

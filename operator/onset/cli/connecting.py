@@ -6,10 +6,10 @@ from typing import TypeVar, TypeVarTuple
 
 from onset.cli.output import remark
 from onset.explain.cluster import OBJECT_NAME, Cluster
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.target import Target
 from onset.kube.client import Client
-from onset.kube.limiter import PacedTransport
+from onset.kube.limiter import LimitedTransport
 from onset.kube.login import NoCluster, log_in
 from onset.kube.transport import ApiError, HttpTransport
 from onset.text import quoted
@@ -24,7 +24,7 @@ def on_cluster(target: Target, work: Callable[[Cluster, *Rest], Awaitable[T]], *
     try:
         return asyncio.run(_connected(target, lambda cluster: work(cluster, *arguments)))
     except ApiError as error:
-        raise Failure(str(error), *_advice(error, target)) from error
+        raise CommandError(str(error), *_advice(error, target)) from error
 
 
 async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
@@ -49,13 +49,13 @@ async def _connected(target: Target, work: Callable[[Cluster], Awaitable[T]]) ->
         login = await log_in(target.context, target.kubeconfig)
         session = login.session()
     except NoCluster as error:
-        raise Failure(str(error), advice) from error
+        raise CommandError(str(error), advice) from error
     except Exception as error:  # The loader lets through whatever a damaged file makes it meet.
-        raise Failure(f"can't use the kubeconfig: {' '.join(str(error).split())}", advice) from error
+        raise CommandError(f"can't use the kubeconfig: {' '.join(str(error).split())}", advice) from error
     async with session:
         if not OBJECT_NAME.fullmatch(namespace := target.namespace or login.namespace):
-            raise Failure(f"{quoted(namespace)} is not the name of a namespace")
-        return await work(Cluster(Client(PacedTransport(HttpTransport(session, login.server))), namespace, target))
+            raise CommandError(f"{quoted(namespace)} is not the name of a namespace")
+        return await work(Cluster(Client(LimitedTransport(HttpTransport(session, login.server))), namespace, target))
 
 
 def _advice(error: ApiError, target: Target) -> Sequence[str]:

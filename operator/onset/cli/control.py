@@ -11,7 +11,7 @@ from onset.cli.logs import LogReader
 from onset.cli.output import Format, print_objects, remark, say
 from onset.cli.waiting import await_outcome
 from onset.explain.cluster import Cluster
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.references import TRIGGERS, read_references, reference_to
 from onset.explain.snapshot import is_caused_by
 from onset.rules.runs.gate import in_order
@@ -71,13 +71,13 @@ async def _users_of(cluster: Cluster, connection: str) -> list[FileTrigger]:
     readable = (each for each in await cluster.all(kinds.FILE_TRIGGER) if each.readable)
     if users := [each for each in readable if any(source.connection == connection for source in each.spec.sources)]:
         return users
-    raise Failure(f"no FileTrigger uses Connection {connection}, so there is nothing to poll")
+    raise CommandError(f"no FileTrigger uses Connection {connection}, so there is nothing to poll")
 
 
 async def logs(cluster: Cluster, words: Sequence[str], follow: bool, container: str | None) -> None:
     reference, *others = read_references(words, [kinds.RUN, kinds.PIPELINE, *TRIGGERS])
     if others:
-        raise Failure("name one Run, Pipeline or trigger")
+        raise CommandError("name one Run, Pipeline or trigger")
     found = (await cluster.matches(reference))[0]
     run = found if found.kind is kinds.RUN else await _current_run(cluster, found, follow)
     if follow and not run.status.finished:
@@ -89,9 +89,9 @@ async def logs(cluster: Cluster, words: Sequence[str], follow: bool, container: 
         return
     if not run.status.finished:
         advice = f"To wait for it: {cluster.target.onset('logs', '-f', run.name)}"
-        raise Failure(f"Run {run.name} has no log yet: {run.status.message or 'it has not started'}", advice)
+        raise CommandError(f"Run {run.name} has no log yet: {run.status.message or 'it has not started'}", advice)
     why = "its pods are gone, or never started" if run.status.job else "it never had a Job"
-    raise Failure(f"Run {run.name} has no log: {why}", f"{run.status.phase}: {run.status.message}")
+    raise CommandError(f"Run {run.name} has no log: {why}", f"{run.status.phase}: {run.status.message}")
 
 
 async def _current_run(cluster: Cluster, owner: AnyResource, follow: bool) -> Run:
@@ -103,7 +103,7 @@ async def _current_run(cluster: Cluster, owner: AnyResource, follow: bool) -> Ru
         runs = [run for run in labelled if is_caused_by(run, owner)]
     if not runs:
         advice = f"Ask: {cluster.target.onset('why', reference_to(owner))}"
-        raise Failure(f"{owner.kind.name} {owner.name} has no Runs", advice)
+        raise CommandError(f"{owner.kind.name} {owner.name} has no Runs", advice)
     started = sorted((run for run in runs if run.status.job), key=lambda run: run.status.start_time or run.created)
     going = [run for run in started if run.status.phase is Phase.RUNNING]
     queued = in_order([run for run in runs if not run.status.finished])[:1] if follow else []

@@ -20,7 +20,7 @@ COLOURS = {"Fine": "green", "Waiting": "yellow", "Broken": "red"}
 
 async def why(cluster: Cluster, words: Sequence[str], output: Format | None) -> None:
     references = read_references(words, kinds.USER_KINDS)
-    seen, operator = await survey(cluster)
+    seen, operator = await gather_namespace(cluster)
     findings = [operator] if operator else []
     for reference in references:
         named = [seen.of(kind)[reference.name] for kind in reference.kinds if reference.name in seen.of(kind)]
@@ -40,7 +40,7 @@ async def why(cluster: Cluster, words: Sequence[str], output: Format | None) -> 
         print_finding(finding)
 
 
-async def survey(cluster: Cluster) -> tuple[Snapshot, Finding | None]:
+async def gather_namespace(cluster: Cluster) -> tuple[Snapshot, Finding | None]:
     """The namespace, and what is wrong with its operator."""
     seen, installations = await asyncio.gather(cluster.snapshot(), find_installations(cluster))
     return seen, operator_finding(installations, cluster.namespace, seen, given_times.now(), cluster.target)

@@ -9,7 +9,7 @@ from onset.cli.manifests.files import read_manifests
 from onset.cli.manifests.validation import own_objects
 from onset.cli.output import print_data, remark, say
 from onset.explain.diagram import Item, as_mermaid, as_tree, diagram_of
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.references import TRIGGERS
 from onset.explain.target import Target, program
 from onset.rules.upstreams.graph import by_seniority
@@ -35,7 +35,7 @@ def _from_files(paths: Sequence[str]) -> list[Item]:
     errors = [each for each in reading.complaints if each.severity == "error"]
     errors += [each.manifest.complaint(problem) for each in drawn for problem in each.problems]
     if errors:
-        raise Failure(f"the files have mistakes, which `{program()} validate` lists. The first:", str(errors[0]))
+        raise CommandError(f"the files have mistakes, which `{program()} validate` lists. The first:", str(errors[0]))
     items = (Item(c.kind, c.manifest.name, c.spec, c.manifest.metadata.get("labels") or {}) for c in drawn if c.kind)
     return list({(item.kind, item.name): item for item in items}.values())
 

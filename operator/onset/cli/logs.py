@@ -10,7 +10,7 @@ from onset.api.native import ContainerStatus
 from onset.cli.connecting import patiently
 from onset.cli.output import remark
 from onset.explain.cluster import Cluster
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.kube.transport import ApiError, Request
 from onset.rules.validation.template import RESERVED_PREFIX
 from onset.text import did_you_mean, listed, quoted
@@ -70,7 +70,7 @@ class LogReader:
         names = _container_names(pod)
         if self._container and self._container not in names:
             hint = did_you_mean(self._container, names) or f"; it has {listed(names)}"
-            raise Failure(f"pod {pod.name} has no container {quoted(self._container)}{hint}")
+            raise CommandError(f"pod {pod.name} has no container {quoted(self._container)}{hint}")
         return [
             each
             for each in pod.status.containers

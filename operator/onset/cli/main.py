@@ -13,7 +13,7 @@ from typer.core import TyperGroup
 from onset.cli import completion, options
 from onset.cli.commands import authoring, inspecting, processes, running
 from onset.cli.output import remark
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.target import program
 
 _POD_COMMANDS = ("operator", "sensor", "fetch")
@@ -36,7 +36,7 @@ class _Commands(TyperGroup):
                 f"{type(error).__name__}: {error}",
                 "This is unexpected. Set ONSET_TRACEBACK=1 to see where it arose.",
             )
-            message, *advice = error.args if isinstance(error, Failure) else bug
+            message, *advice = error.args if isinstance(error, CommandError) else bug
             for line in (f"error: {message}", *advice):
                 remark(line)
             raise typer.Exit(1) from error

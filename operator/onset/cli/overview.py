@@ -12,7 +12,7 @@ from onset.api.kinds import Run
 from onset.api.resource import AnyResource
 from onset.api.run import Phase
 from onset.api.scalars import format_time
-from onset.cli.explaining import COLOURS, print_finding, survey
+from onset.cli.explaining import COLOURS, gather_namespace, print_finding
 from onset.cli.output import Format, print_data, print_table, remark, say
 from onset.explain.cluster import Cluster
 from onset.explain.diagnosis import state_of
@@ -28,7 +28,7 @@ _OUTCOME_COLOURS = {"Succeeded": "green", "Failed": "red"}
 
 
 async def show_status(cluster: Cluster, output: Format | None) -> None:
-    seen, operator = await survey(cluster)
+    seen, operator = await gather_namespace(cluster)
     if not any(seen):
         await cluster.check_namespace()
     if output:

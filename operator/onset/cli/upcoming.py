@@ -12,7 +12,7 @@ from onset.api.schedule import ScheduleSpec
 from onset.cli.manifests.files import is_file, read_manifests
 from onset.cli.manifests.validation import errors_within, own_objects
 from onset.cli.output import Format, paragraph, print_data, remark, say
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.references import read_references
 from onset.explain.target import Target
 from onset.rules.schedules.firing import upcoming
@@ -36,7 +36,7 @@ def show_next(target: Target, words: Sequence[str], after: str, count: int, outp
     for error in errors:
         remark(error)
     if not schedules and not errors:
-        raise Failure(f"there is no Schedule in {', '.join(files) or 'this namespace'}")
+        raise CommandError(f"there is no Schedule in {', '.join(files) or 'this namespace'}")
 
     by_title = _by_title(schedules)
     times = {

@@ -7,30 +7,30 @@ from datetime import timedelta
 from onset.api import kinds
 from onset.api.kinds import Run
 from onset.api.run import Phase, RunStatus
-from onset.controllers.context import World
+from onset.controllers.context import Context
 from onset.rules.runs.properties import end_of
 from onset.rules.upstreams import upstream_arrivals
 
 SLOW_FOLLOWER = timedelta(minutes=1)
 
 
-def with_announcement(world: World, run: Run) -> RunStatus:
+def with_announcement(context: Context, run: Run) -> RunStatus:
     """The finished Run's status, saying how far the triggers that follow it have come."""
     status = run.status
     if status.announced or not run.readable:
         return status.but(announced=True)
-    home, lacks_pipeline = world.home_of(run), _lacks_its_pipeline(world, run)
+    home, lacks_pipeline = context.home_of(run), _lacks_its_pipeline(context, run)
     can_be_followed = status.phase is not Phase.SKIPPED
     if can_be_followed and lacks_pipeline and home != run.spec.pipeline:
         status = status.but(renamed_to=home)
-    receipts = list(_receipts(world, replace(run, status=status)))
-    if world.clock() >= end_of(run) + SLOW_FOLLOWER:
+    receipts = list(_receipts(context, replace(run, status=status)))
+    if context.clock() >= end_of(run) + SLOW_FOLLOWER:
         if all(receipts):
             return status.but(announced=True)
         # So that the Ledgers that have it needn't remember it for as long as the last trigger takes.
         return status.but(announced_to=_takers(status, receipts))
     # A rename or a replacement is several edits. Between them, the Run may seem to have no followers.
-    edited = world.scratch.followers_edited.get(run.namespace)
+    edited = context.scratch.followers_edited.get(run.namespace)
     is_changing = lacks_pipeline or home != run.spec.pipeline or (edited and edited > end_of(run) - SLOW_FOLLOWER)
     return status.but(announced=(all(receipts) and not (is_changing and can_be_followed)) or None)
 
@@ -40,19 +40,19 @@ def _takers(status: RunStatus, receipts: Iterable[str | None]) -> list[str] | No
     return sorted({*(status.announced_to or ()), *filter(None, receipts)}) or None
 
 
-def _lacks_its_pipeline(world: World, run: Run) -> bool:
-    pipeline = world.cache.get(kinds.PIPELINE, run.namespace, run.spec.pipeline)
+def _lacks_its_pipeline(context: Context, run: Run) -> bool:
+    pipeline = context.cache.get(kinds.PIPELINE, run.namespace, run.spec.pipeline)
     return pipeline is None or pipeline.deleted is not None
 
 
-def _receipts(world: World, run: Run) -> Iterator[str | None]:
+def _receipts(context: Context, run: Run) -> Iterator[str | None]:
     """For each trigger that follows the Run, its Ledger's id if that has the Run, and otherwise None."""
-    graph = world.graph(run.namespace)
+    graph = context.graph(run.namespace)
     for name in upstream_arrivals.followers_of(run, graph):
-        trigger = world.cache.get(kinds.PIPELINE_TRIGGER, run.namespace, name)
+        trigger = context.cache.get(kinds.PIPELINE_TRIGGER, run.namespace, name)
         # One that has lost its Ledger can only begin again, and will then want nothing from before.
         able = trigger and not trigger.deleted and trigger.status.ready_reason != "LedgerLost"
         if trigger and able and upstream_arrivals.is_interested(trigger, graph.follows[name], run):
-            ledger = world.ledger_state(kinds.PIPELINE_TRIGGER.name, run.namespace, name)
+            ledger = context.ledger_state(kinds.PIPELINE_TRIGGER.name, run.namespace, name)
             has_it = ledger and (run.uid in ledger.noted or ledger.id in (run.status.announced_to or ()))
             yield ledger.id if ledger and has_it else None

@@ -8,7 +8,7 @@ from onset.api.kinds import Connection, Deployment
 from onset.api.ledger import FORMAT, LedgerSpec, SensorLedger
 from onset.api.problems import Invalid
 from onset.controllers import index
-from onset.controllers.context import Key, World
+from onset.controllers.context import Context, Key
 from onset.controllers.ledgers import ensure_ledger
 from onset.controllers.pruning import make_room
 from onset.controllers.trigger import REFUSAL_RETRY
@@ -17,98 +17,102 @@ from onset.rules import names
 from onset.rules.conditions import invalid, not_ready
 from onset.rules.files import sensors
 from onset.rules.files.entry import address_of
-from onset.rules.files.sensors import Duty
+from onset.rules.files.sensors import PolledSource
 from onset.rules.instants import earliest
 from onset.rules.manifests import sensor
-from onset.rules.runs.attempts import Cause, obstacle
-from onset.rules.triggers import readiness
+from onset.rules.runs.attempts import Cause, start_blocker
+from onset.rules.triggers import summaries
 from onset.rules.validation.checks import connection_problems
 
 # Roles and ServiceAccounts aren't watched, so this is how one that was deleted comes back.
 _REAPPLY = timedelta(minutes=10)
 
 
-async def reconcile(world: World, key: Key) -> datetime | None:
-    connection = world.cache.get(kinds.CONNECTION, key.namespace, key.name)
+async def reconcile(context: Context, key: Key) -> datetime | None:
+    connection = context.cache.get(kinds.CONNECTION, key.namespace, key.name)
     if connection is None or connection.deleted:
         return None
     try:
         if problems := connection_problems(connection.spec):
             raise Invalid(*problems)
-        return await _reconcile(world, connection)
+        return await _reconcile(context, connection)
     except Invalid as error:
-        if deployment := _deployment(world, connection):
-            await world.client.delete(deployment)
-        await world.report(connection, connection.status.but(sensor=None), invalid(error))
+        if deployment := _deployment(context, connection):
+            await context.client.delete(deployment)
+        await context.report(connection, connection.status.but(sensor=None), invalid(error))
         return None
     except ApiError as error:
         if not error.refused:
             raise
-        verdict = not_ready("SensorRefused", f"The API server refuses the sensor: {error}")
-        await world.report(connection, connection.status.but(address=address_of(connection.spec)), verdict)
-        return world.clock() + REFUSAL_RETRY
+        readiness = not_ready("SensorRefused", f"The API server refuses the sensor: {error}")
+        await context.report(connection, connection.status.but(address=address_of(connection.spec)), readiness)
+        return context.clock() + REFUSAL_RETRY
 
 
-async def _reconcile(world: World, connection: Connection) -> datetime | None:
-    now = world.clock()
-    ledgers = world.cache.find(kinds.LEDGER, connection.namespace, index.of_connection(connection.name))
-    duties = sensors.duties_in(ledgers, connection.name)
-    state = await _sensor_ledger(world, connection) if duties else SensorLedger()
-    resting = sensors.resting_until(connection, duties, state.rest, now) if duties else None
-    needed = bool(duties) and not resting
-    if duties:
-        await _grant_access(world, connection, duties)
-    deployment = await _scale(world, connection, int(needed))
+async def _reconcile(context: Context, connection: Connection) -> datetime | None:
+    now = context.clock()
+    ledgers = context.cache.find(kinds.LEDGER, connection.namespace, index.of_connection(connection.name))
+    polled_sources = sensors.sources_to_poll(ledgers, connection.name)
+    state = await _sensor_ledger(context, connection) if polled_sources else SensorLedger()
+    resting = sensors.resting_until(connection, polled_sources, state.rest, now) if polled_sources else None
+    needed = bool(polled_sources) and not resting
+    if polled_sources:
+        await _grant_access(context, connection, polled_sources)
+    deployment = await _scale(context, connection, int(needed))
 
-    trouble = readiness.sensor_obstacle(deployment, _pod_trouble(world, connection)) if needed and deployment else None
-    if trouble and not world.is_done(connection.uid, "room", trouble.message, now - _REAPPLY):
-        await make_room(world, connection, trouble.message)
-        world.mark_done(connection.uid, "room", trouble.message)
+    blocker = summaries.sensor_blocker(deployment, _pod_blocker(context, connection)) if needed and deployment else None
+    if blocker and not context.is_done(connection.uid, "room", blocker.message, now - _REAPPLY):
+        await make_room(context, connection, blocker.message)
+        context.mark_done(connection.uid, "room", blocker.message)
     status = connection.status.but(
         address=address_of(connection.spec),
-        triggers=len({duty.ledger.name for duty in duties}),
+        triggers=len({polled.ledger.name for polled in polled_sources}),
         sensor=deployment.name if deployment else None,
         next_login_time=state.lockout.retry_at if state.lockout else None,
         next_poll_time=resting,
     )
-    await world.report(connection, status, trouble or readiness.connection_verdict(duties, state.lockout, resting))
-    return earliest(resting, now + _REAPPLY if duties else None)
+    await context.report(
+        connection, status, blocker or summaries.connection_readiness(polled_sources, state.lockout, resting)
+    )
+    return earliest(resting, now + _REAPPLY if polled_sources else None)
 
 
-async def _sensor_ledger(world: World, connection: Connection) -> SensorLedger:
+async def _sensor_ledger(context: Context, connection: Connection) -> SensorLedger:
     fresh = LedgerSpec(format=FORMAT, sensor=SensorLedger())
-    ledger = await ensure_ledger(world, connection, fresh, {labels.watched_by(connection.name): ""})
+    ledger = await ensure_ledger(context, connection, fresh, {labels.watched_by(connection.name): ""})
     if ledger and ledger.readable and ledger.spec.sensor:
         return ledger.spec.sensor
     if ledger:
-        await world.client.delete(ledger)  # It holds nothing that an event depends on.
+        await context.client.delete(ledger)  # It holds nothing that an event depends on.
     return SensorLedger()
 
 
-async def _grant_access(world: World, connection: Connection, duties: Sequence[Duty]) -> None:
-    for kind, manifest in sensor.access_objects(connection, (duty.ledger.name for duty in duties)):
+async def _grant_access(context: Context, connection: Connection, polled_sources: Sequence[PolledSource]) -> None:
+    for kind, manifest in sensor.access_objects(connection, (polled.ledger.name for polled in polled_sources)):
         digest = names.digest(manifest)
-        if not world.is_done(connection.uid, kind.name, digest, world.clock() - _REAPPLY / 2):
-            await world.client.apply(kind, manifest)
-            world.mark_done(connection.uid, kind.name, digest)
+        if not context.is_done(connection.uid, kind.name, digest, context.clock() - _REAPPLY / 2):
+            await context.client.apply(kind, manifest)
+            context.mark_done(connection.uid, kind.name, digest)
 
 
-def _deployment(world: World, connection: Connection) -> Deployment | None:
-    return world.cache.get(kinds.DEPLOYMENT, connection.namespace, names.sensor(connection.name))
+def _deployment(context: Context, connection: Connection) -> Deployment | None:
+    return context.cache.get(kinds.DEPLOYMENT, connection.namespace, names.sensor(connection.name))
 
 
-async def _scale(world: World, connection: Connection, replicas: int) -> Deployment | None:
-    deployment = _deployment(world, connection)
+async def _scale(context: Context, connection: Connection, replicas: int) -> Deployment | None:
+    deployment = _deployment(context, connection)
     if deployment is None and not replicas:
         return None
-    manifest = sensor.deployment(connection, world.image, replicas)
+    manifest = sensor.deployment(connection, context.image, replicas)
     as_wanted = deployment and manifest["metadata"]["annotations"].items() <= deployment.annotations.items()
     if deployment and as_wanted and deployment.spec.replicas == replicas:
         return deployment
-    return await world.client.apply(kinds.DEPLOYMENT, manifest)
+    return await context.client.apply(kinds.DEPLOYMENT, manifest)
 
 
-def _pod_trouble(world: World, connection: Connection) -> Cause | None:
-    pods = world.cache.find(kinds.POD, connection.namespace, index.of_connection(connection.name))
+def _pod_blocker(context: Context, connection: Connection) -> Cause | None:
+    pods = context.cache.find(kinds.POD, connection.namespace, index.of_connection(connection.name))
     alive = (pod for pod in pods if not pod.deleted and not pod.status.ended)
-    return next(filter(None, (obstacle(pod, world.warning_about(pod.namespace, pod.uid)) for pod in alive)), None)
+    return next(
+        filter(None, (start_blocker(pod, context.warning_about(pod.namespace, pod.uid)) for pod in alive)), None
+    )

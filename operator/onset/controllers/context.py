@@ -20,12 +20,12 @@ from onset.kube.client import Client
 from onset.kube.events import Events
 from onset.kube.queue import Clock
 from onset.rules import names
-from onset.rules.conditions import Verdict, summarise
+from onset.rules.conditions import Readiness, summarise
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import failures
 from onset.rules.runs.attempts import Attempt
 from onset.rules.runs.properties import event_time, trigger_of
-from onset.rules.triggers.readiness import STARTING
+from onset.rules.triggers.summaries import STARTING
 from onset.rules.upstreams import graph
 from onset.rules.validation.checks import connection_problems
 
@@ -97,7 +97,7 @@ class Scratch:
 
 
 @dataclass
-class World:
+class Context:
     client: Client
     cache: Cache
     events: Events
@@ -171,15 +171,17 @@ class World:
     def first_noticed(self, uid: str, what: str) -> datetime:
         return self.scratch.done.setdefault(uid, {}).setdefault(what, (None, self.clock()))[1]
 
-    async def report(self, resource: Resource[Any, S], status: S, verdict: Verdict, overdue: str | None = None) -> None:
+    async def report(
+        self, resource: Resource[Any, S], status: S, readiness: Readiness, overdue: str | None = None
+    ) -> None:
         """Write a status if it has changed, and post an Event if the object has stopped or begun to work."""
-        status = summarise(status, verdict, resource.generation, self.clock(), overdue)
+        status = summarise(status, readiness, resource.generation, self.clock(), overdue)
         if status == resource.status or status.to_json() == resource.status.to_json():
             return
         await self.client.replace_status(resource, status)
         before = resource.status.condition("Ready")
         was_ready = before is None or before.status == "True" or before.reason == STARTING
-        if not verdict.ready and verdict.reason not in (STARTING, before and before.reason):
-            self.events.post(resource, verdict.reason, verdict.message, warning=True)
-        elif verdict.ready and not was_ready:
-            self.events.post(resource, "Recovered", verdict.message)
+        if not readiness.ready and readiness.reason not in (STARTING, before and before.reason):
+            self.events.post(resource, readiness.reason, readiness.message, warning=True)
+        elif readiness.ready and not was_ready:
+            self.events.post(resource, "Recovered", readiness.message)

@@ -4,7 +4,7 @@ from onset.api import kinds
 from onset.api.kinds import Run
 from onset.api.run import FailureState, RunStatus, TriggerRef
 from onset.controllers import index
-from onset.controllers.context import FAILURES, Key, World
+from onset.controllers.context import FAILURES, Context, Key
 from onset.kube.concurrency import each_of
 from onset.rules.runs import failures
 
@@ -13,19 +13,19 @@ def key_for(namespace: str, trigger: TriggerRef) -> Key:
     return Key(FAILURES, namespace, f"{trigger.kind}/{trigger.name}")
 
 
-def pending(world: World, namespace: str, kind: str, name: str) -> list[tuple[Run, RunStatus]]:
+def pending(context: Context, namespace: str, kind: str, name: str) -> list[tuple[Run, RunStatus]]:
     """The statuses that are yet to be written."""
-    if not world.cache.count(kinds.RUN, namespace, index.failed_by_trigger(kind, name)):
+    if not context.cache.count(kinds.RUN, namespace, index.failed_by_trigger(kind, name)):
         return []
-    runs = world.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name))
-    return failures.updates(runs, world.cache.get(kinds.TRIGGERS[kind], namespace, name))
+    runs = context.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name))
+    return failures.updates(runs, context.cache.get(kinds.TRIGGERS[kind], namespace, name))
 
 
-async def reconcile(world: World, key: Key) -> None:
+async def reconcile(context: Context, key: Key) -> None:
     async def write(update: tuple[Run, RunStatus]) -> None:
         run, status = update
-        await world.client.replace_status(run, status)
+        await context.client.replace_status(run, status)
         if status.failure is not FailureState.OPEN:
-            world.events.post(run, "FailureClosed", failures.closure(status))
+            context.events.post(run, "FailureClosed", failures.closure(status))
 
-    await each_of(pending(world, key.namespace, *key.name.split("/")), write)
+    await each_of(pending(context, key.namespace, *key.name.split("/")), write)

@@ -11,15 +11,15 @@ from onset.api.kinds import FileTrigger, Ledger, PipelineTrigger
 from onset.api.ledger import FORMAT, LedgerSpec, TriggerLedger
 from onset.api.resource import AnyResource
 from onset.api.trigger import JoiningStatus
-from onset.controllers.context import World
-from onset.controllers.trigger import Target, create_runs, target_of
+from onset.controllers.context import Context
+from onset.controllers.trigger import TriggerTarget, create_runs, target_of
 from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError, Conflict
 from onset.rules import names
-from onset.rules.conditions import Verdict, not_ready, stalled
+from onset.rules.conditions import Readiness, not_ready, stalled
 from onset.rules.files.file_arrivals import ledger_labels
-from onset.rules.triggers import dispatch, readiness
-from onset.rules.triggers.dispatch import Intake, Step
+from onset.rules.triggers import dispatch, summaries
+from onset.rules.triggers.dispatch import ArrivalSource, Step
 from onset.text import plural
 
 S = TypeVar("S", bound=JoiningStatus)
@@ -30,62 +30,62 @@ _STATUS_DELAY = timedelta(seconds=5)
 _SWEEP_EVERY = timedelta(hours=1)
 
 
-class Halted(Exception):
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict = verdict
+class Blocked(Exception):
+    def __init__(self, readiness: Readiness) -> None:
+        self.readiness = readiness
 
 
 async def ensure_ledger(
-    world: World, owner: AnyResource, fresh: LedgerSpec | None, marks: Mapping[str, str]
+    context: Context, owner: AnyResource, fresh: LedgerSpec | None, marks: Mapping[str, str]
 ) -> Ledger | None:
     """The owner's Ledger, adopted if a restore left it without an owner. It is made from `fresh`, if that is given."""
     name = names.ledger(owner.kind.name, owner.name)
-    ledger = world.cache.get(kinds.LEDGER, owner.namespace, name)
+    ledger = context.cache.get(kinds.LEDGER, owner.namespace, name)
     if ledger is None and fresh is None:
-        ledger = await world.client.get(kinds.LEDGER, owner.namespace, name)
+        ledger = await context.client.get(kinds.LEDGER, owner.namespace, name)
     if ledger and ledger.owner and not owner.owns(ledger):
         # Its owner was deleted and made again, unless it is the cache that is out of date.
-        current = await world.client.get(owner.kind, owner.namespace, owner.name)
+        current = await context.client.get(owner.kind, owner.namespace, owner.name)
         if current is None or current.uid != owner.uid:
-            world.cache.forget(owner)
+            context.cache.forget(owner)
             raise Conflict(409, f"{owner} is gone")
-        await world.client.delete(ledger)
+        await context.client.delete(ledger)
         ledger = None
     if ledger is None:
         if fresh is None:
             return None
         metadata = {"name": name, "namespace": owner.namespace, "ownerReferences": owner.as_owner()}
         manifest = kinds.LEDGER.manifest(metadata | {"labels": {labels.ROLE: "ledger", **marks}}, spec=fresh.to_json())
-        await world.client.create_or_get(kinds.LEDGER, manifest)
-        return await ensure_ledger(world, owner, None, marks)
+        await context.client.create_or_get(kinds.LEDGER, manifest)
+        return await ensure_ledger(context, owner, None, marks)
     if ledger.owner is None or labels.ROLE not in ledger.labels:
         adoption = {"ownerReferences": owner.as_owner(), "labels": {labels.ROLE: "ledger"}}
-        return await world.client.patch(ledger, {"metadata": adoption})
+        return await context.client.patch(ledger, {"metadata": adoption})
     return ledger
 
 
 async def open_ledger(
-    world: World, trigger: FileTrigger | PipelineTrigger, prepare: Callable[[TriggerLedger], TriggerLedger]
+    context: Context, trigger: FileTrigger | PipelineTrigger, prepare: Callable[[TriggerLedger], TriggerLedger]
 ) -> Ledger:
     """Raises Halted if the trigger had a Ledger and it is lost: a new one could repeat or skip events."""
-    first = prepare(TriggerLedger(id=trigger.uid, born=trigger.created, since=world.clock().replace(microsecond=0)))
+    first = prepare(TriggerLedger(id=trigger.uid, born=trigger.created, since=context.clock().replace(microsecond=0)))
     fresh = None if trigger.status.ledger else LedgerSpec(format=FORMAT, trigger=first)
     try:
-        ledger = await ensure_ledger(world, trigger, fresh, ledger_labels(first))
+        ledger = await ensure_ledger(context, trigger, fresh, ledger_labels(first))
     except ApiError as error:
         if error.refused:
-            raise Halted(not_ready("LedgerRefused", f"The API server refuses the Ledger: {error}")) from error
+            raise Blocked(not_ready("LedgerRefused", f"The API server refuses the Ledger: {error}")) from error
         raise
-    advice = readiness.begin_again(trigger.kind.name)
+    advice = summaries.begin_again(trigger.kind.name)
     if ledger is None:
         name = names.ledger(trigger.kind.name, trigger.name)
-        raise Halted(
+        raise Blocked(
             stalled("LedgerLost", f"Its Ledger {name} is gone, and with it what the trigger has seen. {advice}")
         )
     if not ledger.readable or ledger.spec.trigger is None:
         why = "it is empty" if ledger.readable else ledger.parsed
         message = f"Its Ledger {ledger.name} is damaged, or from a newer release ({why}). {advice}"
-        raise Halted(stalled(readiness.LEDGER_UNREADABLE, message))
+        raise Blocked(stalled(summaries.LEDGER_UNREADABLE, message))
     return ledger
 
 
@@ -94,58 +94,58 @@ def state_of(ledger: Ledger) -> TriggerLedger:
     return ledger.spec.trigger
 
 
-async def store(world: World, ledger: Ledger, state: TriggerLedger) -> Ledger:
+async def store(context: Context, ledger: Ledger, state: TriggerLedger) -> Ledger:
     """Raises Conflict if a sensor wrote first."""
     marks = {labels.ROLE: "ledger", **ledger_labels(state)}
     if state == state_of(ledger) and marks.items() <= ledger.labels.items():
         return ledger
     theirs = {key: value for key, value in ledger.labels.items() if not key.startswith(labels.watched_by(""))}
-    return await world.client.replace(ledger, LedgerSpec(format=FORMAT, trigger=state), {"labels": theirs | marks})
+    return await context.client.replace(ledger, LedgerSpec(format=FORMAT, trigger=state), {"labels": theirs | marks})
 
 
 @dataclass
-class Worked:
+class Dispatched:
     ledger: Ledger
     step: Step
-    target: Target
-    obstacle: Verdict | None
+    target: TriggerTarget
+    blocker: Readiness | None
     refill_at: datetime | None
 
 
-async def work_off(
-    world: World,
+async def dispatch_arrivals(
+    context: Context,
     ledger: Ledger,
-    intake: Intake,
+    arrival_source: ArrivalSource,
     prepare: Callable[[TriggerLedger], TriggerLedger],
     *,
     may_expire: bool = True,
-) -> Worked:
+) -> Dispatched:
     """Create the outbox's Runs; then, in one write, clear it and fill it with the next."""
-    trigger, state = intake.trigger, state_of(ledger)
-    target = target_of(world, trigger)
-    obstacle = target.obstacle
+    trigger, state = arrival_source.trigger, state_of(ledger)
+    target = target_of(context, trigger)
+    blocker = target.blocker
     if state.outbox and (pipeline := target.pipeline):
-        manifests = [run for each in state.outbox for run in dispatch.runs_of(each, intake, pipeline)]
-        obstacle = await create_runs(world, trigger, manifests)
-        target = target_of(world, trigger)
+        manifests = [run for each in state.outbox for run in dispatch.runs_of(each, arrival_source, pipeline)]
+        blocker = await create_runs(context, trigger, manifests)
+        target = target_of(context, trigger)
         # A sensor has probably written meanwhile. Only this reconciler changes the outbox.
-        newer = world.cache.get(kinds.LEDGER, ledger.namespace, ledger.name)
+        newer = context.cache.get(kinds.LEDGER, ledger.namespace, ledger.name)
         if newer and newer.uid == ledger.uid and newer.readable and state_of(newer).outbox == state.outbox:
             ledger, state = newer, state_of(newer)
         # After a refusal too, or the Runs that were made could never be pruned to make room in a quota.
         made = {run.name for run in target.runs}
-        state = dispatch.delivered(state, world.clock(), lambda name: obstacle is None or name in made)
+        state = dispatch.delivered(state, context.clock(), lambda name: blocker is None or name in made)
     state = dispatch.count_skipped_runs(state, trigger, target.runs)
-    refill_at = _refill_time(state, target, world.clock())
+    refill_at = _refill_time(state, target, context.clock())
     room = 0 if trigger.spec.suspend or refill_at else target.room
-    step = dispatch.advance(prepare(state), intake, room, world.clock(), may_expire=may_expire)
-    ledger = await store(world, ledger, step.ledger)
+    step = dispatch.advance(prepare(state), arrival_source, room, context.clock(), may_expire=may_expire)
+    ledger = await store(context, ledger, step.ledger)
     for sentence in step.drops:
-        world.events.post(trigger, "Dropped", sentence, warning=True)
-    return Worked(ledger, step, target, obstacle, refill_at)
+        context.events.post(trigger, "Dropped", sentence, warning=True)
+    return Dispatched(ledger, step, target, blocker, refill_at)
 
 
-def _refill_time(state: TriggerLedger, target: Target, now: datetime) -> datetime | None:
+def _refill_time(state: TriggerLedger, target: TriggerTarget, now: datetime) -> datetime | None:
     """A backlog makes the Ledger large. While plenty of Runs wait anyway, rewrite it for several places at a time."""
     if not state.last_run_time or not 0 < target.room < min(len(state.waiting), _REFILL):
         return None
@@ -153,18 +153,18 @@ def _refill_time(state: TriggerLedger, target: Target, now: datetime) -> datetim
     return state.last_run_time + _REFILL_DELAY if plenty and now < state.last_run_time + _REFILL_DELAY else None
 
 
-def has_more_urgent_work(world: World, trigger: FileTrigger | PipelineTrigger, worked: Worked) -> bool:
+def has_more_urgent_work(context: Context, trigger: FileTrigger | PipelineTrigger, dispatched: Dispatched) -> bool:
     """Runs come before the status, but a backlog mustn't keep it, and the deadlines, waiting for long."""
-    busy = state_of(worked.ledger).outbox and not worked.obstacle
-    if busy and world.clock() < world.first_noticed(trigger.uid, "busy") + _STATUS_DELAY:
+    busy = state_of(dispatched.ledger).outbox and not dispatched.blocker
+    if busy and context.clock() < context.first_noticed(trigger.uid, "busy") + _STATUS_DELAY:
         return True
-    world.scratch.done.get(trigger.uid, {}).pop("busy", None)
+    context.scratch.done.get(trigger.uid, {}).pop("busy", None)
     return False
 
 
-def joining_status(status: S, worked: Worked, intake: Intake, elsewhere: int = 0) -> S:
+def joining_status(status: S, dispatched: Dispatched, arrival_source: ArrivalSource, elsewhere: int = 0) -> S:
     """`elsewhere` counts the events that wait outside the Ledger."""
-    state = state_of(worked.ledger)
+    state = state_of(dispatched.ledger)
     return status.but(
         ledger=state.id,
         last_run=state.last_run,
@@ -172,22 +172,22 @@ def joining_status(status: S, worked: Worked, intake: Intake, elsewhere: int = 0
         skipped=state.skipped,
         last_skip=state.last_skip,
         waiting=sum(not arrival.reused for arrival in state.waiting) + elsewhere,
-        joins=dispatch.join_statuses(worked.step.grouping, intake) or None,
+        joins=dispatch.join_statuses(dispatched.step.grouping, arrival_source) or None,
     )
 
 
-def backlog_verdict(worked: Worked, waiting: int) -> Verdict | None:
-    if worked.step.held and worked.target.pipeline and not state_of(worked.ledger).outbox:
-        return readiness.queue_full(worked.target.pipeline, f"{plural(waiting, 'arrival')} must wait")
+def backlog_readiness(dispatched: Dispatched, waiting: int) -> Readiness | None:
+    if dispatched.step.held and dispatched.target.pipeline and not state_of(dispatched.ledger).outbox:
+        return summaries.queue_full(dispatched.target.pipeline, f"{plural(waiting, 'arrival')} must wait")
     return None
 
 
-async def sweep_pages(world: World, ledger: Ledger) -> None:
+async def sweep_pages(context: Context, ledger: Ledger) -> None:
     """Delete pages that the Ledger has left behind, and adopt those that a restore brought back."""
     state = state_of(ledger)
     in_use = frozenset(page.name for memory in state.memories.values() for page in memory.pages)
-    never_had_any = not in_use and "sweep" not in world.scratch.done.get(ledger.uid, {})
-    if never_had_any or world.is_done(ledger.uid, "sweep", in_use, world.clock() - _SWEEP_EVERY):
+    never_had_any = not in_use and "sweep" not in context.scratch.done.get(ledger.uid, {})
+    if never_had_any or context.is_done(ledger.uid, "sweep", in_use, context.clock() - _SWEEP_EVERY):
         return
 
     async def sweep(item: Json) -> None:
@@ -197,11 +197,11 @@ async def sweep_pages(world: World, ledger: Ledger) -> None:
         # A page for a revision that is yet to be written may be on its way into the Ledger.
         pending = memory is not None and revision.isdigit() and int(revision) > memory.revision
         if page.name not in in_use and not pending:
-            await world.client.delete(page)
+            await context.client.delete(page)
         elif page.owner is None:
-            await world.client.patch(page, {"metadata": {"ownerReferences": ledger.as_owner()}})
+            await context.client.patch(page, {"metadata": {"ownerReferences": ledger.as_owner()}})
 
     selector = f"{labels.PAGE_OF}={state.id}"
-    async for listed in world.client.pages(kinds.LEDGER, ledger.namespace, labels=selector, metadata_only=True):
+    async for listed in context.client.pages(kinds.LEDGER, ledger.namespace, labels=selector, metadata_only=True):
         await each_of(listed["items"], sweep)
-    world.mark_done(ledger.uid, "sweep", in_use)
+    context.mark_done(ledger.uid, "sweep", in_use)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from onset.api import kinds
 from onset.controllers.index import INDEXERS
-from onset.controllers.manager import Term
+from onset.controllers.manager import Manager
 from onset.controllers.metrics import Metrics
-from onset.controllers.watches import Feed
+from onset.controllers.watches import KopfInformer
 from onset.kube.lease import Lease
 from onset.kube.login import Login, NoCluster
 from onset.kube.serving import serve, stop_on_signals, utc_now
@@ -42,14 +42,14 @@ class Operator:
         identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._lease = Lease(transport, settings.lease_namespace, settings.lease_name, identity, utc_now)
         self._stop = asyncio.Event()
-        self._leading: tuple[Term, Feed] | None = None
+        self._leading: tuple[Manager, KopfInformer] | None = None
         self._metrics = Metrics()
         self._metrics.leader.set_function(lambda: self._lease.held)
         self._metrics.queue_depth.set_function(lambda: self._leading[0].queue.depth if self._leading else 0)
 
     async def run(self) -> None:
         stop_on_signals(self._stop)
-        async with serve(self._settings.port, self._metrics.registry, self._ailment):
+        async with serve(self._settings.port, self._metrics.registry, self._liveness_error):
             await self._unless_stopped(self._check_crds())
             while not self._stop.is_set():
                 log.info("waiting for the Lease %s/%s", self._settings.lease_namespace, self._settings.lease_name)
@@ -59,15 +59,20 @@ class Operator:
 
     async def _lead(self) -> None:
         log.info("leading")
-        term = Term(self._transport, self._lease.check, self._metrics, utc_now, self._settings.image)
-        feed = Feed(
-            self._login, term.world.client, term.world.cache, list(INDEXERS), self._settings.namespaces, self._stop
+        manager = Manager(self._transport, self._lease.check, self._metrics, utc_now, self._settings.image)
+        informer = KopfInformer(
+            self._login,
+            manager.context.client,
+            manager.context.cache,
+            list(INDEXERS),
+            self._settings.namespaces,
+            self._stop,
         )
-        self._leading, over = (term, feed), asyncio.Event()
-        duties = (self._stop.wait(), self._lease.keep(), feed.keep_lists(), term.run(feed.synced))
-        tasks = [asyncio.create_task(duty) for duty in duties]
+        self._leading, over = (manager, informer), asyncio.Event()
+        polled_sources = (self._stop.wait(), self._lease.keep(), informer.keep_lists(), manager.run(informer.synced))
+        tasks = [asyncio.create_task(polled) for polled in polled_sources]
         await asyncio.sleep(0)  # They start their own tasks, which must be older than kopf.
-        watching = asyncio.create_task(feed.watch(over))
+        watching = asyncio.create_task(informer.watch(over))
         try:
             done, _ = await asyncio.wait([*tasks, watching], return_when=asyncio.FIRST_COMPLETED)
             for task in done:
@@ -110,11 +115,11 @@ class Operator:
             working.result()
         working.cancel()
 
-    def _ailment(self) -> str | None:
+    def _liveness_error(self) -> str | None:
         if self._leading is None:
             return None
-        term, feed = self._leading
-        for part, seconds in (("watching", feed.stuck_for()), ("the work queue", term.queue.stuck_for())):
+        manager, informer = self._leading
+        for part, seconds in (("watching", informer.stuck_for()), ("the work queue", manager.queue.stuck_for())):
             if seconds > self._settings.stuck_after:
                 return f"{part} has been stuck for {seconds:.0f}s"
         return None

@@ -7,14 +7,14 @@ from datetime import datetime
 
 from onset.api import kinds
 from onset.controllers import connection, failures, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
-from onset.controllers.context import FAILURES, GATE, GRAPH, Key, World
+from onset.controllers.context import FAILURES, GATE, GRAPH, Context, Key
 from onset.controllers.index import INDEXERS
 from onset.controllers.metrics import Metrics
 from onset.controllers.routing import Router
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
-from onset.kube.limiter import PacedTransport
+from onset.kube.limiter import LimitedTransport
 from onset.kube.queue import Clock, WorkQueue
 from onset.kube.transport import Conflict, Transport
 from onset.rules.manifests.pods import Image
@@ -23,7 +23,7 @@ from onset.rules.runs.properties import end_of
 
 log = logging.getLogger(__name__)
 
-_RECONCILERS: dict[str, Callable[[World, Key], Awaitable[datetime | None]]] = {
+_RECONCILERS: dict[str, Callable[[Context, Key], Awaitable[datetime | None]]] = {
     GATE: gate.reconcile,
     FAILURES: failures.reconcile,
     kinds.PIPELINE.name: pipeline.reconcile,
@@ -35,36 +35,36 @@ _RECONCILERS: dict[str, Callable[[World, Key], Awaitable[datetime | None]]] = {
 }
 
 
-class Term:
+class Manager:
     def __init__(
         self, transport: Transport, before_write: Callable[[], None], metrics: Metrics, clock: Clock, image: Image
     ) -> None:
-        paced = PacedTransport(transport, before_write)
+        paced = LimitedTransport(transport, before_write)
         cache = Cache(INDEXERS)
         self.queue = WorkQueue(self._work, clock)
-        self.world = World(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image, self.queue.add)
-        self._router = Router(self.world, self.queue)
+        self.context = Context(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image, self.queue.add)
+        self._router = Router(self.context, self.queue)
         cache.listen(self._router.route)
 
     async def run(self, synced: asyncio.Event) -> None:
         """Acts only once every kind has been listed: a decision on half a cache could repeat work."""
-        self.world.metrics.follow(self.world.cache)
+        self.context.metrics.follow(self.context.cache)
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.world.events.run())
+                tasks.create_task(self.context.events.run())
                 tasks.create_task(self._tell_when_caught_up(synced))
                 await synced.wait()
                 self._expect_late_jobs()
                 await self.queue.run()
         finally:
-            self.world.metrics.follow(None)
+            self.context.metrics.follow(None)
 
     def _expect_late_jobs(self) -> None:
         """Nothing tells which Jobs the last leader had asked for."""
-        now = self.world.clock()
-        for each in self.world.cache.all(kinds.RUN):
+        now = self.context.clock()
+        for each in self.context.cache.all(kinds.RUN):
             if not each.status.finished or now < end_of(each) + KEEP_AT_LEAST:
-                self.world.scratch.late_jobs[each.uid] = now + KEEP_AT_LEAST
+                self.context.scratch.late_jobs[each.uid] = now + KEEP_AT_LEAST
 
     async def _tell_when_caught_up(self, synced: asyncio.Event) -> None:
         await synced.wait()
@@ -77,9 +77,9 @@ class Term:
             self._router.follow_graph(key)
             return None
         try:
-            return await _RECONCILERS[key.kind](self.world, key)
+            return await _RECONCILERS[key.kind](self.context, key)
         except Conflict:
             raise
         except Exception:
-            self.world.metrics.errors.labels(key.kind).inc()
+            self.context.metrics.errors.labels(key.kind).inc()
             raise

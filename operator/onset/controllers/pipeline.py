@@ -8,10 +8,10 @@ from onset.api.pipeline import PipelineStatus
 from onset.api.problems import Invalid
 from onset.api.run import Phase
 from onset.controllers import index
-from onset.controllers.context import Key, World
+from onset.controllers.context import Context, Key
 from onset.controllers.pruning import prune
 from onset.kube.transport import ApiError
-from onset.rules.conditions import Verdict, invalid, stalled
+from onset.rules.conditions import Readiness, invalid, stalled
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import sample_job
 from onset.rules.runs import failures
@@ -26,70 +26,70 @@ _REJECTED = "TemplateRejected"
 _RECHECK = timedelta(minutes=1)
 
 
-async def reconcile(world: World, key: Key) -> datetime | None:
-    pipeline = world.cache.get(kinds.PIPELINE, key.namespace, key.name)
+async def reconcile(context: Context, key: Key) -> datetime | None:
+    pipeline = context.cache.get(kinds.PIPELINE, key.namespace, key.name)
     if pipeline is None or pipeline.deleted:
-        return await _clean_up_after(world, key)
-    world.scratch.missing_pipelines.pop(key, None)
-    rejection, warnings = await _check(world, pipeline)
-    finished = world.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
-    status = _tally(world, pipeline, finished).but(warnings=warnings or None)
-    await world.report(pipeline, status, rejection or _verdict(pipeline, warnings))
-    recheck = world.clock() + _RECHECK if _is_provisional(rejection, warnings) else None
-    return earliest(recheck, await prune(world, finished, pipeline.spec.history) if pipeline.readable else None)
+        return await _clean_up_after(context, key)
+    context.scratch.missing_pipelines.pop(key, None)
+    rejection, warnings = await _check(context, pipeline)
+    finished = context.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
+    status = _tally(context, pipeline, finished).but(warnings=warnings or None)
+    await context.report(pipeline, status, rejection or _readiness(pipeline, warnings))
+    recheck = context.clock() + _RECHECK if _is_provisional(rejection, warnings) else None
+    return earliest(recheck, await prune(context, finished, pipeline.spec.history) if pipeline.readable else None)
 
 
-async def _clean_up_after(world: World, key: Key) -> datetime | None:
+async def _clean_up_after(context: Context, key: Key) -> datetime | None:
     """A Pipeline that is being replaced is soon back, and then keeps its history."""
-    finished = world.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
+    finished = context.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
     if not finished:
-        world.scratch.missing_pipelines.pop(key, None)
+        context.scratch.missing_pipelines.pop(key, None)
         return None
-    due = world.scratch.missing_pipelines.setdefault(key, world.clock()) + KEEP_AT_LEAST
-    return due if world.clock() < due else await prune(world, finished, None)
+    due = context.scratch.missing_pipelines.setdefault(key, context.clock()) + KEEP_AT_LEAST
+    return due if context.clock() < due else await prune(context, finished, None)
 
 
-def _is_provisional(rejection: Verdict | None, warnings: list[str]) -> bool:
+def _is_provisional(rejection: Readiness | None, warnings: list[str]) -> bool:
     return is_unchecked(warnings) or (rejection is not None and rejection.reason == _REJECTED)
 
 
-async def _check(world: World, pipeline: Pipeline) -> tuple[Verdict | None, list[str]]:
+async def _check(context: Context, pipeline: Pipeline) -> tuple[Readiness | None, list[str]]:
     """Why the Pipeline can't run, if it can't, and the API server's warnings."""
     status = pipeline.status
     if status.observed_generation == pipeline.generation and pipeline.readable:
         stall = status.condition("Stalled")
         known = stalled(stall.reason, stall.message) if stall else None, status.warnings or []
-        if not _is_provisional(*known) or world.is_done(pipeline.uid, "check", None, world.clock() - _RECHECK / 2):
+        if not _is_provisional(*known) or context.is_done(pipeline.uid, "check", None, context.clock() - _RECHECK / 2):
             return known
     try:
         if problems := pipeline_problems(pipeline.spec):
             raise Invalid(*problems)
-        warnings = await world.client.dry_run(kinds.JOB, sample_job(pipeline, world.image))
+        warnings = await context.client.dry_run(kinds.JOB, sample_job(pipeline, context.image))
     except Invalid as error:
         return invalid(error), []
     except ApiError as error:
         if not error.refused:
             raise
-        world.mark_done(pipeline.uid, "check", None)
+        context.mark_done(pipeline.uid, "check", None)
         if not error.invalid:  # A full quota, say, which is no fault of the template's.
             return None, [one_line(UNCHECKED + str(error))]
         return stalled(_REJECTED, f"The API server refuses the Job: {error}"), []
     return None, [one_line(warning) for warning in warnings[:20]]
 
 
-def _verdict(pipeline: Pipeline, warnings: list[str]) -> Verdict:
+def _readiness(pipeline: Pipeline, warnings: list[str]) -> Readiness:
     if pipeline.spec.suspend:
-        return Verdict("Suspended", "Suspended: its Runs wait until spec.suspend is false")
-    return Verdict("Warning", warnings[0]) if warnings else Verdict("Valid", "Ready to run")
+        return Readiness("Suspended", "Suspended: its Runs wait until spec.suspend is false")
+    return Readiness("Warning", warnings[0]) if warnings else Readiness("Valid", "Ready to run")
 
 
-def _tally(world: World, pipeline: Pipeline, finished: list[Run]) -> PipelineStatus:
-    started = world.cache.find(kinds.RUN, pipeline.namespace, index.started(pipeline.name))
-    unstarted = world.cache.find(kinds.RUN, pipeline.namespace, index.unstarted(pipeline.name))
-    unstarted = [run for run in unstarted if not world.is_in_reserve(run)]
-    waiting = sum(world.job_of(run) is None for run in unstarted)
+def _tally(context: Context, pipeline: Pipeline, finished: list[Run]) -> PipelineStatus:
+    started = context.cache.find(kinds.RUN, pipeline.namespace, index.started(pipeline.name))
+    unstarted = context.cache.find(kinds.RUN, pipeline.namespace, index.unstarted(pipeline.name))
+    unstarted = [run for run in unstarted if not context.is_in_reserve(run)]
+    waiting = sum(context.job_of(run) is None for run in unstarted)
     status = pipeline.status.but(active=len(started) + len(unstarted) - waiting, waiting=waiting)
-    status = status.but(open_failures=len(_open_failures(world, pipeline)))
+    status = status.but(open_failures=len(_open_failures(context, pipeline)))
     ran = (run for run in finished if run.status.phase is not Phase.SKIPPED)
     last = max(ran, key=lambda run: (end_of(run), run.name), default=None)
     if last is None or (status.last_run_time and end_of(last) < status.last_run_time):
@@ -97,11 +97,11 @@ def _tally(world: World, pipeline: Pipeline, finished: list[Run]) -> PipelineSta
     return status.but(last_run=last.name, last_outcome=str(last.status.phase), last_run_time=end_of(last))
 
 
-def _open_failures(world: World, pipeline: Pipeline) -> set[Run]:
+def _open_failures(context: Context, pipeline: Pipeline) -> set[Run]:
     """With those that its triggers had in other Pipelines, and without those whose triggers have moved on."""
-    find, namespace = world.cache.find, pipeline.namespace
+    find, namespace = context.cache.find, pipeline.namespace
     runs = find(kinds.RUN, namespace, index.failed_in(pipeline.name))
     for kind in kinds.TRIGGERS.values():
         for trigger in find(kind, namespace, index.of_pipeline(pipeline.name)):
             runs += find(kinds.RUN, namespace, index.failed_by_trigger(kind.name, trigger.name))
-    return {run for run in runs if failures.is_open(run) and world.home_of(run) == pipeline.name}
+    return {run for run in runs if failures.is_open(run) and context.home_of(run) == pipeline.name}

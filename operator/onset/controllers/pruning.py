@@ -11,7 +11,7 @@ from onset.api.pipeline import History
 from onset.api.resource import AnyResource
 from onset.api.run import Phase
 from onset.controllers import index
-from onset.controllers.context import World
+from onset.controllers.context import Context
 from onset.controllers.failures import pending
 from onset.kube.concurrency import each_of
 from onset.rules.instants import earliest
@@ -26,13 +26,13 @@ _PRUNED_IN_A_PASS = 100
 _HELD_RECHECK = timedelta(seconds=30)
 
 
-async def prune(world: World, finished: Sequence[Run], kept: History | None) -> datetime | None:
+async def prune(context: Context, finished: Sequence[Run], kept: History | None) -> datetime | None:
     """`finished` are one Pipeline's Runs, and `kept` is None if it is gone. Returns when to look again."""
     # Whoever looks into an open failure wants its log, also after a rename.
     past_history = history.surplus(kept or History(), finished)
-    with_jobs = [run for run in past_history if failures.is_unsettled(run) and _job_of(world, run)]
+    with_jobs = [run for run in past_history if failures.is_unsettled(run) and _job_of(context, run)]
     runs = [run for run in history.surplus(kept or history.KEEP_NONE, finished) if not failures.is_unsettled(run)]
-    now, is_needed, wake = world.clock(), _need_test(world), None
+    now, is_needed, wake = context.clock(), _need_test(context), None
     doomed: list[Run | Job] = []
     for run in sorted([*with_jobs, *runs], key=end_of):
         free_at = end_of(run) + history.KEEP_AT_LEAST
@@ -40,28 +40,28 @@ async def prune(world: World, finished: Sequence[Run], kept: History | None) -> 
             wake = earliest(wake, free_at)
             break
         if failures.is_unsettled(run):
-            doomed += filter(None, [_job_of(world, run)])
+            doomed += filter(None, [_job_of(context, run)])
         elif is_needed(run):
             wake = now + _HELD_RECHECK
         else:
             doomed.append(run)
-    await each_of(doomed, world.client.delete)
+    await each_of(doomed, context.client.delete)
     return wake
 
 
-def _job_of(world: World, run: Run) -> Job | None:
+def _job_of(context: Context, run: Run) -> Job | None:
     """One that has ended. A redelivered Run has several, and this gives the next when one has been deleted."""
-    jobs = world.cache.find(kinds.JOB, run.namespace, index.ended_jobs_of(run.uid))
+    jobs = context.cache.find(kinds.JOB, run.namespace, index.ended_jobs_of(run.uid))
     return next((job for job in jobs if not job.deleted), None)
 
 
-def _need_test(world: World) -> Callable[[Run], bool]:
+def _need_test(context: Context) -> Callable[[Run], bool]:
     """Whether anything still depends on a finished Run. It is good for one pass."""
-    has_failures_to_close = cache(lambda *trigger: bool(pending(world, *trigger)))
+    has_failures_to_close = cache(lambda *trigger: bool(pending(context, *trigger)))
 
     @cache
     def unfinished(namespace: str, kind: str, name: str) -> list[Run]:
-        runs = world.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name))
+        runs = context.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name))
         return [run for run in runs if not run.status.finished]
 
     undecided = cache(lambda *trigger: failures.Undecided(unfinished(*trigger)))
@@ -74,8 +74,8 @@ def _need_test(world: World) -> Callable[[Run], bool]:
         if (cause := run.spec.event.trigger) is None:
             return False
         where = (run.namespace, cause.kind, cause.name)
-        trigger = world.cache.get(kinds.TRIGGERS[cause.kind], run.namespace, cause.name)
-        ledger = None if cause.kind == "Schedule" else world.ledger_state(cause.kind, run.namespace, cause.name)
+        trigger = context.cache.get(kinds.TRIGGERS[cause.kind], run.namespace, cause.name)
+        ledger = None if cause.kind == "Schedule" else context.ledger_state(cause.kind, run.namespace, cause.name)
         if not history.is_recorded(run, trigger, ledger) or has_failures_to_close(*where):
             return True
         may_close_one = run.status.phase is Phase.SUCCEEDED and undecided(*where).may_need(run)
@@ -84,25 +84,25 @@ def _need_test(world: World) -> Callable[[Run], bool]:
     return is_needed
 
 
-async def make_room(world: World, subject: AnyResource, refusal: str, wanted: int = 1) -> bool:
+async def make_room(context: Context, subject: AnyResource, refusal: str, wanted: int = 1) -> bool:
     """If a quota refused something because of Onset's finished Runs or Jobs, delete enough for `wanted` new ones.
 
     Returns whether it is worth trying again after QUOTA_RECOUNT.
     """
     if (shortage := quota.shortage_in(refusal)) is None:
         return False
-    namespace, now = subject.namespace, world.clock()
-    if now < world.scratch.room_made.get((namespace, shortage.resource), now):
+    namespace, now = subject.namespace, context.clock()
+    if now < context.scratch.room_made.get((namespace, shortage.resource), now):
         return True
-    spare = _spare_runs(world, namespace) if shortage.resource == quota.RUNS else _spare_jobs(world, namespace)
+    spare = _spare_runs(context, namespace) if shortage.resource == quota.RUNS else _spare_jobs(context, namespace)
     doomed: list[AnyResource] = list(islice(spare, shortage.excess + wanted - 1))
     if len(doomed) < shortage.excess:
         return False
-    world.scratch.room_made[namespace, shortage.resource] = now + QUOTA_RECOUNT
-    await each_of(doomed, world.client.delete)
+    context.scratch.room_made[namespace, shortage.resource] = now + QUOTA_RECOUNT
+    await each_of(doomed, context.client.delete)
     names = listed((each.name for each in doomed), most=3)
     message = f"Deleted finished {doomed[0].kind.name} {names} to make room in the quota {shortage.resource}"
-    world.events.post(subject, "MadeRoom", message)
+    context.events.post(subject, "MadeRoom", message)
     return True
 
 
@@ -110,22 +110,22 @@ def _least_missed_first(run: Run) -> tuple[bool, bool, datetime]:
     return failures.is_open(run), run.status.phase is Phase.FAILED, end_of(run)
 
 
-def _finished_runs(world: World, namespace: str) -> list[Run]:
-    runs = (run for run in world.cache.all(kinds.RUN, namespace) if run.readable and run.status.finished)
+def _finished_runs(context: Context, namespace: str) -> list[Run]:
+    runs = (run for run in context.cache.all(kinds.RUN, namespace) if run.readable and run.status.finished)
     return sorted((run for run in runs if not run.deleted), key=_least_missed_first)
 
 
-def _spare_runs(world: World, namespace: str) -> Iterator[AnyResource]:
-    is_needed, cutoff = _need_test(world), world.clock() - history.KEEP_AT_LEAST
-    for run in _finished_runs(world, namespace):
+def _spare_runs(context: Context, namespace: str) -> Iterator[AnyResource]:
+    is_needed, cutoff = _need_test(context), context.clock() - history.KEEP_AT_LEAST
+    for run in _finished_runs(context, namespace):
         if history.is_prunable(run) and end_of(run) <= cutoff and not failures.is_unsettled(run) and not is_needed(run):
             yield run
 
 
-def _spare_jobs(world: World, namespace: str) -> Iterator[AnyResource]:
+def _spare_jobs(context: Context, namespace: str) -> Iterator[AnyResource]:
     """A Job needn't wait out KEEP_AT_LEAST unless a second request for it may be on its way."""
-    now = world.clock()
-    for run in _finished_runs(world, namespace):
-        if now >= world.scratch.late_jobs.get(run.uid, now) or now >= end_of(run) + history.KEEP_AT_LEAST:
-            jobs = world.cache.find(kinds.JOB, namespace, index.ended_jobs_of(run.uid))
+    now = context.clock()
+    for run in _finished_runs(context, namespace):
+        if now >= context.scratch.late_jobs.get(run.uid, now) or now >= end_of(run) + history.KEEP_AT_LEAST:
+            jobs = context.cache.find(kinds.JOB, namespace, index.ended_jobs_of(run.uid))
             yield from (job for job in jobs if not job.deleted)

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from onset.api import kinds, labels
 from onset.api.kinds import Pipeline, Run, Schedule
-from onset.controllers.context import GATE, Key, World
+from onset.controllers.context import GATE, Context, Key
 from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.runs.properties import event_time
@@ -22,29 +22,29 @@ CROWD = 25
 """Fewer than this many on one second are quick enough without."""
 
 
-async def discard(world: World, schedule: Schedule, reserve: Sequence[Run], wanted: Collection[datetime]) -> None:
+async def discard(context: Context, schedule: Schedule, reserve: Sequence[Run], wanted: Collection[datetime]) -> None:
     for run in reserve:
         if event_time(run) not in wanted or run.annotations[labels.RESERVED] != str(schedule.generation):
-            await world.client.delete(run)
+            await context.client.delete(run)
 
 
-def release(world: World, schedule: Schedule, times: Sequence[datetime]) -> None:
+def release(context: Context, schedule: Schedule, times: Sequence[datetime]) -> None:
     for time in times:
-        run = world.cache.get(kinds.RUN, schedule.namespace, names.timed_run(schedule.name, schedule.uid, time))
-        if run and world.is_in_reserve(run):
-            world.scratch.released.add(run.uid)
-            world.wake(Key(GATE, run.namespace, run.spec.pipeline))
+        run = context.cache.get(kinds.RUN, schedule.namespace, names.timed_run(schedule.name, schedule.uid, time))
+        if run and context.is_in_reserve(run):
+            context.scratch.released.add(run.uid)
+            context.wake(Key(GATE, run.namespace, run.spec.pipeline))
 
 
-async def prepare(world: World, schedule: Schedule, pipeline: Pipeline, due: datetime) -> datetime | None:
+async def prepare(context: Context, schedule: Schedule, pipeline: Pipeline, due: datetime) -> datetime | None:
     """Make the Run that is `due` next if that second is crowded. Returns when to ask again."""
-    crowd = world.scratch.crowds.join(schedule.uid, due)
-    if world.clock() < due - LEAD:
+    crowd = context.scratch.crowds.join(schedule.uid, due)
+    if context.clock() < due - LEAD:
         return due - LEAD
-    if crowd >= CROWD and world.clock() < due:
+    if crowd >= CROWD and context.clock() < due:
         manifest = firing.scheduled_run(schedule, pipeline, due - firing.delay_of(schedule))
         manifest["metadata"]["annotations"][labels.RESERVED] = str(schedule.generation)
-        if not world.cache.get(kinds.RUN, schedule.namespace, manifest["metadata"]["name"]):
+        if not context.cache.get(kinds.RUN, schedule.namespace, manifest["metadata"]["name"]):
             with suppress(ApiError):  # It is then made when it is due.
-                await world.client.create(kinds.RUN, manifest, urgent=False)
+                await context.client.create(kinds.RUN, manifest, urgent=False)
     return None

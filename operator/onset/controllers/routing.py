@@ -8,7 +8,7 @@ from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, 
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import failures, index
-from onset.controllers.context import GATE, GRAPH, Key, World
+from onset.controllers.context import GATE, GRAPH, Context, Key
 from onset.kube.queue import WorkQueue
 from onset.rules import names
 from onset.rules.runs import attempts
@@ -23,10 +23,10 @@ _MANY_RUNS = 25
 
 
 class Router:
-    def __init__(self, world: World, queue: WorkQueue[Key]) -> None:
-        self._world = world
-        self._cache = world.cache
-        self._scratch = world.scratch
+    def __init__(self, context: Context, queue: WorkQueue[Key]) -> None:
+        self._world = context
+        self._cache = context.cache
+        self._scratch = context.scratch
         self._queue = queue
         self._routes: dict[AnyKind, Callable[[Any, Any, Any], None]] = {
             kinds.PIPELINE: self._pipeline,
@@ -227,8 +227,8 @@ def _stage(run: Run) -> object:
 def _meaning(resource: Pipeline | Connection) -> object:
     """What others depend on, as opposed to the counts in its status."""
     ready = resource.status.condition("Ready")
-    trouble = (ready.reason, ready.message) if ready and ready.status != "True" else None
-    return resource.generation, resource.status.observed_generation, resource.deleted, trouble
+    blocker = (ready.reason, ready.message) if ready and ready.status != "True" else None
+    return resource.generation, resource.status.observed_generation, resource.deleted, blocker
 
 
 def _noted(ledger: Ledger | None) -> dict[str, str]:

@@ -9,7 +9,7 @@ from onset.api.native import WarningBody
 from onset.api.problems import Invalid
 from onset.api.run import FailureState, Phase, RunStatus
 from onset.controllers.announcing import SLOW_FOLLOWER, with_announcement
-from onset.controllers.context import Key, World
+from onset.controllers.context import Context, Key
 from onset.controllers.pruning import make_room
 from onset.kube.transport import ApiError
 from onset.rules import names
@@ -38,76 +38,76 @@ _ROUTINE = (
 )
 
 
-async def reconcile(world: World, key: Key) -> datetime | None:
-    run = world.cache.get(kinds.RUN, key.namespace, key.name)
+async def reconcile(context: Context, key: Key) -> datetime | None:
+    run = context.cache.get(kinds.RUN, key.namespace, key.name)
     if run is None or run.deleted:
         return None
     has_work_left = not (run.status.finished and run.status.announced) or failures.is_unsettled(run)
     if would_go_with_its_pipeline(run) and has_work_left:
-        run = await world.client.patch(run, {"metadata": {"ownerReferences": None}})
+        run = await context.client.patch(run, {"metadata": {"ownerReferences": None}})
     if run.status.finished:
-        return await _wrap_up(world, run)
+        return await _wrap_up(context, run)
     if isinstance(run.parsed, Invalid):
         cause = Cause("InvalidSpec", str(run.parsed))
-        await write_status(world, run, outcome.with_phase(run, run.status, Phase.FAILED, cause, world.clock()))
+        await write_status(context, run, outcome.with_phase(run, run.status, Phase.FAILED, cause, context.clock()))
         return None
-    watched = world.job_of(run)
-    if not watched and not run.status.job and run.uid not in world.scratch.vanished:
+    watched = context.job_of(run)
+    if not watched and not run.status.job and run.uid not in context.scratch.vanished:
         return None  # The gate's business.
-    job = watched or await world.client.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
+    job = watched or await context.client.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
     if job is None or not run.owns(job) or (job.deleted and not job.status.ending):
-        await write_status(world, run, outcome.job_vanished(run, world.clock()))
+        await write_status(context, run, outcome.job_vanished(run, context.clock()))
         return None
-    wake = await _follow(world, run, job)
-    return wake if watched else world.clock() + _RECHECK  # Someone may have taken our label off it.
+    wake = await _follow(context, run, job)
+    return wake if watched else context.clock() + _RECHECK  # Someone may have taken our label off it.
 
 
-async def _follow(world: World, run: Run, job: Job) -> datetime | None:
-    seen = _observe(world, job)
+async def _follow(context: Context, run: Run, job: Job) -> datetime | None:
+    seen = _observe(context, job)
     if outcome.lacks_pods(seen):
-        await world.client.list(kinds.POD, job.namespace, labels=f"batch.kubernetes.io/controller-uid={job.uid}")
-        seen = _observe(world, job)
-        patience = world.first_noticed(job.uid, "ended") + _POD_WATCH_LAG
-        if outcome.lacks_pods(seen) and job.status.succeeded and world.clock() < patience:
+        await context.client.list(kinds.POD, job.namespace, labels=f"batch.kubernetes.io/controller-uid={job.uid}")
+        seen = _observe(context, job)
+        patience = context.first_noticed(job.uid, "ended") + _POD_WATCH_LAG
+        if outcome.lacks_pods(seen) and job.status.succeeded and context.clock() < patience:
             return patience
         if outcome.lacks_pods(seen) and job.status.succeeded:
-            seen = replace(seen, missed_interruption=await _missed_interruption(world, seen))
-    progress = outcome.progress(run, seen, world.clock())
+            seen = replace(seen, missed_interruption=await _missed_interruption(context, seen))
+    progress = outcome.progress(run, seen, context.clock())
     if progress.end_job:
-        await end_job(world, job, progress.end_job)
+        await end_job(context, job, progress.end_job)
         return None
-    status = await _redeliver(world, run, job, progress.status) if progress.redeliver else progress.status
+    status = await _redeliver(context, run, job, progress.status) if progress.redeliver else progress.status
     if status.reason == LOGIN_REJECTED:
         for connection in JobPolicy.of(job).downloads_from or ():
-            world.scratch.rejected_downloads[run.namespace, connection] = world.clock()
-    await write_status(world, run, status)
-    if status.reason == "PodRefused" and await _lacks_room_for_pod(world, run, job):
-        return earliest(progress.wake, world.clock() + _RECHECK)
-    return world.clock() + _RECHECK if status.reason == "JobRefused" else progress.wake
+            context.scratch.rejected_downloads[run.namespace, connection] = context.clock()
+    await write_status(context, run, status)
+    if status.reason == "PodRefused" and await _lacks_room_for_pod(context, run, job):
+        return earliest(progress.wake, context.clock() + _RECHECK)
+    return context.clock() + _RECHECK if status.reason == "JobRefused" else progress.wake
 
 
-async def _lacks_room_for_pod(world: World, run: Run, job: Job) -> bool:
+async def _lacks_room_for_pod(context: Context, run: Run, job: Job) -> bool:
     """Makes room in a quota once for each refusal, since the Job controller takes its time to try again."""
-    refusal = world.warning_about(job.namespace, job.uid)
-    if refusal is None or not shortage_in(refusal.message) or world.is_done(job.uid, "room", refusal, job.created):
+    refusal = context.warning_about(job.namespace, job.uid)
+    if refusal is None or not shortage_in(refusal.message) or context.is_done(job.uid, "room", refusal, job.created):
         return False
-    if made_room := await make_room(world, run, refusal.message):
-        world.mark_done(job.uid, "room", refusal)
+    if made_room := await make_room(context, run, refusal.message):
+        context.mark_done(job.uid, "room", refusal)
     return not made_room
 
 
-def _observe(world: World, job: Job) -> outcome.Observation:
-    attempts = sorted(world.scratch.attempts.get(job.uid, {}).values(), key=lambda each: each.pod.created)
+def _observe(context: Context, job: Job) -> outcome.Observation:
+    attempts = sorted(context.scratch.attempts.get(job.uid, {}).values(), key=lambda each: each.pod.created)
     subjects = (job.uid, *(each.pod.uid for each in attempts))
-    warnings = {uid: warning for uid in subjects if (warning := world.warning_about(job.namespace, uid))}
+    warnings = {uid: warning for uid in subjects if (warning := context.warning_about(job.namespace, uid))}
     return outcome.Observation(job, attempts, warnings)
 
 
-async def _missed_interruption(world: World, seen: outcome.Observation) -> Cause | None:
+async def _missed_interruption(context: Context, seen: outcome.Observation) -> Cause | None:
     """An evicted pod that exits 0 completes its Job and is removed. Only its Events remain, for an hour by default."""
 
     async def events(selector: str) -> list[WarningBody]:
-        found = await world.client.list(kinds.EVENT, seen.job.namespace, fields=selector)
+        found = await context.client.list(kinds.EVENT, seen.job.namespace, fields=selector)
         return [event.spec for event in sorted(found, key=lambda event: event.version) if event.readable]
 
     pod = last_pod_in(await events(f"involvedObject.uid={seen.job.uid}"))
@@ -116,62 +116,62 @@ async def _missed_interruption(world: World, seen: outcome.Observation) -> Cause
     return interruption_in(await events(f"involvedObject.kind=Pod,involvedObject.name={pod}"))
 
 
-async def _redeliver(world: World, run: Run, job: Job, status: RunStatus) -> RunStatus:
+async def _redeliver(context: Context, run: Run, job: Job, status: RunStatus) -> RunStatus:
     """Kubernetes takes an evicted pod's exit 0 for success and completes the Job. Only another Job can run it again."""
     count = (status.redeliveries or 0) + 1
-    if (original := await world.client.get_json(kinds.JOB, job.namespace, job.name)) is None:
-        return outcome.job_vanished(run, world.clock())
+    if (original := await context.client.get_json(kinds.JOB, job.namespace, job.name)) is None:
+        return outcome.job_vanished(run, context.clock())
     try:
-        again = await world.client.create_or_get(kinds.JOB, successor(original, names.job(run, count)))
+        again = await context.client.create_or_get(kinds.JOB, successor(original, names.job(run, count)))
     except ApiError as error:
         if not error.refused:
             raise
-        await make_room(world, run, str(error))
+        await make_room(context, run, str(error))
         cause = Cause("JobRefused", f"The API server refuses the Job that would redeliver it: {error}")
     else:
         status = status.but(job=again.name, redeliveries=count, interruption=None)
         cause = Cause("Redelivered", f"An evicted pod exited 0, so Job {again.name} runs it again")
-    return outcome.with_phase(run, status, Phase.RUNNING, cause, world.clock())
+    return outcome.with_phase(run, status, Phase.RUNNING, cause, context.clock())
 
 
-async def end_job(world: World, job: Job, cause: Cause) -> None:
+async def end_job(context: Context, job: Job, cause: Cause) -> None:
     """Unlike deleting the Job, this keeps it on record, and it turns Failed only once its pods have ended."""
     notes = {labels.ENDED_FOR: cause.reason, labels.ENDED_MESSAGE: cause.message}
     changes = {"metadata": {"annotations": notes}, "spec": {"activeDeadlineSeconds": 0, "suspend": False}}
-    await world.client.patch(job, changes, urgent=True)
+    await context.client.patch(job, changes, urgent=True)
 
 
-async def write_status(world: World, run: Run, status: RunStatus) -> None:
+async def write_status(context: Context, run: Run, status: RunStatus) -> None:
     if status.finished:
         if failures.is_failure(replace(run, status=status)):
             status = status.but(failure=FailureState.OPEN)
-        status = with_announcement(world, replace(run, status=status))
+        status = with_announcement(context, replace(run, status=status))
     if status.to_json() == run.status.to_json():
         return
     # Downstream Runs and the next in the queue wait for an outcome.
-    written = await world.client.replace_status(run, status, urgent=status.finished and status.job is not None)
+    written = await context.client.replace_status(run, status, urgent=status.finished and status.job is not None)
     if status.finished and run.readable:
-        world.metrics.run_ended(written)
+        context.metrics.run_ended(written)
     if status.reason != run.status.reason and status.reason not in _ROUTINE:
         untoward = status.phase is Phase.FAILED or not status.finished
-        world.events.post(run, status.reason or "", status.message or "", warning=untoward)
+        context.events.post(run, status.reason or "", status.message or "", warning=untoward)
 
 
-async def _wrap_up(world: World, run: Run) -> datetime | None:
-    job = world.job_of(run)
+async def _wrap_up(context: Context, run: Run) -> datetime | None:
+    job = context.job_of(run)
     if job and not outcome.is_ending(job) and not job.deleted:
         # A late write can make a Job for a Run that was skipped or stopped meanwhile.
-        await end_job(world, job, Cause("Stopped", "Its Run had already ended"))
+        await end_job(context, job, Cause("Stopped", "Its Run had already ended"))
     if job and job.spec.ttl_seconds_after_finished is None and (ttl := JobPolicy.of(job).ttl_seconds) is not None:
         seconds = max(ttl, int(KEEP_AT_LEAST.total_seconds()))
-        await world.client.patch(job, {"spec": {"ttlSecondsAfterFinished": seconds}})
+        await context.client.patch(job, {"spec": {"ttlSecondsAfterFinished": seconds}})
     if job:
-        world.scratch.attempts.pop(job.uid, None)
+        context.scratch.attempts.pop(job.uid, None)
     status = run.status
     if status.observed_generation != run.generation and status.phase:  # Someone set `stop` too late.
         cause = Cause(status.reason or "", status.message or "")
-        status = outcome.with_phase(run, status, status.phase, cause, world.clock())
-    status, slow_from = with_announcement(world, replace(run, status=status)), end_of(run) + SLOW_FOLLOWER
+        status = outcome.with_phase(run, status, status.phase, cause, context.clock())
+    status, slow_from = with_announcement(context, replace(run, status=status)), end_of(run) + SLOW_FOLLOWER
     if status != run.status:
-        await world.client.replace_status(run, status)
-    return slow_from if not status.announced and world.clock() < slow_from else None
+        await context.client.replace_status(run, status)
+    return slow_from if not status.announced and context.clock() < slow_from else None

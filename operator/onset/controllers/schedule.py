@@ -6,69 +6,78 @@ from onset.api import kinds
 from onset.api.kinds import Run, Schedule
 from onset.api.problems import Invalid
 from onset.controllers import reserve
-from onset.controllers.context import Key, World
-from onset.controllers.trigger import Target, conclude, create_runs, report_halted, runs_of, target_of
-from onset.rules.conditions import Verdict, invalid
+from onset.controllers.context import Context, Key
+from onset.controllers.trigger import (
+    TriggerTarget,
+    create_runs,
+    report_blocked,
+    runs_of,
+    target_of,
+    write_trigger_status,
+)
+from onset.rules.conditions import Readiness, invalid
 from onset.rules.instants import earliest
 from onset.rules.runs.properties import event_time
 from onset.rules.schedules import firing
 from onset.rules.times import timetable_of
-from onset.rules.triggers import readiness
+from onset.rules.triggers import summaries
 from onset.rules.validation.checks import schedule_problems
 
 
-async def reconcile(world: World, key: Key) -> datetime | None:
-    schedule = world.cache.get(kinds.SCHEDULE, key.namespace, key.name)
+async def reconcile(context: Context, key: Key) -> datetime | None:
+    schedule = context.cache.get(kinds.SCHEDULE, key.namespace, key.name)
     if schedule is None or schedule.deleted:
         return None
     try:
         if problems := schedule_problems(schedule.spec):
             raise Invalid(*problems)
     except Invalid as error:
-        await reserve.discard(world, schedule, _in_reserve(world, schedule), wanted=())
-        return await report_halted(world, schedule, firing.while_invalid(schedule, world.clock()), invalid(error))
+        await reserve.discard(context, schedule, _in_reserve(context, schedule), wanted=())
+        return await report_blocked(context, schedule, firing.while_invalid(schedule, context.clock()), invalid(error))
 
-    now = world.clock()
-    plan, target, obstacle = await _fire(world, schedule, now)
+    now = context.clock()
+    plan, target, blocker = await _fire(context, schedule, now)
     status, due, early = plan.status, plan.next_due, None
     newest = max(target.own_runs, key=event_time, default=None)
     if newest and event_time(newest) == status.last_schedule_time:
         status = status.but(last_run=newest.name, last_run_time=max(newest.created, event_time(newest)))
     if schedule.spec.suspend:
-        verdict = obstacle or readiness.SUSPENDED
-    elif due and due <= now and (obstacle or target.room <= 0):
-        verdict = obstacle or readiness.queue_full(target.pipeline, "further times wait")
+        readiness = blocker or summaries.SUSPENDED
+    elif due and due <= now and (blocker or target.room <= 0):
+        readiness = blocker or summaries.queue_full(target.pipeline, "further times wait")
         due = None  # A change to the Pipeline or to a Run wakes it.
     else:
-        verdict = obstacle or readiness.schedule_verdict(due and due - firing.delay_of(schedule), due)
-    wake = await conclude(world, schedule, status, verdict, target.runs, plan.drops)
+        readiness = blocker or summaries.schedule_readiness(due and due - firing.delay_of(schedule), due)
+    wake = await write_trigger_status(context, schedule, status, readiness, target.runs, plan.drops)
     if due and target.pipeline and target.room > 0:
-        early = await reserve.prepare(world, schedule, target.pipeline, due)
+        early = await reserve.prepare(context, schedule, target.pipeline, due)
     return earliest(due, early, wake)
 
 
-async def _fire(world: World, schedule: Schedule, now: datetime) -> tuple[firing.Plan, Target, Verdict | None]:
+async def _fire(
+    context: Context, schedule: Schedule, now: datetime
+) -> tuple[firing.Plan, TriggerTarget, Readiness | None]:
     """Give each time that is due its Run. Returns what then holds, and what is in the way, if anything."""
-    timetable, target = timetable_of(schedule.spec), target_of(world, schedule)
+    timetable, target = timetable_of(schedule.spec), target_of(context, schedule)
     # One that wasn't discarded before a later Run was made had been released, by a leader that didn't live to say so.
     newest = max((time for time in map(event_time, target.own_runs) if time <= now), default=schedule.created)
-    if overtaken := [time for time in map(event_time, _in_reserve(world, schedule)) if time < newest]:
-        reserve.release(world, schedule, overtaken)
-        target = target_of(world, schedule)
+    if overtaken := [time for time in map(event_time, _in_reserve(context, schedule)) if time < newest]:
+        reserve.release(context, schedule, overtaken)
+        target = target_of(context, schedule)
     policy = firing.catch_up(schedule.spec, target.pipeline)
     plan = firing.plan(schedule, timetable, policy, target.own_runs, target.room, now)
     coming = [plan.next_due - firing.delay_of(schedule)] if plan.next_due else []
-    await reserve.discard(world, schedule, _in_reserve(world, schedule), wanted=[*plan.times, *coming])
+    await reserve.discard(context, schedule, _in_reserve(context, schedule), wanted=[*plan.times, *coming])
     if not plan.times or target.pipeline is None:
-        return plan, target, target.obstacle
+        return plan, target, target.blocker
     manifests = [firing.scheduled_run(schedule, target.pipeline, time) for time in plan.times]
-    refusal = await create_runs(world, schedule, manifests)
-    reserve.release(world, schedule, plan.times[:1] if refusal else plan.times)
-    target = target_of(world, schedule)
+    refusal = await create_runs(context, schedule, manifests)
+    reserve.release(context, schedule, plan.times[:1] if refusal else plan.times)
+    target = target_of(context, schedule)
     if refusal:  # Record only the Runs that were made.
         plan = firing.plan(schedule, timetable, policy, target.own_runs, 0, now)
     return plan, target, refusal
 
 
-def _in_reserve(world: World, schedule: Schedule) -> list[Run]:
-    return list(filter(world.is_in_reserve, runs_of(world, schedule)))
+def _in_reserve(context: Context, schedule: Schedule) -> list[Run]:
+    return list(filter(context.is_in_reserve, runs_of(context, schedule)))

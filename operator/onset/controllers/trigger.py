@@ -11,17 +11,17 @@ from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.resource import Resource
 from onset.api.trigger import OverdueStatus, TriggerStatus
 from onset.controllers import index
-from onset.controllers.context import OUTCOME_WAIT, World
+from onset.controllers.context import OUTCOME_WAIT, Context
 from onset.controllers.pruning import make_room
 from onset.kube.transport import AlreadyExists, ApiError
-from onset.rules.conditions import Verdict, not_ready
+from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
-from onset.rules.runs.admission import pipeline_trouble
+from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.runs.history import counts_as_success
 from onset.rules.runs.moves import MOVING
 from onset.rules.runs.properties import end_of, is_own_run
 from onset.rules.triggers import overdue
-from onset.rules.triggers.readiness import pipeline_obstacle, run_limit
+from onset.rules.triggers.summaries import run_limit, trigger_blocker
 from onset.rules.validation.checks import alert_mismatches, deadline_problems
 from onset.text import listed, one_line, plural
 
@@ -31,78 +31,82 @@ REFUSAL_RETRY = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
-class Target:
+class TriggerTarget:
     """The Pipeline that a trigger names, and the Runs that it has there."""
 
     pipeline: Pipeline | None
     """None while there is an obstacle."""
-    obstacle: Verdict | None
+    blocker: Readiness | None
     runs: Sequence[Run]
     """All that name the trigger as their cause: reruns and backfills too."""
     own_runs: Sequence[Run]
     room: int
 
 
-def runs_of(world: World, trigger: Trigger) -> list[Run]:
-    return world.cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
+def runs_of(context: Context, trigger: Trigger) -> list[Run]:
+    return context.cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
 
 
-def target_of(world: World, trigger: Trigger) -> Target:
-    pipeline = world.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
-    runs = runs_of(world, trigger)
-    own = [run for run in runs if is_own_run(run, trigger) and not world.is_in_reserve(run)]
-    obstacle = pipeline_obstacle(trigger, pipeline) or _move_under_way(world, trigger, own)
-    if obstacle or pipeline is None:
-        return Target(None, obstacle, runs, own, 0)
-    return Target(pipeline, None, runs, own, run_limit(pipeline) - sum(not run.status.finished for run in own))
+def target_of(context: Context, trigger: Trigger) -> TriggerTarget:
+    pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
+    runs = runs_of(context, trigger)
+    own = [run for run in runs if is_own_run(run, trigger) and not context.is_in_reserve(run)]
+    blocker = trigger_blocker(trigger, pipeline) or _move_under_way(context, trigger, own)
+    if blocker or pipeline is None:
+        return TriggerTarget(None, blocker, runs, own, 0)
+    return TriggerTarget(pipeline, None, runs, own, run_limit(pipeline) - sum(not run.status.finished for run in own))
 
 
-def _move_under_way(world: World, trigger: Trigger, own_runs: Sequence[Run]) -> Verdict | None:
+def _move_under_way(context: Context, trigger: Trigger, own_runs: Sequence[Run]) -> Readiness | None:
     """Newer events wait for the older ones that are on their way from another Pipeline."""
     elsewhere = (run for run in own_runs if run.spec.pipeline != trigger.spec.pipeline and not run.status.finished)
-    if count := sum(not run.status.job and not world.job_of(run) for run in elsewhere):
-        return Verdict(MOVING, f"Waiting for {plural(count, 'Run')} to move to Pipeline {trigger.spec.pipeline}")
+    if count := sum(not run.status.job and not context.job_of(run) for run in elsewhere):
+        return Readiness(MOVING, f"Waiting for {plural(count, 'Run')} to move to Pipeline {trigger.spec.pipeline}")
     return None
 
 
-async def create_runs(world: World, trigger: Trigger, manifests: Sequence[Json]) -> Verdict | None:
+async def create_runs(context: Context, trigger: Trigger, manifests: Sequence[Json]) -> Readiness | None:
     """In order, so that a failure leaves no gap behind it. Returns the API server's refusal, if it made one."""
     made = []
     try:
         for manifest in manifests:
             name = manifest["metadata"]["name"]
-            if world.cache.get(kinds.RUN, trigger.namespace, name):
+            if context.cache.get(kinds.RUN, trigger.namespace, name):
                 continue
             try:
-                await world.client.create(kinds.RUN, manifest)
+                await context.client.create(kinds.RUN, manifest)
                 made.append(name)
             except AlreadyExists:
-                await world.client.get(kinds.RUN, trigger.namespace, name)  # So that the cache counts it.
+                await context.client.get(kinds.RUN, trigger.namespace, name)  # So that the cache counts it.
     except ApiError as error:
         if not error.refused:
             raise
-        await make_room(world, trigger, str(error), wanted=len(manifests) - len(made))
+        await make_room(context, trigger, str(error), wanted=len(manifests) - len(made))
         return not_ready("RunRefused", f"The API server refuses the Run: {error}")
     finally:
         if made:
-            world.events.post(trigger, "RunCreated", f"Created Run {listed(made, most=3)}")
+            context.events.post(trigger, "RunCreated", f"Created Run {listed(made, most=3)}")
     return None
 
 
-async def report_halted(world: World, trigger: Resource[Any, S], status: S, verdict: Verdict) -> datetime | None:
+async def report_blocked(
+    context: Context, trigger: Resource[Any, S], status: S, readiness: Readiness
+) -> datetime | None:
     """A trigger that can't fire is just what its deadlines are there to catch, so they are checked if they can be."""
-    retry = None if verdict.stalled else world.clock() + REFUSAL_RETRY
+    retry = None if readiness.stalled else context.clock() + REFUSAL_RETRY
     if trigger.readable and not deadline_problems(trigger.spec):
-        return earliest(retry, await conclude(world, trigger, status, verdict, runs_of(world, trigger)))
-    await world.report(trigger, status.but(waiting_for=one_line(verdict.message)), verdict)
+        return earliest(
+            retry, await write_trigger_status(context, trigger, status, readiness, runs_of(context, trigger))
+        )
+    await context.report(trigger, status.but(waiting_for=one_line(readiness.message)), readiness)
     return retry
 
 
-async def conclude(
-    world: World,
+async def write_trigger_status(
+    context: Context,
     trigger: Resource[Any, S],
     status: S,
-    verdict: Verdict,
+    readiness: Readiness,
     runs: Sequence[Run],
     drops: Sequence[str] = (),
     missing: Callable[[datetime, timedelta], Sequence[str]] = lambda *_: (),
@@ -113,55 +117,55 @@ async def conclude(
     wake = None
     if trigger.spec.overdue is None:
         status = status.but(overdue=None, last_success_time=latest(*successes))
-    elif (checks := overdue.check(trigger, successes, world.clock())).missed and world.outcomes_pending(runs):
-        wake = world.clock() + OUTCOME_WAIT
+    elif (checks := overdue.check(trigger, successes, context.clock())).missed and context.outcomes_pending(runs):
+        wake = context.clock() + OUTCOME_WAIT
     else:
-        state, wake = await _raise_alerts(world, trigger, checks, verdict, missing)
+        state, wake = await _raise_alerts(context, trigger, checks, readiness, missing)
         if state.missed and any(success > state.missed for success in successes):
             state = state.but(missed=None, message=None, alert_owed=None)
         status = status.but(overdue=state, last_success_time=latest(*successes))
-    if verdict.ready and (trouble := _alert_pipeline(world, trigger)[1]):
-        verdict = not_ready("OverduePipelineUnusable", f"{trouble}. {verdict.message}")
+    if readiness.ready and (blocker := _alert_pipeline(context, trigger)[1]):
+        readiness = not_ready("OverduePipelineUnusable", f"{blocker}. {readiness.message}")
     late = status.overdue.message if status.overdue and status.overdue.missed else None
-    await world.report(trigger, status.but(waiting_for=one_line(verdict.message)), verdict, late)
+    await context.report(trigger, status.but(waiting_for=one_line(readiness.message)), readiness, late)
     for sentence in drops[:5]:
-        world.events.post(trigger, "Skipped", sentence, warning=True)
+        context.events.post(trigger, "Skipped", sentence, warning=True)
     if len(drops) > 5:
-        world.events.post(trigger, "Skipped", f"And {len(drops) - 5} more; the last: {drops[-1]}", warning=True)
+        context.events.post(trigger, "Skipped", f"And {len(drops) - 5} more; the last: {drops[-1]}", warning=True)
     if status.overdue and late and status.overdue.missed != (trigger.status.overdue and trigger.status.overdue.missed):
-        world.events.post(trigger, "Overdue", late, warning=True)
-    return earliest(wake, world.clock() + REFUSAL_RETRY if verdict.reason == "RunRefused" else None)
+        context.events.post(trigger, "Overdue", late, warning=True)
+    return earliest(wake, context.clock() + REFUSAL_RETRY if readiness.reason == "RunRefused" else None)
 
 
-def _alert_pipeline(world: World, trigger: Trigger) -> tuple[Pipeline | None, str | None]:
+def _alert_pipeline(context: Context, trigger: Trigger) -> tuple[Pipeline | None, str | None]:
     """The Pipeline that `overdue` names if it can run, and otherwise why not."""
     name = trigger.spec.overdue and trigger.spec.overdue.pipeline
     if not name:
         return None, None
-    pipeline = world.cache.get(kinds.PIPELINE, trigger.namespace, name)
-    if (trouble := pipeline_trouble(name, pipeline)) or pipeline is None:
-        return None, f"spec.overdue.pipeline: {trouble and trouble.message}"
+    pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, name)
+    if (blocker := pipeline_blocker(name, pipeline)) or pipeline is None:
+        return None, f"spec.overdue.pipeline: {blocker and blocker.message}"
     if mismatches := alert_mismatches(pipeline.spec):
         return None, f"spec.overdue.pipeline: with Pipeline {name}, {'; '.join(mismatches)}"
     return pipeline, None
 
 
 async def _raise_alerts(
-    world: World,
+    context: Context,
     trigger: Trigger,
     checks: overdue.Checks,
-    verdict: Verdict,
+    readiness: Readiness,
     missing: Callable[[datetime, timedelta], Sequence[str]],
 ) -> tuple[OverdueStatus, datetime | None]:
     assert trigger.spec.overdue is not None
     before = trigger.status.overdue or OverdueStatus(checked_through=checks.through)
     state = before.but(checked_through=checks.through)
-    pipeline, trouble = _alert_pipeline(world, trigger)
+    pipeline, blocker = _alert_pipeline(context, trigger)
     owed = [before.missed] if before.alert_owed and before.missed and pipeline else []
     refusal = None
     for deadline in (*owed, *checks.missed):
-        late = overdue.lateness(trigger, deadline, missing(deadline, trigger.spec.overdue.within), verdict.message)
+        late = overdue.lateness(trigger, deadline, missing(deadline, trigger.spec.overdue.within), readiness.message)
         if pipeline:
-            refusal = await create_runs(world, trigger, [overdue.alert_run(trigger, pipeline, deadline, late)])
-        state = state.but(missed=deadline, message=one_line(late.message), alert_owed=bool(trouble or refusal) or None)
-    return state, earliest(checks.next, world.clock() + REFUSAL_RETRY if refusal else None)
+            refusal = await create_runs(context, trigger, [overdue.alert_run(trigger, pipeline, deadline, late)])
+        state = state.but(missed=deadline, message=one_line(late.message), alert_owed=bool(blocker or refusal) or None)
+    return state, earliest(checks.next, context.clock() + REFUSAL_RETRY if refusal else None)

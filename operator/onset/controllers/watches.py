@@ -39,7 +39,7 @@ class _Stream:
         self.last_watch = asyncio.get_running_loop().time()
 
 
-class Feed:
+class KopfInformer:
     def __init__(
         self,
         login: Login,

@@ -8,7 +8,7 @@ from onset.api import kinds
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run
 from onset.api.resource import AnyKind, AnyResource, Kind, Nothing, Resource, SpecT, StatusT
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.references import Reference, kind_names, reference_to
 from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target, program
@@ -40,7 +40,7 @@ class Cluster:
         except ApiError as error:
             if error.status == 404 and kind in kinds.OWN_KINDS:  # Only an unknown kind can't be listed.
                 advice = f"Install the Helm chart, or for the CRDs alone run: {program()} crds | kubectl apply -f -"
-                raise Failure(f"Onset is not installed: the cluster has no CRD for {kind.name}", advice) from error
+                raise CommandError(f"Onset is not installed: the cluster has no CRD for {kind.name}", advice) from error
             raise
 
     async def names(self, kind: AnyKind) -> list[str]:
@@ -69,25 +69,25 @@ class Cluster:
     async def find(self, reference: Reference) -> AnyResource:
         first, *others = found = await self.matches(reference)
         if others:
-            raise Failure(f"{quoted(reference.name)} is ambiguous: say {listed(map(reference_to, found), 'or')}")
+            raise CommandError(f"{quoted(reference.name)} is ambiguous: say {listed(map(reference_to, found), 'or')}")
         return first
 
     async def pipeline(self, name: str) -> Pipeline:
         return await self.find(Reference(name, [kinds.PIPELINE]))
 
-    async def not_found(self, reference: Reference) -> Failure:
+    async def not_found(self, reference: Reference) -> CommandError:
         lists = await asyncio.gather(*map(self.names, reference.kinds))
         names = [name for each in lists for name in each]
         if not names:
             await self.check_namespace()
         what = "Onset object" if len(reference.kinds) == len(kinds.USER_KINDS) else kind_names(reference.kinds)
         hint = did_you_mean(reference.name, names)
-        return Failure(f"namespace {self.namespace} has no {what} named {quoted(reference.name)}{hint}")
+        return CommandError(f"namespace {self.namespace} has no {what} named {quoted(reference.name)}{hint}")
 
     async def check_namespace(self) -> None:
         try:
             if await self.client.get_json(NAMESPACE, "", self.namespace) is None:
-                raise Failure(f"namespace {self.namespace} doesn't exist")
+                raise CommandError(f"namespace {self.namespace} doesn't exist")
         except ApiError as error:
             if not error.refused:
                 raise

@@ -261,7 +261,7 @@ class _Diagnosis:
 
     def _names(self, resource: AnyResource) -> dict[str, str]:
         spec, is_run = resource.spec if resource.readable else None, resource.kind is kinds.RUN
-        connection = resource.name if resource.kind is kinds.CONNECTION else _troubled_connection(resource)
+        connection = resource.name if resource.kind is kinds.CONNECTION else _failing_connection(resource)
         usable = self._seen.usable_connections.get(connection)
         return {
             "name": resource.name,
@@ -279,7 +279,7 @@ def _holders(unfinished: Sequence[Run]) -> list[Run]:
     return sorted((run for run in unfinished if run.status.job), key=lambda run: state_of(run)[0] == "Fine")
 
 
-def _troubled_connection(resource: AnyResource) -> str:
+def _failing_connection(resource: AnyResource) -> str:
     if resource.kind is not kinds.FILE_TRIGGER or not resource.readable:
         return "CONNECTION"
     failing = {each.name for each in resource.status.sources or () if each.error or each.matched is None}

@@ -1,5 +1,5 @@
 """How a command gives up."""
 
 
-class Failure(Exception):
+class CommandError(Exception):
     """Printed as an error, with exit code 1. Further arguments are lines of advice."""

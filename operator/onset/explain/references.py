@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onset.api import kinds, labels
 from onset.api.crds import SHORT_NAMES
 from onset.api.resource import AnyKind, AnyResource
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.text import did_you_mean, listed, quoted
 
 TRIGGERS = tuple(kinds.TRIGGERS.values())
@@ -35,9 +35,9 @@ def read_reference(word: str, allowed: Sequence[AnyKind]) -> Reference:
     if not slash:
         return Reference(word, allowed)
     if (kind := kind_called(prefix)) is None:
-        raise Failure(f"{quoted(prefix)} is not one of Onset's kinds{did_you_mean(prefix, _KIND_WORDS)}")
+        raise CommandError(f"{quoted(prefix)} is not one of Onset's kinds{did_you_mean(prefix, _KIND_WORDS)}")
     if kind not in allowed:
-        raise Failure(f"{quoted(word)} is a {kind.name}, and this takes a {kind_names(allowed)}")
+        raise CommandError(f"{quoted(word)} is a {kind.name}, and this takes a {kind_names(allowed)}")
     return Reference(name, [kind])
 
 

@@ -57,7 +57,7 @@ def _identity(run: Run) -> str:
     return json.dumps([cause, run.spec.parameters], sort_keys=True)
 
 
-def obstacle(run: Run, trigger: Trigger | None, target: Target) -> str | None:
+def blocker(run: Run, trigger: Trigger | None, target: Target) -> str | None:
     """Why the same event and parameters can't help, and what can."""
     if not run.status.finished:
         return f"Run {run.name} hasn't ended. Wait for it, or stop it first: {target.onset('stop', run.name)}"

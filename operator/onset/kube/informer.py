@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 1
 
 
-class Follower:
+class Informer:
     def __init__(self, client: Client, kind: AnyKind, namespace: str | None, labels: str = "") -> None:
         self._client = client
         self._kind = kind

@@ -17,7 +17,7 @@ _GAPS_GIVEN = 4
 _THROTTLED_RETRIES = 4
 
 
-class PacedTransport:
+class LimitedTransport:
     def __init__(self, transport: Transport, before_write: Callable[[], None] = lambda: None) -> None:
         self._transport = transport
         self._before_write = before_write

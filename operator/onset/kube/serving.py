@@ -42,11 +42,13 @@ def stop_on_signals(stop: asyncio.Event) -> None:
 
 
 @asynccontextmanager
-async def serve(port: int, registry: CollectorRegistry, ailment: Callable[[], str | None]) -> AsyncIterator[None]:
+async def serve(
+    port: int, registry: CollectorRegistry, liveness_error: Callable[[], str | None]
+) -> AsyncIterator[None]:
     """/metrics, and /healthz, which fails while `ailment()` names one. Port 0 serves nothing."""
 
     async def health(_: web.Request) -> web.Response:
-        problem = ailment()
+        problem = liveness_error()
         return web.Response(status=503 if problem else 200, text=problem or "ok")
 
     async def metrics(_: web.Request) -> web.Response:

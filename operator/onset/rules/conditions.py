@@ -12,26 +12,26 @@ S = TypeVar("S", bound=Status)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Readiness:
     reason: str
     message: str
     ready: bool = True
     stalled: bool = False
 
 
-def not_ready(reason: str, message: str) -> Verdict:
-    return Verdict(reason, message, ready=False)
+def not_ready(reason: str, message: str) -> Readiness:
+    return Readiness(reason, message, ready=False)
 
 
-def stalled(reason: str, message: str) -> Verdict:
-    return Verdict(reason, message, ready=False, stalled=True)
+def stalled(reason: str, message: str) -> Readiness:
+    return Readiness(reason, message, ready=False, stalled=True)
 
 
-def invalid(error: Invalid) -> Verdict:
+def invalid(error: Invalid) -> Readiness:
     return stalled("InvalidSpec", str(error))
 
 
-def summarise(status: S, verdict: Verdict, generation: int, now: datetime, overdue: str | None = None) -> S:
+def summarise(status: S, readiness: Readiness, generation: int, now: datetime, overdue: str | None = None) -> S:
     """`status` with its conditions brought up to date."""
 
     def condition(type: str, holds: bool, reason: str, message: str) -> Condition:
@@ -46,9 +46,9 @@ def summarise(status: S, verdict: Verdict, generation: int, now: datetime, overd
             observed_generation=generation,
         )
 
-    conditions = [condition("Ready", verdict.ready, verdict.reason, verdict.message)]
-    if verdict.stalled:
-        conditions.append(condition("Stalled", True, verdict.reason, verdict.message))
+    conditions = [condition("Ready", readiness.ready, readiness.reason, readiness.message)]
+    if readiness.stalled:
+        conditions.append(condition("Stalled", True, readiness.reason, readiness.message))
     if overdue:
         conditions.append(condition("Overdue", True, "Overdue", overdue))
     return status.but(conditions=conditions, observed_generation=generation)

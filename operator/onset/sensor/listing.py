@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from onset.api import limits
 from onset.kube.queue import Clock
-from onset.rules.files.diff import Survey, TooManyFiles
-from onset.rules.files.sensors import Duty
-from onset.rules.files.sources import view_of
+from onset.rules.files.diff import ListingDiff, TooManyFiles
+from onset.rules.files.sensors import PolledSource
+from onset.rules.files.sources import matcher_of
 from onset.sensor.source import Source
 from onset.sensor.store_login import Access, LockedOut
 from onset.stores import Gap, GapKind, Store, StoreError
@@ -23,8 +23,8 @@ _TOO_MANY = f"More than {limits.FILES_IN_A_SOURCE:,} files match. Narrow the pat
 
 class Listing:
     def __init__(self) -> None:
-        self._duties: dict[Source, Duty] = {}
-        self._surveys: dict[Source, Survey] = {}
+        self._polled: dict[Source, PolledSource] = {}
+        self._diffs: dict[Source, ListingDiff] = {}
         self._faults: dict[Source, StoreError] = {}
         self._gaps: list[Gap] = []
         self._began = self._ended = datetime.min.replace(tzinfo=UTC)
@@ -39,41 +39,43 @@ class Listing:
 
     async def add(self, source: Source) -> None:
         """This reads the source's revision, which must come before the listing."""
-        duty = self._duties[source] = source.duty
+        polled = self._polled[source] = source.polled
         try:
-            self._surveys[source] = await source.begin(duty)
+            self._diffs[source] = await source.begin(polled)
         except StoreError as error:
             self._faults[source] = error
 
     async def take(self, access: Access, clock: Clock) -> None:
         self._began = clock()
         try:
-            if self._surveys:
+            if self._diffs:
                 await access.use(self._scan)
         except LockedOut:
             raise
         except StoreError as error:
-            self._faults |= dict.fromkeys(self._surveys, error)
+            self._faults |= dict.fromkeys(self._diffs, error)
         except Exception as error:  # A fault of ours or a library's must not take the other sources down.
-            log.exception("a listing failed unexpectedly", extra={"object": next(iter(self._duties.values())).subject})
+            log.exception("a listing failed unexpectedly", extra={"object": next(iter(self._polled.values())).subject})
             fault = StoreError(
                 "InternalError", f"The listing failed with {type(error).__name__}; see the sensor's log."
             )
-            self._faults |= dict.fromkeys(self._surveys, fault)
+            self._faults |= dict.fromkeys(self._diffs, fault)
         self._ended = clock()
 
     async def report(self, source: Source) -> bool:
         """Returns whether the source took part."""
         if source in self._faults:
-            await source.fail(self._duties[source], self._faults[source], self._ended)
-        elif source in self._surveys:
-            await source.conclude(self._duties[source], self._surveys[source], self._gaps, (self._began, self._ended))
-        return source in self._faults or source in self._surveys
+            await source.fail(self._polled[source], self._faults[source], self._ended)
+        elif source in self._diffs:
+            await source.report_listing(
+                self._polled[source], self._diffs[source], self._gaps, (self._began, self._ended)
+            )
+        return source in self._faults or source in self._diffs
 
     def _scan(self, store: Store) -> None:
-        scopes = [self._duties[source].watch.scope for source in self._surveys]
+        scopes = [self._polled[source].watch.scope for source in self._diffs]
         counts: Counter[GapKind] = Counter()
-        for found in store.scan(list(dict.fromkeys(map(view_of, scopes))), scopes[0].compare):
+        for found in store.scan(list(dict.fromkeys(map(matcher_of, scopes))), scopes[0].compare):
             if isinstance(found, Gap):
                 counts[found.kind] += 1
                 if counts[found.kind] <= _GAPS_KEPT:
@@ -82,11 +84,11 @@ class Listing:
                     self._gaps.append(_TOO_MANY_GAPS)
                 continue
             chunk_hash = hash(tuple(found))
-            for source, survey in list(self._surveys.items()):
+            for source, diff in list(self._diffs.items()):
                 try:
-                    survey.take(found, chunk_hash)
+                    diff.take(found, chunk_hash)
                 except TooManyFiles:
                     self._faults[source] = StoreError("TooManyFiles", _TOO_MANY)
-                    del self._surveys[source]
-            if not self._surveys:
+                    del self._diffs[source]
+            if not self._diffs:
                 return

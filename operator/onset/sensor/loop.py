@@ -18,8 +18,8 @@ from onset.kube.queue import Clock
 from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.files import polling, sensors
-from onset.rules.files.sensors import Duty
-from onset.rules.files.sources import view_of
+from onset.rules.files.sensors import PolledSource
+from onset.rules.files.sources import matcher_of
 from onset.rules.instants import earliest, latest
 from onset.sensor.listing import Listing
 from onset.sensor.metrics import Metrics
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 # Sources that failed last time list apart from the others, so that those that hang can't take every place.
 _HEALTHY_SCANS = 4
-_AILING_SCANS = 2
+_FAILING_SCANS = 2
 # How soon a changed Secret is noticed, once the kubelet has brought it.
 _TICK_SECONDS = 1.0
 _RETRY = timedelta(seconds=2)
@@ -82,7 +82,7 @@ class Sensor:
         self._clock = clock
         self._in_thread = in_thread
         self._turns: dict[str, _Turn] = {}
-        self._lanes = {False: asyncio.Semaphore(_HEALTHY_SCANS), True: asyncio.Semaphore(_AILING_SCANS)}
+        self._lanes = {False: asyncio.Semaphore(_HEALTHY_SCANS), True: asyncio.Semaphore(_FAILING_SCANS)}
         self._stirred = asyncio.Event()
         self._changed = True
         cache.listen(self._on_change)
@@ -92,8 +92,8 @@ class Sensor:
         while (own := self._own_state()) is None:  # Without it, a rejected login couldn't be remembered.
             await asyncio.sleep(_TICK_SECONDS)
         self._access.lockout = own.lockout
-        self._follow_orders()
-        if own.rest and own.rest.orders == self._orders_digest():
+        self._follow_config()
+        if own.rest and own.rest.orders == self._config_digest():
             for key, turn in self._turns.items():
                 turn.due = turn.early_from = own.rest.due.get(key, turn.due)
         try:
@@ -116,29 +116,29 @@ class Sensor:
         ledger = self._cache.get(kinds.LEDGER, self._namespace, names.ledger("Connection", self._connection))
         return ledger.spec.sensor if ledger and ledger.readable else None
 
-    def _duties(self) -> list[Duty]:
-        return [turn.source.duty for turn in self._turns.values()]
+    def _polled(self) -> list[PolledSource]:
+        return [turn.source.polled for turn in self._turns.values()]
 
-    def _orders_digest(self) -> str:
-        return sensors.orders_digest(self._duties(), self._settings)
+    def _config_digest(self) -> str:
+        return sensors.config_digest(self._polled(), self._settings)
 
-    def _follow_orders(self) -> None:
+    def _follow_config(self) -> None:
         if not self._changed:
             return
         self._changed, now = False, self._clock()
         before, self._turns = self._turns, {}
-        for duty in sensors.duties_in(self._cache.all(kinds.LEDGER), self._connection):
-            turn = before.get(duty.key) or _Turn(Source(duty, self._client, self._cache, self._in_thread), now, now)
-            known = turn.source.duty
-            if duty.ledger is not known.ledger and duty.orders != known.orders:
+        for polled in sensors.sources_to_poll(self._cache.all(kinds.LEDGER), self._connection):
+            turn = before.get(polled.key) or _Turn(Source(polled, self._client, self._cache, self._in_thread), now, now)
+            known = turn.source.polled
+            if polled.ledger is not known.ledger and polled.orders != known.orders:
                 turn.hurry(now)
-            turn.source.duty = duty
-            self._turns[duty.key] = turn
+            turn.source.polled = polled
+            self._turns[polled.key] = turn
 
     async def _due_groups(self) -> list[list[_Turn]]:
-        self._follow_orders()
+        self._follow_config()
         requests = {
-            f"{each.ledger.name}/{each.orders.poll_request}" for each in self._duties() if each.orders.poll_request
+            f"{each.ledger.name}/{each.orders.poll_request}" for each in self._polled() if each.orders.poll_request
         }
         secret_changed, now = await self._access.refresh(requests), self._clock()
         if not self._turns:
@@ -147,25 +147,25 @@ class Sensor:
             if secret_changed or (not turn.busy and self._has_room_again(turn)):
                 turn.hurry(now)
             # Only once for each request, so that a source that fails keeps its backoff.
-            elif not turn.busy and turn.source.duty.relist_request not in (None, turn.request_polled):
+            elif not turn.busy and turn.source.polled.relist_request not in (None, turn.request_polled):
                 turn.hurry(max(now, turn.not_before or now))
         idle = [turn for turn in self._turns.values() if not turn.busy and turn.early_from <= now]
         if not self._access.may_try or all(turn.due > now for turn in idle):
             return []
         groups: dict[Hashable, list[_Turn]] = {}
         for turn in idle:
-            scope = turn.source.duty.watch.scope
-            groups.setdefault((view_of(scope).listing_key, scope.compare), []).append(turn)
+            scope = turn.source.polled.watch.scope
+            groups.setdefault((matcher_of(scope).listing_key, scope.compare), []).append(turn)
         due = [group for group in groups.values() if any(turn.due <= now for turn in group)]
         for turn in (turn for group in due for turn in group):
             turn.busy = True
         return due
 
     def _has_room_again(self, turn: _Turn) -> bool:
-        duty = turn.source.duty
-        if not duty.memory.report.held_back or _is_ailing(duty) or duty.ledger.version == turn.version_polled:
+        polled = turn.source.polled
+        if not polled.memory.report.held_back or _is_failing(polled) or polled.ledger.version == turn.version_polled:
             return False
-        return polling.is_half_free(duty.state, duty.source)
+        return polling.is_half_free(polled.state, polled.source)
 
     async def _pause(self) -> None:
         waiting = (turn.due for turn in self._turns.values() if not turn.busy)
@@ -177,18 +177,18 @@ class Sensor:
 
     async def _poll(self, group: Sequence[_Turn]) -> None:
         try:
-            async with self._lanes[all(_is_ailing(turn.source.duty) for turn in group)]:
-                self._follow_orders()
+            async with self._lanes[all(_is_failing(turn.source.polled) for turn in group)]:
+                self._follow_config()
                 for turn in group:  # From here on, an order that changes brings the next poll forward again.
                     turn.due = turn.early_from = _NEVER
-                    turn.version_polled = turn.source.duty.ledger.version
-                    turn.request_polled = turn.source.duty.relist_request
+                    turn.version_polled = turn.source.polled.ledger.version
+                    turn.request_polled = turn.source.polled.relist_request
                 await self._list_and_report(group)
         except LockedOut:
             for turn in group:
                 turn.hurry(self._clock())
         finally:
-            self._follow_orders()
+            self._follow_config()
             for turn in group:
                 self._reschedule(turn)
             self._stirred.set()
@@ -220,18 +220,18 @@ class Sensor:
         except Outdated:
             turn.hurry(self._clock())
         except ApiError as error:
-            log.warning("can't use its Ledger: %s", error, extra={"object": turn.source.duty.subject})
+            log.warning("can't use its Ledger: %s", error, extra={"object": turn.source.polled.subject})
             turn.source.settles_at = None
             turn.failures += 1
             turn.hurry(self._clock() + _RETRY * 2 ** min(turn.failures - 1, 10))
 
     def _reschedule(self, turn: _Turn) -> None:
-        duty, now = turn.source.duty, self._clock()
-        quiet_since = latest(duty.memory.changed_at, duty.orders.awake_since) or now
+        polled, now = turn.source.polled, self._clock()
+        quiet_since = latest(polled.memory.changed_at, polled.orders.awake_since) or now
         # Those times are whole seconds, and the fraction mustn't count as quiet.
         quiet_for = max(now - quiet_since, timedelta(0)) // timedelta(seconds=1) * timedelta(seconds=1)
-        delay = polling.delay(duty.orders.poll, quiet_for, random.random())
-        end = duty.orders.end and duty.orders.end + timedelta(seconds=1)
+        delay = polling.delay(polled.orders.poll, quiet_for, random.random())
+        end = polled.orders.end and polled.orders.end + timedelta(seconds=1)
         turn.due = earliest(turn.due, now + delay, turn.source.settles_at, end if end and end > now else None) or now
         turn.due = max(turn.due, turn.not_before or now)
         turn.early_from = min(turn.due, now + delay / 2)
@@ -252,27 +252,27 @@ class Sensor:
             await self._client.swap(ledger, change)
 
     def _rest(self) -> Rest | None:
-        duties = self._duties()
-        if not duties or not sensors.may_rest(duties) or self._access.standing_lockout:
+        polled_sources = self._polled()
+        if not polled_sources or not sensors.may_rest(polled_sources) or self._access.standing_lockout:
             return None
         for turn in self._turns.values():
-            report = turn.source.duty.memory.report
+            report = turn.source.polled.memory.report
             # The pod stays while a Secret is wrong, since only a pod can see it put right.
             needs_secret = report.fault is not None and report.fault.reason == "SecretInvalid"
             if (
                 turn.busy
                 or turn.source.settles_at
                 or needs_secret
-                or (report.held_back and not _is_ailing(turn.source.duty))
+                or (report.held_back and not _is_failing(turn.source.polled))
             ):
                 return None
         due = {key: turn.due.replace(microsecond=0) for key, turn in self._turns.items()}
         until = min(due.values())
         return (
-            Rest(orders=self._orders_digest(), until=until, due=due) if until - self._clock() > _SHORTEST_REST else None
+            Rest(orders=self._config_digest(), until=until, due=due) if until - self._clock() > _SHORTEST_REST else None
         )
 
 
-def _is_ailing(duty: Duty) -> bool:
-    fault = duty.memory.report.fault
+def _is_failing(polled: PolledSource) -> bool:
+    fault = polled.memory.report.fault
     return fault is not None and fault.fatal

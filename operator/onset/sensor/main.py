@@ -12,8 +12,8 @@ from onset.api import kinds, labels
 from onset.api.connection import ConnectionSpec
 from onset.kube.cache import Cache
 from onset.kube.client import Client
-from onset.kube.informer import Follower
-from onset.kube.limiter import PacedTransport
+from onset.kube.informer import Informer
+from onset.kube.limiter import LimitedTransport
 from onset.kube.login import Login
 from onset.kube.serving import serve, stop_on_signals, utc_now
 from onset.kube.transport import HttpTransport
@@ -42,21 +42,21 @@ async def run(login: Login) -> None:
     stop_on_signals(stop)
 
     async with login.session() as session:
-        client = Client(PacedTransport(HttpTransport(session, login.server)), cache)
-        follower = Follower(client, kinds.LEDGER, namespace, labels.watched_by(name))
+        client = Client(LimitedTransport(HttpTransport(session, login.server)), cache)
+        informer = Informer(client, kinds.LEDGER, namespace, labels.watched_by(name))
         access = Access(settings, f"{namespace}/{name}", secret, store, utc_now, in_thread)
         sensor = Sensor(namespace, name, settings, client, cache, access, metrics, utc_now, in_thread)
 
-        def ailment() -> str | None:
-            return "the Ledgers can't be watched" if follower.stuck_for() > _STUCK_SECONDS else None
+        def liveness_error() -> str | None:
+            return "the Ledgers can't be watched" if informer.stuck_for() > _STUCK_SECONDS else None
 
         async def poll() -> None:
-            await follower.synced.wait()
+            await informer.synced.wait()
             log.info("polling", extra={"object": f"Connection {namespace}/{name}"})
             await sensor.run()
 
-        async with serve(orders.get("port", PORT), metrics.registry, ailment), asyncio.TaskGroup() as group:
-            tasks = [group.create_task(follower.run()), group.create_task(poll())]
+        async with serve(orders.get("port", PORT), metrics.registry, liveness_error), asyncio.TaskGroup() as group:
+            tasks = [group.create_task(informer.run()), group.create_task(poll())]
             await stop.wait()
             for task in tasks:
                 task.cancel()

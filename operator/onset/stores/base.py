@@ -8,7 +8,7 @@ from typing import BinaryIO, Protocol
 
 from onset.api.filetrigger import Compare
 from onset.rules.files.entry import Entry
-from onset.rules.files.matching import View
+from onset.rules.files.matching import PathMatcher
 from onset.text import printable
 
 CHUNK_ENTRIES = 1000
@@ -61,7 +61,7 @@ class FileChanged(StoreError):
 class Store(Protocol):
     """Synchronous, and safe to call from several threads."""
 
-    def scan(self, views: Sequence[View], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+    def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
         """At least the regular files that the views match. The views share a listing_key.
 
         The same files come in the same chunks. Whatever cuts the listing short raises StoreError.

@@ -16,7 +16,7 @@ from urllib.parse import urljoin, urlsplit
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare
 from onset.rules.files.entry import Entry, url_of, without_query
-from onset.rules.files.matching import View
+from onset.rules.files.matching import PathMatcher
 from onset.stores.base import Gap, GapKind, LoginRejected, StoreError, deleted, shown
 from onset.stores.secret import Secret
 from onset.stores.web import Reply, Web
@@ -60,8 +60,8 @@ class HttpStore:
         self._web = Web(secret, patience)
         self._known: dict[str, _Known] = {}
 
-    def scan(self, views: Sequence[View], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
-        path = views[0].path
+    def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+        path = matchers[0].path
         entry = self._by_body(path) if compare == Compare.AUTO else self._by_header(path, _COMPARED[compare])
         if entry:
             yield [entry]

@@ -22,7 +22,7 @@ from urllib3 import HTTPResponse
 from onset.api.connection import S3
 from onset.api.filetrigger import Compare
 from onset.rules.files.entry import Entry
-from onset.rules.files.matching import Outlook, View, outlook
+from onset.rules.files.matching import DirectoryPlan, PathMatcher, directory_plan
 from onset.stores.base import Gap, LoginRejected, StoreError, deleted, in_chunks, overwritten, shown, silence
 from onset.stores.network import BLOCK_BYTES
 from onset.stores.secret import Secret
@@ -57,8 +57,8 @@ class S3Store:
         self._lock = threading.Lock()
         self._made_client: Any = None
 
-    def scan(self, views: Sequence[View], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
-        return in_chunks(self._search(views, views[0].root))
+    def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+        return in_chunks(self._search(matchers, matchers[0].root))
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
         size, _, rest = (version or "").partition("-")
@@ -80,43 +80,45 @@ class S3Store:
     def close(self) -> None:
         self._web.close()
 
-    def _search(self, views: Sequence[View], directory: str) -> Iterator[list[Entry]]:
-        if not (wanted := outlook(views, directory)):
+    def _search(self, matchers: Sequence[PathMatcher], directory: str) -> Iterator[list[Entry]]:
+        if not (wanted := directory_plan(matchers, directory)):
             return
         if wanted.names is not None and len(wanted.names) <= _MOST_PROBES:
             for name in wanted.names:
-                yield from self._probe(views, directory + name)
+                yield from self._probe(matchers, directory + name)
         elif wanted.fans_out:
-            yield from self._list_everything(views, directory, wanted)
+            yield from self._list_everything(matchers, directory, wanted)
         else:
             for page in self._pages(directory + wanted.stem, Delimiter="/"):
                 yield _entries(page)
                 for subdirectory in page.get("CommonPrefixes", ()):
                     if len(path := "/" + subdirectory["Prefix"]) > len(directory):
-                        yield from self._search(views, path)
+                        yield from self._search(matchers, path)
 
-    def _probe(self, views: Sequence[View], path: str) -> Iterator[list[Entry]]:
+    def _probe(self, matchers: Sequence[PathMatcher], path: str) -> Iterator[list[Entry]]:
         """A name may be a file, a directory or both, and a policy often allows listing only the one that it is."""
         found: list[Entry] = []
-        if any(view.matches(path) for view in views):
+        if any(matcher.matches(path) for matcher in matchers):
             try:
                 page = next(self._pages(path, Delimiter="/", MaxKeys=1))
             except StoreError as error:
-                if error.reason != "AccessDenied" or not outlook(views, path + "/"):
+                if error.reason != "AccessDenied" or not directory_plan(matchers, path + "/"):
                     raise
             else:
                 found = [entry for entry in _entries(page) if entry.path == path]
                 yield found
         listed = False
         try:
-            for entries in self._search(views, path + "/"):
+            for entries in self._search(matchers, path + "/"):
                 listed = True
                 yield entries
         except StoreError as error:
             if error.reason != "AccessDenied" or listed or not found:
                 raise
 
-    def _list_everything(self, views: Sequence[View], directory: str, wanted: Outlook) -> Iterator[list[Entry]]:
+    def _list_everything(
+        self, matchers: Sequence[PathMatcher], directory: str, wanted: DirectoryPlan
+    ) -> Iterator[list[Entry]]:
         """Without a delimiter, which would cost a request for each directory, but leaping over those not wanted."""
         start_after: dict[str, str] = {}
         while True:
@@ -125,7 +127,7 @@ class S3Store:
                 if not (page["IsTruncated"] and page.get("Contents")):
                     continue
                 last = page["Contents"][-1]["Key"]
-                unwanted = _unwanted_directory(views, "/" + last)
+                unwanted = _unwanted_directory(matchers, "/" + last)
                 leap = unwanted[1:] + _LAST_CHARACTER if unwanted else ""
                 if leap > max(last, start_after.get("StartAfter", "")):
                     start_after = {"StartAfter": leap}
@@ -250,10 +252,10 @@ def _entries(page: dict[str, Any]) -> list[Entry]:
     return entries
 
 
-def _unwanted_directory(views: Sequence[View], path: str) -> str | None:
+def _unwanted_directory(matchers: Sequence[PathMatcher], path: str) -> str | None:
     """The outermost directory on the way to `path` in which nothing can match."""
     directories = (path[: slash.end()] for slash in re.finditer("/", path))
-    return next((directory for directory in directories if not outlook(views, directory)), None)
+    return next((directory for directory in directories if not directory_plan(matchers, directory)), None)
 
 
 def _parse_time(text: str) -> datetime:

@@ -13,7 +13,7 @@ from typing import BinaryIO, TypeVar
 from onset.api.connection import Volume
 from onset.api.filetrigger import Compare
 from onset.rules.files.entry import Entry
-from onset.rules.files.matching import View
+from onset.rules.files.matching import PathMatcher
 from onset.stores.base import CHUNK_ENTRIES, Gap, StoreError, deleted, in_chunks, overwritten
 from onset.stores.walk import ABSENT, Batch, Outside, Stat, Walk, is_utf8, unreadable
 
@@ -28,9 +28,9 @@ class VolumeStore:
         self._patience = patience
         self._stuck: dict[object, threading.Thread] = {}
 
-    def scan(self, views: Sequence[View], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+    def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
         tree = _Mount(self._mount_path)
-        return self._patiently(views[0].listing_key, tree, in_chunks(Walk(tree, views)))
+        return self._patiently(matchers[0].listing_key, tree, in_chunks(Walk(tree, matchers)))
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
         tree = _Mount(self._mount_path)

@@ -7,7 +7,7 @@ from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple, Protocol
 
 from onset.rules.files.entry import Entry
-from onset.rules.files.matching import Glob, Outlook, View, outlook
+from onset.rules.files.matching import DirectoryPlan, Glob, PathMatcher, directory_plan
 from onset.stores.base import Gap, GapKind, StoreError, shown
 from onset.text import printable
 
@@ -79,10 +79,10 @@ class _Directory(NamedTuple):
 class Walk:
     """One listing. Symlinked directories come last, so that files are found under their real names where possible."""
 
-    def __init__(self, tree: Tree, views: Sequence[View]) -> None:
+    def __init__(self, tree: Tree, matchers: Sequence[PathMatcher]) -> None:
         self._tree = tree
-        self._views = views
-        self._root = views[0].root
+        self._matchers = matchers
+        self._root = matchers[0].root
         self._ahead: list[_Directory] = []
         self._linked: deque[_Directory] = deque()
         self._searched_for: dict[str, frozenset[Glob]] = {}
@@ -101,7 +101,7 @@ class Walk:
             yield from self._visit(self._ahead.pop() if self._ahead else self._linked.popleft())
 
     def _visit(self, directory: _Directory) -> Iterator[list[Entry] | Gap]:
-        wanted = outlook(self._views, directory.path)
+        wanted = directory_plan(self._matchers, directory.path)
         before = self._searched_for.get(directory.real)
         if not wanted or (before and wanted.globs <= before):
             return
@@ -118,7 +118,7 @@ class Walk:
             if not isinstance(error, ABSENT):
                 yield _gap(GapKind.UNREADABLE, directory.path, unreadable(directory.path, error).message)
 
-    def _search(self, directory: _Directory, wanted: Outlook) -> Iterator[list[Entry] | Gap]:
+    def _search(self, directory: _Directory, wanted: DirectoryPlan) -> Iterator[list[Entry] | Gap]:
         # Asking by name also works where the account may pass through a directory but not list it.
         if wanted.names is not None and len(wanted.names) <= self._tree.most_probes:
             for name in filter(None, wanted.names):
@@ -133,7 +133,7 @@ class Walk:
                 path = directory.path + name
                 if not is_utf8(name):
                     yield _gap(GapKind.PASSED_OVER, path, f"The name of {shown(path)} is not UTF-8.")
-                elif any(view.reaches(path) for view in self._views):
+                elif any(matcher.reaches(path) for matcher in self._matchers):
                     yield from self._examine(directory, name, listed=True)
 
     def _examine(self, parent: _Directory, name: str, *, listed: bool) -> Iterator[list[Entry] | Gap]:

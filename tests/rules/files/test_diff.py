@@ -6,18 +6,18 @@ import pytest
 
 from onset.api import limits
 from onset.api.filetrigger import Poll
-from onset.api.ledger import Memory, Scope, Watch
+from onset.api.ledger import Scope, SourceConfig, SourceState
 from onset.rules.files import diff, polling, seen
-from onset.rules.files.diff import Novelty, Survey, TooManyFiles
+from onset.rules.files.diff import FirstListingPolicy, ListingDiff, TooManyFiles
 from onset.rules.files.entry import Entry
-from onset.rules.files.matching import View
-from onset.rules.files.polling import Room
+from onset.rules.files.matching import PathMatcher
+from onset.rules.files.polling import Quota
 from onset.rules.files.seen import Seen
 from onset.rules.files.visibility import last_visibility, visibility_of
 from onset.rules.triggers.dispatch import size_of
 from tests.builders import arrival, at
 
-ROOMY = Room(files=10_000, size=10**9, is_empty=True)
+ROOMY = Quota(files=10_000, size=10**9, is_empty=True)
 MADE = at("09:00")
 
 
@@ -25,35 +25,39 @@ def file(name, modified="08:00", size=7, tag=""):
     return Entry(f"/in/{name}", size, modified and int(at(modified).timestamp()) * 10**9, tag)
 
 
-def view(path):
-    return View(path, None, None)
+def matcher(path):
+    return PathMatcher(path, None, None)
 
 
 class Watcher:
     def __init__(self, path="/in/*", settle="0s", changes=("Created", "Modified")):
-        self.watch = Watch(scope=Scope(connection="s3", path=path), epoch=1, changes=changes, settle=settle)
-        self.view, self.seen, self.chunks, self.settling = view(path), Seen(), {}, {}
-        self.memory = Memory(rank=0)
+        self.watch = SourceConfig(scope=Scope(connection="s3", path=path), epoch=1, changes=changes, settle=settle)
+        self.matcher, self.seen, self.chunks, self.settling = matcher(path), Seen(), {}, {}
+        self.memory = SourceState(rank=0)
 
-    def poll(self, *entries, now="10:00", until=None, missing=False, locked=(), room=ROOMY, novelty=None, end=None):
+    def poll(
+        self, *entries, now="10:00", until=None, missing=False, locked=(), room=ROOMY, first_listing=None, end=None
+    ):
         """The names of the files that fire."""
-        listing = Survey(self.seen, self.view, self.chunks, novelty, end, last_visibility(self.memory))
+        listing = ListingDiff(self.seen, self.matcher, self.chunks, first_listing, end, last_visibility(self.memory))
         for start in range(0, len(entries), 50):
             chunk = entries[start : start + 50]
             listing.take(chunk, hash(chunk))
         visibility = visibility_of(self.memory, locked, missing=missing)
         self.memory = self.memory.but(unreadable=visibility.unreadable, newly_unreadable=visibility.newly_unreadable)
-        self.findings = listing.finish(at(until or now), visibility, edited=novelty is not None)
+        self.findings = listing.finish(at(until or now), visibility, edited=first_listing is not None)
         times = (at(now), at(until or now))
-        self.harvest = polling.harvest("in", self.watch, Memory(rank=0), self.findings, self.settling, room, times)
-        self.seen.record(self.harvest.changes, Memory(rank=0))
-        self.chunks, self.settling = self.findings.known_chunks, self.harvest.settling
-        return [each.file.path.removeprefix("/in/") for each in self.harvest.arrivals]
+        self.accepted = polling.accept_files(
+            "in", self.watch, SourceState(rank=0), self.findings, self.settling, room, times
+        )
+        self.seen.record(self.accepted.changes, SourceState(rank=0))
+        self.chunks, self.settling = self.findings.known_chunks, self.accepted.settling
+        return [each.file.path.removeprefix("/in/") for each in self.accepted.arrivals]
 
     def edit(self, path, *entries, **options):
-        novelty = Novelty(MADE, earlier_views=[self.view], **options)
-        self.view, self.chunks = view(path), {}
-        return self.poll(*entries, novelty=novelty)
+        first_listing = FirstListingPolicy(MADE, earlier_matchers=[self.matcher], **options)
+        self.matcher, self.chunks = matcher(path), {}
+        return self.poll(*entries, first_listing=first_listing)
 
 
 A, B, C = file("a.csv"), file("b.csv"), file("c.csv")
@@ -77,7 +81,7 @@ def test_files_left_in_place_fire_nothing_and_write_nothing_with_or_without_a_re
     watcher = watcher_of(*MANY)
     for restart in (False, False, True):
         watcher.chunks = {} if restart else watcher.chunks
-        assert (watcher.poll(*MANY), watcher.harvest.changes, watcher.findings.matched) == ([], {}, 1500)
+        assert (watcher.poll(*MANY), watcher.accepted.changes, watcher.findings.matched) == ([], {}, 1500)
     assert watcher.poll(*MANY, A) == ["a.csv"]
 
 
@@ -135,8 +139,8 @@ def test_an_absent_file_that_returns_changed_fires_once_after_settling_and_being
     watcher.poll(A, *MANY[:200], now="10:01")
     leave(watcher)
     assert watcher.poll(changed, *MANY[:200], now="10:02") == []
-    assert watcher.poll(changed, *MANY[:200], now="10:03", room=Room(0, 0, False)) == []
-    assert watcher.harvest.changes == {}
+    assert watcher.poll(changed, *MANY[:200], now="10:03", room=Quota(0, 0, False)) == []
+    assert watcher.accepted.changes == {}
     assert [watcher.poll(changed, *MANY[:200], now=now) for now in ("10:04", "10:05")] == [["a.csv"], []]
 
 
@@ -191,8 +195,8 @@ def test_hidden_files_cost_a_quiet_poll_no_search_for_absent_ones(monkeypatch):
     watcher = watcher_of(A, INSIDE, path="/in/**")
     watcher.poll(A, locked=[X])
     watcher.poll(A, locked=[X])
-    monkeypatch.delattr(Survey, "_mark_absent")
-    assert (watcher.poll(A, locked=[X]), watcher.harvest.changes) == ([], {})
+    monkeypatch.delattr(ListingDiff, "_mark_absent")
+    assert (watcher.poll(A, locked=[X]), watcher.accepted.changes) == ([], {})
 
 
 def test_most_of_the_files_stay_hidden_for_longer_than_a_mass_loss_is_remembered():
@@ -218,13 +222,13 @@ def test_a_waiting_file_is_gone_only_if_it_was_not_under_the_unreadable_director
     watcher.poll(locked=[X])
     watcher.poll(locked=[X])
     waiting = [arrival(A.path), arrival(INSIDE.path)]
-    marked = polling.with_losses(waiting, "in", watcher.harvest.changes, watcher.memory.unreadable)
+    marked = polling.with_losses(waiting, "in", watcher.accepted.changes, watcher.memory.unreadable)
     assert [each.gone for each in marked] == [True, None]
 
 
 def test_a_stored_mass_loss_in_the_hour_that_shares_its_state_with_hidden_is_remembered():
     watcher = watcher_of(*MANY[:200])
-    watcher.seen.record({key: value | 255 for key, value in watcher.seen.values.items()}, Memory(rank=0))
+    watcher.seen.record({key: value | 255 for key, value in watcher.seen.values.items()}, SourceState(rank=0))
     assert watcher.poll(MANY[0]) + watcher.poll(MANY[0]) + watcher.poll(*MANY[:200]) == []
     assert seen.HIDDEN not in {seen.vanished_at(MADE + timedelta(hours=hour)) for hour in range(300)}
 
@@ -259,18 +263,20 @@ def test_a_clock_that_steps_back_does_not_forget_a_mass_loss():
 
 def test_ignore_passes_over_and_counts_what_is_older_than_the_trigger():
     watcher, found = Watcher(), [file("old", "08:59:59"), file("undated", None), file("new", "09:00")]
-    assert (watcher.poll(*found, novelty=Novelty(MADE)), watcher.findings.passed_over) == (["new"], 2)
+    assert (watcher.poll(*found, first_listing=FirstListingPolicy(MADE)), watcher.findings.passed_over) == (["new"], 2)
     assert watcher.poll(*found, A) == ["a.csv"]
     assert watcher.poll(file("old", "08:59:59", size=8)) == ["old"]
 
 
 def test_process_takes_all_that_is_there_oldest_first():
-    assert Watcher().poll(file("a", "08:30"), file("b", "08:00"), novelty=Novelty(None)) == ["b", "a"]
+    assert Watcher().poll(file("a", "08:30"), file("b", "08:00"), first_listing=FirstListingPolicy(None)) == ["b", "a"]
 
 
 def test_a_directory_that_the_first_listing_could_not_read_has_its_first_listing_later():
-    novelty = Novelty(MADE, only_under=("/in/locked/",))
-    assert Watcher("/in/**").poll(file("locked/old"), file("locked-not/old"), novelty=novelty) == ["locked-not/old"]
+    first_listing = FirstListingPolicy(MADE, only_under=("/in/locked/",))
+    assert Watcher("/in/**").poll(file("locked/old"), file("locked-not/old"), first_listing=first_listing) == [
+        "locked-not/old"
+    ]
 
 
 def test_files_that_an_edit_brings_into_view_are_existing_files_but_one_that_arrived_meanwhile_is_not():
@@ -288,8 +294,8 @@ def test_no_edit_there_and_back_makes_a_seen_file_fire_again():
 
 
 def test_a_renamed_source_knows_what_it_saw_under_its_old_name():
-    novelty = Novelty(None, relatives=[watcher_of(A, B).seen.values])
-    assert Watcher().poll(A, file("b.csv", size=8), C, novelty=novelty) == ["b.csv", "c.csv"]
+    first_listing = FirstListingPolicy(None, relatives=[watcher_of(A, B).seen.values])
+    assert Watcher().poll(A, file("b.csv", size=8), C, first_listing=first_listing) == ["b.csv", "c.csv"]
 
 
 def test_comparing_in_another_way_is_no_change():
@@ -316,9 +322,9 @@ def test_a_date_beyond_the_calendar_still_fires():
 
 def test_a_file_fires_only_once_it_was_seen_unchanged_for_long_enough_whatever_its_date():
     watcher, grown = Watcher(settle="30s"), file("a.csv", size=8)
-    assert (watcher.poll(A), watcher.harvest.unsettled, watcher.harvest.settles_at) == ([], 1, at("10:00:30"))
+    assert (watcher.poll(A), watcher.accepted.unsettled, watcher.accepted.settles_at) == ([], 1, at("10:00:30"))
     assert watcher.poll(grown, now="10:00:30") + watcher.poll(grown, now="10:00:59") == []
-    assert (watcher.poll(grown, now="10:01"), watcher.harvest.settling) == (["a.csv"], {})
+    assert (watcher.poll(grown, now="10:01"), watcher.accepted.settling) == (["a.csv"], {})
 
 
 def test_the_time_that_a_listing_takes_does_not_count_as_settling():
@@ -334,13 +340,16 @@ def test_a_file_that_keeps_growing_delays_no_other():
 
 def test_files_beyond_the_quota_stay_unseen_and_need_not_settle_again():
     watcher = watcher_of(A, B, C, settle="30s")
-    assert (watcher.poll(A, B, C, now="10:01", room=Room(1, 10**9, False)), watcher.harvest.held_back) == (["a.csv"], 2)
+    assert (watcher.poll(A, B, C, now="10:01", room=Quota(1, 10**9, False)), watcher.accepted.held_back) == (
+        ["a.csv"],
+        2,
+    )
     assert watcher.poll(A, B, C, now="10:01") == ["b.csv", "c.csv"]
 
 
 def test_the_quota_in_bytes_holds_too_but_one_file_always_fits_an_empty_ledger():
-    size = size_of(watcher_of(A).harvest.arrivals[0])
-    rooms = [Room(9, size * 2, False), Room(9, 1, False), Room(9, 1, True)]
+    size = size_of(watcher_of(A).accepted.arrivals[0])
+    rooms = [Quota(9, size * 2, False), Quota(9, 1, False), Quota(9, 1, True)]
     assert [Watcher().poll(A, B, C, room=room) for room in rooms] == [["a.csv", "b.csv"], [], ["a.csv"]]
 
 
@@ -348,8 +357,8 @@ def test_a_burst_beyond_what_a_listing_keeps_in_memory_fires_in_full_and_in_orde
     monkeypatch.setattr(diff, "_CANDIDATES", 40)
     watcher, fired, held_back = Watcher(), [], []
     for _ in range(6):
-        fired += watcher.poll(*MANY[149::-1], room=Room(30, 10**9, True))
-        held_back.append(watcher.harvest.held_back)
+        fired += watcher.poll(*MANY[149::-1], room=Quota(30, 10**9, True))
+        held_back.append(watcher.accepted.held_back)
     assert (fired, held_back) == ([f"{n:04}.csv" for n in range(150)], [120, 90, 60, 30, 0, 0])
 
 

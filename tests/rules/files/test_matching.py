@@ -12,7 +12,7 @@ from wcmatch import glob
 from onset.api.connection import ConnectionSpec
 from onset.api.problems import Invalid
 from onset.rules.files.entry import Entry, address_of, download_path, url_of
-from onset.rules.files.matching import View, outlook
+from onset.rules.files.matching import PathMatcher, directory_plan
 
 
 def case(name, path, seen, unseen, ignore=None):
@@ -60,14 +60,14 @@ NEAR_MISSES = "/day1.csv.bak /day1xcsv /archive/day1.csv /DAY1.CSV"
     ],
 )
 def test_matching(path, ignore, seen, unseen):
-    view = View(path, None, ignore)
-    assert [file for file in seen + unseen if view.matches(file)] == seen
+    matcher = PathMatcher(path, None, ignore)
+    assert [file for file in seen + unseen if matcher.matches(file)] == seen
 
 
 def test_a_line_break_is_an_ordinary_character():
-    view = View("/*.csv", None, None)
-    assert view.matches("/a\nb.csv")
-    assert not view.matches("/a.csv\n")
+    matcher = PathMatcher("/*.csv", None, None)
+    assert matcher.matches("/a\nb.csv")
+    assert not matcher.matches("/a.csv\n")
 
 
 @settings(deadline=None)
@@ -78,40 +78,40 @@ def test_a_line_break_is_an_ordinary_character():
 )
 def test_globs_agree_with_wcmatch(directories, name, segments):
     pattern, path = "/" + "/".join([*directories, name]), "/" + "/".join(segments)
-    view = View(pattern, None, [])
-    assert view.matches(path) == glob.globmatch(path, pattern, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB)
-    assert not view.matches(path) or path.startswith(view.root)
+    matcher = PathMatcher(pattern, None, [])
+    assert matcher.matches(path) == glob.globmatch(path, pattern, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB)
+    assert not matcher.matches(path) or path.startswith(matcher.root)
 
 
 @settings(deadline=None)
 @given(*[st.text("/*?[]{},.!\\a-^$:", max_size=12)] * 3)
 def test_any_text_is_a_view_or_a_problem(path, ignore, file):
     try:
-        view = View(path, None, [ignore])
+        matcher = PathMatcher(path, None, [ignore])
     except Invalid:
         return
-    view.matches(view.root + file)
-    outlook([view], view.root)
+    matcher.matches(matcher.root + file)
+    directory_plan([matcher], matcher.root)
 
 
 def test_many_stars_do_not_explode():
-    assert not View("/" + "**/a/" * 50 + "*a" * 100 + "b", None, None).matches("/a" * 200 + "a" * 250)
+    assert not PathMatcher("/" + "**/a/" * 50 + "*a" * 100 + "b", None, None).matches("/a" * 200 + "a" * 250)
 
 
 def test_regex_narrows_and_names_groups():
-    view = View("/in/*", r"(?P<day>\d{8})(-(?P<part>\d+))?\.csv$", None)
-    assert view.group_names == {"day", "part"}
-    assert view.groups("/in/x20270101.csv") == {"day": "20270101"}
-    assert view.matches("/in/20270101-2.csv")
-    assert not view.matches("/in/a.csv")
-    assert not view.matches("/in/\udcff20270101.csv")
+    matcher = PathMatcher("/in/*", r"(?P<day>\d{8})(-(?P<part>\d+))?\.csv$", None)
+    assert matcher.group_names == {"day", "part"}
+    assert matcher.groups("/in/x20270101.csv") == {"day": "20270101"}
+    assert matcher.matches("/in/20270101-2.csv")
+    assert not matcher.matches("/in/a.csv")
+    assert not matcher.matches("/in/\udcff20270101.csv")
 
 
 def test_a_literal_view_sees_its_path_as_written():
-    view = View("rates/*.tmp?ids[=1&from=https://x", r"(?P<what>\w+)/", ["*"], literal=True)
-    assert view.matches(view.path)
-    assert not view.matches("/" + view.path)
-    assert view.groups(view.path) == {"what": "rates"}
+    matcher = PathMatcher("rates/*.tmp?ids[=1&from=https://x", r"(?P<what>\w+)/", ["*"], literal=True)
+    assert matcher.matches(matcher.path)
+    assert not matcher.matches("/" + matcher.path)
+    assert matcher.groups(matcher.path) == {"what": "rates"}
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_literal_view_sees_its_path_as_written():
 )
 def test_mistakes_name_their_field(arguments, field, words):
     with pytest.raises(Invalid) as raised:
-        View(**{"path": "/", "regex": None, "ignore": None} | arguments)
+        PathMatcher(**{"path": "/", "regex": None, "ignore": None} | arguments)
     (problem,) = raised.value.problems
     assert problem.field == field
     assert words in problem.message
@@ -147,13 +147,13 @@ def test_mistakes_name_their_field(arguments, field, words):
 
 def test_every_mistake_is_reported():
     with pytest.raises(Invalid) as raised:
-        View("[", "(", ["{"])
+        PathMatcher("[", "(", ["{"])
     assert [problem.field for problem in raised.value.problems] == ["path", "regex", "ignore[0]"]
 
 
 def test_sources_on_one_prefix_share_a_listing():
     def keys(*paths):
-        return {View(path, None, None).listing_key for path in paths}
+        return {PathMatcher(path, None, None).listing_key for path in paths}
 
     assert len(keys("/in/", "in/*.csv", "/in/customer-7-*", "/in/a.csv", "/in/*.{a,b}")) == 1
     assert len(keys("/in/**", "/in/*/a/*.csv", "/in/**/b/*")) == 1
@@ -161,17 +161,17 @@ def test_sources_on_one_prefix_share_a_listing():
 
 
 def test_a_store_is_told_where_not_to_look():
-    views = [View("/in/20*/{eu,us}/day-*.csv", None, ["2019/"])]
-    assert views[0].root == "/in/"
-    assert outlook(views, "/in/").stem == "20"
-    assert outlook(views, "/in/2027/").names == ("eu", "us")
-    assert not any(outlook(views, path) for path in ("/in/old/", "/in/2019/", "/in/2027/eu/deeper/"))
-    assert views[0].reaches("/in/2027")
-    assert not views[0].reaches("/in/old")
+    matchers = [PathMatcher("/in/20*/{eu,us}/day-*.csv", None, ["2019/"])]
+    assert matchers[0].root == "/in/"
+    assert directory_plan(matchers, "/in/").stem == "20"
+    assert directory_plan(matchers, "/in/2027/").names == ("eu", "us")
+    assert not any(directory_plan(matchers, path) for path in ("/in/old/", "/in/2019/", "/in/2027/eu/deeper/"))
+    assert matchers[0].reaches("/in/2027")
+    assert not matchers[0].reaches("/in/old")
 
 
 def test_importing_loads_no_sdk():
-    check = "import sys, onset.sensor.fetch; sys.exit(bool({'boto3', 'paramiko', 'urllib3'} & set(sys.modules)))"
+    check = "import sys, onset.fetch; sys.exit(bool({'boto3', 'paramiko', 'urllib3'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

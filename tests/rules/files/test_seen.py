@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onset.api.ledger import Memory, PageRef
+from onset.api.ledger import PageRef, SourceState
 from onset.rules.files import seen
 from onset.rules.files.seen import FORGOTTEN, MISSED, PRESENT, SHELVED, Seen
 
@@ -13,7 +13,7 @@ class Storage:
     """A source's records as a Ledger and its pages hold them."""
 
     def __init__(self):
-        self.memory, self.pages, self.live, self.pages_written = Memory(rank=0), {}, Seen(), 0
+        self.memory, self.pages, self.live, self.pages_written = SourceState(rank=0), {}, Seen(), 0
 
     def record(self, changes):
         layout = self.live.record(changes, self.memory)

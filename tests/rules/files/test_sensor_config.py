@@ -16,8 +16,8 @@ IMAGE = pods.Image("onset:1")
 
 
 def ordered(trigger, state=None, now="10:00", connections=CONNECTIONS):
-    return file_arrivals.with_orders(
-        state or ledger(), file_arrivals.FileIntake(trigger, connections), window_of(trigger.spec), at(now)
+    return file_arrivals.with_sensor_config(
+        state or ledger(), file_arrivals.FileArrivals(trigger, connections), window_of(trigger.spec), at(now)
     )
 
 
@@ -25,9 +25,9 @@ def with_memory(state, **fields):
     return state.but(memories={name: memory.but(**fields) for name, memory in state.memories.items()})
 
 
-def duties(trigger, state=None, name="s3"):
+def polled_sources(trigger, state=None, name="s3"):
     spec = {"format": 1, "trigger": (state or ordered(trigger)).to_json()}
-    return sensors.duties_in([read(kinds.LEDGER, "files.files", spec, owner=trigger)], name)
+    return sensors.sources_to_poll([read(kinds.LEDGER, "files.files", spec, owner=trigger)], name)
 
 
 def test_settling_is_by_default_for_stores_that_show_half_written_files():
@@ -69,7 +69,7 @@ def test_what_removed_sources_saw_is_kept_for_the_last_twenty():
     ids=["at work", "suspended", "at its start", "before its start"],
 )
 def test_a_sensor_polls_the_sources_on_its_connection_while_the_trigger_is_active(spec, count):
-    assert len(duties(file_trigger(source("a"), source("b", "sftp"), **spec))) == count
+    assert len(polled_sources(file_trigger(source("a"), source("b", "sftp"), **spec))) == count
 
 
 def test_polling_goes_on_past_the_end_until_a_last_listing():
@@ -107,20 +107,20 @@ def test_files_that_are_held_back_keep_a_trigger_from_timing_out():
 
 def test_each_source_has_its_own_quota():
     state = ordered(file_trigger(source("a"), source("b"))).but(waiting=[arrival(f"/a/{n}") for n in range(500)])
-    assert [(polling.Room.of(state, name).files, polling.is_half_free(state, name)) for name in "ab"] == [
+    assert [(polling.Quota.of(state, name).files, polling.is_half_free(state, name)) for name in "ab"] == [
         (0, False),
         (500, True),
     ]
 
 
 def test_the_pod_rests_only_if_every_source_reschedules_and_nothing_has_changed():
-    store, resting = connection(), duties(file_trigger(poll={"mode": "Reschedule"}))
-    rest = Rest(orders=sensors.orders_digest(resting, pods.store_settings(store.spec)), until=at("11:00"))
+    store, resting = connection(), polled_sources(file_trigger(poll={"mode": "Reschedule"}))
+    rest = Rest(orders=sensors.config_digest(resting, pods.store_settings(store.spec)), until=at("11:00"))
     assert sensors.resting_until(store, resting, rest, at("10:30")) == at("11:00")
     for changed in (
         (store, resting, rest, at("11:00")),
-        (store, resting + duties(file_trigger()), rest, at("10:30")),
-        (store, duties(file_trigger(poll={"mode": "Reschedule", "interval": "5s"})), rest, at("10:30")),
+        (store, resting + polled_sources(file_trigger()), rest, at("10:30")),
+        (store, polled_sources(file_trigger(poll={"mode": "Reschedule", "interval": "5s"})), rest, at("10:30")),
         (connection(s3={"bucket": "other", "anonymous": True}), resting, rest, at("10:30")),
     ):
         assert sensors.resting_until(*changed) is None

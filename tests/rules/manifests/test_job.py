@@ -11,7 +11,7 @@ from onset.rules import names
 from onset.rules.manifests.job import JobPolicy, job_for, successor
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import admission
-from onset.rules.runs.admission import Ruling, Surroundings
+from onset.rules.runs.admission import GateFacts, RunState
 from tests.builders import CONNECTIONS, at, declared, file_trigger, pipeline, run, source, stored, template
 
 FILES = file_trigger(
@@ -26,14 +26,14 @@ CAUSE = {"kind": "FileTrigger", "name": "files"}
 FIRST = {"initContainers": [{"name": "first", "image": "i"}]}
 
 
-def admitted(subject, target=None, **around):
+def admitted(subject, target=None, **facts):
     """The Job, or why there is none."""
     target = target or pipeline()
-    around = Surroundings(target, **{"triggers": {TriggerRef(**CAUSE): FILES}, "connections": CONNECTIONS, **around})
-    if isinstance(grants := admission.grants_of(subject, around), Ruling):
+    facts = GateFacts(target, **{"triggers": {TriggerRef(**CAUSE): FILES}, "connections": CONNECTIONS, **facts})
+    if isinstance(grants := admission.grants_of(subject, facts), RunState):
         return grants
-    inputs = admission.inputs_of(subject, target, grants, around)
-    return inputs if isinstance(inputs, Ruling) else job_for(subject, target, inputs, Image("onset:1"))
+    inputs = admission.inputs_of(subject, target, grants, facts)
+    return inputs if isinstance(inputs, RunState) else job_for(subject, target, inputs, Image("onset:1"))
 
 
 def for_files(*sources, path="/in/a.csv", claims=None, status=None, **event):
@@ -227,9 +227,9 @@ UNCOVERED = {
 
 @pytest.mark.parametrize(("subject", "said"), UNCOVERED.values(), ids=UNCOVERED)
 def test_a_hand_written_event_reaches_only_what_the_trigger_covers(subject, said):
-    ruling = admitted(subject)
-    assert (ruling.phase, ruling.cause.reason) == ("Failed", "FileNotCovered")
-    assert said in ruling.cause.message
+    next_state = admitted(subject)
+    assert (next_state.phase, next_state.cause.reason) == ("Failed", "FileNotCovered")
+    assert said in next_state.cause.message
 
 
 def test_the_places_that_an_event_claims_are_worked_out_anew():
@@ -243,8 +243,11 @@ def test_a_waiting_run_keeps_its_access_when_the_trigger_goes():
 
 
 def test_a_run_waits_for_its_connection_and_a_download_for_a_working_login():
-    rulings = [admitted(for_files("s3"), connections={}), admitted(for_files("sftp"), locked_out=frozenset({"sftp"}))]
-    assert [(each.phase, each.cause.reason) for each in rulings] == [
+    next_states = [
+        admitted(for_files("s3"), connections={}),
+        admitted(for_files("sftp"), locked_out=frozenset({"sftp"})),
+    ]
+    assert [(each.phase, each.cause.reason) for each in next_states] == [
         ("Waiting", "ConnectionNotFound"),
         ("Waiting", "LoginRejected"),
     ]

@@ -4,7 +4,7 @@ import pytest
 
 from onset.api import kinds, labels
 from onset.rules.runs import gate
-from onset.rules.runs.admission import Surroundings
+from onset.rules.runs.admission import GateFacts
 from onset.rules.schedules.firing import scheduled_run
 from tests.builders import at, condition, declared, pipeline, run, schedule, stamp, stored
 
@@ -13,14 +13,16 @@ GOING, GOING_LONGER = run("going", time="08:30"), run("longer", time="08:00")
 
 
 def decide(target, *waiting, going=(), leaving=0, now="10:00"):
-    return gate.decide(waiting, gate.Occupancy(going, leaving), Surroundings(target), at(now))
+    return gate.decide(waiting, gate.Occupancy(going, leaving), GateFacts(target), at(now))
 
 
 def fates(target, *waiting, **rest):
     decision = decide(target, *waiting, **rest)
     found = [(each.name, "starts") for each, _ in decision.start]
     found += [(each.name, "is replaced") for each, _ in decision.replace]
-    found += [(each.name, f"{ruling.phase}: {ruling.cause.reason}") for each, ruling in decision.rulings]
+    found += [
+        (each.name, f"{next_state.phase}: {next_state.cause.reason}") for each, next_state in decision.next_states
+    ]
     assert len(dict(found)) == len(found)
     return dict(found)
 
@@ -167,8 +169,8 @@ def test_a_queued_run_is_checked_against_the_pipeline_as_it_is_when_its_turn_com
 
 
 def test_a_value_that_the_trigger_could_not_supply_fails_the_run_by_name():
-    ((_, ruling),) = decide(pipeline(), run(event={"errors": ["parameter 'dir' has no value"]})).rulings
-    assert (ruling.phase, ruling.cause.message) == ("Failed", "parameter 'dir' has no value")
+    ((_, next_state),) = decide(pipeline(), run(event={"errors": ["parameter 'dir' has no value"]})).next_states
+    assert (next_state.phase, next_state.cause.message) == ("Failed", "parameter 'dir' has no value")
 
 
 def test_a_restored_run_never_starts_under_another_pipeline():

@@ -40,10 +40,10 @@ WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 MARGIN = timedelta(days=11)
 
 
-def random_closures(random, around, span):
+def random_closures(random, facts, span):
     if random.random() < 0.3:
         return {}, Closures(lambda day: False, 0)
-    firsts = [around + random.randint(-span, span) * ONE_DAY for _ in range(random.randint(1, 2))]
+    firsts = [facts + random.randint(-span, span) * ONE_DAY for _ in range(random.randint(1, 2))]
     ranges = [(first, first + random.randint(0, 2) * ONE_DAY) for first in firsts]
     weekends, shift = random.random() < 0.4, random.choice(["Skip", "Next", "Previous"])
     exclude = {"dates": [f"{first}..{last}" for first, last in ranges], "weekends": weekends, "shift": shift}

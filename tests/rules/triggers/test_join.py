@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onset.api import limits
-from onset.api.ledger import Memory, Report, SettlingKey
+from onset.api.ledger import Report, SettlingKey, SourceState
 from onset.rules.files import file_arrivals, handover
-from onset.rules.files.file_arrivals import FileIntake
+from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.manifests.job import event_json
 from onset.rules.times import window_of
 from onset.rules.triggers import dispatch
@@ -20,13 +20,13 @@ from tests.rules.support import Desk
 DAYS = r"/(?P<day>\d+)"
 
 
-def intake(*sources, connections=CONNECTIONS, **spec):
-    return FileIntake(file_trigger(*(sources or (source("a"), source("b"))), **spec), connections)
+def arrival_source(*sources, connections=CONNECTIONS, **spec):
+    return FileArrivals(file_trigger(*(sources or (source("a"), source("b"))), **spec), connections)
 
 
 def both(reuse=(), *, parameters=(), **join):
     sources = (source(name, regex=DAYS, reuse=name in reuse) for name in "ab")
-    return Desk(intake(*sources, match="All", join=join, parameters=parameters))
+    return Desk(arrival_source(*sources, match="All", join=join, parameters=parameters))
 
 
 def paths(runs):
@@ -34,7 +34,7 @@ def paths(runs):
 
 
 def test_under_any_each_file_has_its_own_run():
-    desk = Desk(intake(parameters=[{"name": "table", "from": "file.stem"}, {"name": "at", "from": "time"}]))
+    desk = Desk(arrival_source(parameters=[{"name": "table", "from": "file.stem"}, {"name": "at", "from": "time"}]))
     first, second = desk.advance(arrival("/a/x.csv", "09:59", modified="08:00"), arrival("/b/y.csv"))
     assert (first.spec.parameters, second.spec.parameters["table"]) == (
         {"table": "x", "at": "2027-03-01T09:59:00Z"},
@@ -59,29 +59,29 @@ def test_under_any_each_file_has_its_own_run():
 
 def test_a_batch_is_what_one_poll_of_one_source_found():
     found = [arrival("/a/1"), arrival("/a/2"), arrival("/b/1"), arrival("/a/3", revision=2)]
-    runs = Desk(intake(runPer="Batch")).advance(*found)
+    runs = Desk(arrival_source(runPer="Batch")).advance(*found)
     assert paths(runs) == [["/a/1", "/a/2"], ["/b/1"], ["/a/3"]]
     assert all(run.spec.event.batch for run in runs)
 
 
 def test_a_runs_name_follows_from_its_event_alone():
     def name(now="10:00", **file):
-        return Desk(intake()).advance(arrival("/a/1", **file), now=now)[0].name
+        return Desk(arrival_source()).advance(arrival("/a/1", **file), now=now)[0].name
 
     assert name() == name(now="11:00")
     assert len({name(), name(version="v2"), name(revision=9)}) == 3
 
 
 def test_files_wait_for_room_oldest_first():
-    desk = Desk(intake())
+    desk = Desk(arrival_source())
     assert paths(desk.advance(*(arrival(f"/a/{n}") for n in (3, 1, 2)), room=2)) == [["/a/3"], ["/a/1"]]
     assert (desk.step.held, desk.advance(room=0), desk.advance(room=-5)) == (1, [], [])
     assert paths(desk.advance()) == [["/a/2"]]
 
 
 def test_the_outbox_takes_nothing_more_until_it_is_delivered():
-    first = dispatch.advance(ledger(arrival("/a/1"), arrival("/a/2")), intake(), 1, at("10:00")).ledger
-    assert dispatch.advance(first, intake(), 200, at("10:01")).ledger == first
+    first = dispatch.advance(ledger(arrival("/a/1"), arrival("/a/2")), arrival_source(), 1, at("10:00")).ledger
+    assert dispatch.advance(first, arrival_source(), 200, at("10:01")).ledger == first
 
 
 def test_all_waits_for_every_source_and_hands_over_all_that_waits():
@@ -119,7 +119,7 @@ def test_the_status_shows_the_oldest_and_newest_of_very_many_sets():
 
 
 def test_a_file_without_a_key_gets_a_run_that_fails_and_says_so():
-    desk = Desk(intake(*(source(name, regex=f"{DAYS}?") for name in "ab"), match="All", join={"key": ["day"]}))
+    desk = Desk(arrival_source(*(source(name, regex=f"{DAYS}?") for name in "ab"), match="All", join={"key": ["day"]}))
     (run,) = desk.advance(arrival("/a/notes"))
     assert run.spec.event.errors == ["'/a/notes' of a has no value for join.key day"]
 
@@ -193,14 +193,14 @@ def test_an_older_file_is_not_reused_once_a_newer_has_come():
 def test_reuse_ends_quietly_when_it_is_turned_off():
     desk = both(reuse="b")
     desk.advance(arrival("/a/1"), arrival("/b/1"))
-    desk = Desk(both().intake, desk.ledger)
+    desk = Desk(both().arrival_source, desk.ledger)
     assert (desk.advance(), desk.ledger.waiting, desk.ledger.skipped) == ([], [], 0)
 
 
 def test_files_that_the_ledger_had_no_room_for_still_meet_the_other_source():
     desk, made = both(), []
     for held_back, found in ((2, ["/a/1", "/b/1"]), (1, ["/a/2"]), (0, ["/a/3"]), (0, ["/a/4"])):
-        desk.ledger = desk.ledger.but(memories={"a": Memory(rank=0, report=Report(held_back=held_back))})
+        desk.ledger = desk.ledger.but(memories={"a": SourceState(rank=0, report=Report(held_back=held_back))})
         made += paths(desk.advance(*map(arrival, found)))
     assert made == [["/a/1", "/b/1"], ["/a/2", "/b/1"], ["/a/3", "/b/1"]]
 
@@ -208,7 +208,7 @@ def test_files_that_the_ledger_had_no_room_for_still_meet_the_other_source():
 @pytest.mark.parametrize(("count", "padding"), [(1001, ""), (200, "é" * 450)], ids=["too many files", "too many bytes"])
 def test_a_set_too_large_for_one_run_becomes_parts_with_none_left_over(count, padding):
     found = [arrival(f"/a/{n:04}{padding}") for n in range(count)]
-    desk = Desk(intake(runPer="Batch", parameters=[{"name": "newest", "from": "file.path"}]))
+    desk = Desk(arrival_source(runPer="Batch", parameters=[{"name": "newest", "from": "file.path"}]))
     assert desk.advance(*found, room=1) == []
     runs = desk.advance()
     assert [(run.spec.event.part.number, run.spec.event.part.of) for run in runs] == [
@@ -221,7 +221,7 @@ def test_a_set_too_large_for_one_run_becomes_parts_with_none_left_over(count, pa
 
 
 def test_a_waiting_file_follows_its_source_through_a_renaming():
-    (run,) = Desk(intake(source("renamed", path="/a/*"))).advance(arrival("/a/1"))
+    (run,) = Desk(arrival_source(source("renamed", path="/a/*"))).advance(arrival("/a/1"))
     assert run.spec.event.files[0].source == "renamed"
 
 
@@ -231,7 +231,7 @@ def test_a_waiting_file_follows_its_source_through_a_renaming():
     ids=["path", "connection", "source", "ignore"],
 )
 def test_a_waiting_file_keeps_the_source_that_accepted_it_until_its_work_is_done(now_is):
-    edited = intake(now_is, status={"acceptedSources": [source("a")]})
+    edited = arrival_source(now_is, status={"acceptedSources": [source("a")]})
     desk = Desk(edited, ledger(arrival("/a/1")))
     assert len(file_arrivals.sources_to_keep(edited, desk.ledger, [])) == 2
 
@@ -242,14 +242,16 @@ def test_a_waiting_file_keeps_the_source_that_accepted_it_until_its_work_is_done
 
 
 def test_a_reported_file_that_no_source_has_covered_is_dropped_and_counted():
-    desk = Desk(intake(source("a", path="/a/*.csv"), status={"acceptedSources": [source("a", path="/a/*.txt")]}))
+    desk = Desk(
+        arrival_source(source("a", path="/a/*.csv"), status={"acceptedSources": [source("a", path="/a/*.txt")]})
+    )
     assert (desk.advance(arrival("/a/1")), desk.ledger.waiting, desk.ledger.skipped) == ([], [], 1)
     assert desk.ledger.last_skip == "Dropped '/a/1' of a: the edited trigger no longer covers it"
 
 
 @pytest.mark.parametrize("spec", [{}, {"match": "All", "join": {"within": "1m"}}], ids=["Any", "All"])
 def test_files_wait_while_their_connection_is_gone(spec):
-    desk = Desk(intake(connections={}, **spec))
+    desk = Desk(arrival_source(connections={}, **spec))
     assert desk.advance(arrival("/a/1"), arrival("/b/1"), now="20:00") == []
     assert (len(desk.ledger.waiting), desk.ledger.skipped) == (2, 0)
 
@@ -261,9 +263,11 @@ STEPS = st.tuples(st.lists(FILES, max_size=4), st.sampled_from([0, 1, 40, 70]), 
 @st.composite
 def triggers(draw):
     if draw(st.integers(0, 4)) == 0:
-        return intake(*map(source, "abc"), runPer=draw(st.sampled_from(["File", "Batch"])))
+        return arrival_source(*map(source, "abc"), runPer=draw(st.sampled_from(["File", "Batch"])))
     join = draw(st.fixed_dictionaries({}, optional={"key": st.just(["day"]), "within": st.just("1h")}))
-    return intake(*(source(name, regex=DAYS, reuse=draw(st.booleans())) for name in "abc"), match="All", join=join)
+    return arrival_source(
+        *(source(name, regex=DAYS, reuse=draw(st.booleans())) for name in "abc"), match="All", join=join
+    )
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -314,9 +318,11 @@ def settling(since="10:00", **key):
 
 def listed_desk(subject, **memories):
     """Every source has been listed since every arrival, unless `memories` says otherwise."""
-    state = file_arrivals.with_orders(ledger(), subject, window_of(subject.trigger.spec), at("09:00"))
+    state = file_arrivals.with_sensor_config(ledger(), subject, window_of(subject.trigger.spec), at("09:00"))
     fields = {name: {"listed": watch, "sequence": 99} for name, watch in state.orders.watches.items()}
-    return Desk(subject, state.but(memories={n: Memory(rank=0, **fields[n] | memories.get(n, {})) for n in fields}))
+    return Desk(
+        subject, state.but(memories={n: SourceState(rank=0, **fields[n] | memories.get(n, {})) for n in fields})
+    )
 
 
 PAIR = [numbered("/a/1", 1), numbered("/b/1", 2)]
@@ -343,16 +349,16 @@ WAITS = {
 
 @pytest.mark.parametrize(("found", "memories", "expected"), WAITS.values(), ids=WAITS)
 def test_what_a_complete_set_waits_for(found, memories, expected):
-    desk = listed_desk(both(key=["day"], within="1h").intake, **memories)
+    desk = listed_desk(both(key=["day"], within="1h").arrival_source, **memories)
     runs = desk.advance(*found, now="20:00")
     assert [(wait.settling, wait.listings) for wait in desk.step.grouping.waits] == ([expected] if expected else [])
     assert (len(runs), desk.ledger.skipped) == (0 if expected else 1, 0)
 
 
 def test_a_set_asks_for_listings_under_the_new_name_of_a_source_and_leaves_the_orders_alone():
-    subject = intake(source("renamed", path="/a/*"), source("b"), match="All")
+    subject = arrival_source(source("renamed", path="/a/*"), source("b"), match="All")
     state = listed_desk(subject, renamed={"sequence": 1}).ledger.but(waiting=PAIR)
-    after = file_arrivals.with_orders(state, subject, window_of(subject.trigger.spec), at("10:00"))
+    after = file_arrivals.with_sensor_config(state, subject, window_of(subject.trigger.spec), at("10:00"))
     assert (after.relist, after.orders) == ({"renamed": 2}, state.orders)
 
 

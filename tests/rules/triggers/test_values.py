@@ -11,15 +11,15 @@ from onset.api.trigger import Binding
 from onset.rules.files.sources import BoundSource
 from onset.rules.manifests.expansion import escape, expand
 from onset.rules.runs import parameters
-from onset.rules.triggers.values import Occasion, file_values, resolve
+from onset.rules.triggers.values import EventValues, file_values, resolve
 from tests.builders import CONNECTIONS, at, declared, pipeline, source
 
 REGION = {"name": "region", "default": "eu", "enum": ["eu", "us"]}
 LOAD = pipeline(parameters=[REGION, {"name": "day"}]).spec
 
 
-def resolved(occasion, zone="UTC", name="day", **binding):
-    return resolve([Binding.model_validate({"name": name, **binding})], occasion, ZoneInfo(zone), LOAD)
+def resolved(event_values, zone="UTC", name="day", **binding):
+    return resolve([Binding.model_validate({"name": name, **binding})], event_values, ZoneInfo(zone), LOAD)
 
 
 def offer(connection, path, **fields):
@@ -65,28 +65,28 @@ def test_a_query_is_no_part_of_a_files_name():
 )
 @pytest.mark.parametrize("origin", ["time", "file.modified", "upstream.startTime", "upstream.completionTime"])
 def test_every_time_can_be_moved_and_formatted(origin, binding, zone, value):
-    occasion = Occasion({"in": {origin: "2027-03-01T02:30:00Z"}})
-    assert resolved(occasion, zone, **{"from": origin}, **binding) == ({"day": value}, [])
+    event_values = EventValues({"in": {origin: "2027-03-01T02:30:00Z"}})
+    assert resolved(event_values, zone, **{"from": origin}, **binding) == ({"day": value}, [])
 
 
 def test_a_value_that_merely_looks_like_a_time_is_left_alone():
-    occasion = Occasion({"load": {"upstream.outputs.t": "2027-03-01T02:30:00Z"}})
-    assert resolved(occasion, "Asia/Tokyo", **{"from": "upstream.outputs.t"})[0] == {"day": "2027-03-01T02:30:00Z"}
+    event_values = EventValues({"load": {"upstream.outputs.t": "2027-03-01T02:30:00Z"}})
+    assert resolved(event_values, "Asia/Tokyo", **{"from": "upstream.outputs.t"})[0] == {"day": "2027-03-01T02:30:00Z"}
 
 
 def test_empty_text_is_a_value():
-    assert resolved(Occasion.at(at("10:00")), value="") == ({"day": ""}, [])
-    assert resolved(Occasion({"in": {"file.extension": ""}}), **{"from": "file.extension"}) == ({"day": ""}, [])
+    assert resolved(EventValues.at(at("10:00")), value="") == ({"day": ""}, [])
+    assert resolved(EventValues({"in": {"file.extension": ""}}), **{"from": "file.extension"}) == ({"day": ""}, [])
 
 
 def test_source_says_whose_value_is_meant():
-    occasion = Occasion({"tx": {"file.name": "t.csv"}, "rates": {"file.name": "r.csv"}})
-    assert resolved(occasion, source="tx", **{"from": "file.name"})[0] == {"day": "t.csv"}
+    event_values = EventValues({"tx": {"file.name": "t.csv"}, "rates": {"file.name": "r.csv"}})
+    assert resolved(event_values, source="tx", **{"from": "file.name"})[0] == {"day": "t.csv"}
 
 
 def test_a_missing_value_is_named_with_the_likely_cause():
-    occasion = Occasion({"load": {}}, {"load": "it was cut off"})
-    assert resolved(occasion, **{"from": "upstream.outputs.day"}) == (
+    event_values = EventValues({"load": {}}, {"load": "it was cut off"})
+    assert resolved(event_values, **{"from": "upstream.outputs.day"}) == (
         {},
         ["parameter 'day' has no value: upstream.outputs.day of load is missing (it was cut off)"],
     )
@@ -97,11 +97,14 @@ def test_a_missing_value_is_named_with_the_likely_cause():
     [pytest.param("region", {}, id="leaves the default"), pytest.param("day", {"day": ""}, id="or else is empty")],
 )
 def test_an_optional_value_that_is_missing(name, values):
-    assert resolved(Occasion({"load": {}}), name=name, optional=True, **{"from": "upstream.outputs.x"}) == (values, [])
+    assert resolved(EventValues({"load": {}}), name=name, optional=True, **{"from": "upstream.outputs.x"}) == (
+        values,
+        [],
+    )
 
 
 def test_a_time_that_is_moved_off_the_calendar_is_missing():
-    values, errors = resolved(Occasion.at(at("10:00")), offset="-9999y", **{"from": "time"})
+    values, errors = resolved(EventValues.at(at("10:00")), offset="-9999y", **{"from": "time"})
     assert (values, errors) == ({}, ["parameter 'day' has no value: time is missing"])
 
 
@@ -113,8 +116,8 @@ def test_a_time_that_is_moved_off_the_calendar_is_missing():
     ],
 )
 def test_a_value_that_no_process_could_get_is_refused_even_if_optional(value, said):
-    occasion = Occasion({"load": {"upstream.outputs.x": value}})
-    assert resolved(occasion, optional=True, **{"from": "upstream.outputs.x"}) == (
+    event_values = EventValues({"load": {"upstream.outputs.x": value}})
+    assert resolved(event_values, optional=True, **{"from": "upstream.outputs.x"}) == (
         {},
         [f"parameter 'day': upstream.outputs.x {said}"],
     )

@@ -93,11 +93,11 @@ class Follower(Desk):
     def look(self, *runs, refusal=None, **options):
         """The Runs that follow, when `runs` are the finished Runs that exist."""
         follows = graph(self.trigger).follows[self.trigger.name]
-        self.intake = upstream_arrivals.UpstreamIntake(self.trigger, {run.uid: run for run in runs})
+        self.arrival_source = upstream_arrivals.UpstreamArrivals(self.trigger, {run.uid: run for run in runs})
         followed = [run for run in runs if upstream_arrivals.is_interested(self.trigger, follows, run)]
         owed = [run for run in followed if upstream_arrivals.is_owed(self.trigger, self.ledger, run)]
-        self.reception = self.intake.receive(self.ledger, owed, window_of(self.trigger.spec), refusal)
-        self.ledger = self.reception.ledger
+        self.received = self.arrival_source.receive(self.ledger, owed, window_of(self.trigger.spec), refusal)
+        self.ledger = self.received.ledger
         return self.advance(**options)
 
 
@@ -170,7 +170,7 @@ def test_runs_that_end_during_suspension_are_counted_and_do_not_fire_afterwards(
 def test_runs_beyond_the_ledgers_room_wait_outside_it_and_all_fire_in_order():
     runs = [finished(f"load-{n}", f"09:{n:02}", parameters={"big": "x" * 30_000}) for n in range(20)]
     follower = Follower(parameters=mapping("upstream.parameters.big"))
-    assert (follower.look(*runs[::-1], room=0), follower.reception.left_over) == ([], 7)
+    assert (follower.look(*runs[::-1], room=0), follower.received.left_over) == ([], 7)
     assert causes(follower.look(*runs) + follower.look(*runs)) == [[run.name] for run in runs]
 
 
@@ -268,7 +268,7 @@ def test_a_join_gets_the_newest_run_of_a_busy_upstream_and_holds_none_back(key):
 
     (run,) = follower.look(*busy(510, parameters={"day": "1"}), rates("1", "09:30"))
 
-    assert (run.spec.parameters, follower.reception.left_over) == ({"value": "load-509"}, 0)
+    assert (run.spec.parameters, follower.received.left_over) == ({"value": "load-509"}, 0)
     assert (len(run.spec.event.upstreams), follower.ledger.skipped) == (501, 10)
 
 
@@ -293,4 +293,4 @@ def test_a_join_waits_until_it_has_taken_in_a_whole_backlog(monkeypatch):
 def test_runs_that_each_need_a_run_of_their_own_are_never_dropped_for_room():
     follower = Follower()
     follower.look(*busy(510), room=0)
-    assert (follower.reception.left_over, follower.ledger.skipped) == (10, 0)
+    assert (follower.received.left_over, follower.ledger.skipped) == (10, 0)

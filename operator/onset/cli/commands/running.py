@@ -73,18 +73,18 @@ def run(
     if pipeline and (files or upstreams):
         raise typer.BadParameter("--file and --upstream need --trigger")
     from onset.actions.replay import read_parameters
-    from onset.actions.start import Occasion
+    from onset.actions.start import GivenEvent
     from onset.cli import starting
     from onset.cli.connecting import on_cluster
 
     target, values = Target(namespace, context, kubeconfig), read_parameters(parameters or ())
-    manner, occasion = (
-        starting.Manner(wait, logs, dry_run, output),
-        Occasion(time, files or (), upstreams or ()),
+    options, given_event = (
+        starting.StartOptions(wait, logs, dry_run, output),
+        GivenEvent(time, files or (), upstreams or ()),
     )
     if pipeline:
-        raise typer.Exit(on_cluster(target, starting.run_pipeline, pipeline, values, time, manner))
-    raise typer.Exit(on_cluster(target, starting.run_trigger, trigger or "", values, occasion, manner))
+        raise typer.Exit(on_cluster(target, starting.run_pipeline, pipeline, values, time, options))
+    raise typer.Exit(on_cluster(target, starting.run_trigger, trigger or "", values, given_event, options))
 
 
 @app.command(epilog=examples("onset rerun load-x7k2p --logs", "onset rerun --failed load"))
@@ -121,10 +121,10 @@ def rerun(
     from onset.cli.connecting import on_cluster
 
     target, values = Target(namespace, context, kubeconfig), read_parameters(parameters or ())
-    manner = starting.Manner(wait, logs, dry_run, output)
+    options = starting.StartOptions(wait, logs, dry_run, output)
     if runs:
-        raise typer.Exit(on_cluster(target, rerunning.rerun, runs, values, manner))
-    raise typer.Exit(on_cluster(target, rerunning.rerun_failed, failed or "", values, manner))
+        raise typer.Exit(on_cluster(target, rerunning.rerun, runs, values, options))
+    raise typer.Exit(on_cluster(target, rerunning.rerun_failed, failed or "", values, options))
 
 
 @app.command(epilog=examples("onset dismiss uploads-af291e094ece", "onset dismiss --failed load"))
@@ -181,11 +181,11 @@ def backfill(
 
     It keeps at most 200 Runs unfinished. The same command, given again, goes on after the newest Run that it made.
     """
-    from onset.cli.backfill import Wish, backfill
+    from onset.cli.backfill import BackfillRequest, backfill
     from onset.cli.connecting import on_cluster
 
-    wish = Wish(schedule, first, last, resume_at, wait, dry_run, output)
-    raise typer.Exit(on_cluster(Target(namespace, context, kubeconfig), backfill, wish))
+    request = BackfillRequest(schedule, first, last, resume_at, wait, dry_run, output)
+    raise typer.Exit(on_cluster(Target(namespace, context, kubeconfig), backfill, request))
 
 
 @app.command(epilog=examples("onset stop load-x7k2p --wait"))

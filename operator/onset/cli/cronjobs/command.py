@@ -9,7 +9,7 @@ from onset.cli.cronjobs.conversion import COMMON_DIFFERENCES, Settings, convert
 from onset.cli.manifests.files import Manifest, is_file, read_manifests
 from onset.cli.manifests.yaml_reader import node_of
 from onset.cli.output import Format, as_list, print_data, print_documents, remark
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.target import Target
 from onset.rules.times import zone_named
 from onset.text import did_you_mean, quoted
@@ -22,7 +22,7 @@ def import_cronjobs(words: Sequence[str], settings: Settings, output: Format | N
     try:
         zone_named(settings.default_zone or "UTC")
     except ValueError as error:
-        raise Failure(f"--time-zone: {error}") from error
+        raise CommandError(f"--time-zone: {error}") from error
     files, names = [word for word in words if is_file(word)], [word for word in words if not is_file(word)]
     reading = read_manifests(files)
     errors = [each for each in reading.complaints if each.severity == "error"]
@@ -30,7 +30,7 @@ def import_cronjobs(words: Sequence[str], settings: Settings, output: Format | N
     if names or not files:
         cronjobs += _from_cluster(settings.target, names)
     if not cronjobs and not errors:
-        raise Failure(f"there is no CronJob in {', '.join(files) or 'this namespace'}")
+        raise CommandError(f"there is no CronJob in {', '.join(files) or 'this namespace'}")
 
     manifests: list[Json] = []
     notes: dict[str, Sequence[str]] = {}
@@ -62,6 +62,6 @@ def _from_cluster(target: Target, words: Sequence[str]) -> list[Manifest]:
         name if prefix.lower() in _PREFIXES else word for word in words for prefix, _, name in [word.partition("/")]
     ]
     if unknown := [name for name in names if name and name not in bodies]:
-        raise Failure(f"there is no file or CronJob named {quoted(unknown[0])}{did_you_mean(unknown[0], bodies)}")
+        raise CommandError(f"there is no file or CronJob named {quoted(unknown[0])}{did_you_mean(unknown[0], bodies)}")
     chosen = dict.fromkeys(filter(None, names)) or bodies
     return [Manifest("", node_of(bodies[name] | {"kind": "CronJob"}, line=0)) for name in chosen]

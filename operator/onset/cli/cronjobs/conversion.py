@@ -9,7 +9,7 @@ from pydantic import Field
 from onset.actions import given_times
 from onset.api import kinds
 from onset.api.base import Json, Model, Spec
-from onset.api.problems import Invalid, Problem, parse
+from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import Flag, Integer, Name, Timestamp, format_duration, format_time
 from onset.cli.cronjobs.cleaning import cleaned_template, own_marks
 from onset.cli.cronjobs.times import Times, daylight_saving_notes, read_schedule
@@ -17,7 +17,7 @@ from onset.cli.manifests.files import Manifest
 from onset.cli.manifests.object_checks import check_object
 from onset.cli.manifests.validation import errors_within
 from onset.cli.manifests.yaml_reader import node_of
-from onset.explain.errors import Failure
+from onset.explain.errors import CommandError
 from onset.explain.target import Target
 from onset.rules.times import timetable_of, zone_named
 from onset.rules.validation.template import without_nulls
@@ -88,7 +88,7 @@ def convert(body: Json, settings: Settings) -> Conversion:
     try:
         times = read_schedule(cronjob.spec.schedule)
     except ValueError as error:
-        raise Invalid(Problem("spec.schedule", str(error))) from error
+        raise Invalid(FieldError("spec.schedule", str(error))) from error
     result = Conversion(notes=list(times.notes))
     result.manifests.append(
         kinds.PIPELINE.manifest(_metadata(cronjob), spec=_pipeline_spec(cronjob.spec, result.notes))
@@ -112,13 +112,13 @@ def _parse_cronjob(body: Json) -> _CronJob:
     try:
         return parse(_CronJob, without_nulls(body), "")
     except Invalid as error:
-        raise Invalid(*(Problem(each.field.removeprefix("."), each.message) for each in error.problems)) from error
+        raise Invalid(*(FieldError(each.field.removeprefix("."), each.message) for each in error.problems)) from error
 
 
 def _check(manifest: Json) -> None:
     checked = check_object(Manifest("", node_of(manifest)))
     if errors := errors_within(checked) if checked else []:
-        raise Invalid(*(Problem(each.field or "spec", each.message) for each in errors))
+        raise Invalid(*(FieldError(each.field or "spec", each.message) for each in errors))
 
 
 def _metadata(cronjob: _CronJob) -> Json:
@@ -152,10 +152,10 @@ def _schedule_spec(cronjob: _CronJob, times: Times, settings: Settings, notes: l
     try:
         zone = zone_named(zone_name)
     except ValueError as error:
-        raise Invalid(Problem("spec.schedule" if times.zone else "spec.timeZone", str(error))) from error
+        raise Invalid(FieldError("spec.schedule" if times.zone else "spec.timeZone", str(error))) from error
     start = given_times.read_time("--cutover", settings.cutover, zone) if settings.cutover else None
     if start and start < settings.now:
-        raise Failure(f"--cutover {format_time(start)} is in the past")
+        raise CommandError(f"--cutover {format_time(start)} is in the past")
     spec: Json = {"pipeline": cronjob.metadata.name}
     if times.every:
         spec["interval"] = {"every": format_duration(times.every)}

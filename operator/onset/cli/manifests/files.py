@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onset.api.base import Json
-from onset.api.problems import Problem
+from onset.api.problems import FieldError
 from onset.cli.manifests.yaml_reader import Node, Unreadable, read_documents
 from onset.text import did_you_mean, quoted
 
@@ -66,7 +66,7 @@ class Manifest:
     def namespace(self) -> str:
         return str(self.metadata.get("namespace") or "")
 
-    def complaint(self, problem: Problem, severity: Severity = "error", line: int | None = None) -> Complaint:
+    def complaint(self, problem: FieldError, severity: Severity = "error", line: int | None = None) -> Complaint:
         path = f".{problem.field}"
         steps = self.node.descend(path)
         nearest = steps[-1][1] if steps else self.node

@@ -8,7 +8,7 @@ from typing import Any
 
 from onset.api import kinds, labels
 from onset.api.base import Json, Spec
-from onset.api.problems import Invalid, Problem, parse
+from onset.api.problems import FieldError, Invalid, parse
 from onset.api.resource import AnyKind
 from onset.api.scalars import Name
 from onset.cli.manifests.files import Manifest
@@ -53,7 +53,7 @@ class Checked:
     kind: AnyKind | None
     """None if not even a guess is possible."""
     salvage: Salvage
-    problems: list[Problem]
+    problems: list[FieldError]
 
     @property
     def spec(self) -> Any:
@@ -85,28 +85,28 @@ def _is_meant_for_onset(manifest: Manifest) -> bool:
     )
 
 
-def _type_problems(manifest: Manifest) -> Iterator[Problem]:
+def _type_problems(manifest: Manifest) -> Iterator[FieldError]:
     if manifest.body.get("apiVersion") not in (None, kinds.API_VERSION):
         message = (
             f"{quoted(manifest.api_version)} has no {manifest.kind or 'kind'}; did you mean {kinds.API_VERSION!r}?"
         )
-        yield Problem("apiVersion", message)
+        yield FieldError("apiVersion", message)
     if manifest.body.get("kind") is not None and manifest.kind not in _KINDS:
         hint = did_you_mean(manifest.kind, _KINDS) or f": {', '.join(_KINDS)}"
-        yield Problem("kind", f"{quoted(manifest.kind)} is not one of Onset's kinds{hint}")
+        yield FieldError("kind", f"{quoted(manifest.kind)} is not one of Onset's kinds{hint}")
 
 
-def _envelope_problems(manifest: Manifest) -> Iterator[Problem]:
+def _envelope_problems(manifest: Manifest) -> Iterator[FieldError]:
     try:
         parse(_Envelope, manifest.body, "")
     except Invalid as error:
-        yield from (Problem(each.field.removeprefix("."), each.message) for each in error.problems)
+        yield from (FieldError(each.field.removeprefix("."), each.message) for each in error.problems)
     is_unnamed = manifest.metadata.get("name") is None and not manifest.metadata.get("generateName")
     if is_unnamed and isinstance(manifest.body.get("metadata"), dict):
-        yield Problem("metadata.name", "is required")
+        yield FieldError("metadata.name", "is required")
     marks = manifest.metadata.get("labels")
     for key, value in marks.items() if isinstance(marks, dict) else ():
         for text, pattern in ((key, _LABEL_KEY), (value, _LABEL_VALUE)):
             if isinstance(text, str) and not pattern.fullmatch(text):
                 rule = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
-                yield Problem(f"metadata.labels.{key}", f"{quoted(text)} doesn't fit in a label, which takes {rule}")
+                yield FieldError(f"metadata.labels.{key}", f"{quoted(text)} doesn't fit in a label, which takes {rule}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from onset.api import kinds
 from onset.api.base import Json
-from onset.api.problems import Invalid, Problem, parse
+from onset.api.problems import FieldError, Invalid, parse
 from onset.api.resource import AnyKind
 from onset.api.schedule import TIME_FORMS
 from onset.cli.manifests.yaml_reader import node_of
@@ -19,14 +19,14 @@ _PASSES = 8
 class Salvage:
     spec: Any = None
     """The spec without its faulty fields, or None if it can't do without them."""
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[FieldError] = field(default_factory=list)
     replaced: set[str] = field(default_factory=set)
     """The fields that were taken out or made up."""
 
     def is_intact(self, *fields: str) -> bool:
         return self.spec is not None and not any(_within(each, one) for each in self.replaced for one in fields)
 
-    def is_echo(self, problem: Problem) -> bool:
+    def is_echo(self, problem: FieldError) -> bool:
         """Whether it may be only the consequence of a field that was replaced."""
         words = set(re.findall(r"\w+", problem.message))
         return any(_within(problem.field, each) or each.rpartition(".")[2] in words for each in self.replaced)
@@ -50,7 +50,7 @@ def _within(path: str, ancestor: str) -> bool:
     return path == ancestor or path.startswith((f"{ancestor}.", f"{ancestor}["))
 
 
-def _cut_out(spec: Json, problems: tuple[Problem, ...]) -> set[str]:
+def _cut_out(spec: Json, problems: tuple[FieldError, ...]) -> set[str]:
     root, removed = node_of(spec), set()
     for problem in problems:
         steps = root.descend(problem.field.removeprefix("spec"))

@@ -7,11 +7,11 @@ from typing import Any
 from onset.api import kinds
 from onset.api.connection import ConnectionSpec
 from onset.api.ledger import Scope
-from onset.api.problems import Invalid, Problem
+from onset.api.problems import FieldError, Invalid
 from onset.api.resource import AnyKind
 from onset.cli.manifests.files import Complaint, Manifest
 from onset.cli.manifests.object_checks import Checked, check_object
-from onset.rules.files.sources import view_of
+from onset.rules.files.sources import matcher_of
 from onset.rules.runs import parameters
 from onset.rules.upstreams.graph import graph_of
 from onset.rules.validation import checks
@@ -43,7 +43,7 @@ def errors_within(checked: Checked, connections: dict[str, ConnectionSpec] | Non
     return [checked.manifest.complaint(problem) for problem in problems]
 
 
-def _meaning_problems(checked: Checked, connections: dict[str, ConnectionSpec]) -> list[Problem]:
+def _meaning_problems(checked: Checked, connections: dict[str, ConnectionSpec]) -> list[FieldError]:
     match checked.kind:
         case kinds.PIPELINE:
             from onset.cli.manifests.job_fields import job_template_problems
@@ -102,11 +102,11 @@ class _Namespace:
         manifest = checked.manifest
         for path, line in manifest.node.overrides():
             hint = "; is a --- missing?" if path == ".kind" else ""
-            problem = Problem(path[1:], f"is set twice, and kubectl keeps only this later value{hint}")
+            problem = FieldError(path[1:], f"is set twice, and kubectl keeps only this later value{hint}")
             yield manifest.complaint(problem, "warning", line)
         last = self._all(checked.kind)[manifest.name].manifest
         if last is not manifest and "name" in manifest.metadata:
-            problem = Problem(
+            problem = FieldError(
                 "metadata.name", f"{last.file}:{last.node.line} defines {last.name} again, and replaces it"
             )
             yield manifest.complaint(problem, "warning")
@@ -115,9 +115,9 @@ class _Namespace:
         for field, kind, name in _references_of(checked.spec):
             if name and name not in self._all(kind) and checked.salvage.is_intact(field):
                 message = f"{kind.name} {name} is not in these files{did_you_mean(name, self._all(kind))}"
-                yield checked.manifest.complaint(Problem(field, message), "warning")
+                yield checked.manifest.complaint(FieldError(field, message), "warning")
 
-    def _mismatches(self, checked: Checked) -> Iterator[Problem]:
+    def _mismatches(self, checked: Checked) -> Iterator[FieldError]:
         spec = checked.spec
         if not checked.salvage.is_intact("spec.pipeline", "spec.parameters", "spec.match", "spec.runPer"):
             return
@@ -129,10 +129,10 @@ class _Namespace:
             else:
                 mistakes = parameters.mistakes(pipeline, spec.parameters, one_file=bool(spec.event.files))
             for mistake in mistakes:
-                yield Problem(_parameter_field(spec, mistake), f"with Pipeline {spec.pipeline}, {mistake}")
+                yield FieldError(_parameter_field(spec, mistake), f"with Pipeline {spec.pipeline}, {mistake}")
         if (overdue := getattr(spec, "overdue", None)) and (alert := self._pipeline(overdue.pipeline, checked)):
             for mistake in checks.alert_mismatches(alert):
-                yield Problem("spec.overdue.pipeline", f"with Pipeline {overdue.pipeline}, {mistake}")
+                yield FieldError("spec.overdue.pipeline", f"with Pipeline {overdue.pipeline}, {mistake}")
 
     def _pipeline(self, name: str | None, user: Checked) -> Any:
         found = self._nearest(kinds.PIPELINE, name, user)
@@ -145,10 +145,10 @@ class _Namespace:
                 continue
             field = f"spec.sources[{index}].path"
             if _path_mistake(source.path, literal=True):
-                yield checked.manifest.complaint(Problem(field, as_glob))
+                yield checked.manifest.complaint(FieldError(field, as_glob))
             else:
                 message = f"unless Connection {source.connection} is HTTP, {as_glob}"
-                yield checked.manifest.complaint(Problem(field, message), "warning")
+                yield checked.manifest.complaint(FieldError(field, message), "warning")
 
     def _cycles(self) -> Iterator[Complaint]:
         triggers = {
@@ -159,7 +159,7 @@ class _Namespace:
         for name, cycle in graph_of({name: each.spec for name, each in triggers.items()}, {}).cycles.items():
             index = [upstream.pipeline for upstream in triggers[name].spec.upstreams].index(cycle[0])
             message = f"closes a cycle of Pipelines: {' -> '.join(cycle)}"
-            yield triggers[name].manifest.complaint(Problem(f"spec.upstreams[{index}].pipeline", message))
+            yield triggers[name].manifest.complaint(FieldError(f"spec.upstreams[{index}].pipeline", message))
 
 
 def _references_of(spec: Any) -> Iterator[tuple[str, AnyKind, str | None]]:
@@ -183,7 +183,7 @@ def _parameter_field(spec: Any, mistake: str) -> str:
 
 def _path_mistake(path: str, *, literal: bool) -> str | None:
     try:
-        view_of(Scope(connection="", path=path, literal=literal))
+        matcher_of(Scope(connection="", path=path, literal=literal))
     except Invalid as error:
         return error.problems[0].message
     return None

@@ -15,7 +15,7 @@ from onset.api.ledger import Arrival
 from onset.api.problems import Invalid
 from onset.api.run import EventFile
 from onset.rules.files.entry import url_of
-from onset.rules.files.matching import View
+from onset.rules.files.matching import PathMatcher
 from onset.rules.files.sources import BoundSource
 
 # The spec and the status together must fit in one object.
@@ -41,12 +41,12 @@ class Coverage:
         self._current = trigger.spec.sources
         self._connections = connections
         self._sources = accepted_sources(trigger)
-        self._usable: list[tuple[BoundSource, View]] = []
+        self._usable: list[tuple[BoundSource, PathMatcher]] = []
         for source in self._sources:
             if source.connection in connections:
                 bound = BoundSource(source, connections[source.connection])
                 with suppress(Invalid):  # A source with a mistake in it covers nothing.
-                    self._usable.append((bound, bound.view))
+                    self._usable.append((bound, bound.matcher))
 
     def source_of_arrival(self, arrival: Arrival) -> BoundSource | None:
         if (file := arrival.file) is None:
@@ -85,8 +85,8 @@ class Coverage:
         """Its own source as it is or was, or that source renamed, or else that source where it points now."""
         is_gone = all(source.name != name for source in self._current)
         pointed_elsewhere = None
-        for bound, view in self._usable:
-            if (is_gone or bound.source.name == name) and view.matches(path):
+        for bound, matcher in self._usable:
+            if (is_gone or bound.source.name == name) and matcher.matches(path):
                 if is_same_store(bound):
                     return bound
                 if bound.source.name == name:

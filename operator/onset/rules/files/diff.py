@@ -10,7 +10,7 @@ from onset.api import limits
 from onset.api.filetrigger import Change
 from onset.rules.files import seen as records
 from onset.rules.files.entry import Entry
-from onset.rules.files.matching import View
+from onset.rules.files.matching import PathMatcher
 from onset.rules.files.seen import FORGOTTEN, HIDDEN, KEY_BYTES, MISSED, PRESENT, SHELVED, Seen
 from onset.rules.files.visibility import Visibility, is_under
 
@@ -36,11 +36,11 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Novelty:
+class FirstListingPolicy:
     """How to judge files that the source sees for the first time because it is new or edited."""
 
     existing_before: datetime | None
-    earlier_views: Sequence[View] = ()
+    earlier_matchers: Sequence[PathMatcher] = ()
     """What the trigger saw before. A file that these match has not been brought into view: it has arrived."""
     relatives: Sequence[Mapping[int, int]] = ()
     """What the trigger's other and former sources have seen."""
@@ -50,7 +50,7 @@ class Novelty:
 
 
 @dataclass
-class Findings:
+class DiffResult:
     matched: int = 0
     passed_over: int = 0
     changes: dict[int, int] = field(default_factory=dict)
@@ -61,25 +61,27 @@ class Findings:
     known_chunks: KnownChunks = field(default_factory=dict)
 
 
-class Survey:
+class ListingDiff:
     def __init__(
         self,
         seen: Seen,
-        view: View,
+        matcher: PathMatcher,
         known_chunks: KnownChunks,
-        novelty: Novelty | None,
+        first_listing: FirstListingPolicy | None,
         end: datetime | None,
         last: Visibility,
     ) -> None:
         """With an `end`, files dated after it are left alone. `last` is of the listing before this one."""
         self._last = last
         self._seen = seen
-        self._view = view
+        self._matcher = matcher
         self._known_chunks = known_chunks
-        self._novelty = novelty
+        self._first_listing = first_listing
         self._end_ns = _nanoseconds(end) + 10**9 if end else None
-        self._cutoff_ns = _nanoseconds(novelty.existing_before) if novelty and novelty.existing_before else None
-        self._findings = Findings()
+        self._cutoff_ns = (
+            _nanoseconds(first_listing.existing_before) if first_listing and first_listing.existing_before else None
+        )
+        self._findings = DiffResult()
         self._candidates: dict[int, Candidate] = {}
         self._listed: list[bytes] = []
         self._unshelved = 0
@@ -101,7 +103,7 @@ class Survey:
         if len(self._candidates) > 2 * _CANDIDATES:
             self._keep_oldest()
 
-    def finish(self, now: datetime, visibility: Visibility, edited: bool) -> Findings:
+    def finish(self, now: datetime, visibility: Visibility, edited: bool) -> DiffResult:
         findings, seen = self._findings, self._seen
         self._keep_oldest()
         findings.candidates = list(self._candidates.values())
@@ -119,7 +121,7 @@ class Survey:
 
     def _compare(self, chunk: Sequence[Entry]) -> tuple[bytes, bool]:
         """The keys of the chunk's files that have a record, and whether all is as recorded."""
-        findings, values, matches = self._findings, self._seen.values, self._view.matches
+        findings, values, matches = self._findings, self._seen.values, self._matcher.matches
         keys, all_known = [], True
         for entry in chunk:
             if not matches(entry.path):
@@ -136,18 +138,18 @@ class Survey:
         return b"".join(keys), all_known
 
     def _consider(self, entry: Entry, key: int, value: int, before: int) -> None:
-        findings, novelty = self._findings, self._novelty
+        findings, first_listing = self._findings, self._first_listing
         if records.state_of(before) != PRESENT:
             before = self._on_return(entry.path, key, before)
         versions = [before]
-        if novelty and not f"{entry.path}/".startswith(novelty.only_under):
-            novelty = None
-        if novelty:
-            versions += [relative.get(key, FORGOTTEN) for relative in novelty.relatives]
+        if first_listing and not f"{entry.path}/".startswith(first_listing.only_under):
+            first_listing = None
+        if first_listing:
+            versions += [relative.get(key, FORGOTTEN) for relative in first_listing.relatives]
         same = any(records.in_state(version, PRESENT) == value for version in versions)
-        if same or (novelty and novelty.incomparable and before != FORGOTTEN):
+        if same or (first_listing and first_listing.incomparable and before != FORGOTTEN):
             findings.changes[key] = value
-        elif novelty and self._is_existing(entry, novelty):
+        elif first_listing and self._is_existing(entry, first_listing):
             findings.changes[key] = value
             findings.passed_over += 1
         elif self._end_ns is None or (entry.modified_ns or 0) < self._end_ns:
@@ -165,10 +167,10 @@ class Survey:
             before = self._findings.changes[key] = FORGOTTEN
         return before
 
-    def _is_existing(self, entry: Entry, novelty: Novelty) -> bool:
+    def _is_existing(self, entry: Entry, first_listing: FirstListingPolicy) -> bool:
         if self._cutoff_ns is None or (entry.modified_ns or 0) >= self._cutoff_ns:
             return False
-        return not any(view.matches(entry.path) for view in novelty.earlier_views)
+        return not any(matcher.matches(entry.path) for matcher in first_listing.earlier_matchers)
 
     def _keep_oldest(self) -> None:
         oldest = heapq.nsmallest(_CANDIDATES, self._candidates.values())

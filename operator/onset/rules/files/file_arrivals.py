@@ -7,7 +7,7 @@ from onset.api import labels
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Source, SourceStatus
 from onset.api.kinds import FileTrigger, Run
-from onset.api.ledger import Arrival, Memory, Orders, TriggerLedger, Watch
+from onset.api.ledger import Arrival, SensorConfig, SourceConfig, SourceState, TriggerLedger
 from onset.api.run import EventFile
 from onset.api.trigger import Match
 from onset.rules.files import handover
@@ -26,7 +26,7 @@ _QUOTA_FOR_SETS = 10_000
 _RETIRED_MEMORIES = 20
 
 
-class FileIntake:
+class FileArrivals:
     def __init__(self, trigger: FileTrigger, connections: Mapping[str, ConnectionSpec]) -> None:
         self.trigger = trigger
         self.source_names = [source.name for source in trigger.spec.sources]
@@ -81,7 +81,7 @@ class FileIntake:
     def key_of(self, arrival: Arrival) -> join.Key | None:
         names = self.key_names
         bound = self.coverage.source_of_arrival(arrival) if names else None
-        groups = bound.view.groups(arrival.file.path) if bound and arrival.file else {}
+        groups = bound.matcher.groups(arrival.file.path) if bound and arrival.file else {}
         return tuple(groups[name] for name in names) if all(name in groups for name in names) else None
 
     def describe(self, arrival: Arrival) -> EventFile | None:
@@ -93,11 +93,13 @@ class FileIntake:
         return file_values(file, http=bound.connection.http is not None) if bound and file else {}
 
 
-def sources_to_keep(intake: FileIntake, ledger: TriggerLedger, runs: Sequence[Run]) -> list[Source]:
+def sources_to_keep(arrival_source: FileArrivals, ledger: TriggerLedger, runs: Sequence[Run]) -> list[Source]:
     """Those that have files in the Ledger, in an unfinished Run, or in an open failure."""
     arrivals = [*ledger.waiting, *(arrival for dispatch in ledger.outbox for arrival in dispatch.arrivals)]
     unfinished = (run for run in runs if not run.status.finished or failures.is_unsettled(run))
-    return intake.coverage.still_needed(arrivals, (file for run in unfinished for file in run.spec.event.files or ()))
+    return arrival_source.coverage.still_needed(
+        arrivals, (file for run in unfinished for file in run.spec.event.files or ())
+    )
 
 
 def times_out_at(trigger: FileTrigger, ledger: TriggerLedger, window: Window) -> datetime | None:
@@ -107,29 +109,31 @@ def times_out_at(trigger: FileTrigger, ledger: TriggerLedger, window: Window) ->
     return since + trigger.spec.poll.timeout if since else None
 
 
-def with_orders(ledger: TriggerLedger, intake: FileIntake, window: Window, now: datetime) -> TriggerLedger:
+def with_sensor_config(
+    ledger: TriggerLedger, arrival_source: FileArrivals, window: Window, now: datetime
+) -> TriggerLedger:
     """The Ledger with orders that match the trigger's spec, a memory for each source, and requests to list again."""
-    trigger, before = intake.trigger, ledger.orders
+    trigger, before = arrival_source.trigger, ledger.orders
     spec = trigger.spec
     old = before.watches if before else {}
-    scopes = {name: bound.scope for name, bound in intake.bound.items()}
+    scopes = {name: bound.scope for name, bound in arrival_source.bound.items()}
     changed = {name for name, scope in scopes.items() if name not in old or old[name].scope != scope}
     epoch = (before.epoch if before else 0) + bool(changed)
     watches = {
-        name: Watch(
+        name: SourceConfig(
             scope=scopes[name],
             epoch=epoch if name in changed else old[name].epoch,
             changes=bound.source.changes,
             settle=bound.settle,
         )
-        for name, bound in intake.bound.items()
+        for name, bound in arrival_source.bound.items()
     }
     # A Connection that is gone for a while is no edit.
-    watches |= {name: old[name] for name in intake.source_names if name in old and name not in watches}
+    watches |= {name: old[name] for name in arrival_source.source_names if name in old and name not in watches}
     request = trigger.annotations.get(labels.POLL_REQUESTED)
     request = request and request[:64]
     undisturbed = before is not None and (before.generation, before.poll_request) == (trigger.generation, request)
-    orders = Orders(
+    orders = SensorConfig(
         watches=watches,
         epoch=epoch,
         poll=spec.poll,
@@ -141,12 +145,12 @@ def with_orders(ledger: TriggerLedger, intake: FileIntake, window: Window, now: 
         generation=trigger.generation,
         poll_request=request,
         awake_since=before.awake_since if before and undisturbed else now.replace(microsecond=0),
-        join_key=intake.key_names if spec.match is Match.ALL else None,
+        join_key=arrival_source.key_names if spec.match is Match.ALL else None,
     )
     rank = max((memory.rank + 1 for memory in ledger.memories.values()), default=0)
-    memories = {name: Memory(rank=rank) for name in intake.source_names} | ledger.memories
-    ledger = ledger.but(orders=orders, memories=_without_oldest_retired(memories, intake.source_names))
-    waits = intake.waits(ledger, now)
+    memories = {name: SourceState(rank=rank) for name in arrival_source.source_names} | ledger.memories
+    ledger = ledger.but(orders=orders, memories=_without_oldest_retired(memories, arrival_source.source_names))
+    waits = arrival_source.waits(ledger, now)
     ledger = handover.with_requests(ledger, waits)
     deadline = times_out_at(trigger, ledger, window)
     backlog = ledger.outbox or any(each.report.held_back for name, each in ledger.memories.items() if name in watches)
@@ -162,7 +166,7 @@ def has_ended(ledger: TriggerLedger) -> bool:
     return all(ledger.memories[name].closed_at == orders.end for name in orders.watches)
 
 
-def _without_oldest_retired(memories: dict[str, Memory], current: Sequence[str]) -> dict[str, Memory]:
+def _without_oldest_retired(memories: dict[str, SourceState], current: Sequence[str]) -> dict[str, SourceState]:
     retired = sorted((name for name in memories if name not in current), key=lambda name: memories[name].rank)
     return {name: memory for name, memory in memories.items() if name not in retired[:-_RETIRED_MEMORIES]}
 
@@ -175,7 +179,7 @@ def ledger_labels(ledger: TriggerLedger) -> dict[str, str]:
 def source_statuses(ledger: TriggerLedger, names: Sequence[str]) -> list[SourceStatus]:
     statuses = []
     for name in names:
-        memory = ledger.memories.get(name) or Memory(rank=0)
+        memory = ledger.memories.get(name) or SourceState(rank=0)
         report = memory.report
         statuses.append(
             SourceStatus(

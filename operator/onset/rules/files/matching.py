@@ -16,7 +16,7 @@ import bracex
 import re2
 from wcmatch import fnmatch
 
-from onset.api.problems import Invalid, Problem
+from onset.api.problems import FieldError, Invalid
 from onset.rules.files.entry import without_query
 from onset.text import quoted
 
@@ -46,11 +46,11 @@ class _Place(NamedTuple):
 _NOWHERE = _Place(frozenset(), lambda name: None)
 
 
-class View:
+class PathMatcher:
     """Raises Invalid. A literal view, for HTTP, sees one path exactly as it is written."""
 
     def __init__(self, path: str, regex: str | None, ignore: Sequence[str] | None, *, literal: bool = False) -> None:
-        problems: list[Problem] = []
+        problems: list[FieldError] = []
 
         def read(field: str, reader: Callable[[str], Any], text: str) -> Any:
             try:
@@ -58,14 +58,14 @@ class View:
                     raise ValueError("holds a NUL or a character that isn't Unicode")
                 return reader(text)
             except ValueError as error:
-                problems.append(Problem(field, f"{quoted(text)} {error}"))
+                problems.append(FieldError(field, f"{quoted(text)} {error}"))
                 return []
 
         alternatives: list[Glob] = read("path", _read_address if literal else _read_path, path)
         self._regex = read("regex", _read_regex, regex) if regex else None
         ignored = [] if literal else [read(f"ignore[{n}]", _read_ignore, text) for n, text in enumerate(ignore or ())]
         if sum(map(len, ignored)) > EXPANSIONS:
-            problems.append(Problem("ignore", f"expands to more than {EXPANSIONS} globs in all"))
+            problems.append(FieldError("ignore", f"expands to more than {EXPANSIONS} globs in all"))
         if problems:
             raise Invalid(*problems)
 
@@ -132,7 +132,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class DirectoryPlan:
     """What some views want from one directory."""
 
     globs: frozenset[Glob]
@@ -144,17 +144,17 @@ class Outlook:
     """Whether a wildcard stands for subdirectories."""
 
 
-def outlook(views: Iterable[View], directory: str) -> Outlook | None:
+def directory_plan(matchers: Iterable[PathMatcher], directory: str) -> DirectoryPlan | None:
     """None when nothing in or under `directory`, which ends in a slash, can match."""
-    globs = frozenset[Glob]().union(*(view.globs_in(directory) for view in views))
-    return _outlook(globs) if globs else None
+    globs = frozenset[Glob]().union(*(matcher.globs_in(directory) for matcher in matchers))
+    return _directory_plan(globs) if globs else None
 
 
 @lru_cache(maxsize=256)
-def _outlook(globs: frozenset[Glob]) -> Outlook:
+def _directory_plan(globs: frozenset[Glob]) -> DirectoryPlan:
     heads = {glob[0] for glob in globs}
     stems = sorted({_stem(head) for head in heads})
-    return Outlook(
+    return DirectoryPlan(
         globs,
         names=tuple(stems) if all(map(_is_plain, heads)) else None,
         stem=os.path.commonprefix(stems),  # noqa: RUF071 (these are names, not paths)

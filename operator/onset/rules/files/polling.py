@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from onset.api.filetrigger import Poll
-from onset.api.ledger import Arrival, FoundFile, Memory, TriggerLedger, Watch
-from onset.rules.files.diff import Candidate, Findings
+from onset.api.ledger import Arrival, FoundFile, SourceConfig, SourceState, TriggerLedger
+from onset.rules.files.diff import Candidate, DiffResult
 from onset.rules.files.seen import FORGOTTEN, HIDDEN, key_of, state_of
 from onset.rules.files.visibility import is_under
 from onset.rules.triggers.dispatch import size_of
@@ -31,13 +31,13 @@ def delay(poll: Poll, quiet_for: timedelta, chance: float) -> timedelta:
 
 
 @dataclass(frozen=True)
-class Room:
+class Quota:
     files: int
     size: int
     is_empty: bool
 
     @classmethod
-    def of(cls, ledger: TriggerLedger, source: str) -> "Room":
+    def of(cls, ledger: TriggerLedger, source: str) -> "Quota":
         assert ledger.orders is not None
         waiting = [arrival for arrival in ledger.waiting if arrival.source == source and not arrival.reused]
         size = sum(map(size_of, waiting))
@@ -47,12 +47,12 @@ class Room:
 def is_half_free(ledger: TriggerLedger, source: str) -> bool:
     """Whether it is worth listing again for the files that were held back."""
     assert ledger.orders is not None
-    room = Room.of(ledger, source)
+    room = Quota.of(ledger, source)
     return room.files * 2 >= ledger.orders.quota_files and room.size * 2 >= ledger.orders.quota_bytes
 
 
 @dataclass
-class Harvest:
+class AcceptedFiles:
     changes: dict[int, int]
     arrivals: list[Arrival] = field(default_factory=list)
     settling: Settling = field(default_factory=dict)
@@ -64,18 +64,18 @@ class Harvest:
     """When it is worth looking at the unsettled files again."""
 
 
-def harvest(
+def accept_files(
     source: str,
-    watch: Watch,
-    memory: Memory,
-    findings: Findings,
+    watch: SourceConfig,
+    memory: SourceState,
+    findings: DiffResult,
     settling: Mapping[int, tuple[int, datetime]],
-    room: Room,
+    room: Quota,
     listing: tuple[datetime, datetime],
-) -> Harvest:
+) -> AcceptedFiles:
     """`listing` is when the listing began and ended: a file was seen at some unknown moment in between."""
     began, ended = listing
-    result = Harvest(findings.changes)
+    result = AcceptedFiles(findings.changes)
     files, size = room.files, room.size
     for candidate in findings.candidates:
         version, since = settling.get(candidate.key, (None, ended))
@@ -105,7 +105,7 @@ def harvest(
     return result
 
 
-def took_everything(result: Harvest, unreadable: Collection[str]) -> bool:
+def took_everything(result: AcceptedFiles, unreadable: Collection[str]) -> bool:
     """Whether the listing left no file behind, so that it may be the last one after `end`."""
     return not (result.unsettled or result.held_back or unreadable)
 
@@ -133,7 +133,7 @@ def with_losses(
     return [arrival.but(gone=True) if is_lost(arrival) else arrival for arrival in waiting]
 
 
-def _arrival(source: str, watch: Watch, revision: int, candidate: Candidate, noticed: datetime) -> Arrival:
+def _arrival(source: str, watch: SourceConfig, revision: int, candidate: Candidate, noticed: datetime) -> Arrival:
     entry = candidate.entry
     seconds = None if entry.modified_ns is None else entry.modified_ns // 10**9
     file = FoundFile(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
 
-from onset.api.ledger import Memory, PageRef
+from onset.api.ledger import PageRef, SourceState
 
 PRESENT = 0
 MISSED = 1
@@ -89,7 +89,7 @@ class Seen:
     def load_recent(self, text: str) -> None:
         self._apply(_decode(b64decode(text, validate=True)))
 
-    def record(self, changes: dict[int, int], memory: Memory) -> Layout:
+    def record(self, changes: dict[int, int], memory: SourceState) -> Layout:
         """Take the changes over. If the layout then can't be stored, this object is of no further use."""
         if self.values or FORGOTTEN in changes.values():
             self._apply(changes.items())

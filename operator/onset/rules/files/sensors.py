@@ -6,20 +6,20 @@ from datetime import datetime
 
 from onset.api.base import Json
 from onset.api.kinds import Connection, Ledger
-from onset.api.ledger import Memory, Orders, Rest, TriggerLedger, Watch
+from onset.api.ledger import Rest, SensorConfig, SourceConfig, SourceState, TriggerLedger
 from onset.rules import names
 from onset.rules.manifests import pods
 
 
 @dataclass(frozen=True)
-class Duty:
+class PolledSource:
     """One source that a Connection's sensor is to poll."""
 
     ledger: Ledger
     source: str
-    orders: Orders
-    watch: Watch
-    memory: Memory
+    orders: SensorConfig
+    watch: SourceConfig
+    memory: SourceState
 
     @property
     def key(self) -> str:
@@ -46,36 +46,42 @@ class Duty:
         return requested if requested > (self.memory.sequence or 0) else None
 
 
-def is_closed(duty: Duty) -> bool:
+def is_closed(polled: PolledSource) -> bool:
     """Whether the trigger has ended, and the source has been listed a last time."""
-    return duty.orders.end is not None and duty.memory.closed_at == duty.orders.end
+    return polled.orders.end is not None and polled.memory.closed_at == polled.orders.end
 
 
-def duties_in(ledgers: Iterable[Ledger], connection: str) -> list[Duty]:
-    duties = []
+def sources_to_poll(ledgers: Iterable[Ledger], connection: str) -> list[PolledSource]:
+    polled_sources = []
     for ledger in ledgers:
         state = ledger.spec.trigger if ledger.readable else None
         if state and state.orders and state.orders.active and ledger.owner:
-            duties += [
-                Duty(ledger, source, state.orders, watch, state.memories[source])
+            polled_sources += [
+                PolledSource(ledger, source, state.orders, watch, state.memories[source])
                 for source, watch in state.orders.watches.items()
                 if watch.scope.connection == connection and source in state.memories
             ]
-    return [duty for duty in duties if not is_closed(duty)]
+    return [polled for polled in polled_sources if not is_closed(polled)]
 
 
-def orders_digest(duties: Sequence[Duty], store: Json) -> str:
+def config_digest(polled_sources: Sequence[PolledSource], store: Json) -> str:
     """A rest ends when this changes."""
-    orders = {duty.ledger.uid: duty.orders.to_json() for duty in duties}
-    requests = {duty.key: sequence for duty in duties if (sequence := (duty.state.relist or {}).get(duty.source))}
+    orders = {polled.ledger.uid: polled.orders.to_json() for polled in polled_sources}
+    requests = {
+        polled.key: sequence
+        for polled in polled_sources
+        if (sequence := (polled.state.relist or {}).get(polled.source))
+    }
     return names.digest(store, orders | requests)
 
 
-def may_rest(duties: Sequence[Duty]) -> bool:
-    return all(duty.orders.poll.mode == "Reschedule" for duty in duties)
+def may_rest(polled_sources: Sequence[PolledSource]) -> bool:
+    return all(polled.orders.poll.mode == "Reschedule" for polled in polled_sources)
 
 
-def resting_until(connection: Connection, duties: Sequence[Duty], rest: Rest | None, now: datetime) -> datetime | None:
-    if not rest or now >= rest.until or not may_rest(duties):
+def resting_until(
+    connection: Connection, polled_sources: Sequence[PolledSource], rest: Rest | None, now: datetime
+) -> datetime | None:
+    if not rest or now >= rest.until or not may_rest(polled_sources):
         return None
-    return rest.until if rest.orders == orders_digest(duties, pods.store_settings(connection.spec)) else None
+    return rest.until if rest.orders == config_digest(polled_sources, pods.store_settings(connection.spec)) else None

@@ -9,20 +9,20 @@ from onset.api.filetrigger import Source
 from onset.api.ledger import Scope
 from onset.api.run import EventFile, Grant
 from onset.rules.files.entry import download_path, url_of
-from onset.rules.files.matching import View
+from onset.rules.files.matching import PathMatcher
 
 DOWNLOADS = "/onset/files"
 
 _SETTLE = timedelta(seconds=30)
 
 
-def view_of(scope: Scope) -> View:
-    return _view(scope.path, scope.regex, None if scope.ignore is None else tuple(scope.ignore), scope.literal)
+def matcher_of(scope: Scope) -> PathMatcher:
+    return _matcher(scope.path, scope.regex, None if scope.ignore is None else tuple(scope.ignore), scope.literal)
 
 
 @lru_cache(maxsize=4096)
-def _view(path: str, regex: str | None, ignore: tuple[str, ...] | None, literal: bool) -> View:
-    return View(path, regex, ignore, literal=literal)
+def _matcher(path: str, regex: str | None, ignore: tuple[str, ...] | None, literal: bool) -> PathMatcher:
+    return PathMatcher(path, regex, ignore, literal=literal)
 
 
 def local_path(connection: ConnectionSpec, download: bool, source: str, path: str) -> str | None:
@@ -49,8 +49,8 @@ class BoundSource:
         )
 
     @cached_property
-    def view(self) -> View:
-        return view_of(self.scope)
+    def matcher(self) -> PathMatcher:
+        return matcher_of(self.scope)
 
     @property
     def settle(self) -> timedelta:
@@ -76,5 +76,5 @@ class BoundSource:
             size=size,
             modified=modified,
             version=version,
-            groups=self.view.groups(path) or None,
+            groups=self.matcher.groups(path) or None,
         )

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
-from onset.api.ledger import Memory
+from onset.api.ledger import SourceState
 from onset.text import printable
 
 
@@ -22,11 +22,11 @@ class Visibility:
     """One of them could be read in the listing before."""
 
 
-def last_visibility(memory: Memory) -> Visibility:
+def last_visibility(memory: SourceState) -> Visibility:
     return Visibility(unreadable=frozenset(memory.unreadable or ()), newly_unreadable=bool(memory.newly_unreadable))
 
 
-def visibility_of(memory: Memory, unreadable: Sequence[str], *, missing: bool) -> Visibility:
+def visibility_of(memory: SourceState, unreadable: Sequence[str], *, missing: bool) -> Visibility:
     """For a listing that couldn't read these paths. "/" stands for too many to name."""
     before = last_visibility(memory).unreadable
     # A directory that has never been readable, such as lost+found, holds no seen file.

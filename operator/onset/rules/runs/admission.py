@@ -17,7 +17,7 @@ from onset.rules.runs.attempts import Cause
 from onset.rules.runs.outcome import STOP_REQUESTED
 from onset.rules.runs.properties import is_from_onset, is_own_run, trigger_of
 from onset.rules.triggers import refit
-from onset.rules.triggers.values import Occasion
+from onset.rules.triggers.values import EventValues
 from onset.rules.validation.checks import parameter_mismatches, value_problems
 from onset.rules.validation.template import pipeline_problems
 
@@ -25,27 +25,27 @@ UNCHECKED = "The template could not be checked: "
 
 
 @dataclass(frozen=True)
-class Ruling:
+class RunState:
     """Why a Run gets no Job, for now or for good."""
 
     phase: Phase
     cause: Cause
 
 
-def waits(reason: str, message: str) -> Ruling:
-    return Ruling(Phase.WAITING, Cause(reason, message))
+def waits(reason: str, message: str) -> RunState:
+    return RunState(Phase.WAITING, Cause(reason, message))
 
 
-def fails(reason: str, message: str) -> Ruling:
-    return Ruling(Phase.FAILED, Cause(reason, message))
+def fails(reason: str, message: str) -> RunState:
+    return RunState(Phase.FAILED, Cause(reason, message))
 
 
-def skips(reason: str, message: str) -> Ruling:
-    return Ruling(Phase.SKIPPED, Cause(reason, message))
+def skips(reason: str, message: str) -> RunState:
+    return RunState(Phase.SKIPPED, Cause(reason, message))
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class GateFacts:
     pipeline: Pipeline | None
     triggers: Mapping[TriggerRef, Trigger] = field(default_factory=dict)
     """Those that the Runs' events name, if they can be read."""
@@ -62,11 +62,11 @@ class Surroundings:
         cause = trigger_of(run)
         return self.triggers.get(cause) if cause else None
 
-    def occasion_of(self, run: Run, trigger: Trigger) -> Occasion:
-        return refit.occasion_of(run, trigger, self.connections, self.find_run)
+    def event_values_of(self, run: Run, trigger: Trigger) -> EventValues:
+        return refit.event_values_of(run, trigger, self.connections, self.find_run)
 
 
-def pipeline_trouble(name: str, pipeline: Pipeline | None) -> Cause | None:
+def pipeline_blocker(name: str, pipeline: Pipeline | None) -> Cause | None:
     """Why nothing can run under this Pipeline now, suspension aside."""
     if pipeline is None or pipeline.deleted:
         return Cause("PipelineNotFound", f"Pipeline {name} doesn't exist in this namespace")
@@ -97,23 +97,23 @@ def start_by(run: Run) -> datetime | None:
         return None
 
 
-def is_restored(run: Run, around: Surroundings) -> bool:
+def is_restored(run: Run, facts: GateFacts) -> bool:
     """Whether it is a copy from a backup, made for a Pipeline and by a trigger that no longer exist.
 
     That is judged when the gate first sees the Run, since one that has waited is known not to have run.
     """
     if run.status.phase or run.made_by_onset or not is_from_onset(run):
         return False
-    pipeline, trigger = around.pipeline, around.trigger_of(run)
+    pipeline, trigger = facts.pipeline, facts.trigger_of(run)
     same_pipeline = pipeline is not None and pipeline.uid == run.annotations[labels.PIPELINE_UID]
     return not same_pipeline and not (trigger and is_own_run(run, trigger))
 
 
-def dismissal(run: Run, around: Surroundings, now: datetime) -> Ruling | None:
+def dismissal(run: Run, facts: GateFacts, now: datetime) -> RunState | None:
     """What ends a waiting Run whatever state its Pipeline is in."""
     if run.spec.stop:
-        return Ruling(Phase.STOPPED, STOP_REQUESTED)
-    if is_restored(run, around):
+        return RunState(Phase.STOPPED, STOP_REQUESTED)
+    if is_restored(run, facts):
         return skips("Restored", f"Made for an earlier Pipeline {run.spec.pipeline}, so it may have run already")
     if (deadline := start_by(run)) and now > deadline:
         return skips("StartingDeadline", f"It could not start by {format_time(deadline)}")
@@ -122,61 +122,61 @@ def dismissal(run: Run, around: Surroundings, now: datetime) -> Ruling | None:
     return None
 
 
-def grants_of(run: Run, around: Surroundings) -> Mapping[str, Grant] | Ruling:
+def grants_of(run: Run, facts: GateFacts) -> Mapping[str, Grant] | RunState:
     granted = run.status.grants or {}
-    missing = [grant.connection for grant in granted.values() if grant.connection not in around.connections]
+    missing = [grant.connection for grant in granted.values() if grant.connection not in facts.connections]
     if not run.spec.event.files or (granted and not missing):
         return granted
-    trigger = around.trigger_of(run)
+    trigger = facts.trigger_of(run)
     if trigger is None and labels.TRIGGER_UID in run.annotations and not granted:
         return waits(
             "TriggerNotFound", "Its FileTrigger is gone or invalid, and only that can grant access to its files"
         )
     try:
         file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
-        return access.grants_for(run.spec, file_trigger, around.connections)
+        return access.grants_for(run.spec, file_trigger, facts.connections)
     except access.NotCovered as error:
         return _no_connection(missing[0]) if missing else fails("FileNotCovered", str(error))
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
 
 
-def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], around: Surroundings) -> Inputs | Ruling:
+def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], facts: GateFacts) -> Inputs | RunState:
     try:
-        event = access.located(run.spec.event, grants, around.connections)
+        event = access.located(run.spec.event, grants, facts.connections)
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
-    file = access.trigger_file(event, grants, around.connections)
-    if isinstance(given := _parameters_of(run, pipeline, around, one_file=file is not None), Ruling):
+    file = access.trigger_file(event, grants, facts.connections)
+    if isinstance(given := _parameters_of(run, pipeline, facts, one_file=file is not None), RunState):
         return given
     if (size := len(event_json(event).encode())) > limits.EVENT_BYTES:
         return fails("EventTooLarge", f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")
     for grant in grants.values():
-        if grant.download and grant.connection in around.locked_out:
+        if grant.download and grant.connection in facts.locked_out:
             return waits("LoginRejected", f"Connection {grant.connection} can't log in, so a download would fail")
-    return Inputs(parameters.values_for(pipeline.spec, given), event, file, grants, around.connections)
+    return Inputs(parameters.values_for(pipeline.spec, given), event, file, grants, facts.connections)
 
 
-def _parameters_of(run: Run, pipeline: Pipeline, around: Surroundings, *, one_file: bool) -> Mapping[str, str] | Ruling:
+def _parameters_of(run: Run, pipeline: Pipeline, facts: GateFacts, *, one_file: bool) -> Mapping[str, str] | RunState:
     """If an edit of the Pipeline has left a triggered Run's parameters behind, its trigger brings them up to date."""
-    given, trigger = run.spec.parameters, around.trigger_of(run)
+    given, trigger = run.spec.parameters, facts.trigger_of(run)
     mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
     if mistakes and trigger and is_from_onset(run):
         if misfit := trigger_misfit(trigger, pipeline):
             return misfit
-        given, errors = refit.refit(given, around.occasion_of(run, trigger), trigger, pipeline.spec)
+        given, errors = refit.refit(given, facts.event_values_of(run, trigger), trigger, pipeline.spec)
         if errors:
             return fails("MissingValue", "; ".join(errors))
         mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
     return fails("InvalidParameters", "; ".join(mistakes)) if mistakes else given
 
 
-def trigger_misfit(trigger: Trigger, pipeline: Pipeline) -> Ruling | None:
+def trigger_misfit(trigger: Trigger, pipeline: Pipeline) -> RunState | None:
     """Why the trigger can't supply this Pipeline's parameters, as happens between the two halves of one change."""
     mistakes = [*map(str, value_problems(trigger)), *parameter_mismatches(trigger.spec, pipeline.spec)]
     subject = f"{trigger.kind.name} {trigger.name} doesn't fit Pipeline {pipeline.name}"
     return waits("ParameterMismatch", f"{subject}: {'; '.join(mistakes)}") if mistakes else None
 
 
-def _no_connection(name: str) -> Ruling:
+def _no_connection(name: str) -> RunState:
     return waits("ConnectionNotFound", f"Connection {name} doesn't exist in this namespace, or is invalid")

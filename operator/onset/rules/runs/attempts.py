@@ -85,7 +85,7 @@ def unstarted_since(pod: Pod) -> datetime | None:
     return latest(pod.created, end_time(pod))
 
 
-def obstacle(pod: Pod, warning: WarningBody | None) -> Cause | None:
+def start_blocker(pod: Pod, warning: WarningBody | None) -> Cause | None:
     """What keeps a pod from running, if anything is known to."""
     if (unscheduled := pod.status.condition("PodScheduled", "False")) is not None:
         return Cause(unscheduled.reason or "Unschedulable", f"Pod {pod.name} can't be scheduled: {unscheduled.message}")

@@ -13,7 +13,7 @@ from onset.rules import names
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import Inputs
 from onset.rules.runs import admission, moves
-from onset.rules.runs.admission import Ruling, Surroundings, skips, waits
+from onset.rules.runs.admission import GateFacts, RunState, skips, waits
 from onset.rules.runs.attempts import Cause
 from onset.rules.runs.outcome import REPLACED
 from onset.rules.runs.properties import event_time, is_from_onset
@@ -40,7 +40,7 @@ class Occupancy:
 class Decision:
     start: list[tuple[Run, Inputs]] = field(default_factory=list)
     replace: list[tuple[Run, Cause]] = field(default_factory=list)
-    rulings: list[tuple[Run, Ruling]] = field(default_factory=list)
+    next_states: list[tuple[Run, RunState]] = field(default_factory=list)
     grants: dict[str, Mapping[str, Grant]] = field(default_factory=dict)
     """By Run UID."""
     successors: dict[str, str] = field(default_factory=dict)
@@ -52,7 +52,9 @@ class Decision:
     @property
     def needs_current_specs(self) -> bool:
         """Whether it can't be undone, or starts a Run that someone may have made right after an edit."""
-        ends_one = any(ruling.phase is not Phase.WAITING and not run.spec.stop for run, ruling in self.rulings)
+        ends_one = any(
+            next_state.phase is not Phase.WAITING and not run.spec.stop for run, next_state in self.next_states
+        )
         by_hand = any(not run.status.phase and labels.TRIGGER_UID not in run.annotations for run, _ in self.start)
         return ends_one or by_hand or bool(self.replace or self.successors)
 
@@ -70,7 +72,7 @@ def in_order(runs: Sequence[Run]) -> list[Run]:
 
 
 def decide(
-    waiting: Sequence[Run], taken: Occupancy, around: Surroundings, now: datetime, first: Collection[str] = ()
+    waiting: Sequence[Run], taken: Occupancy, facts: GateFacts, now: datetime, first: Collection[str] = ()
 ) -> Decision:
     """`waiting` are the Runs of one Pipeline that have no Job. Those with a UID in `first` have a claim on a place."""
     decision = Decision()
@@ -78,36 +80,36 @@ def decide(
     runs = in_order([run for run in waiting if not run.status.successor])
     if not runs:
         return decision
-    pipeline = around.pipeline
-    trouble = admission.pipeline_trouble(runs[0].spec.pipeline, pipeline)
+    pipeline = facts.pipeline
+    blocker = admission.pipeline_blocker(runs[0].spec.pipeline, pipeline)
     newest = {run.annotations.get(labels.TRIGGER_UID): run for run in runs if _is_latest_only(run)}
     candidates: list[Run] = []
     for run in runs:
-        ruling = admission.dismissal(run, around, now) or _superseded(run, newest)
-        if ruling is None and moves.must_move(run, around.trigger_of(run)):
-            ruling = _begin_move(decision, run, around, now)
-        if ruling is None:
+        next_state = admission.dismissal(run, facts, now) or _superseded(run, newest)
+        if next_state is None and moves.must_move(run, facts.trigger_of(run)):
+            next_state = _begin_move(decision, run, facts, now)
+        if next_state is None:
             if deadline := admission.start_by(run):
                 decision.wake = earliest(decision.wake, deadline + timedelta(milliseconds=1))
-            if isinstance(grants := admission.grants_of(run, around), Ruling):
-                ruling = grants
+            if isinstance(grants := admission.grants_of(run, facts), RunState):
+                next_state = grants
             else:
                 decision.grants[run.uid] = grants
-                ruling = Ruling(Phase.WAITING, trouble) if trouble else None
-        if ruling:
-            decision.rulings.append((run, ruling))
+                next_state = RunState(Phase.WAITING, blocker) if blocker else None
+        if next_state:
+            decision.next_states.append((run, next_state))
         else:
             candidates.append(run)
     if pipeline and candidates:
-        _share_out(decision, pipeline, sorted(candidates, key=lambda run: run.uid not in first), taken, around)
+        _share_out(decision, pipeline, sorted(candidates, key=lambda run: run.uid not in first), taken, facts)
     _spare_the_newest(decision, now)
     return decision
 
 
-def _begin_move(decision: Decision, run: Run, around: Surroundings, now: datetime) -> Ruling:
-    if isinstance(destination := moves.destination(run, around), Ruling):
+def _begin_move(decision: Decision, run: Run, facts: GateFacts, now: datetime) -> RunState:
+    if isinstance(destination := moves.destination(run, facts), RunState):
         return destination
-    if (until := around.late_jobs.get(run.uid)) and now < until:
+    if (until := facts.late_jobs.get(run.uid)) and now < until:
         decision.wake = earliest(decision.wake, until)  # With a Job here and one there, the work would be done twice.
     else:
         decision.successors[run.uid] = moves.successor_name(run)
@@ -116,12 +118,12 @@ def _begin_move(decision: Decision, run: Run, around: Surroundings, now: datetim
 
 def _spare_the_newest(decision: Decision, now: datetime) -> None:
     """A user's own Run doesn't fail while the rest of what was applied with it may be on its way."""
-    rulings, decision.rulings = decision.rulings, []
-    for run, ruling in rulings:
-        if ruling.phase is Phase.FAILED and not is_from_onset(run) and now < run.created + _APPLY_TIME:
+    next_states, decision.next_states = decision.next_states, []
+    for run, next_state in next_states:
+        if next_state.phase is Phase.FAILED and not is_from_onset(run) and now < run.created + _APPLY_TIME:
             decision.wake = earliest(decision.wake, run.created + _APPLY_TIME)
         else:
-            decision.rulings.append((run, ruling))
+            decision.next_states.append((run, next_state))
 
 
 def _is_latest_only(run: Run) -> bool:
@@ -132,7 +134,7 @@ def _is_latest_only(run: Run) -> bool:
     return is_original or (labels.MOVED_FROM in run.annotations and bool(uid))
 
 
-def _superseded(run: Run, newest: Mapping[str | None, Run]) -> Ruling | None:
+def _superseded(run: Run, newest: Mapping[str | None, Run]) -> RunState | None:
     successor = newest[run.annotations.get(labels.TRIGGER_UID)] if _is_latest_only(run) else run
     if successor is run:
         return None
@@ -140,7 +142,7 @@ def _superseded(run: Run, newest: Mapping[str | None, Run]) -> Ruling | None:
 
 
 def _share_out(
-    decision: Decision, pipeline: Pipeline, candidates: list[Run], taken: Occupancy, around: Surroundings
+    decision: Decision, pipeline: Pipeline, candidates: list[Run], taken: Occupancy, facts: GateFacts
 ) -> None:
     spec = pipeline.spec
     policy = spec.concurrency_policy
@@ -153,9 +155,9 @@ def _share_out(
     able: list[tuple[Run, Inputs]] = []
     for run in candidates:
         if len(able) >= free and _always_queues(run) and run.status.reason == queued.cause.reason:
-            decision.rulings.append((run, queued))  # Checked when it joined the queue, and again when it leaves.
-        elif isinstance(inputs := admission.inputs_of(run, pipeline, decision.grants[run.uid], around), Ruling):
-            decision.rulings.append((run, inputs))
+            decision.next_states.append((run, queued))  # Checked when it joined the queue, and again when it leaves.
+        elif isinstance(inputs := admission.inputs_of(run, pipeline, decision.grants[run.uid], facts), RunState):
+            decision.next_states.append((run, inputs))
         else:
             able.append((run, inputs))
 
@@ -166,11 +168,13 @@ def _share_out(
     for run, _ in able[free:]:
         # Skip and Replace judge a Run when it comes. One that was held for another cause isn't lost to them later.
         if spec.suspend or policy is ConcurrencyPolicy.QUEUE or _always_queues(run):
-            decision.rulings.append((run, queued))
+            decision.next_states.append((run, queued))
         elif policy is ConcurrencyPolicy.SKIP:
-            decision.rulings.append((run, skips("Busy", f"{full}, and its concurrencyPolicy is Skip")))
+            decision.next_states.append((run, skips("Busy", f"{full}, and its concurrencyPolicy is Skip")))
         else:
-            decision.rulings.append((run, waits(_REPLACING, "Waiting for the pods of the Run that it replaces to end")))
+            decision.next_states.append(
+                (run, waits(_REPLACING, "Waiting for the pods of the Run that it replaces to end"))
+            )
 
 
 def _make_way(
@@ -181,7 +185,7 @@ def _make_way(
     if not fresh:
         return able
     cause = Cause(REPLACED, f"Replaced by Run {fresh[-1][0].name}")
-    decision.rulings += [(run, Ruling(Phase.STOPPED, cause)) for run, _ in fresh[:-places]]
+    decision.next_states += [(run, RunState(Phase.STOPPED, cause)) for run, _ in fresh[:-places]]
     surplus = len(taken.replaceable) + len(fresh[-places:]) - places
     decision.replace = [(run, cause) for run in in_order(taken.replaceable)[: max(surplus, 0)]]
     return fresh[-places:] + [each for each in able if _always_queues(each[0])]

@@ -10,7 +10,7 @@ from onset.api.kinds import Pipeline, Run, Trigger
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs import failures
-from onset.rules.runs.admission import Ruling, Surroundings, pipeline_trouble, skips, trigger_misfit, waits
+from onset.rules.runs.admission import GateFacts, RunState, pipeline_blocker, skips, trigger_misfit, waits
 from onset.rules.runs.properties import MOVED, is_from_onset, is_own_run
 from onset.rules.triggers.refit import refit
 
@@ -23,13 +23,13 @@ def must_move(run: Run, trigger: Trigger | None) -> bool:
     return is_from_onset(run) and failures.home_of(run, trigger) != run.spec.pipeline
 
 
-def destination(run: Run, around: Surroundings) -> Pipeline | Ruling:
+def destination(run: Run, facts: GateFacts) -> Pipeline | RunState:
     """The Pipeline that takes the event, or why it can't yet."""
-    trigger = around.trigger_of(run)
+    trigger = facts.trigger_of(run)
     name = failures.home_of(run, trigger)
-    pipeline = around.other_pipelines.get(name)
-    if trouble := pipeline_trouble(name, pipeline):
-        return waits(trouble.reason, f"Its trigger now names another Pipeline. {trouble.message}")
+    pipeline = facts.other_pipelines.get(name)
+    if blocker := pipeline_blocker(name, pipeline):
+        return waits(blocker.reason, f"Its trigger now names another Pipeline. {blocker.message}")
     assert pipeline is not None
     return (trigger and trigger_misfit(trigger, pipeline)) or pipeline
 
@@ -39,19 +39,19 @@ def successor_name(run: Run) -> str:
     return names.event_run(run.spec.event.trigger.name, run.uid, "successor")
 
 
-def successor_of(run: Run, pipeline: Pipeline, around: Surroundings) -> Json:
+def successor_of(run: Run, pipeline: Pipeline, facts: GateFacts) -> Json:
     values, errors = run.spec.parameters, run.spec.event.errors
-    if trigger := around.trigger_of(run):
-        occasion = around.occasion_of(run, trigger)
+    if trigger := facts.trigger_of(run):
+        event_values = facts.event_values_of(run, trigger)
         anew = is_own_run(run, trigger) and run.spec.event.part is None  # The parts of a set must agree.
-        values, errors = refit(values, occasion, trigger, pipeline.spec, anew=anew)
+        values, errors = refit(values, event_values, trigger, pipeline.spec, anew=anew)
     notes = {key: run.annotations[key] for key in _HANDED_ON if key in run.annotations} | {labels.MOVED_FROM: run.name}
     return run_manifest(pipeline, successor_name(run), values, run.spec.event.but(errors=errors or None), notes)
 
 
-def moving(pipeline: str) -> Ruling:
+def moving(pipeline: str) -> RunState:
     return waits(MOVING, f"Its trigger now names Pipeline {pipeline}, so its event is moving there")
 
 
-def moved(successor: Run) -> Ruling:
+def moved(successor: Run) -> RunState:
     return skips(MOVED, f"Run {successor.name} has taken over its event in Pipeline {successor.spec.pipeline}")

@@ -9,12 +9,12 @@ from onset.api.kinds import Job, Pod, Run
 from onset.api.native import NativeCondition, WarningBody
 from onset.api.run import Phase, RunStatus
 from onset.api.scalars import format_duration
-from onset.rules.conditions import Verdict, summarise
+from onset.rules.conditions import Readiness, summarise
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
 from onset.rules.files.lockout import LOGIN_REJECTED
 from onset.rules.instants import earliest, latest
 from onset.rules.manifests.job import FETCH_PREFIX, JobPolicy
-from onset.rules.runs.attempts import EVICTED, SLOW_START, Attempt, Cause, end_time, obstacle, unstarted_since
+from onset.rules.runs.attempts import EVICTED, SLOW_START, Attempt, Cause, end_time, start_blocker, unstarted_since
 from onset.rules.runs.containers import snapshot
 from onset.rules.runs.outputs import outputs_of
 from onset.rules.runs.properties import JOB_DELETED
@@ -51,8 +51,8 @@ def with_phase(run: Run, status: RunStatus, phase: Phase, cause: Cause, now: dat
     if status.finished:
         status = status.but(completion_time=status.completion_time or now.replace(microsecond=0))
     succeeded = phase is Phase.SUCCEEDED
-    verdict = Verdict(cause.reason, cause.message, ready=succeeded, stalled=status.finished and not succeeded)
-    return summarise(status, verdict, run.generation, now)
+    readiness = Readiness(cause.reason, cause.message, ready=succeeded, stalled=status.finished and not succeeded)
+    return summarise(status, readiness, run.generation, now)
 
 
 def is_ending(job: Job) -> bool:
@@ -84,7 +84,7 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
         cause = next(filter(None, hidden), seen.missed_interruption)
         status = status.but(interruption=f"{cause.reason}: {cause.message}" if cause else None)
     if ending := job.status.ending:
-        return _conclude(run, status, seen, ending, now)
+        return _final_progress(run, status, seen, ending, now)
     dying = (each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended)
     stuck_at, name = min(((pod.deleted + _SLOW_END, pod.name) for pod in dying if pod.deleted), default=(None, ""))
     if stuck_at is None or now < stuck_at:
@@ -103,7 +103,7 @@ def _going(run: Run, status: RunStatus, seen: Observation, now: datetime) -> Pro
     if labels.ENDED_FOR in job.annotations:
         stopping = Cause("Stopping", f"{_ended_for(job).message}; waiting for the pods to end")
         return Progress(with_phase(run, status, Phase.RUNNING, stopping, now))
-    cause, since = _hindrance(seen, now)
+    cause, since = _job_blocker(seen, now)
     running = with_phase(run, status, Phase.RUNNING, cause or Cause("Started", f"Job {job.name} has started"), now)
     if is_ending(job):
         return Progress(running)
@@ -124,14 +124,14 @@ def _started(status: RunStatus, job: Job) -> RunStatus:
     return status.but(job=job.name, start_time=start_time, parameters=parameters or None, containers=containers)
 
 
-def _hindrance(seen: Observation, now: datetime) -> tuple[Cause | None, datetime | None]:
+def _job_blocker(seen: Observation, now: datetime) -> tuple[Cause | None, datetime | None]:
     """What keeps the Job from running, and since when a pod has been trying to start."""
     job = seen.job
     if job.spec.suspend:
         return Cause("JobSuspended", f"Job {job.name} is suspended, for instance by a queueing system"), None
     alive = [each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended]
     for pod in alive:
-        cause, since = obstacle(pod, seen.warnings.get(pod.uid)), unstarted_since(pod)
+        cause, since = start_blocker(pod, seen.warnings.get(pod.uid)), unstarted_since(pod)
         if since and not cause and now >= since + SLOW_START:
             cause = Cause("PodPending", f"Pod {pod.name} is still being scheduled, or its image pulled")
         if cause or since:
@@ -153,7 +153,7 @@ def _hindrance(seen: Observation, now: datetime) -> tuple[Cause | None, datetime
     ), since
 
 
-def _conclude(run: Run, status: RunStatus, seen: Observation, ending: NativeCondition, now: datetime) -> Progress:
+def _final_progress(run: Run, status: RunStatus, seen: Observation, ending: NativeCondition, now: datetime) -> Progress:
     job = seen.job
     ended = [each for each in seen.attempts if each.pod.status.ended]
     succeeded = [each.pod for each in ended if each.pod.status.phase == "Succeeded" and not each.interruption]

@@ -16,7 +16,7 @@ from onset.rules.manifests.run import run_manifest
 from onset.rules.runs.properties import MOVED, event_time, is_dropped
 from onset.rules.schedules.edits import Owed, owed_by, times_before_edit
 from onset.rules.times import Timetable, jitter_delay, times_digest, times_json, zone_named
-from onset.rules.triggers.values import Occasion, reads_time, resolve
+from onset.rules.triggers.values import EventValues, reads_time, resolve
 from onset.text import plural
 
 _RUNS_IN_A_PASS = 50
@@ -216,7 +216,7 @@ def upcoming(timetable: Timetable, after: datetime, count: int) -> list[datetime
 
 def run_at(schedule: Schedule, pipeline: Pipeline, time: datetime, name: str | None, notes: Json | None = None) -> Json:
     spec = schedule.spec
-    values, errors = resolve(spec.parameters, Occasion.at(time), zone_named(spec.time_zone), pipeline.spec)
+    values, errors = resolve(spec.parameters, EventValues.at(time), zone_named(spec.time_zone), pipeline.spec)
     event = Event(trigger=TriggerRef(kind="Schedule", name=schedule.name), time=time, errors=errors or None)
     return run_manifest(pipeline, name, values, event, notes)
 

@@ -42,8 +42,8 @@ class Ambiguity:
 
     def explain_expression(self, fields: list[str]) -> str:
         choices = self._choices(lambda named: " ".join([*fields[:5], named, *fields[6:]]))
-        verdict = "is ambiguous" if len(self.readings) > 1 else "depends on how weekdays are numbered"
-        text = f"{quoted(' '.join(fields))} {verdict}: {_NUMBERING}. Use day names: {choices}"
+        readiness = "is ambiguous" if len(self.readings) > 1 else "depends on how weekdays are numbered"
+        text = f"{quoted(' '.join(fields))} {readiness}: {_NUMBERING}. Use day names: {choices}"
         if "Quartz" not in self.readings:
             return f"{text}. {quoted(self.typed)} is not valid in Quartz"
         if "Spring" not in self.readings:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from onset.api.problems import Invalid, Problem
+from onset.api.problems import FieldError, Invalid
 
 Typed = TypeVar("Typed")
 Read = TypeVar("Read")
@@ -11,13 +11,13 @@ Read = TypeVar("Read")
 
 class Mistakes:
     def __init__(self) -> None:
-        self._problems: list[Problem] = []
+        self._problems: list[FieldError] = []
 
     def __len__(self) -> int:
         return len(self._problems)
 
     def add(self, field: str, message: str) -> None:
-        self._problems.append(Problem(field, message))
+        self._problems.append(FieldError(field, message))
 
     def read(self, field: str, reader: Callable[[Typed], Read], value: Typed, *, instead: Read) -> Read:
         """What the reader makes of the value or, having noted its ValueError, a stand-in."""

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from onset.api.problems import Invalid, Problem
+from onset.api.problems import FieldError, Invalid
 from onset.api.schedule import TIME_FORMS, ScheduleSpec
 from onset.rules.times import wording
 from onset.rules.times.cron import read_cron
@@ -46,7 +46,7 @@ def cron_timetable(cron: str, zone: ZoneInfo) -> Timetable:
 
 
 @lru_cache(maxsize=SCHEDULES_KEPT)
-def _timetable_or_problems(fields: TimeFields) -> Timetable | tuple[Problem, ...]:
+def _timetable_or_problems(fields: TimeFields) -> Timetable | tuple[FieldError, ...]:
     try:
         return _read(fields.spec)
     except Invalid as invalid:
@@ -71,10 +71,10 @@ def _read(spec: ScheduleSpec) -> Timetable:
     if _ever_fires(with_exclusions, window, exclusions):
         return _assemble(with_exclusions, window, exclusions)
     if _ever_fires(pattern, window, Exclusions()):
-        raise Invalid(Problem("spec.exclude", f"never fires: every one of its days is excluded; {_REMEDY}"))
+        raise Invalid(FieldError("spec.exclude", f"never fires: every one of its days is excluded; {_REMEDY}"))
     edges = [f"{word} {quoted(edge)}" for word, edge in (("from", spec.start), ("through", spec.end)) if edge]
     field = "spec.end" if spec.end else "spec.start"
-    raise Invalid(Problem(field, f"never fires: it has no time {' '.join(edges)}; {_REMEDY}"))
+    raise Invalid(FieldError(field, f"never fires: it has no time {' '.join(edges)}; {_REMEDY}"))
 
 
 def _report_no_such_time(spec: ScheduleSpec, pattern: Pattern, mistakes: Mistakes) -> None:

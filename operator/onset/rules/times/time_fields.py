@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Self
 
-from onset.api.problems import Invalid, Problem, parse
+from onset.api.problems import FieldError, Invalid, parse
 from onset.api.schedule import TIME_FORMS, ScheduleSpec
 
 # Every Schedule is looked up on each pass, so a cache smaller than their number would never hit.
@@ -33,4 +33,4 @@ def with_times(text: str) -> ScheduleSpec:
     try:
         return parse(ScheduleSpec, {**json.loads(text), "pipeline": "any"}, "status.times")
     except (ValueError, TypeError) as error:
-        raise Invalid(Problem("status.times", str(error))) from error
+        raise Invalid(FieldError("status.times", str(error))) from error

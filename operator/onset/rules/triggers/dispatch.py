@@ -20,7 +20,7 @@ from onset.rules.runs.failures import closure
 from onset.rules.runs.history import counts_as_skipped
 from onset.rules.times import zone_named
 from onset.rules.triggers.join import Grouping, Key, age
-from onset.rules.triggers.values import Occasion, resolve
+from onset.rules.triggers.values import EventValues, resolve
 from onset.text import listed, plural, quoted
 
 # For all of a Ledger's waiting arrivals. The outbox can hold as much again, and etcd takes 1.5 MiB.
@@ -33,7 +33,7 @@ _REUSED = 500
 _JOINS_SHOWN = 50
 
 
-class Intake(Protocol):
+class ArrivalSource(Protocol):
     """What differs between files and upstream Runs."""
 
     @property
@@ -91,24 +91,26 @@ def count_skipped_runs(ledger: TriggerLedger, trigger: Trigger, runs: Sequence[R
     return count_skipped(ledger, len(new), sentence).but(counted=sorted(skipped))
 
 
-def advance(ledger: TriggerLedger, intake: Intake, room: int, now: datetime, *, may_expire: bool = True) -> Step:
+def advance(
+    ledger: TriggerLedger, arrival_source: ArrivalSource, room: int, now: datetime, *, may_expire: bool = True
+) -> Step:
     """Drop what must go, and move as many complete sets as there is room for into the outbox."""
-    claimed = [(arrival, intake.claim(arrival)) for arrival in ledger.waiting]
+    claimed = [(arrival, arrival_source.claim(arrival)) for arrival in ledger.waiting]
     unwanted = [before for before, after in claimed if after is None and not before.reused]
     ledger = ledger.but(waiting=[after for _, after in claimed if after is not None])
-    grouping = intake.group(ledger, now)
+    grouping = arrival_source.group(ledger, now)
     expired = grouping.expired if may_expire else []
 
     leaving, kept, outdated = [*expired, *grouping.spent], [], []
     outbox, held = list(ledger.outbox), 0
     budget = 0 if outbox else _RUNS_IN_A_STEP
     for ready in grouping.ready:
-        sizes = _split(ready.handed, intake) if room > 0 and budget > 0 else None
+        sizes = _split(ready.handed, arrival_source) if room > 0 and budget > 0 else None
         if not sizes or len(sizes) > room:
             held += 1
             continue
         identity = names.digest(ledger.id, sorted(map(_identity, ready.handed)), length=32)
-        runs = [names.event_run(intake.trigger.name, identity, part) for part in range(len(sizes))]
+        runs = [names.event_run(arrival_source.trigger.name, identity, part) for part in range(len(sizes))]
         outbox.append(Dispatch(runs=runs, sizes=sizes, arrivals=ready.handed))
         room, budget = room - len(runs), budget - len(runs)
         leaving += ready.removed
@@ -137,10 +139,10 @@ def _identity(arrival: Arrival) -> str:
     return arrival.upstream.uid if arrival.upstream else ""
 
 
-def _split(arrivals: Sequence[Arrival], intake: Intake) -> list[int] | None:
+def _split(arrivals: Sequence[Arrival], arrival_source: ArrivalSource) -> list[int] | None:
     sizes, weight = [0], 0
     for arrival in arrivals:
-        if (entry := intake.describe(arrival)) is None:
+        if (entry := arrival_source.describe(arrival)) is None:
             return None
         size = len(entry.model_dump_json(exclude_none=True).encode()) + 1
         if sizes[-1] and (weight + size > _PART_BYTES or sizes[-1] == limits.FILES_IN_A_RUN):
@@ -166,32 +168,34 @@ def delivered(ledger: TriggerLedger, now: datetime, exists: Callable[[str], bool
     return ledger.but(outbox=rest, last_run=done[-1].runs[-1], last_run_time=now.replace(microsecond=0))
 
 
-def runs_of(dispatch: Dispatch, intake: Intake, pipeline: Pipeline) -> Iterator[Json]:
-    notes = {labels.TRIGGER_UID: intake.trigger.uid}
+def runs_of(dispatch: Dispatch, arrival_source: ArrivalSource, pipeline: Pipeline) -> Iterator[Json]:
+    notes = {labels.TRIGGER_UID: arrival_source.trigger.uid}
     # A source may have been renamed since the arrivals were dispatched.
-    dispatch = dispatch.but(arrivals=[intake.claim(arrival) or arrival for arrival in dispatch.arrivals])
-    for name, (values, event) in zip(dispatch.runs, contents(dispatch, intake, pipeline), strict=False):
+    dispatch = dispatch.but(arrivals=[arrival_source.claim(arrival) or arrival for arrival in dispatch.arrivals])
+    for name, (values, event) in zip(dispatch.runs, contents(dispatch, arrival_source, pipeline), strict=False):
         yield run_manifest(pipeline, name, values, event, notes)
 
 
-def contents(dispatch: Dispatch, intake: Intake, pipeline: Pipeline) -> Iterator[tuple[dict[str, str], Event]]:
+def contents(
+    dispatch: Dispatch, arrival_source: ArrivalSource, pipeline: Pipeline
+) -> Iterator[tuple[dict[str, str], Event]]:
     """Each part's parameters and event. The parameters come from the whole set, so all parts agree on them."""
-    trigger, arrivals = intake.trigger, dispatch.arrivals
+    trigger, arrivals = arrival_source.trigger, dispatch.arrivals
     spec = trigger.spec
     by_source = {arrival.source: arrival for arrival in sorted(arrivals, key=age)}
     newest = sorted(by_source.values(), key=lambda arrival: (not arrival.reused, arrival.noticed))
-    occasion = Occasion(
-        {arrival.source: {**intake.offer(arrival), "time": format_time(_time(arrival))} for arrival in newest},
+    event_values = EventValues(
+        {arrival.source: {**arrival_source.offer(arrival), "time": format_time(_time(arrival))} for arrival in newest},
         {each.source: each.upstream.outputs_error for each in newest if each.upstream and each.upstream.outputs_error},
     )
-    values, errors = resolve(spec.parameters, occasion, zone_named(spec.time_zone), pipeline.spec)
-    key_names, key = spec.join.key if spec.join else [], intake.key_of(newest[-1])
+    values, errors = resolve(spec.parameters, event_values, zone_named(spec.time_zone), pipeline.spec)
+    key_names, key = spec.join.key if spec.join else [], arrival_source.key_of(newest[-1])
     if key is None:
         errors = [f"{label(newest[-1])} has no value for join.key {listed(key_names, 'or')}"]
     for_one_file = isinstance(spec, FileTriggerSpec) and spec.per_file
     start = 0
     for number, size in enumerate(dispatch.sizes, 1):
-        entries = [intake.describe(arrival) or _bare(arrival) for arrival in arrivals[start : start + size]]
+        entries = [arrival_source.describe(arrival) or _bare(arrival) for arrival in arrivals[start : start + size]]
         files = [entry for entry in entries if isinstance(entry, EventFile)]
         start += size
         yield (
@@ -219,12 +223,14 @@ def _bare(arrival: Arrival) -> EventFile:
     return EventFile(source=arrival.source, path=file.path if file else "", version=file.version if file else None)
 
 
-def join_statuses(grouping: Grouping, intake: Intake) -> list[JoinStatus]:
+def join_statuses(grouping: Grouping, arrival_source: ArrivalSource) -> list[JoinStatus]:
     partial, half = grouping.partial, _JOINS_SHOWN // 2
-    key_names = intake.trigger.spec.join.key if intake.trigger.spec.join else []
+    key_names = arrival_source.trigger.spec.join.key if arrival_source.trigger.spec.join else []
     statuses = []
     for each in partial if len(partial) <= _JOINS_SHOWN else partial[:half] + partial[-half:]:
-        counts = {name: sum(arrival.source == name for arrival in each.arrivals) for name in intake.source_names}
+        counts = {
+            name: sum(arrival.source == name for arrival in each.arrivals) for name in arrival_source.source_names
+        }
         statuses.append(
             JoinStatus(
                 key={name: text[:200] for name, text in zip(key_names, each.key, strict=True)} or None,

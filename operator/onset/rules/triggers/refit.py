@@ -12,13 +12,15 @@ from onset.rules.files.coverage import Coverage
 from onset.rules.runs.parameters import value_mistakes
 from onset.rules.runs.properties import end_of, event_time
 from onset.rules.times import zone_named
-from onset.rules.triggers.values import Occasion, file_values, resolve
+from onset.rules.triggers.values import EventValues, file_values, resolve
 from onset.rules.upstreams.upstream_arrivals import upstream_values
 
 FindRun = Callable[[str], Run | None]
 
 
-def occasion_of(run: Run, trigger: Trigger, connections: Mapping[str, ConnectionSpec], find_run: FindRun) -> Occasion:
+def event_values_of(
+    run: Run, trigger: Trigger, connections: Mapping[str, ConnectionSpec], find_run: FindRun
+) -> EventValues:
     """What can still be known of the Run's event. A Run lists each source's newest file or upstream Run last."""
     event, offers = run.spec.event, {}
     for upstream in event.upstreams or ():
@@ -27,10 +29,10 @@ def occasion_of(run: Run, trigger: Trigger, connections: Mapping[str, Connection
         coverage = Coverage(trigger, connections)
         for file in {file.source: file for file in event.files}.values():
             if bound := coverage.source_of_entry(file):
-                regrouped = file.but(groups=bound.view.groups(file.path))
+                regrouped = file.but(groups=bound.matcher.groups(file.path))
                 offers[bound.source.name] = file_values(regrouped, http=bound.connection.http is not None)
     time = {"time": format_time(event_time(run))}
-    return Occasion({name: time | offer for name, offer in offers.items()} | {"": time})
+    return EventValues({name: time | offer for name, offer in offers.items()} | {"": time})
 
 
 def _upstream_offer(summary: EventUpstream, run: Run | None) -> dict[str, str]:
@@ -47,7 +49,7 @@ def _upstream_offer(summary: EventUpstream, run: Run | None) -> dict[str, str]:
 
 
 def refit(
-    given: Mapping[str, str], occasion: Occasion, trigger: Trigger, pipeline: PipelineSpec, *, anew: bool = False
+    given: Mapping[str, str], event_values: EventValues, trigger: Trigger, pipeline: PipelineSpec, *, anew: bool = False
 ) -> tuple[dict[str, str], list[str]]:
     """The parameters, and a sentence on each that could not be supplied.
 
@@ -60,9 +62,9 @@ def refit(
     kept = {name: value for name, value in given.items() if name in declared and name in wanted}
     accepted = {name for name, value in kept.items() if not any(value_mistakes(declared[name], value))}
     lacking = [binding for binding in bindings if binding.name not in accepted]
-    values, errors = resolve(lacking, occasion, zone, pipeline)
+    values, errors = resolve(lacking, event_values, zone, pipeline)
     if anew:
         # Not optional here, or a value that can no longer be read would give way to a default.
         readable = [binding.but(optional=False) for binding in bindings if binding.name in accepted]
-        values |= resolve(readable, occasion, zone, pipeline)[0]
+        values |= resolve(readable, event_values, zone, pipeline)[0]
     return kept | values, errors

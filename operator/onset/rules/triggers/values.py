@@ -8,7 +8,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from onset.api.pipeline import PipelineSpec
-from onset.api.problems import Problem
+from onset.api.problems import FieldError
 from onset.api.run import EventFile
 from onset.api.scalars import format_time
 from onset.api.trigger import Binding
@@ -45,7 +45,7 @@ _TIMES = ("time", "file.modified", "upstream.startTime", "upstream.completionTim
 
 
 @dataclass(frozen=True)
-class Occasion:
+class EventValues:
     """What one event offers, as text by `from` expression, for each of its sources. The newest source comes last."""
 
     offers: Mapping[str, Mapping[str, str]]
@@ -53,7 +53,7 @@ class Occasion:
     """By source, why a value may be missing."""
 
     @classmethod
-    def at(cls, time: datetime) -> "Occasion":
+    def at(cls, time: datetime) -> "EventValues":
         return cls({"": {"time": format_time(time)}})
 
 
@@ -75,22 +75,22 @@ def file_values(file: EventFile, *, http: bool) -> dict[str, str]:
 
 
 def resolve(
-    bindings: Sequence[Binding], occasion: Occasion, zone: ZoneInfo, pipeline: PipelineSpec
+    bindings: Sequence[Binding], event_values: EventValues, zone: ZoneInfo, pipeline: PipelineSpec
 ) -> tuple[dict[str, str], list[str]]:
     """The parameters, and a sentence on each that could not be supplied."""
     required = {parameter.name for parameter in pipeline.parameters if parameter.default is None}
     values: dict[str, str] = {}
     errors = []
     for binding in bindings:
-        offering = [name for name, offer in occasion.offers.items() if binding.from_ in offer]
-        source = binding.source or (offering or list(occasion.offers))[-1]
-        value = binding.value if binding.from_ is None else _read(binding, occasion.offers.get(source, {}), zone)
+        offering = [name for name, offer in event_values.offers.items() if binding.from_ in offer]
+        source = binding.source or (offering or list(event_values.offers))[-1]
+        value = binding.value if binding.from_ is None else _read(binding, event_values.offers.get(source, {}), zone)
         if value is None and binding.optional:
             if binding.name in required:
                 values[binding.name] = ""
         elif value is None:
             origin = f" of {source}" if source else ""
-            hint = f" ({occasion.hints[source]})" if source in occasion.hints else ""
+            hint = f" ({event_values.hints[source]})" if source in event_values.hints else ""
             errors.append(f"parameter {binding.name!r} has no value: {binding.from_}{origin} is missing{hint}")
         elif unfit := unfit_for_environment(value):
             errors.append(f"parameter {binding.name!r}: {binding.from_} {unfit}")
@@ -116,11 +116,11 @@ def reads_time(bindings: Sequence[Binding]) -> bool:
 
 def binding_problems(
     bindings: Sequence[Binding], forms: Sequence[str], sources: Sequence[str] | None = ()
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     """`sources` are the names that `source` may take, or None if any will do."""
     for index, binding in enumerate(bindings):
         for name, message in _mistakes(binding, forms, sources):
-            yield Problem(f"spec.parameters[{index}].{name}", message)
+            yield FieldError(f"spec.parameters[{index}].{name}", message)
 
 
 def _mistakes(binding: Binding, forms: Sequence[str], sources: Sequence[str] | None) -> Iterator[tuple[str, str]]:

@@ -91,7 +91,7 @@ def with_suspension(ledger: TriggerLedger, trigger: PipelineTrigger, now: dateti
 
 
 @dataclass(frozen=True)
-class Reception:
+class Received:
     ledger: TriggerLedger
     drops: list[str]
     left_over: int
@@ -143,7 +143,7 @@ class _Pool:
         return arrival
 
 
-class UpstreamIntake:
+class UpstreamArrivals:
     def __init__(self, trigger: PipelineTrigger, runs: Mapping[str, Run]) -> None:
         """`runs` are the finished Runs that the trigger follows or has noted, by UID."""
         self.trigger = trigger
@@ -154,10 +154,10 @@ class UpstreamIntake:
         self._wanted = {binding.from_ for binding in trigger.spec.parameters if binding.from_}
         self._wanted |= {f"upstream.{part}.{name}" for name in self._key_names for part in ("parameters", "outputs")}
 
-    def receive(self, ledger: TriggerLedger, owed: Sequence[Run], window: Window, refusal: str | None) -> Reception:
+    def receive(self, ledger: TriggerLedger, owed: Sequence[Run], window: Window, refusal: str | None) -> Received:
         """Note each Run and add its arrival, in one write. With a `refusal`, count the Runs as skipped instead."""
         if not owed:
-            return Reception(ledger, [], 0)
+            return Received(ledger, [], 0)
         refused_from = ledger.suspended_since or self.trigger.created
         noted = {
             uid: name
@@ -184,7 +184,7 @@ class UpstreamIntake:
             noted[run.uid] = run.name
         self._is_behind = is_behind
         if left_over == len(owed):
-            return Reception(ledger, [], left_over, is_behind)
+            return Received(ledger, [], left_over, is_behind)
         gone = {arrival.upstream.uid for arrival in outdated if arrival.upstream}
         waiting = [arrival for arrival in waiting if not arrival.upstream or arrival.upstream.uid not in gone]
         ledger = ledger.but(noted=noted, waiting=waiting)
@@ -192,9 +192,9 @@ class UpstreamIntake:
             sentence = f"Dropped {listed(map(label, outdated), most=3)}: its set is full, and has newer Runs"
             ledger = count_skipped(ledger, len(outdated), sentence)
         if not refused:
-            return Reception(ledger, [], left_over, is_behind)
+            return Received(ledger, [], left_over, is_behind)
         sentence = f"Skipped upstream Run {listed(refused, most=3)}: {refusal}"
-        return Reception(count_skipped(ledger, len(refused), sentence), [sentence], left_over, is_behind)
+        return Received(count_skipped(ledger, len(refused), sentence), [sentence], left_over, is_behind)
 
     def _pools(self, waiting: Sequence[Arrival]) -> Mapping[str, _Pool]:
         """A join has one for each upstream, so that a busy one can't keep the others out."""

@@ -8,11 +8,11 @@ from onset.api.kinds import Trigger
 from onset.api.ledger import Scope
 from onset.api.pipeline import PipelineSpec
 from onset.api.pipelinetrigger import PipelineTriggerSpec
-from onset.api.problems import Invalid, Problem
+from onset.api.problems import FieldError, Invalid
 from onset.api.scalars import format_duration
 from onset.api.schedule import ScheduleSpec
 from onset.api.trigger import Match, TriggerSpec
-from onset.rules.files.sources import BoundSource, view_of
+from onset.rules.files.sources import BoundSource, matcher_of
 from onset.rules.runs import parameters
 from onset.rules.times import cron_timetable, timetable_of, window_of, zone_named
 from onset.rules.triggers import values
@@ -21,7 +21,7 @@ from onset.rules.validation.template import size_problems
 from onset.text import did_you_mean, listed, quoted
 
 
-def schedule_problems(spec: ScheduleSpec) -> list[Problem]:
+def schedule_problems(spec: ScheduleSpec) -> list[FieldError]:
     problems = [*_overdue_problems(spec), *values.binding_problems(spec.parameters, values.TIME_FORMS)]
     try:
         timetable_of(spec)
@@ -30,7 +30,7 @@ def schedule_problems(spec: ScheduleSpec) -> list[Problem]:
     return problems
 
 
-def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> list[Problem]:
+def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> list[FieldError]:
     """What depends on a Connection is checked only where `connections` has it."""
     names = [source.name for source in spec.sources]
     problems = [
@@ -38,16 +38,16 @@ def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, Conne
         *values.binding_problems(spec.parameters, values.TIME_FORMS + values.FILE_FORMS, names),
     ]
     if spec.match is Match.ALL and "run_per" in spec.model_fields_set and spec.run_per == "Batch":
-        problems.append(Problem("spec.runPer", "applies only with match: Any; All hands a Run all that waits"))
+        problems.append(FieldError("spec.runPer", "applies only with match: Any; All hands a Run all that waits"))
     if spec.poll.max_interval and spec.poll.max_interval < spec.poll.interval:
         ceiling, interval = format_duration(spec.poll.max_interval), format_duration(spec.poll.interval)
-        problems.append(Problem("spec.poll.maxInterval", f"{ceiling} is shorter than the interval, {interval}"))
+        problems.append(FieldError("spec.poll.maxInterval", f"{ceiling} is shorter than the interval, {interval}"))
     for index, source in enumerate(spec.sources):
         problems += _source_problems(spec, source, connections.get(source.connection), f"spec.sources[{index}]")
     return [*problems, *_mount_clashes(spec, connections)]
 
 
-def _mount_clashes(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> Iterator[Problem]:
+def _mount_clashes(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> Iterator[FieldError]:
     mounted: dict[str, str] = {}
     for index, source in enumerate(spec.sources if spec.match is Match.ALL else ()):
         volume = connections[source.connection].volume if source.connection in connections else None
@@ -55,10 +55,10 @@ def _mount_clashes(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSp
             other = mounted.setdefault(volume.mount_path.rstrip("/"), source.connection)
             if other != source.connection:
                 message = f"has the same mountPath as Connection {other}, {volume.mount_path}, and a Run needs both"
-                yield Problem(f"spec.sources[{index}].connection", f"{source.connection} {message}")
+                yield FieldError(f"spec.sources[{index}].connection", f"{source.connection} {message}")
 
 
-def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[Problem]:
+def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[FieldError]:
     names = [upstream.pipeline for upstream in spec.upstreams if upstream.pipeline]
     sources = names if len(names) == len(spec.upstreams) else None
     problems = [
@@ -68,30 +68,30 @@ def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[Problem]:
     for index, upstream in enumerate(spec.upstreams):
         field = f"spec.upstreams[{index}]"
         if spec.match is Match.ALL and upstream.selector:
-            problems.append(Problem(f"{field}.selector", "works only with match: Any; for All, name each Pipeline"))
+            problems.append(FieldError(f"{field}.selector", "works only with match: Any; for All, name each Pipeline"))
         elif spec.match is Match.ALL and any(each.pipeline == upstream.pipeline for each in spec.upstreams[:index]):
-            problems.append(Problem(f"{field}.pipeline", f"{upstream.pipeline} is listed twice; merge the outcomes"))
+            problems.append(FieldError(f"{field}.pipeline", f"{upstream.pipeline} is listed twice; merge the outcomes"))
     return problems
 
 
-def connection_problems(spec: ConnectionSpec) -> list[Problem]:
+def connection_problems(spec: ConnectionSpec) -> list[FieldError]:
     problems = size_problems(spec.sensor.to_json(), "spec.sensor")
     if spec.s3 and [bool(spec.s3.secret_name), bool(spec.s3.service_account_name), spec.s3.anonymous].count(True) != 1:
-        problems.append(Problem("spec.s3", "set exactly one of secretName, serviceAccountName and anonymous: true"))
+        problems.append(FieldError("spec.s3", "set exactly one of secretName, serviceAccountName and anonymous: true"))
     if spec.s3 and "/" in spec.s3.bucket and not spec.s3.bucket.startswith("arn:"):
         message = (
             f"{quoted(spec.s3.bucket)} is not a bucket's name; leave out s3://, and put folders in a source's path"
         )
-        problems.append(Problem("spec.s3.bucket", message))
+        problems.append(FieldError("spec.s3.bucket", message))
     if spec.sftp and ("/" in spec.sftp.host or "@" in spec.sftp.host or spec.sftp.host.count(":") == 1):
         message = f"{quoted(spec.sftp.host)} is not a host name; the port and the username have fields of their own"
-        problems.append(Problem("spec.sftp.host", message))
+        problems.append(FieldError("spec.sftp.host", message))
     if spec.volume:
         problems += size_problems(spec.volume.source, "spec.volume.source")
         if len(spec.volume.source) != 1 or "name" in spec.volume.source:
-            problems.append(Problem("spec.volume.source", "give one volume source, such as persistentVolumeClaim"))
+            problems.append(FieldError("spec.volume.source", "give one volume source, such as persistentVolumeClaim"))
         if f"{spec.volume.mount_path}/".startswith("/onset/"):
-            problems.append(Problem("spec.volume.mountPath", "/onset is where Onset mounts its own files"))
+            problems.append(FieldError("spec.volume.mountPath", "/onset is where Onset mounts its own files"))
     return problems
 
 
@@ -102,7 +102,7 @@ def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[str]
     return parameters.mistakes(pipeline, fixed, supplied, one_file=isinstance(spec, FileTriggerSpec) and spec.per_file)
 
 
-def value_problems(trigger: Trigger) -> list[Problem]:
+def value_problems(trigger: Trigger) -> list[FieldError]:
     """In the fields that a trigger's parameters depend on."""
     forms = values.TIME_FORMS + values.FILE_FORMS + values.UPSTREAM_FORMS
     problems = list(values.binding_problems(trigger.spec.parameters, forms, None))
@@ -120,7 +120,7 @@ def alert_mismatches(pipeline: PipelineSpec) -> list[str]:
     return [f"{mistake} ({offer})" for mistake in parameters.mistakes(pipeline, {}, supplied)]
 
 
-def deadline_problems(spec: TriggerSpec) -> list[Problem]:
+def deadline_problems(spec: TriggerSpec) -> list[FieldError]:
     """In the fields that `overdue` depends on."""
     try:
         window_of(spec)
@@ -129,60 +129,62 @@ def deadline_problems(spec: TriggerSpec) -> list[Problem]:
     return list(_overdue_problems(spec))
 
 
-def _overdue_problems(spec: TriggerSpec) -> Iterator[Problem]:
+def _overdue_problems(spec: TriggerSpec) -> Iterator[FieldError]:
     if spec.overdue:
         try:
             cron_timetable(spec.overdue.cron, zone_named("UTC"))
         except ValueError as error:
-            yield Problem("spec.overdue.cron", str(error))
+            yield FieldError("spec.overdue.cron", str(error))
 
 
 def _joining_problems(
     spec: FileTriggerSpec | PipelineTriggerSpec, sources: Sequence[str], *key_prefixes: str
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     yield from deadline_problems(spec)
     if spec.match is Match.ANY:
         if spec.join:
-            yield Problem("spec.join", "join needs match: All")
+            yield FieldError("spec.join", "join needs match: All")
         for index, binding in enumerate(spec.parameters):
             if binding.source in sources and not binding.optional and len(set(sources)) > 1:
                 message = (
                     f"under match: Any, only Runs for {binding.source} have this; remove it, or add optional: true"
                 )
-                yield Problem(f"spec.parameters[{index}].source", message)
+                yield FieldError(f"spec.parameters[{index}].source", message)
         return
     shared = {"time", *(f"{prefix}.{name}" for prefix in key_prefixes for name in (spec.join.key if spec.join else ()))}
     for index, binding in enumerate(spec.parameters):
         if binding.from_ and binding.from_ not in shared and binding.source is None and len(sources) > 1:
             message = f"is required under match: All, to say whose {binding.from_} is meant: {listed(sources, 'or')}"
-            yield Problem(f"spec.parameters[{index}].source", message)
+            yield FieldError(f"spec.parameters[{index}].source", message)
 
 
 def _source_problems(
     spec: FileTriggerSpec, source: Source, connection: ConnectionSpec | None, field: str
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     if source.reuse and spec.match is Match.ANY:
-        yield Problem(f"{field}.reuse", "applies only with match: All")
+        yield FieldError(f"{field}.reuse", "applies only with match: All")
     if connection and not connection.http and source.compare is not Compare.AUTO:
-        yield Problem(f"{field}.compare", f"applies only to HTTP, and Connection {source.connection} isn't")
+        yield FieldError(f"{field}.compare", f"applies only to HTTP, and Connection {source.connection} isn't")
     # Whether the path is a glob depends on the Connection.
     unknown = Scope(connection=source.connection, path="/", regex=source.regex, ignore=source.ignore)
     try:
-        groups = (BoundSource(source, connection).view if connection else view_of(unknown)).group_names
+        groups = (BoundSource(source, connection).matcher if connection else matcher_of(unknown)).group_names
     except Invalid as error:
-        yield from (Problem(f"{field}.{problem.field}", problem.message) for problem in error.problems)
+        yield from (FieldError(f"{field}.{problem.field}", problem.message) for problem in error.problems)
         return
     for name in spec.join.key if spec.join else ():
         if name not in groups:
-            yield Problem(f"{field}.regex", f"needs a group (?P<{name}>...) for join.key{did_you_mean(name, groups)}")
+            yield FieldError(
+                f"{field}.regex", f"needs a group (?P<{name}>...) for join.key{did_you_mean(name, groups)}"
+            )
     for index, binding in enumerate(spec.parameters):
         if binding.optional or binding.source not in (None, source.name):
             continue
         origin, place = binding.from_ or "", f"spec.parameters[{index}].from"
         if (name := origin.removeprefix("file.groups.")) != origin and name not in groups:
-            yield Problem(
+            yield FieldError(
                 place, f"source {source.name}'s regex has no group {quoted(name)}{did_you_mean(name, groups)}"
             )
         is_remote = connection and not connection.volume and not BoundSource(source, connection).grant.download
         if origin == "file.localPath" and is_remote:
-            yield Problem(place, f"source {source.name}'s files have no local path unless it says download: true")
+            yield FieldError(place, f"source {source.name}'s files have no local path unless it says download: true")

@@ -10,7 +10,7 @@ from onset.api import limits
 from onset.api.base import Json, Model
 from onset.api.native import Container
 from onset.api.pipeline import PipelineSpec
-from onset.api.problems import Invalid, Problem, parse
+from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import format_duration
 from onset.rules.manifests.expansion import references
 from onset.rules.runs.parameters import TRIGGER_FILE, value_mistakes
@@ -101,15 +101,15 @@ def without_nulls(value: Any) -> Any:
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def size_problems(value: Json, field: str) -> list[Problem]:
+def size_problems(value: Json, field: str) -> list[FieldError]:
     """For the parts of a spec that no schema bounds."""
     level: list[Any] = [value]
     for _ in range(limits.NESTING):
         level = [item for each in level if isinstance(each, dict | list) for item in _children(each)]
     if level:
-        return [Problem(field, f"is nested more than {limits.NESTING} levels deep")]
+        return [FieldError(field, f"is nested more than {limits.NESTING} levels deep")]
     if (size := len(json.dumps(value))) > limits.TEMPLATE_BYTES:
-        return [Problem(field, f"takes {size} bytes, over the limit of {limits.TEMPLATE_BYTES}")]
+        return [FieldError(field, f"takes {size} bytes, over the limit of {limits.TEMPLATE_BYTES}")]
     return []
 
 
@@ -117,7 +117,7 @@ def _children(container: dict[str, Any] | list[Any]) -> list[Any]:
     return list(container.values()) if isinstance(container, dict) else container
 
 
-def pipeline_problems(pipeline: PipelineSpec) -> list[Problem]:
+def pipeline_problems(pipeline: PipelineSpec) -> list[FieldError]:
     problems = list(_parameter_problems(pipeline))
     if oversize := size_problems(pipeline.job_template, "spec.jobTemplate"):
         return problems + oversize
@@ -126,72 +126,78 @@ def pipeline_problems(pipeline: PipelineSpec) -> list[Problem]:
     except Invalid as error:
         return [*problems, *error.problems]
     for key in pipeline.job_template.keys() - {"metadata", "spec"}:
-        problems.append(Problem(f"spec.jobTemplate.{key}", "unknown field; a jobTemplate has metadata and spec"))
+        problems.append(FieldError(f"spec.jobTemplate.{key}", "unknown field; a jobTemplate has metadata and spec"))
     return [*problems, *_contradictions(pipeline, job), *_pod_problems(pipeline, job.template.spec)]
 
 
-def _parameter_problems(pipeline: PipelineSpec) -> Iterator[Problem]:
+def _parameter_problems(pipeline: PipelineSpec) -> Iterator[FieldError]:
     for index, parameter in enumerate(pipeline.parameters):
         if parameter.name in RESERVED_VARIABLES:
-            yield Problem(f"spec.parameters[{index}].name", f"Onset sets {parameter.name} itself")
+            yield FieldError(f"spec.parameters[{index}].name", f"Onset sets {parameter.name} itself")
         if parameter.default is not None:
             for mistake in value_mistakes(parameter, parameter.default):
-                yield Problem(f"spec.parameters[{index}].default", mistake)
+                yield FieldError(f"spec.parameters[{index}].default", mistake)
 
 
-def _contradictions(pipeline: PipelineSpec, job: _Job) -> Iterator[Problem]:
+def _contradictions(pipeline: PipelineSpec, job: _Job) -> Iterator[FieldError]:
     pod, stated = job.template.spec, pipeline.model_fields_set
     if pipeline.timeout:
         seconds, clash = pipeline.timeout.total_seconds(), f"contradicts timeout: {format_duration(pipeline.timeout)}"
         if pod.active_deadline_seconds not in (None, seconds):
-            yield Problem(f"{_POD}.activeDeadlineSeconds", f"{pod.active_deadline_seconds} {clash}; keep one of them")
+            yield FieldError(
+                f"{_POD}.activeDeadlineSeconds", f"{pod.active_deadline_seconds} {clash}; keep one of them"
+            )
         if job.active_deadline_seconds is not None and job.active_deadline_seconds < seconds:
-            yield Problem(f"{_JOB}.activeDeadlineSeconds", f"{job.active_deadline_seconds} {clash}; keep one of them")
+            yield FieldError(
+                f"{_JOB}.activeDeadlineSeconds", f"{job.active_deadline_seconds} {clash}; keep one of them"
+            )
         if pod.restart_policy == "OnFailure" and pipeline.retries:
-            yield Problem(f"{_POD}.restartPolicy", f"OnFailure {clash}, which is for each attempt; use Never")
+            yield FieldError(f"{_POD}.restartPolicy", f"OnFailure {clash}, which is for each attempt; use Never")
     if "retries" in stated:
         clash = f"contradicts retries: {pipeline.retries}; keep one of them"
         if job.backoff_limit not in (None, pipeline.retries):
-            yield Problem(f"{_JOB}.backoffLimit", f"{job.backoff_limit} {clash}")
+            yield FieldError(f"{_JOB}.backoffLimit", f"{job.backoff_limit} {clash}")
         if job.backoff_limit_per_index is not None:
-            yield Problem(f"{_JOB}.backoffLimitPerIndex", f"{job.backoff_limit_per_index} {clash}")
+            yield FieldError(f"{_JOB}.backoffLimitPerIndex", f"{job.backoff_limit_per_index} {clash}")
     if "redeliver" in stated:
         clash = f"contradicts redeliver: {str(pipeline.redeliver).lower()}"
         for index, rule in enumerate(job.pod_failure_policy.rules):
             on_disruption = any(each.get("type") == "DisruptionTarget" for each in rule.on_pod_conditions)
             if on_disruption and (rule.action == "Ignore") != pipeline.redeliver:
-                yield Problem(f"{_JOB}.podFailurePolicy.rules[{index}]", f"{rule.action} on DisruptionTarget {clash}")
+                yield FieldError(
+                    f"{_JOB}.podFailurePolicy.rules[{index}]", f"{rule.action} on DisruptionTarget {clash}"
+                )
         if pipeline.redeliver and pod.restart_policy != "Never":
-            yield Problem(f"{_POD}.restartPolicy", f"{pod.restart_policy} {clash}; use Never")
+            yield FieldError(f"{_POD}.restartPolicy", f"{pod.restart_policy} {clash}; use Never")
         if pipeline.redeliver and job.pod_replacement_policy != "Failed":
-            yield Problem(f"{_JOB}.podReplacementPolicy", f"{job.pod_replacement_policy} {clash}; use Failed")
+            yield FieldError(f"{_JOB}.podReplacementPolicy", f"{job.pod_replacement_policy} {clash}; use Failed")
 
 
-def _pod_problems(pipeline: PipelineSpec, pod: _Pod) -> Iterator[Problem]:
+def _pod_problems(pipeline: PipelineSpec, pod: _Pod) -> Iterator[FieldError]:
     if pod.restart_policy not in ("Never", "OnFailure"):
-        yield Problem(f"{_POD}.restartPolicy", f"a Job's must be Never or OnFailure, not {pod.restart_policy!r}")
+        yield FieldError(f"{_POD}.restartPolicy", f"a Job's must be Never or OnFailure, not {pod.restart_policy!r}")
     data = {TRIGGER_FILE, *(parameter.name for parameter in pipeline.parameters)}
     for group, containers in (("initContainers", pod.init_containers), ("containers", pod.containers)):
         for index, container in enumerate(containers):
             yield from _container_problems(container, data, f"{_POD}.{group}[{index}]")
     for index, volume in enumerate(pod.volumes):
         if volume.name.startswith(RESERVED_PREFIX):
-            yield Problem(f"{_POD}.volumes[{index}].name", f"names that begin with {RESERVED_PREFIX!r} are Onset's")
+            yield FieldError(f"{_POD}.volumes[{index}].name", f"names that begin with {RESERVED_PREFIX!r} are Onset's")
 
 
-def _container_problems(container: _Container, data: set[str], field: str) -> Iterator[Problem]:
+def _container_problems(container: _Container, data: set[str], field: str) -> Iterator[FieldError]:
     if container.name.startswith(RESERVED_PREFIX):
-        yield Problem(f"{field}.name", f"names that begin with {RESERVED_PREFIX!r} are Onset's")
+        yield FieldError(f"{field}.name", f"names that begin with {RESERVED_PREFIX!r} are Onset's")
     carriers = set(data)
     for index, variable in enumerate(container.env):
         if variable.name in data or variable.name in RESERVED_VARIABLES:
-            yield Problem(f"{field}.env[{index}]", f"Onset sets {variable.name} itself; remove it here")
+            yield FieldError(f"{field}.env[{index}]", f"Onset sets {variable.name} itself; remove it here")
         elif carriers.intersection(references(variable.value)):
             carriers.add(variable.name)
     words = [*container.command, *container.args]
     places = [f"{part}[{index}]" for part in ("command", "args") for index in range(len(getattr(container, part)))]
     for position, advice in pasted_references(words, carriers, has_program=bool(container.command)):
-        yield Problem(f"{field}.{places[position]}", advice)
+        yield FieldError(f"{field}.{places[position]}", advice)
     for name, probe in container.probes.items():
         for position, advice in pasted_references(probe.exec.command, carriers):
-            yield Problem(f"{field}.{name}.exec.command[{position}]", advice)
+            yield FieldError(f"{field}.{name}.exec.command[{position}]", advice)

@@ -7,7 +7,7 @@ from typing import BinaryIO
 from onset.api.connection import Sftp
 from onset.api.filetrigger import Compare
 from onset.rules.files.entry import Entry
-from onset.rules.files.matching import View
+from onset.rules.files.matching import PathMatcher
 from onset.stores.base import Gap, deleted, in_chunks, overwritten, shown
 from onset.stores.secret import Secret
 from onset.stores.sftp.pool import SessionPool
@@ -20,9 +20,9 @@ class SftpStore:
     def __init__(self, spec: Sftp, secret: Secret, patience: float) -> None:
         self._pool = SessionPool(Login(spec, secret, patience), patience)
 
-    def scan(self, views: Sequence[View], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+    def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
         with self._pool.session() as session:
-            yield from in_chunks(Walk(_Remote(session), views))
+            yield from in_chunks(Walk(_Remote(session), matchers))
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
         with self._pool.session() as session:

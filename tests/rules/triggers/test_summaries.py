@@ -1,14 +1,14 @@
 import pytest
 
 from onset.api.filetrigger import FileTriggerStatus
-from onset.api.ledger import Fault, Lockout, Report
+from onset.api.ledger import Lockout, Report, SourceError
 from onset.api.status import Status
 from onset.api.trigger import JoiningStatus, JoinStatus
-from onset.rules.conditions import Verdict, not_ready, stalled, summarise
+from onset.rules.conditions import Readiness, not_ready, stalled, summarise
 from onset.rules.files import file_arrivals
-from onset.rules.files.sensors import Duty
+from onset.rules.files.sensors import PolledSource
 from onset.rules.times import window_of
-from onset.rules.triggers import readiness
+from onset.rules.triggers import summaries
 from onset.text import one_line
 from tests.builders import (
     CONNECTIONS,
@@ -23,71 +23,73 @@ from tests.builders import (
 )
 
 JOINS = [JoinStatus(arrived={"in": 1}, awaited=["rates"], since=at("09:00"))]
-UNREACHABLE = Fault(reason="Unreachable", message="no route")
+UNREACHABLE = SourceError(reason="Unreachable", message="no route")
 
 
-def told(verdict):
-    state = "Stalled" if verdict.stalled else "Ready" if verdict.ready else "NotReady"
-    return f"{state} {verdict.reason}: {verdict.message}"
+def told(readiness):
+    state = "Stalled" if readiness.stalled else "Ready" if readiness.ready else "NotReady"
+    return f"{state} {readiness.reason}: {readiness.message}"
 
 
 def polled(report, trigger, now="10:00"):
     """The trigger's Ledger after a listing that gave `report`, if there was one."""
-    intake, window = file_arrivals.FileIntake(trigger, CONNECTIONS), window_of(trigger.spec)
-    state = file_arrivals.with_orders(ledger(), intake, window, at("00:00"))
+    arrival_source, window = file_arrivals.FileArrivals(trigger, CONNECTIONS), window_of(trigger.spec)
+    state = file_arrivals.with_sensor_config(ledger(), arrival_source, window, at("00:00"))
     if report:
         listed = state.orders.watches["in"] if report.matched is not None else None
         state = state.but(memories={"in": state.memories["in"].but(report=report, listed=listed)})
-    return file_arrivals.with_orders(state, intake, window, at(now))
+    return file_arrivals.with_sensor_config(state, arrival_source, window, at(now))
 
 
-def file_verdict(report=None, joins=None, **spec):
+def file_readiness(report=None, joins=None, **spec):
     trigger = file_trigger(**spec)
     state = polled(report, trigger)
     status = FileTriggerStatus(sources=file_arrivals.source_statuses(state, ["in"]), joins=joins)
-    return readiness.file_verdict(trigger, state, status, window_of(trigger.spec), at("10:00"))
+    return summaries.file_readiness(trigger, state, status, window_of(trigger.spec), at("10:00"))
 
 
-def upstream_verdict(follows=(), absent=(), joins=None, **spec):
+def upstream_readiness(follows=(), absent=(), joins=None, **spec):
     window = window_of(pipeline_trigger(**spec).spec)
-    return readiness.upstream_verdict(JoiningStatus(joins=joins), follows, absent, window, at("10:00"))
+    return summaries.upstream_readiness(JoiningStatus(joins=joins), follows, absent, window, at("10:00"))
 
 
-def connection_verdict(*reports, lockout=None, resting=None):
+def connection_readiness(*reports, lockout=None, resting=None):
     states = [polled(report, file_trigger()) for report in reports]
-    duties = [Duty(None, "in", each.orders, each.orders.watches["in"], each.memories["in"]) for each in states]
-    return readiness.connection_verdict(duties, lockout, resting)
+    polled_sources = [
+        PolledSource(None, "in", each.orders, each.orders.watches["in"], each.memories["in"]) for each in states
+    ]
+    return summaries.connection_readiness(polled_sources, lockout, resting)
 
 
 def through(reason):
     store = connection(status={"conditions": [condition("Ready", "False", reason, "it broke")]})
-    return readiness.connection_obstacle(file_trigger(), {"s3": store})
+    return summaries.connection_blocker(file_trigger(), {"s3": store})
 
 
 VERDICTS = {
     "no Pipeline": (
-        readiness.pipeline_obstacle(file_trigger(), None),
+        summaries.trigger_blocker(file_trigger(), None),
         "NotReady PipelineNotFound: Pipeline load doesn't exist",
     ),
     "a parameter without a value": (
-        readiness.pipeline_obstacle(file_trigger(), pipeline(parameters=declared("day"))),
+        summaries.trigger_blocker(file_trigger(), pipeline(parameters=declared("day"))),
         "NotReady ParameterMismatch: With Pipeline load: the required parameter 'day' has no value",
     ),
     "a full queue": (
-        readiness.queue_full(pipeline(suspend=True), "further times wait"),
+        summaries.queue_full(pipeline(suspend=True), "further times wait"),
         "Ready QueueFull: Pipeline load is suspended: 200 Runs are unfinished",
     ),
     "a full queue of a wide Pipeline": (
-        readiness.queue_full(pipeline(maxActive=500), ""),
+        summaries.queue_full(pipeline(maxActive=500), ""),
         "Ready QueueFull: Pipeline load is behind: 500 Runs",
     ),
     "a next time": (
-        readiness.schedule_verdict(at("11:00"), at("11:01:30")),
+        summaries.schedule_readiness(at("11:00"), at("11:01:30")),
         "Ready Scheduled: Next at 2027-03-01T11:00:00Z, started 1m30s later for jitter",
     ),
-    "no next time": (readiness.schedule_verdict(None, None), "Ready Ended"),
+    "no next time": (summaries.schedule_readiness(None, None), "Ready Ended"),
     "no Connection": (
-        readiness.connection_obstacle(file_trigger(), {}),
+        summaries.connection_blocker(file_trigger(), {}),
         "NotReady ConnectionNotFound: Source in: Connection s3",
     ),
     "a rejected login": (through("LoginRejected"), "NotReady LoginRejected: Connection s3: it broke"),
@@ -95,62 +97,67 @@ VERDICTS = {
         through("InvalidSpec"),
         "NotReady ConnectionInvalid",
     ),
-    "no listing yet": (file_verdict(), "NotReady SensorStarting: Waiting for the first listing of in"),
+    "no listing yet": (file_readiness(), "NotReady SensorStarting: Waiting for the first listing of in"),
     "a start to come": (
-        file_verdict(start="2027-04-01"),
+        file_readiness(start="2027-04-01"),
         "Ready NotStarted: Waiting for its start at 2027-04-01T00:00:00Z",
     ),
-    "no file": (file_verdict(Report(matched=0)), "Ready NoMatch: No file matches '/in/*'"),
+    "no file": (file_readiness(Report(matched=0)), "Ready NoMatch: No file matches '/in/*'"),
     "only old files": (
-        file_verdict(Report(matched=3, passed_over=3)),
+        file_readiness(Report(matched=3, passed_over=3)),
         "Ready Watching: Waiting for a new or changed file (3 matched; 3 there before the trigger passed over)",
     ),
-    "an upload": (file_verdict(Report(matched=1, settling=1)), "Ready Settling: Waiting for 1 file to stop changing"),
+    "an upload": (file_readiness(Report(matched=1, settling=1)), "Ready Settling: Waiting for 1 file to stop changing"),
     "half a join, and no more room": (
-        file_verdict(Report(matched=9, held_back=2), JOINS),
+        file_readiness(Report(matched=9, held_back=2), JOINS),
         "Ready Joining: Waiting for rates; in arrived. The Ledger is full for in",
     ),
     "a failed listing": (
-        file_verdict(Report(matched=3, fault=UNREACHABLE)),
+        file_readiness(Report(matched=3, fault=UNREACHABLE)),
         "NotReady Unreachable: Source in: no route",
     ),
-    "a listing that hung": (file_verdict(Report(fault=UNREACHABLE.but(reason="TimedOut"))), "NotReady ListingTimedOut"),
+    "a listing that hung": (
+        file_readiness(Report(fault=UNREACHABLE.but(reason="TimedOut"))),
+        "NotReady ListingTimedOut",
+    ),
     "one unreadable directory": (
-        file_verdict(Report(matched=1, fault=Fault(reason="Unreadable", message="/in/x is locked", fatal=False))),
+        file_readiness(
+            Report(matched=1, fault=SourceError(reason="Unreadable", message="/in/x is locked", fatal=False))
+        ),
         "Ready Watching: Waiting for a new or changed file (1 matched). Source in: /in/x is locked",
     ),
     "a lost page": (
-        file_verdict(Report(fault=Fault(reason="LedgerUnreadable", message="a page is gone"))),
+        file_readiness(Report(fault=SourceError(reason="LedgerUnreadable", message="a page is gone"))),
         "Stalled LedgerUnreadable: Source in: a page is gone. To begin again, delete the FileTrigger",
     ),
     "poll.timeout": (
-        file_verdict(Report(matched=0), poll={"timeout": "2h"}),
+        file_readiness(Report(matched=0), poll={"timeout": "2h"}),
         "NotReady TimedOut: No Run in 2h, so it stopped checking. Edit it, or run: onset poll files",
     ),
-    "upstreams": (upstream_verdict(["a", "b"]), "Ready Watching: Waiting for a Run of a or b to end"),
+    "upstreams": (upstream_readiness(["a", "b"]), "Ready Watching: Waiting for a Run of a or b to end"),
     "a missing upstream": (
-        upstream_verdict(["a"], ["a"]),
+        upstream_readiness(["a"], ["a"]),
         "NotReady UpstreamNotFound: Upstream Pipeline a doesn't exist",
     ),
-    "an empty selection": (upstream_verdict(), "Ready Watching: No Pipeline matches the selector yet"),
-    "half a join of upstreams": (upstream_verdict(["in", "rates"], joins=JOINS), "Ready Joining: Waiting for rates"),
+    "an empty selection": (upstream_readiness(), "Ready Watching: No Pipeline matches the selector yet"),
+    "half a join of upstreams": (upstream_readiness(["in", "rates"], joins=JOINS), "Ready Joining: Waiting for rates"),
     "an end that has passed": (
-        upstream_verdict(["a"], end="2027-03-01 09:00"),
+        upstream_readiness(["a"], end="2027-03-01 09:00"),
         "Ready Ended: Ended at 2027-03-01T09:00:00Z",
     ),
-    "an unused Connection": (connection_verdict(), "Ready Idle"),
-    "an untried Connection": (connection_verdict(None), "NotReady SensorStarting"),
+    "an unused Connection": (connection_readiness(), "Ready Idle"),
+    "an untried Connection": (connection_readiness(None), "NotReady SensorStarting"),
     "a Connection that works for some": (
-        connection_verdict(Report(matched=0), Report(fault=UNREACHABLE)),
+        connection_readiness(Report(matched=0), Report(fault=UNREACHABLE)),
         "Ready Polling",
     ),
     "a Connection that has stopped working": (
-        connection_verdict(Report(matched=3, fault=UNREACHABLE)),
+        connection_readiness(Report(matched=3, fault=UNREACHABLE)),
         "NotReady Unreachable: no route",
     ),
-    "a Connection at rest": (connection_verdict(Report(matched=0), resting=at("11:00")), "Ready Resting"),
+    "a Connection at rest": (connection_readiness(Report(matched=0), resting=at("11:00")), "Ready Resting"),
     "a Connection that is locked out": (
-        connection_verdict(
+        connection_readiness(
             Report(matched=3), lockout=Lockout(rejections=1, retry_at=at("10:15"), message="Rejected.", credentials="")
         ),
         "NotReady LoginRejected: Rejected. Next try at 2027-03-01T10:15:00Z",
@@ -158,20 +165,20 @@ VERDICTS = {
 }
 
 
-@pytest.mark.parametrize(("verdict", "begins"), VERDICTS.values(), ids=VERDICTS)
-def test_the_status_says_why(verdict, begins):
-    assert told(verdict).startswith(begins)
+@pytest.mark.parametrize(("readiness", "begins"), VERDICTS.values(), ids=VERDICTS)
+def test_the_status_says_why(readiness, begins):
+    assert told(readiness).startswith(begins)
 
 
 def test_neither_a_suspended_pipeline_nor_another_triggers_failing_source_is_an_obstacle():
-    assert readiness.pipeline_obstacle(file_trigger(), pipeline(suspend=True)) is None
+    assert summaries.trigger_blocker(file_trigger(), pipeline(suspend=True)) is None
     assert through("Unreachable") is None
 
 
 def test_conditions_follow_kstatus_and_keep_their_time_until_they_flip():
     status, history = Status(), []
-    for generation, verdict in enumerate([stalled("Bad", ""), not_ready("Missing", ""), Verdict("Fine", "")], 1):
-        status = summarise(status, verdict, generation, at(f"0{generation}:00"), "late" if verdict.ready else None)
+    for generation, readiness in enumerate([stalled("Bad", ""), not_ready("Missing", ""), Readiness("Fine", "")], 1):
+        status = summarise(status, readiness, generation, at(f"0{generation}:00"), "late" if readiness.ready else None)
         history.append([(each.type, each.status, each.last_transition_time.hour) for each in status.conditions])
     assert history == [
         [("Ready", "False", 1), ("Stalled", "True", 1)],

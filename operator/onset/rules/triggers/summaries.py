@@ -10,11 +10,11 @@ from onset.api.ledger import Lockout, TriggerLedger
 from onset.api.scalars import format_duration, format_time
 from onset.api.status import Condition
 from onset.api.trigger import JoiningStatus
-from onset.rules.conditions import Verdict, not_ready, stalled
+from onset.rules.conditions import Readiness, not_ready, stalled
 from onset.rules.files.file_arrivals import has_ended
 from onset.rules.files.lockout import LOGIN_REJECTED
-from onset.rules.files.sensors import Duty
-from onset.rules.runs.admission import pipeline_trouble
+from onset.rules.files.sensors import PolledSource
+from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.runs.attempts import Cause
 from onset.rules.times import Window
 from onset.rules.triggers.dispatch import awaiting
@@ -25,7 +25,7 @@ from onset.text import listed, plural, quoted
 STARTING = "SensorStarting"
 LEDGER_UNREADABLE = "LedgerUnreadable"
 
-SUSPENDED = Verdict("Suspended", "Suspended: set spec.suspend to false to go on")
+SUSPENDED = Readiness("Suspended", "Suspended: set spec.suspend to false to go on")
 # A trigger's own sources may work even when the Connection's others don't.
 _CONNECTION_WIDE = (LOGIN_REJECTED, "SensorNotRunning", "InvalidSpec", "SensorRefused")
 
@@ -35,10 +35,10 @@ def begin_again(trigger_kind: str) -> str:
     return f"To begin again, delete the {trigger_kind} and apply it anew{advice * (trigger_kind == 'FileTrigger')}"
 
 
-def pipeline_obstacle(trigger: Trigger, pipeline: Pipeline | None) -> Verdict | None:
+def trigger_blocker(trigger: Trigger, pipeline: Pipeline | None) -> Readiness | None:
     """Why the trigger can make no Runs. Its events wait meanwhile."""
-    if trouble := pipeline_trouble(trigger.spec.pipeline, pipeline):
-        return not_ready(trouble.reason, trouble.message)
+    if blocker := pipeline_blocker(trigger.spec.pipeline, pipeline):
+        return not_ready(blocker.reason, blocker.message)
     assert pipeline is not None
     if mismatches := parameter_mismatches(trigger.spec, pipeline.spec):
         return not_ready("ParameterMismatch", f"With Pipeline {pipeline.name}: {'; '.join(mismatches)}")
@@ -50,48 +50,50 @@ def run_limit(pipeline: Pipeline) -> int:
     return max(limits.UNFINISHED_RUNS, pipeline.spec.max_active)
 
 
-def queue_full(pipeline: Pipeline | None, what: str) -> Verdict:
+def queue_full(pipeline: Pipeline | None, what: str) -> Readiness:
     assert pipeline is not None
     why = "is suspended" if pipeline.spec.suspend else "is behind"
-    return Verdict("QueueFull", f"Pipeline {pipeline.name} {why}: {run_limit(pipeline)} Runs are unfinished, so {what}")
+    return Readiness(
+        "QueueFull", f"Pipeline {pipeline.name} {why}: {run_limit(pipeline)} Runs are unfinished, so {what}"
+    )
 
 
-def _outside(window: Window, now: datetime) -> Verdict | None:
+def _outside(window: Window, now: datetime) -> Readiness | None:
     if window.start and now < window.start:
-        return Verdict("NotStarted", f"Waiting for its start at {format_time(window.start)}")
+        return Readiness("NotStarted", f"Waiting for its start at {format_time(window.start)}")
     if window.end and now > window.end:
-        return Verdict("Ended", f"Ended at {format_time(window.end)}")
+        return Readiness("Ended", f"Ended at {format_time(window.end)}")
     return None
 
 
-def schedule_verdict(next_time: datetime | None, due: datetime | None) -> Verdict:
+def schedule_readiness(next_time: datetime | None, due: datetime | None) -> Readiness:
     if next_time is None or due is None:
-        return Verdict("Ended", "It has no more times")
+        return Readiness("Ended", "It has no more times")
     jitter = f", started {format_duration(due - next_time)} later for jitter" if due > next_time else ""
-    return Verdict("Scheduled", f"Next at {format_time(next_time)}{jitter}")
+    return Readiness("Scheduled", f"Next at {format_time(next_time)}{jitter}")
 
 
-def upstream_verdict(
+def upstream_readiness(
     status: JoiningStatus, follows: Sequence[str], absent: Sequence[str], window: Window, now: datetime
-) -> Verdict:
+) -> Readiness:
     if outside := _outside(window, now):
         return outside
     if absent:
         return not_ready("UpstreamNotFound", f"Upstream Pipeline {listed(absent)} doesn't exist in this namespace")
     if status.joins:
-        return Verdict("Joining", awaiting(status.joins))
+        return Readiness("Joining", awaiting(status.joins))
     if not follows:
-        return Verdict("Watching", "No Pipeline matches the selector yet")
-    return Verdict("Watching", f"Waiting for a Run of {listed(follows, 'or')} to end")
+        return Readiness("Watching", "No Pipeline matches the selector yet")
+    return Readiness("Watching", f"Waiting for a Run of {listed(follows, 'or')} to end")
 
 
-def connection_obstacle(trigger: FileTrigger, connections: Mapping[str, Connection]) -> Verdict | None:
+def connection_blocker(trigger: FileTrigger, connections: Mapping[str, Connection]) -> Readiness | None:
     for source in trigger.spec.sources:
         connection = connections.get(source.connection)
         if connection is None:
             message = f"Source {source.name}: Connection {source.connection} doesn't exist in this namespace"
             return not_ready("ConnectionNotFound", message)
-        if ready := _wide_trouble(connection):
+        if ready := _connection_wide_error(connection):
             reason = "ConnectionInvalid" if ready.reason == "InvalidSpec" else ready.reason
             return not_ready(reason, f"Connection {connection.name}: {ready.message}")
     return None
@@ -101,25 +103,25 @@ def with_connection_errors(
     statuses: Sequence[SourceStatus], trigger: FileTrigger, connections: Mapping[str, Connection]
 ) -> list[SourceStatus]:
     """While no listing can even be tried, what the last one met is out of date."""
-    troubles = (_wide_trouble(connections.get(source.connection)) for source in trigger.spec.sources)
+    blockers = (_connection_wide_error(connections.get(source.connection)) for source in trigger.spec.sources)
     return [
-        each.but(error=trouble.message) if trouble else each for each, trouble in zip(statuses, troubles, strict=True)
+        each.but(error=blocker.message) if blocker else each for each, blocker in zip(statuses, blockers, strict=True)
     ]
 
 
-def _wide_trouble(connection: Connection | None) -> Condition | None:
+def _connection_wide_error(connection: Connection | None) -> Condition | None:
     ready = connection.status.condition("Ready") if connection else None
     return ready if ready and ready.reason in _CONNECTION_WIDE else None
 
 
-def file_verdict(
+def file_readiness(
     trigger: FileTrigger,
     ledger: TriggerLedger,
     status: FileTriggerStatus,
     window: Window,
     now: datetime,
     waits: Sequence[Wait] = (),
-) -> Verdict:
+) -> Readiness:
     spec, orders = trigger.spec, ledger.orders
     outside = _outside(window, now)
     if outside and (outside.reason == "NotStarted" or has_ended(ledger)):
@@ -148,13 +150,13 @@ def file_verdict(
         if outside and fault.reason == "Unreadable":
             advice = "Make it readable, or add it to the source's ignore"
             message = f"It can't end until all of source {quoted(name)} has been listed. {fault.message} {advice}"
-            return Verdict("Watching", message)
+            return Readiness("Watching", message)
     caveat = "".join(f". Source {name}: {fault.message}" for name, fault in list(faults.items())[:1])
-    verdict = _set_waiting(waits) if waits else _file_activity(trigger, status)
-    return Verdict(verdict.reason, verdict.message + caveat)
+    readiness = _set_waiting(waits) if waits else _file_activity(trigger, status)
+    return Readiness(readiness.reason, readiness.message + caveat)
 
 
-def _set_waiting(waits: Sequence[Wait]) -> Verdict:
+def _set_waiting(waits: Sequence[Wait]) -> Readiness:
     wait = waits[0]
     key = ", ".join(f"{name}={value[:200]}" for name, value in wait.key.items())
     subject = f"The set for {key}" if key else "The set"
@@ -163,46 +165,48 @@ def _set_waiting(waits: Sequence[Wait]) -> Verdict:
     else:
         awaited = f"one more listing of {listed(map(quoted, wait.listings))}"
     others = f" ({len(waits)} sets are waiting)" if len(waits) > 1 else ""
-    return Verdict("Settling", f"{subject} has files from every source. Waiting for {awaited}{others}")
+    return Readiness("Settling", f"{subject} has files from every source. Waiting for {awaited}{others}")
 
 
-def _file_activity(trigger: FileTrigger, status: FileTriggerStatus) -> Verdict:
+def _file_activity(trigger: FileTrigger, status: FileTriggerStatus) -> Readiness:
     sources = status.sources or []
     if status.joins:
         full = [source.name for source in sources if source.held_back]
         note = f". The Ledger is full for {listed(full)}, whose further files stay unseen" if full else ""
-        return Verdict("Joining", awaiting(status.joins) + note)
+        return Readiness("Joining", awaiting(status.joins) + note)
     if settling := sum(source.settling or 0 for source in sources):
-        return Verdict("Settling", f"Waiting for {plural(settling, 'file')} to stop changing")
+        return Readiness("Settling", f"Waiting for {plural(settling, 'file')} to stop changing")
     if matched := sum(source.matched or 0 for source in sources):
         old = sum(source.passed_over or 0 for source in sources)
         note = f"; {old} there before the trigger passed over" if old else ""
-        return Verdict("Watching", f"Waiting for a new or changed file ({matched} matched{note})")
-    return Verdict(
+        return Readiness("Watching", f"Waiting for a new or changed file ({matched} matched{note})")
+    return Readiness(
         "NoMatch", f"No file matches {listed((quoted(each.path) for each in trigger.spec.sources), 'or', 3)}"
     )
 
 
-def sensor_obstacle(deployment: Deployment, pod_trouble: Cause | None) -> Verdict | None:
+def sensor_blocker(deployment: Deployment, pod_blocker: Cause | None) -> Readiness | None:
     if refusal := deployment.status.condition("ReplicaFailure"):
         return not_ready("SensorNotRunning", f"The sensor pod was refused: {refusal.message}")
-    return not_ready("SensorNotRunning", f"The sensor isn't running. {pod_trouble.message}") if pod_trouble else None
+    return not_ready("SensorNotRunning", f"The sensor isn't running. {pod_blocker.message}") if pod_blocker else None
 
 
-def connection_verdict(duties: Sequence[Duty], lockout: Lockout | None, resting: datetime | None) -> Verdict:
-    if not duties:
-        return Verdict("Idle", "No FileTrigger is polling it, so it hasn't been tried")
+def connection_readiness(
+    polled_sources: Sequence[PolledSource], lockout: Lockout | None, resting: datetime | None
+) -> Readiness:
+    if not polled_sources:
+        return Readiness("Idle", "No FileTrigger is polling it, so it hasn't been tried")
     if lockout:
         retry = f"Next try at {format_time(lockout.retry_at)}, or as soon as the Secret or the Connection changes"
         return not_ready(LOGIN_REJECTED, f"{lockout.message.rstrip('.')}. {retry}")
-    reports = [duty.memory.report for duty in duties]
+    reports = [polled.memory.report for polled in polled_sources]
     faults = [
         each.fault for each in reports if each.fault and each.fault.fatal and each.fault.reason != LEDGER_UNREADABLE
     ]
     if any(each.matched is not None and each.fault not in faults for each in reports):
         if resting:
-            return Verdict("Resting", f"The sensor pod returns for the next poll at {format_time(resting)}")
-        return Verdict("Polling", f"Polling {plural(len(duties), 'source')}")
+            return Readiness("Resting", f"The sensor pod returns for the next poll at {format_time(resting)}")
+        return Readiness("Polling", f"Polling {plural(len(polled_sources), 'source')}")
     if faults:
         return not_ready(faults[0].reason, faults[0].message)
     return not_ready(STARTING, "Waiting for the sensor's first listing")
