@@ -1,6 +1,5 @@
 """What the manual shows is true of the code: its manifests, links, commands and status reasons."""
 
-import ast
 import re
 import shlex
 from textwrap import dedent
@@ -11,6 +10,7 @@ import typer
 import yaml
 
 from onset.api import kinds
+from onset.api.reasons import Reason
 from onset.api.schedule import TIME_FORMS
 from onset.api.schema import schema_of
 from onset.cli.main import app
@@ -136,49 +136,14 @@ def test_commands_and_options_exist(page):
     assert command_mistakes(page.read_text()) == []
 
 
-# The position of the reason among the arguments of whatever takes one.
-TAKES_A_REASON = dict.fromkeys(("Readiness", "not_ready", "stalled", "Cause", "waits", "fails", "skips", "StoreError"), 0)
-TAKES_A_REASON["post"] = 1
-# A download's errors reach a status only as the message of DownloadFailed, and the sensor swallows Closed.
-NEVER_SHOWN = {"BadInstructions", "WriteFailed", "Closed"}
-
-
-def reasons_in_the_source():
-    folders = (ROOT / "operator/onset" / name for name in ("rules", "controllers", "sensor", "stores"))
-    files = (file for folder in folders for file in folder.rglob("*.py"))
-    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
-    constants, expressions = {}, []
-    for node in nodes:
-        match node:
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=str(value))) if name.isupper():
-                constants[name] = value
-            case ast.Assign(targets=[ast.Name(id="reason")], value=value):
-                expressions.append(value)
-            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=args) if name in TAKES_A_REASON:
-                expressions += args[TAKES_A_REASON[name] :][:1]
-    return {word for expression in expressions for word in possible_values(expression, constants) if word}
-
-
-def possible_values(node, constants):
-    match node:
-        case ast.Constant(value=value):
-            return [value]
-        case ast.Name(id=name) | ast.Attribute(attr=name):
-            return [constants.get(name)]
-        case ast.IfExp(body=body, orelse=orelse):
-            return possible_values(body, constants) + possible_values(orelse, constants)
-        case ast.BoolOp(values=values):
-            return [word for value in values for word in possible_values(value, constants)]
-    return []
+EVENTS = {"RunCreated", "Skipped", "Dropped", "Recovered", "FailureClosed", "MadeRoom"}
 
 
 def test_every_reason_has_a_row_in_the_reference():
     reference = "".join(page.read_text() for page in (ROOT / "docs/reference").iterdir())
     rows = re.findall(r"^\|.*", reference, re.MULTILINE)
-    reasons = reasons_in_the_source()
-
-    assert {"Queued", "Evicted", "Cycle", "DownloadFailed", "NoSuchBucket", "RunCreated"} <= reasons
-    assert reasons - NEVER_SHOWN - {word for row in rows for word in SPAN.findall(row)} == set()
+    # The sensor never reports Closed: it lists again instead.
+    assert {*Reason, *EVENTS} - {word for row in rows for word in SPAN.findall(row)} == {Reason.CLOSED}
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from onset.api.base import Model
 from onset.api.connection import ConnectionSpec
+from onset.api.reasons import Reason
 from onset.api.run import Event, EventFile
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED, without_query
 from onset.stores import FileChanged, LoginRejected, Store, StoreError, open_store, read_secret
@@ -20,7 +21,14 @@ TERMINATION_LOG = Path("/dev/termination-log")
 PAUSES = (1, 3, 9)
 """Seconds before each further attempt at a file."""
 
-_PASSING_FAULTS = ("Unreachable", "TimedOut", "ConnectionLost", "ServerError", "ReadFailed", "NoIdentity")
+_PASSING_FAULTS = (
+    Reason.UNREACHABLE,
+    Reason.TIMED_OUT,
+    Reason.CONNECTION_LOST,
+    Reason.SERVER_ERROR,
+    Reason.READ_FAILED,
+    Reason.NO_IDENTITY,
+)
 
 
 class Instructions(Model):

@@ -1,11 +1,9 @@
-import ast
 import re
-from pathlib import Path
 
 import pytest
 
-import onset
 from onset.api import kinds
+from onset.api.reasons import Reason
 from onset.explain.advice import ADVICE, advice_for
 from onset.explain.diagnosis import diagnose
 from onset.explain.excluded_days import excluded_days
@@ -27,50 +25,10 @@ from tests.builders import (
 )
 
 NOW = at("12:00")
-MAKERS = {"Readiness", "not_ready", "stalled", "Cause", "waits", "fails", "skips", "StoreError"}
-
-
-def reasons_in_the_source():
-    files = [
-        file
-        for part in ("rules", "controllers", "sensor", "stores")
-        for file in (Path(onset.__file__).parent / part).rglob("*.py")
-    ]
-    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
-    assigned = {}
-    for node in nodes:
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            assigned.setdefault(node.targets[0].id, []).append(node.value)
-
-    def texts(node, seen=()):
-        match node:
-            case ast.Constant(value=str(text)):
-                yield text
-            case ast.IfExp(body=one, orelse=other) | ast.BoolOp(values=[one, other]):
-                yield from (*texts(one, seen), *texts(other, seen))
-            case ast.Name(id=name) | ast.Attribute(attr=name) if name not in seen and (
-                name.isupper() or name == "reason"
-            ):
-                yield from (text for value in assigned.get(name, ()) for text in texts(value, (*seen, name)))
-
-    calls = [node for node in nodes if isinstance(node, ast.Call) and node.args]
-    found = {text for call in calls if ast.unparse(call.func).split(".")[-1] in MAKERS for text in texts(call.args[0])}
-    # Only a download raises these, and its Run says DownloadFailed.
-    return found - {"", "BadInstructions", "WriteFailed"}
 
 
 def test_every_reason_that_a_status_can_give_has_advice():
-    reasons = reasons_in_the_source()
-    assert {
-        "NoMatch",
-        "LoginRejected",
-        "UnknownHostKey",
-        "Cycle",
-        "FileChanged",
-        "ImagePullBackOff",
-        "Queued",
-    } < reasons
-    assert reasons - ADVICE.keys() == set()
+    assert set(Reason) - ADVICE.keys() == set()
 
 
 def ready(reason, message="Because", holds=True, **status):

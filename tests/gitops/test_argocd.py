@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 from onset.api import kinds, labels
+from onset.api.reasons import Reason
 from onset.api.run import Event
 from onset.rules.conditions import Readiness, not_ready, stalled, summarise
 from onset.rules.manifests.run import run_manifest
@@ -36,18 +37,18 @@ def test_what_the_operator_has_not_seen_is_progressing(kind, status):
     assert argocd.health(live(kind, status=status))["status"] == "Progressing"
 
 
-@pytest.mark.parametrize("verdict", [WORKING, stalled("InvalidSpec", "Bad")], ids=["was healthy", "was degraded"])
+@pytest.mark.parametrize("readiness", [WORKING, stalled("InvalidSpec", "Bad")], ids=["was healthy", "was degraded"])
 def test_an_unobserved_edit_is_progressing(readiness):
     assert argocd.health(live(kinds.FILE_TRIGGER, status=judged(readiness), generation=2))["status"] == "Progressing"
 
 
 @pytest.mark.parametrize(
-    ("suspend", "verdict", "expected"),
+    ("suspend", "readiness", "expected"),
     [
         pytest.param(False, WORKING, "Healthy", id="ready"),
         pytest.param(True, summaries.SUSPENDED, "Suspended", id="suspended"),
-        pytest.param(False, not_ready(summaries.STARTING, "Soon"), "Progressing", id="sensor starting"),
-        pytest.param(False, not_ready(summaries.LOGIN_REJECTED, 'No "feed"'), "Degraded", id="login rejected"),
+        pytest.param(False, not_ready(Reason.SENSOR_STARTING, "Soon"), "Progressing", id="sensor starting"),
+        pytest.param(False, not_ready(Reason.LOGIN_REJECTED, 'No "feed"'), "Degraded", id="login rejected"),
         pytest.param(True, stalled("InvalidSpec", "Bad"), "Degraded", id="suspension hides no mistake"),
     ],
 )

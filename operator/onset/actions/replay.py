@@ -105,7 +105,9 @@ def file_runs(
     # An HTTP source has only one address, so it needs no --file.
     if spec.match is Match.ALL or (not files and len(spec.sources) == 1):
         named = {name for name, _ in places}
-        places += [(n, b.source.path) for n, b in arrival_source.bound.items() if b.connection.http and n not in named]
+        places += [
+            (n, b.source.path) for n, b in arrival_source.bound.items() if b.store.paths_are_urls and n not in named
+        ]
     lacking = [source for source in spec.sources if all(name != source.name for name, _ in places)]
     if not places or (spec.match is Match.ALL and lacking):
         wanted = listed((f"{each.name} ({each.path})" for each in lacking), "and" if spec.match is Match.ALL else "or")

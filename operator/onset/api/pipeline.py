@@ -75,6 +75,8 @@ class PipelineSpec(Spec):
 class PipelineStatus(Status):
     warnings: list[str] | None = None
     """What the API server warned of in a dry run of the template."""
+    unchecked: bool | None = None
+    """True while the API server won't do that dry run, for instance because a quota is full."""
     active: int | None = None
     """Runs that have a Job and haven't ended."""
     waiting: int | None = None

@@ -170,6 +170,8 @@ class RunStatus(Status):
     """For each source of the event's files, the access that its FileTrigger allowed."""
     interruption: str | None = None
     """Set when a pod was told to end early and exited 0, which Kubernetes takes for success."""
+    interruption_reason: str | None = None
+    """Evicted or PodDeleted."""
     redeliveries: int | None = None
     """How many times such a pod was run again in a further Job."""
     failure: FailureState | None = None

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from onset.api import kinds
 from onset.api.kinds import Run
+from onset.api.reasons import Reason
 from onset.api.run import Phase, RunStatus
 from onset.controllers.context import Context
 from onset.rules.runs.properties import end_of
@@ -51,7 +52,7 @@ def _receipts(context: Context, run: Run) -> Iterator[str | None]:
     for name in upstream_arrivals.followers_of(run, graph):
         trigger = context.cache.get(kinds.PIPELINE_TRIGGER, run.namespace, name)
         # One that has lost its Ledger can only begin again, and will then want nothing from before.
-        able = trigger and not trigger.deleted and trigger.status.ready_reason != "LedgerLost"
+        able = trigger and not trigger.deleted and trigger.status.ready_reason != Reason.LEDGER_LOST
         if trigger and able and upstream_arrivals.is_interested(trigger, graph.follows[name], run):
             ledger = context.ledger_state(kinds.PIPELINE_TRIGGER.name, run.namespace, name)
             has_it = ledger and (run.uid in ledger.noted or ledger.id in (run.status.announced_to or ()))

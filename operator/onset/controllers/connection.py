@@ -7,6 +7,7 @@ from onset.api import kinds, labels
 from onset.api.kinds import Connection, Deployment
 from onset.api.ledger import FORMAT, LedgerSpec, SensorLedger
 from onset.api.problems import Invalid
+from onset.api.reasons import Reason
 from onset.controllers import index
 from onset.controllers.context import Context, Key
 from onset.controllers.ledgers import ensure_ledger
@@ -16,8 +17,8 @@ from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.conditions import invalid, not_ready
 from onset.rules.files import sensors
-from onset.rules.files.entry import address_of
 from onset.rules.files.sensors import PolledSource
+from onset.rules.files.traits import traits_of
 from onset.rules.instants import earliest
 from onset.rules.manifests import sensor
 from onset.rules.runs.attempts import Cause, start_blocker
@@ -44,8 +45,8 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     except ApiError as error:
         if not error.refused:
             raise
-        readiness = not_ready("SensorRefused", f"The API server refuses the sensor: {error}")
-        await context.report(connection, connection.status.but(address=address_of(connection.spec)), readiness)
+        readiness = not_ready(Reason.SENSOR_REFUSED, f"The API server refuses the sensor: {error}")
+        await context.report(connection, connection.status.but(address=traits_of(connection.spec).address), readiness)
         return context.clock() + REFUSAL_RETRY
 
 
@@ -65,7 +66,7 @@ async def _reconcile(context: Context, connection: Connection) -> datetime | Non
         await make_room(context, connection, blocker.message)
         context.mark_done(connection.uid, "room", blocker.message)
     status = connection.status.but(
-        address=address_of(connection.spec),
+        address=traits_of(connection.spec).address,
         triggers=len({polled.ledger.name for polled in polled_sources}),
         sensor=deployment.name if deployment else None,
         next_login_time=state.lockout.retry_at if state.lockout else None,

@@ -11,6 +11,7 @@ from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Job, Run, Schedule, Trigger
 from onset.api.ledger import TriggerLedger
 from onset.api.native import WarningBody
+from onset.api.reasons import Reason
 from onset.api.resource import Resource
 from onset.api.status import Status
 from onset.controllers import index
@@ -25,7 +26,6 @@ from onset.rules.manifests.pods import Image
 from onset.rules.runs import failures
 from onset.rules.runs.attempts import Attempt
 from onset.rules.runs.properties import event_time, trigger_of
-from onset.rules.triggers.summaries import STARTING
 from onset.rules.upstreams import graph
 from onset.rules.validation.checks import connection_problems
 
@@ -136,7 +136,7 @@ class Context:
         jobs = (
             self.job_of(run)
             for run in runs
-            if not run.status.finished and not run.deleted and run.status.reason != "JobRefused"
+            if not run.status.finished and not run.deleted and run.status.reason != Reason.JOB_REFUSED
         )
         return any(job and job.status.ending for job in jobs)
 
@@ -180,8 +180,8 @@ class Context:
             return
         await self.client.replace_status(resource, status)
         before = resource.status.condition("Ready")
-        was_ready = before is None or before.status == "True" or before.reason == STARTING
-        if not readiness.ready and readiness.reason not in (STARTING, before and before.reason):
+        was_ready = before is None or before.status == "True" or before.reason == Reason.SENSOR_STARTING
+        if not readiness.ready and readiness.reason not in (Reason.SENSOR_STARTING, before and before.reason):
             self.events.post(resource, readiness.reason, readiness.message, warning=True)
         elif readiness.ready and not was_ready:
             self.events.post(resource, "Recovered", readiness.message)

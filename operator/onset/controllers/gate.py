@@ -8,6 +8,7 @@ from onset.api import kinds, labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
+from onset.api.reasons import Reason
 from onset.api.run import Phase, RunStatus
 from onset.controllers import index
 from onset.controllers.context import OUTCOME_WAIT, Context, Key
@@ -33,7 +34,6 @@ _STATUSES_IN_A_PASS = 16
 _STARTS_IN_A_PASS = 64
 _REFUSAL_RETRY = timedelta(seconds=10)
 _STATUS_RETRY = timedelta(seconds=5)
-_JOB_REFUSED = "JobRefused"
 
 
 async def reconcile(context: Context, key: Key) -> datetime | None:
@@ -146,7 +146,7 @@ async def _start(
     untried = {run.uid: run for run, _ in decision.start}
 
     def is_blocked() -> bool:
-        return any(next_state.cause.reason == _JOB_REFUSED for _, next_state in refusals)
+        return any(next_state.cause.reason == Reason.JOB_REFUSED for _, next_state in refusals)
 
     async def start(starter: tuple[Run, Inputs]) -> None:
         run, inputs = starter
@@ -155,13 +155,13 @@ async def _start(
             if next_state := await _create_job(context, run, job_for(run, pipeline, inputs, context.image), pipeline):
                 refusals.append((run, next_state))
 
-    was_refused = any(run.status.reason == _JOB_REFUSED for run in untried.values())
+    was_refused = any(run.status.reason == Reason.JOB_REFUSED for run in untried.values())
     await each_of(decision.start[:_STARTS_IN_A_PASS], start, at_once=1 if was_refused else 8)
     if not is_blocked():
         return refusals, context.clock() + _REFUSAL_RETRY if refusals else None
-    refused, next_state = next(refusal for refusal in refusals if refusal[1].cause.reason == _JOB_REFUSED)
+    refused, next_state = next(refusal for refusal in refusals if refusal[1].cause.reason == Reason.JOB_REFUSED)
     made_room = await make_room(context, refused, next_state.cause.message, wanted=len(refusals) + len(untried))
-    behind = waits(_JOB_REFUSED, "The API server has refused the Job of an older Run")
+    behind = waits(Reason.JOB_REFUSED, "The API server has refused the Job of an older Run")
     refusals += [(run, behind) for run in untried.values()]
     return refusals, context.clock() + (QUOTA_RECOUNT if made_room else _REFUSAL_RETRY)
 
@@ -180,15 +180,15 @@ async def _create_job(context: Context, run: Run, manifest: Json, pipeline: Pipe
         if existing and run.owns(existing):
             return None
         if not error.invalid or not admission.template_passed(pipeline):
-            return waits(_JOB_REFUSED, f"The API server refuses the Job: {error}")
-        return fails("JobInvalid", f"The API server refuses the Job: {error}")
+            return waits(Reason.JOB_REFUSED, f"The API server refuses the Job: {error}")
+        return fails(Reason.JOB_INVALID, f"The API server refuses the Job: {error}")
     context.scratch.unconfirmed.discard(run.uid)
     if run.owns(job):
         context.metrics.run_started(run, context.clock().timestamp())
         return None
     if job.owner and labels.RUN in job.labels:
-        return waits("JobNameTaken", f"Job {job.name} of an earlier Run of this name is still being removed")
-    return fails("JobNameTaken", f"A Job named {job.name} exists, and isn't this Run's")
+        return waits(Reason.JOB_NAME_TAKEN, f"Job {job.name} of an earlier Run of this name is still being removed")
+    return fails(Reason.JOB_NAME_TAKEN, f"A Job named {job.name} exists, and isn't this Run's")
 
 
 def _status_for(run: Run, next_state: RunState, decision: gate.Decision, now: datetime) -> RunStatus | None:

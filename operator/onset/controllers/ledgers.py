@@ -9,6 +9,7 @@ from onset.api import kinds, labels
 from onset.api.base import Json
 from onset.api.kinds import FileTrigger, Ledger, PipelineTrigger
 from onset.api.ledger import FORMAT, LedgerSpec, TriggerLedger
+from onset.api.reasons import Reason
 from onset.api.resource import AnyResource
 from onset.api.trigger import JoiningStatus
 from onset.controllers.context import Context
@@ -74,18 +75,18 @@ async def open_ledger(
         ledger = await ensure_ledger(context, trigger, fresh, ledger_labels(first))
     except ApiError as error:
         if error.refused:
-            raise Blocked(not_ready("LedgerRefused", f"The API server refuses the Ledger: {error}")) from error
+            raise Blocked(not_ready(Reason.LEDGER_REFUSED, f"The API server refuses the Ledger: {error}")) from error
         raise
     advice = summaries.begin_again(trigger.kind.name)
     if ledger is None:
         name = names.ledger(trigger.kind.name, trigger.name)
         raise Blocked(
-            stalled("LedgerLost", f"Its Ledger {name} is gone, and with it what the trigger has seen. {advice}")
+            stalled(Reason.LEDGER_LOST, f"Its Ledger {name} is gone, and with it what the trigger has seen. {advice}")
         )
     if not ledger.readable or ledger.spec.trigger is None:
         why = "it is empty" if ledger.readable else ledger.parsed
         message = f"Its Ledger {ledger.name} is damaged, or from a newer release ({why}). {advice}"
-        raise Blocked(stalled(summaries.LEDGER_UNREADABLE, message))
+        raise Blocked(stalled(Reason.LEDGER_UNREADABLE, message))
     return ledger
 
 

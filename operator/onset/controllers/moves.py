@@ -2,6 +2,7 @@
 
 from onset.api import kinds
 from onset.api.kinds import Run
+from onset.api.reasons import Reason
 from onset.api.run import Phase
 from onset.controllers.context import Context
 from onset.controllers.pruning import make_room
@@ -24,7 +25,9 @@ async def hand_over(context: Context, run: Run, facts: GateFacts) -> RunState:
             if not error.refused:
                 raise
             await make_room(context, run, str(error))
-            blocker = waits("RunRefused", f"The API server refuses the Run that is to take over its event: {error}")
+            blocker = waits(
+                Reason.RUN_REFUSED, f"The API server refuses the Run that is to take over its event: {error}"
+            )
     # An earlier try may have made it.
     successor = await context.client.get(kinds.RUN, run.namespace, name)
     return moves.moved(successor) if successor else blocker

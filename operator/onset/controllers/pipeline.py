@@ -1,11 +1,14 @@
 """Pipelines: checking the template, summing up the Runs, and having them pruned."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from onset.api import kinds
 from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import PipelineStatus
 from onset.api.problems import Invalid
+from onset.api.reasons import Reason
 from onset.api.run import Phase
 from onset.controllers import index
 from onset.controllers.context import Context, Key
@@ -15,13 +18,11 @@ from onset.rules.conditions import Readiness, invalid, stalled
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import sample_job
 from onset.rules.runs import failures
-from onset.rules.runs.admission import UNCHECKED, is_unchecked
 from onset.rules.runs.history import KEEP_AT_LEAST
 from onset.rules.runs.properties import end_of
 from onset.rules.validation.template import pipeline_problems
 from onset.text import one_line
 
-_REJECTED = "TemplateRejected"
 # The cause may be an admission policy, which can change without our knowing.
 _RECHECK = timedelta(minutes=1)
 
@@ -31,11 +32,13 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     if pipeline is None or pipeline.deleted:
         return await _clean_up_after(context, key)
     context.scratch.missing_pipelines.pop(key, None)
-    rejection, warnings = await _check(context, pipeline)
+    check = await _check(context, pipeline)
     finished = context.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
-    status = _tally(context, pipeline, finished).but(warnings=warnings or None)
-    await context.report(pipeline, status, rejection or _readiness(pipeline, warnings))
-    recheck = context.clock() + _RECHECK if _is_provisional(rejection, warnings) else None
+    status = _tally(context, pipeline, finished).but(
+        warnings=list(check.warnings) or None, unchecked=check.unchecked or None
+    )
+    await context.report(pipeline, status, check.rejection or _readiness(pipeline, check.warnings))
+    recheck = context.clock() + _RECHECK if check.is_provisional else None
     return earliest(recheck, await prune(context, finished, pipeline.spec.history) if pipeline.readable else None)
 
 
@@ -49,38 +52,46 @@ async def _clean_up_after(context: Context, key: Key) -> datetime | None:
     return due if context.clock() < due else await prune(context, finished, None)
 
 
-def _is_provisional(rejection: Readiness | None, warnings: list[str]) -> bool:
-    return is_unchecked(warnings) or (rejection is not None and rejection.reason == _REJECTED)
+@dataclass(frozen=True)
+class _Check:
+    rejection: Readiness | None = None
+    """Why the Pipeline can't run."""
+    warnings: Sequence[str] = ()
+    unchecked: bool = False
+
+    @property
+    def is_provisional(self) -> bool:
+        return self.unchecked or (self.rejection is not None and self.rejection.reason == Reason.TEMPLATE_REJECTED)
 
 
-async def _check(context: Context, pipeline: Pipeline) -> tuple[Readiness | None, list[str]]:
-    """Why the Pipeline can't run, if it can't, and the API server's warnings."""
+async def _check(context: Context, pipeline: Pipeline) -> _Check:
     status = pipeline.status
     if status.observed_generation == pipeline.generation and pipeline.readable:
         stall = status.condition("Stalled")
-        known = stalled(stall.reason, stall.message) if stall else None, status.warnings or []
-        if not _is_provisional(*known) or context.is_done(pipeline.uid, "check", None, context.clock() - _RECHECK / 2):
+        rejection = stalled(stall.reason, stall.message) if stall else None
+        known = _Check(rejection, status.warnings or (), bool(status.unchecked))
+        if not known.is_provisional or context.is_done(pipeline.uid, "check", None, context.clock() - _RECHECK / 2):
             return known
     try:
         if problems := pipeline_problems(pipeline.spec):
             raise Invalid(*problems)
         warnings = await context.client.dry_run(kinds.JOB, sample_job(pipeline, context.image))
     except Invalid as error:
-        return invalid(error), []
+        return _Check(invalid(error))
     except ApiError as error:
         if not error.refused:
             raise
         context.mark_done(pipeline.uid, "check", None)
-        if not error.invalid:  # A full quota, say, which is no fault of the template's.
-            return None, [one_line(UNCHECKED + str(error))]
-        return stalled(_REJECTED, f"The API server refuses the Job: {error}"), []
-    return None, [one_line(warning) for warning in warnings[:20]]
+        if not error.invalid:  # For instance a full quota, which is no fault of the template's.
+            return _Check(warnings=[one_line(f"The template could not be checked: {error}")], unchecked=True)
+        return _Check(stalled(Reason.TEMPLATE_REJECTED, f"The API server refuses the Job: {error}"))
+    return _Check(warnings=[one_line(warning) for warning in warnings[:20]])
 
 
-def _readiness(pipeline: Pipeline, warnings: list[str]) -> Readiness:
+def _readiness(pipeline: Pipeline, warnings: Sequence[str]) -> Readiness:
     if pipeline.spec.suspend:
-        return Readiness("Suspended", "Suspended: its Runs wait until spec.suspend is false")
-    return Readiness("Warning", warnings[0]) if warnings else Readiness("Valid", "Ready to run")
+        return Readiness(Reason.SUSPENDED, "Suspended: its Runs wait until spec.suspend is false")
+    return Readiness(Reason.WARNING, warnings[0]) if warnings else Readiness(Reason.VALID, "Ready to run")
 
 
 def _tally(context: Context, pipeline: Pipeline, finished: list[Run]) -> PipelineStatus:

@@ -8,6 +8,7 @@ from onset.api import kinds
 from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
+from onset.api.reasons import Reason
 from onset.controllers import index, ledgers
 from onset.controllers.context import OUTCOME_WAIT, Context, Key
 from onset.controllers.trigger import report_blocked, write_trigger_status
@@ -16,7 +17,6 @@ from onset.rules.instants import earliest
 from onset.rules.times import window_of
 from onset.rules.triggers import dispatch, summaries
 from onset.rules.upstreams import upstream_arrivals
-from onset.rules.upstreams.graph import CYCLE
 from onset.rules.validation.checks import pipeline_trigger_problems
 from onset.text import listed
 
@@ -95,4 +95,4 @@ def _runs_under(context: Context, namespace: str, pipelines: Iterable[str], *ter
 
 
 def _cycle_readiness(cycle: list[str] | None) -> Readiness | None:
-    return stalled(CYCLE, f"It would close a cycle of Pipelines: {' -> '.join(cycle)}") if cycle else None
+    return stalled(Reason.CYCLE, f"It would close a cycle of Pipelines: {' -> '.join(cycle)}") if cycle else None

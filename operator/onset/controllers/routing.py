@@ -6,6 +6,7 @@ from typing import Any
 from onset.api import kinds, labels
 from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, Pod, Run, Schedule, Trigger
 from onset.api.native import WarningBody
+from onset.api.reasons import Reason
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import failures, index
 from onset.controllers.context import GATE, GRAPH, Context, Key
@@ -108,7 +109,9 @@ class Router:
         self._trigger(trigger, old, new)
         if old and new and old.generation != new.generation:
             self._scratch.followers_edited[trigger.namespace] = self._world.clock()
-        if _differs(old, new, lambda each: (each.generation, each.deleted, each.status.ready_reason == "LedgerLost")):
+        if _differs(
+            old, new, lambda each: (each.generation, each.deleted, each.status.ready_reason == Reason.LEDGER_LOST)
+        ):
             self._redraw_graph(trigger)
         elif _differs(old, new, is_established):
             self._scratch.graphs.pop(trigger.namespace, None)

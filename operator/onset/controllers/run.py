@@ -7,13 +7,13 @@ from onset.api import kinds, labels
 from onset.api.kinds import Job, Run
 from onset.api.native import WarningBody
 from onset.api.problems import Invalid
+from onset.api.reasons import Reason
 from onset.api.run import FailureState, Phase, RunStatus
 from onset.controllers.announcing import SLOW_FOLLOWER, with_announcement
 from onset.controllers.context import Context, Key
 from onset.controllers.pruning import make_room
 from onset.kube.transport import ApiError
 from onset.rules import names
-from onset.rules.files.lockout import LOGIN_REJECTED
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import JobPolicy, successor
 from onset.rules.runs import failures, outcome
@@ -25,17 +25,6 @@ from onset.rules.runs.quota import shortage_in
 # How long the pod watch gets to catch up with the Job watch, when the pods themselves are gone.
 _POD_WATCH_LAG = timedelta(seconds=5)
 _RECHECK = timedelta(seconds=10)
-_ROUTINE = (
-    "Started",
-    "Stopping",
-    "Queued",
-    "Replacing",
-    "Moving",
-    "Redelivered",
-    "PipelineSuspended",
-    "PodPending",
-    "AwaitingManager",
-)
 
 
 async def reconcile(context: Context, key: Key) -> datetime | None:
@@ -48,7 +37,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     if run.status.finished:
         return await _wrap_up(context, run)
     if isinstance(run.parsed, Invalid):
-        cause = Cause("InvalidSpec", str(run.parsed))
+        cause = Cause(Reason.INVALID_SPEC, str(run.parsed))
         await write_status(context, run, outcome.with_phase(run, run.status, Phase.FAILED, cause, context.clock()))
         return None
     watched = context.job_of(run)
@@ -77,13 +66,13 @@ async def _follow(context: Context, run: Run, job: Job) -> datetime | None:
         await end_job(context, job, progress.end_job)
         return None
     status = await _redeliver(context, run, job, progress.status) if progress.redeliver else progress.status
-    if status.reason == LOGIN_REJECTED:
+    if status.reason == Reason.LOGIN_REJECTED:
         for connection in JobPolicy.of(job).downloads_from or ():
             context.scratch.rejected_downloads[run.namespace, connection] = context.clock()
     await write_status(context, run, status)
-    if status.reason == "PodRefused" and await _lacks_room_for_pod(context, run, job):
+    if status.reason == Reason.POD_REFUSED and await _lacks_room_for_pod(context, run, job):
         return earliest(progress.wake, context.clock() + _RECHECK)
-    return context.clock() + _RECHECK if status.reason == "JobRefused" else progress.wake
+    return context.clock() + _RECHECK if status.reason == Reason.JOB_REFUSED else progress.wake
 
 
 async def _lacks_room_for_pod(context: Context, run: Run, job: Job) -> bool:
@@ -127,10 +116,10 @@ async def _redeliver(context: Context, run: Run, job: Job, status: RunStatus) ->
         if not error.refused:
             raise
         await make_room(context, run, str(error))
-        cause = Cause("JobRefused", f"The API server refuses the Job that would redeliver it: {error}")
+        cause = Cause(Reason.JOB_REFUSED, f"The API server refuses the Job that would redeliver it: {error}")
     else:
-        status = status.but(job=again.name, redeliveries=count, interruption=None)
-        cause = Cause("Redelivered", f"An evicted pod exited 0, so Job {again.name} runs it again")
+        status = status.but(job=again.name, redeliveries=count, interruption=None, interruption_reason=None)
+        cause = Cause(Reason.REDELIVERED, f"An evicted pod exited 0, so Job {again.name} runs it again")
     return outcome.with_phase(run, status, Phase.RUNNING, cause, context.clock())
 
 
@@ -152,7 +141,7 @@ async def write_status(context: Context, run: Run, status: RunStatus) -> None:
     written = await context.client.replace_status(run, status, urgent=status.finished and status.job is not None)
     if status.finished and run.readable:
         context.metrics.run_ended(written)
-    if status.reason != run.status.reason and status.reason not in _ROUTINE:
+    if status.reason != run.status.reason and not Reason.is_routine(status.reason):
         untoward = status.phase is Phase.FAILED or not status.finished
         context.events.post(run, status.reason or "", status.message or "", warning=untoward)
 
@@ -161,7 +150,7 @@ async def _wrap_up(context: Context, run: Run) -> datetime | None:
     job = context.job_of(run)
     if job and not outcome.is_ending(job) and not job.deleted:
         # A late write can make a Job for a Run that was skipped or stopped meanwhile.
-        await end_job(context, job, Cause("Stopped", "Its Run had already ended"))
+        await end_job(context, job, Cause(Reason.STOPPED, "Its Run had already ended"))
     if job and job.spec.ttl_seconds_after_finished is None and (ttl := JobPolicy.of(job).ttl_seconds) is not None:
         seconds = max(ttl, int(KEEP_AT_LEAST.total_seconds()))
         await context.client.patch(job, {"spec": {"ttlSecondsAfterFinished": seconds}})

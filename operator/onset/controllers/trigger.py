@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from onset.api import kinds
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
+from onset.api.reasons import Reason
 from onset.api.resource import Resource
 from onset.api.trigger import OverdueStatus, TriggerStatus
 from onset.controllers import index
@@ -18,7 +19,6 @@ from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
 from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.runs.history import counts_as_success
-from onset.rules.runs.moves import MOVING
 from onset.rules.runs.properties import end_of, is_own_run
 from onset.rules.triggers import overdue
 from onset.rules.triggers.summaries import run_limit, trigger_blocker
@@ -61,7 +61,9 @@ def _move_under_way(context: Context, trigger: Trigger, own_runs: Sequence[Run])
     """Newer events wait for the older ones that are on their way from another Pipeline."""
     elsewhere = (run for run in own_runs if run.spec.pipeline != trigger.spec.pipeline and not run.status.finished)
     if count := sum(not run.status.job and not context.job_of(run) for run in elsewhere):
-        return Readiness(MOVING, f"Waiting for {plural(count, 'Run')} to move to Pipeline {trigger.spec.pipeline}")
+        return Readiness(
+            Reason.MOVING, f"Waiting for {plural(count, 'Run')} to move to Pipeline {trigger.spec.pipeline}"
+        )
     return None
 
 
@@ -82,7 +84,7 @@ async def create_runs(context: Context, trigger: Trigger, manifests: Sequence[Js
         if not error.refused:
             raise
         await make_room(context, trigger, str(error), wanted=len(manifests) - len(made))
-        return not_ready("RunRefused", f"The API server refuses the Run: {error}")
+        return not_ready(Reason.RUN_REFUSED, f"The API server refuses the Run: {error}")
     finally:
         if made:
             context.events.post(trigger, "RunCreated", f"Created Run {listed(made, most=3)}")
@@ -125,7 +127,7 @@ async def write_trigger_status(
             state = state.but(missed=None, message=None, alert_owed=None)
         status = status.but(overdue=state, last_success_time=latest(*successes))
     if readiness.ready and (blocker := _alert_pipeline(context, trigger)[1]):
-        readiness = not_ready("OverduePipelineUnusable", f"{blocker}. {readiness.message}")
+        readiness = not_ready(Reason.OVERDUE_PIPELINE_UNUSABLE, f"{blocker}. {readiness.message}")
     late = status.overdue.message if status.overdue and status.overdue.missed else None
     await context.report(trigger, status.but(waiting_for=one_line(readiness.message)), readiness, late)
     for sentence in drops[:5]:
@@ -134,7 +136,7 @@ async def write_trigger_status(
         context.events.post(trigger, "Skipped", f"And {len(drops) - 5} more; the last: {drops[-1]}", warning=True)
     if status.overdue and late and status.overdue.missed != (trigger.status.overdue and trigger.status.overdue.missed):
         context.events.post(trigger, "Overdue", late, warning=True)
-    return earliest(wake, context.clock() + REFUSAL_RETRY if readiness.reason == "RunRefused" else None)
+    return earliest(wake, context.clock() + REFUSAL_RETRY if readiness.reason == Reason.RUN_REFUSED else None)
 
 
 def _alert_pipeline(context: Context, trigger: Trigger) -> tuple[Pipeline | None, str | None]:

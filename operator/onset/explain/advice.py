@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from onset.api.reasons import Reason
 from onset.explain.target import Target
 
 _EDIT = "Mend the fields named above and apply it again. `onset validate FILE` finds such mistakes without a cluster"
@@ -184,7 +185,7 @@ def advice_for(kind: str, reason: str, message: str, names: Mapping[str, str], t
     """`names` fill the gaps in the text."""
     text = ADVICE.get(f"{kind}/{reason}") or ADVICE.get(reason) or _OTHERWISE.get(kind, _LAST_RESORT)
     if reason in _REFUSALS and (clue := next((each for each in _BY_MESSAGE if each in message), None)):
-        needs_new_job = reason == "PodRefused" and clue != "exceeded quota"
+        needs_new_job = reason == Reason.POD_REFUSED and clue != "exceeded quota"
         text = _BY_MESSAGE[clue] + (f". {_RESTART}" if needs_new_job else "")
     return with_commands(text, names, target)
 

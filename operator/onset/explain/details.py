@@ -7,13 +7,14 @@ from onset.api import kinds
 from onset.api.filetrigger import Source, SourceStatus
 from onset.api.kinds import FileTrigger, PipelineTrigger, Run, Schedule, Trigger
 from onset.api.problems import Invalid
+from onset.api.reasons import Reason
 from onset.api.scalars import format_duration, format_time
 from onset.api.trigger import JoiningStatus
 from onset.explain.excluded_days import excluded_days
 from onset.explain.snapshot import Snapshot
-from onset.rules.files.entry import address_of, without_query
-from onset.rules.files.lockout import LOGIN_REJECTED
+from onset.rules.files.entry import without_query
 from onset.rules.files.sources import BoundSource
+from onset.rules.files.traits import traits_of
 from onset.rules.times import timetable_of, zone_named
 from onset.text import listed, local_time, plural, relative
 
@@ -54,19 +55,19 @@ def _file_details(trigger: FileTrigger, seen: Snapshot, now: datetime) -> Iterat
     statuses = {each.name: each for each in trigger.status.sources or ()}
     for source in trigger.spec.sources:
         connection = seen.usable_connections.get(source.connection)
-        where = address_of(connection) if connection else f"Connection {source.connection}"
-        is_http = connection is not None and connection.http is not None
+        where = traits_of(connection).address if connection else f"Connection {source.connection}"
+        is_http = connection is not None and traits_of(connection).paths_are_urls
         status = statuses.get(source.name) or SourceStatus(name=source.name)
         path = without_query(source.path) if is_http else source.path
         yield f"Source {source.name} looks for {path} in {where}{_counts(status, now)}"
         # While the login is rejected nothing is listed, so a source's error is an old one.
-        is_current = trigger.status.ready_reason != LOGIN_REJECTED
+        is_current = trigger.status.ready_reason != Reason.LOGIN_REJECTED
         if is_current and status.error and status.error not in (trigger.status.waiting_for or ""):
             yield f"Source {source.name}: {status.error}"
         if status.matched == 0 and not is_http:
             yield from _filters(source)
-        if status.matched == 0 and connection and connection.volume:
-            yield f"Its path is relative to the volume, so leave out the mountPath, {connection.volume.mount_path}"
+        if status.matched == 0 and connection and (volume := traits_of(connection).volume):
+            yield f"Its path is relative to the volume, so leave out the mountPath, {volume.mount_path}"
         if status.settling and connection:
             settle = format_duration(BoundSource(source, connection).settle)
             yield f"A file of {source.name} must be unchanged for {settle}"

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from onset.api import kinds, labels
 from onset.api.kinds import Connection, Pipeline, Run, Trigger
+from onset.api.reasons import Reason
 from onset.api.resource import AnyKind, AnyResource
 from onset.api.run import Phase
 from onset.explain import reruns
@@ -17,24 +18,11 @@ from onset.explain.snapshot import Snapshot, is_caused_by
 from onset.explain.target import Target
 from onset.rules.runs import failures
 from onset.rules.runs.gate import in_order
-from onset.rules.runs.properties import MOVED, event_time, is_from_onset
+from onset.rules.runs.properties import event_time, is_from_onset
 from onset.text import did_you_mean, listed, plural, relative
 
 _MOST_CAUSES = 4
 _DEEPEST = 8
-_AT_REST = ("Valid", "Scheduled", "Watching", "Polling", "Resting", "Idle", "Started", "Redelivered", "Completed")
-_ROUTINE_WAITS = (
-    "Queued",
-    "Replacing",
-    "Moving",
-    "PipelineSuspended",
-    "Stopping",
-    "PodPending",
-    "PodStuck",
-    "JobSuspended",
-    "AwaitingManager",
-    "SensorStarting",
-)
 
 
 def diagnose(resource: AnyResource, seen: Snapshot, now: datetime, target: Target) -> Finding:
@@ -46,13 +34,13 @@ def state_of(resource: AnyResource) -> tuple[Health, str, str]:
     status, ready = resource.status, resource.status.condition("Ready")
     if resource.kind is kinds.RUN and status.phase:
         reason, message = status.reason or "", status.message or ""
-        is_broken = status.phase not in (Phase.STOPPED, Phase.SKIPPED) and reason not in _ROUTINE_WAITS
+        is_broken = status.phase not in (Phase.STOPPED, Phase.SKIPPED) and not Reason.passes_by_itself(reason)
     elif ready:
         reason, message = ready.reason, ready.message
-        is_broken = ready.status != "True" and reason not in _ROUTINE_WAITS
+        is_broken = ready.status != "True" and not Reason.passes_by_itself(reason)
     else:
         return "Waiting", "Unseen", "The operator has yet to look at it"
-    return "Fine" if reason in _AT_REST else "Broken" if is_broken else "Waiting", reason, message
+    return "Fine" if Reason.is_at_rest(reason) else "Broken" if is_broken else "Waiting", reason, message
 
 
 class _Diagnosis:
@@ -110,14 +98,14 @@ class _Diagnosis:
         if trigger.status.condition("Overdue") and finding.health == "Fine":
             finding.health = "Waiting"
         pipeline = self._seen.of(kinds.PIPELINE).get(trigger.spec.pipeline)
-        if finding.reason == "PipelineNotFound":
+        if finding.reason == Reason.PIPELINE_NOT_FOUND:
             self._suggest(finding, kinds.PIPELINE, [trigger.spec.pipeline])
-        elif finding.reason == "PipelineInvalid":
+        elif finding.reason == Reason.PIPELINE_INVALID:
             self._defer(finding, pipeline)
-        elif finding.reason == "ParameterMismatch" and pipeline and pipeline.readable:
+        elif finding.reason == Reason.PARAMETER_MISMATCH and pipeline and pipeline.readable:
             declared = (each.name + " (required)" * (each.default is None) for each in pipeline.spec.parameters)
             finding.details.append(f"Pipeline {pipeline.name} declares {listed(declared, most=20) or 'no parameters'}")
-        elif pipeline and (finding.reason == "QueueFull" or state_of(pipeline)[0] != "Fine"):
+        elif pipeline and (finding.reason == Reason.QUEUE_FULL or state_of(pipeline)[0] != "Fine"):
             self._add(finding, [pipeline])
         if trigger.kind is kinds.FILE_TRIGGER:
             self._follow_sources(trigger, finding)
@@ -134,7 +122,11 @@ class _Diagnosis:
         for connection in filter(None, map(self._seen.of(kinds.CONNECTION).get, names)):
             health, its_reason, _ = state_of(connection)
             # Of a trigger, these two reasons are about itself.
-            if health != "Fine" and its_reason == reason and finding.reason not in ("InvalidSpec", "TimedOut"):
+            if (
+                health != "Fine"
+                and its_reason == reason
+                and finding.reason not in (Reason.INVALID_SPEC, Reason.TIMED_OUT)
+            ):
                 self._defer(finding, connection)
             elif health != "Fine":
                 self._add(finding, [connection])
@@ -142,7 +134,7 @@ class _Diagnosis:
     def _follow_upstreams(self, trigger: kinds.PipelineTrigger, finding: Finding) -> None:
         follows = list(self._seen.graph.follows.get(trigger.name, ()))
         self._suggest(finding, kinds.PIPELINE, follows)
-        if finding.reason in ("Watching", "Joining"):
+        if finding.reason in (Reason.WATCHING, Reason.JOINING):
             awaited = [name for each in trigger.status.joins or () for name in each.awaited] or follows
             self._add(finding, map(self._seen.of(kinds.PIPELINE).get, dict.fromkeys(awaited)), with_triggers=True)
             if finding.leads_to_a_fault():
@@ -170,7 +162,7 @@ class _Diagnosis:
     def _follow_runs(self, finding: Finding, runs: Sequence[Run], last: str | None, time: datetime | None) -> None:
         """The Run that is next to end, and the last that did unless it succeeded."""
         unfinished = [run for run in runs if not run.status.finished]
-        ended = [run for run in runs if run.status.finished and run.status.reason != MOVED]
+        ended = [run for run in runs if run.status.finished and run.status.reason != Reason.MOVED]
         latest = max(ended, key=lambda run: (run.created, event_time(run)), default=None)
         self._add(finding, _holders(unfinished) or in_order(unfinished)[:1])
         if latest and latest.status.phase is not Phase.SUCCEEDED:
@@ -212,18 +204,18 @@ class _Diagnosis:
         unfinished = [each for each in self._seen.runs_of(run.spec.pipeline) if not each.status.finished]
         line = in_order([each for each in unfinished if not each.status.job])
         ahead = [each.name for each in line].index(run.name) if not run.status.job else 0
-        if finding.reason in ("Queued", "Replacing"):
+        if finding.reason in (Reason.QUEUED, Reason.REPLACING):
             finding.details.append(
                 f"{plural(ahead, 'older Run')} will start before it" if ahead else "It is next in line"
             )
             self._follow_place(finding, _holders(unfinished), run.spec.pipeline)
-        elif finding.reason == "JobRefused" and ahead:
+        elif finding.reason == Reason.JOB_REFUSED and ahead:
             self._defer(finding, line[0])
-        elif finding.reason in ("PipelineSuspended", "PipelineInvalid"):
+        elif finding.reason in (Reason.PIPELINE_SUSPENDED, Reason.PIPELINE_INVALID):
             self._defer(finding, self._seen.of(kinds.PIPELINE).get(self._home_of(run)))
-        elif finding.reason == "PipelineNotFound":
+        elif finding.reason == Reason.PIPELINE_NOT_FOUND:
             self._suggest(finding, kinds.PIPELINE, [self._home_of(run)])
-        elif finding.reason == "LoginRejected":
+        elif finding.reason == Reason.LOGIN_REJECTED:
             used = (self._seen.of(kinds.CONNECTION).get(each.connection) for each in (run.status.grants or {}).values())
             self._defer(finding, next((each for each in used if each and state_of(each)[0] == "Broken"), None))
 

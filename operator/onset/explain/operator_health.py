@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from onset.api import kinds
+from onset.api.reasons import Reason
 from onset.api.resource import AnyResource
 from onset.api.scalars import format_time
 from onset.explain.finding import Finding
@@ -106,7 +107,7 @@ def _signs_of_neglect(seen: Snapshot, now: datetime) -> Iterator[str]:
             since = resource.edited if resource.status.conditions else resource.edited or resource.created
             if since and now - since > _GRACE:
                 yield f"{title} was written {relative(since, now)}, and hasn't been looked at"
-        elif resource.kind is kinds.SCHEDULE and resource.readable and resource.status.ready_reason == "Scheduled":
+        elif resource.kind is kinds.SCHEDULE and resource.readable and resource.status.ready_reason == Reason.SCHEDULED:
             for due in (resource.status.next_times or ())[:1]:
                 if now - due - delay_of(resource) > _GRACE:
                     yield f"{title} was due at {format_time(due)}, {relative(due, now)}, and nothing has happened"

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from onset.api import kinds, labels
 from onset.api.kinds import Run, Trigger
+from onset.api.reasons import Reason
 from onset.api.run import Phase
 from onset.api.scalars import format_time
 from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
 from onset.rules.runs import failures
-from onset.rules.runs.properties import MOVED, event_time, trigger_of
+from onset.rules.runs.properties import event_time, trigger_of
 
 _FILES_SHOWN = 20
 
@@ -61,10 +62,10 @@ def blocker(run: Run, trigger: Trigger | None, target: Target) -> str | None:
     """Why the same event and parameters can't help, and what can."""
     if not run.status.finished:
         return f"Run {run.name} hasn't ended. Wait for it, or stop it first: {target.onset('stop', run.name)}"
-    if run.status.reason == MOVED:
+    if run.status.reason == Reason.MOVED:
         return f"Run {run.status.successor} has taken over the event of Run {run.name}. Rerun that one instead."
     give_up = f". To give it up: {target.onset('dismiss', run.name)}" if failures.is_open(run) else ""
-    if run.status.reason == "FileChanged":
+    if run.status.reason == Reason.FILE_CHANGED:
         gone = f"Run {run.name} is for a version of its file that is gone"
         return f"{gone}. To use what is there now: {anew(run, target)}{give_up}"
     join = getattr(trigger.spec, "join", None) if trigger else None

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, TypeVar
 
 from onset.api.problems import Invalid
+from onset.api.reasons import Reason
 from onset.api.status import Condition, Status
 from onset.text import one_line
 
@@ -28,7 +29,7 @@ def stalled(reason: str, message: str) -> Readiness:
 
 
 def invalid(error: Invalid) -> Readiness:
-    return stalled("InvalidSpec", str(error))
+    return stalled(Reason.INVALID_SPEC, str(error))
 
 
 def summarise(status: S, readiness: Readiness, generation: int, now: datetime, overdue: str | None = None) -> S:

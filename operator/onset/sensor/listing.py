@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from onset.api import limits
+from onset.api.reasons import Reason
 from onset.kube.queue import Clock
 from onset.rules.files.diff import ListingDiff, TooManyFiles
 from onset.rules.files.sensors import PolledSource
@@ -57,7 +58,7 @@ class Listing:
         except Exception as error:  # A fault of ours or a library's must not take the other sources down.
             log.exception("a listing failed unexpectedly", extra={"object": next(iter(self._polled.values())).subject})
             fault = StoreError(
-                "InternalError", f"The listing failed with {type(error).__name__}; see the sensor's log."
+                Reason.INTERNAL_ERROR, f"The listing failed with {type(error).__name__}; see the sensor's log."
             )
             self._faults |= dict.fromkeys(self._diffs, fault)
         self._ended = clock()
@@ -88,7 +89,7 @@ class Listing:
                 try:
                     diff.take(found, chunk_hash)
                 except TooManyFiles:
-                    self._faults[source] = StoreError("TooManyFiles", _TOO_MANY)
+                    self._faults[source] = StoreError(Reason.TOO_MANY_FILES, _TOO_MANY)
                     del self._diffs[source]
             if not self._diffs:
                 return

@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from onset.api import kinds
 from onset.api.base import Json
 from onset.api.ledger import LedgerSpec, Rest, SensorLedger
+from onset.api.reasons import Reason
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.concurrency import each_of
@@ -258,7 +259,7 @@ class Sensor:
         for turn in self._turns.values():
             report = turn.source.polled.memory.report
             # The pod stays while a Secret is wrong, since only a pod can see it put right.
-            needs_secret = report.fault is not None and report.fault.reason == "SecretInvalid"
+            needs_secret = report.fault is not None and report.fault.reason == Reason.SECRET_INVALID
             if (
                 turn.busy
                 or turn.source.settles_at

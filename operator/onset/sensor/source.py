@@ -8,6 +8,7 @@ from datetime import datetime
 
 from onset.api import kinds, labels
 from onset.api.ledger import FORMAT, Arrival, LedgerSpec, PageRef, Report, SettlingKey, SourceError, SourceState
+from onset.api.reasons import Reason
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.transport import AlreadyExists, ApiError
@@ -18,7 +19,6 @@ from onset.rules.files.seen import Seen
 from onset.rules.files.sensors import PolledSource
 from onset.rules.files.sources import matcher_of
 from onset.rules.files.visibility import Visibility, last_visibility, visibility_of
-from onset.rules.triggers.summaries import LEDGER_UNREADABLE
 from onset.sensor.store_login import InThread
 from onset.stores import Gap, GapKind, StoreError
 from onset.text import plural
@@ -106,7 +106,7 @@ class Source:
                 # A quota may have refused only a page, so a write without one can still tell of it.
                 cause = re.sub(r'"[^"]*" is forbidden: ', "", str(error))  # The page's name differs each time.
                 await self.fail(
-                    polled, StoreError("LedgerRefused", f"The API server refuses the Ledger: {cause}"), ended
+                    polled, StoreError(Reason.LEDGER_REFUSED, f"The API server refuses the Ledger: {cause}"), ended
                 )
         self._known_chunks = findings.known_chunks
 
@@ -196,7 +196,7 @@ class Source:
                 await self._in_thread(loaded.load_page, page.spec.records)
             loaded.load_recent(memory.recent)
         except ValueError as error:
-            raise StoreError(LEDGER_UNREADABLE, f"Ledger {polled.ledger.name} is damaged: {error}") from error
+            raise StoreError(Reason.LEDGER_UNREADABLE, f"Ledger {polled.ledger.name} is damaged: {error}") from error
         return loaded
 
     async def _first_listing(self, polled: PolledSource) -> FirstListingPolicy | None:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import BinaryIO, Protocol
 
 from onset.api.filetrigger import Compare
+from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry
 from onset.rules.files.matching import PathMatcher
 from onset.text import printable
@@ -47,14 +48,14 @@ class StoreError(Exception):
 class LoginRejected(StoreError):
     """The server turned the credentials down. Trying again soon may lock the account."""
 
-    def __init__(self, reason: str = "LoginRejected", message: str = "The server rejected the login.") -> None:
+    def __init__(self, reason: str = Reason.LOGIN_REJECTED, message: str = "The server rejected the login.") -> None:
         super().__init__(reason, message)
 
 
 class FileChanged(StoreError):
     """The version that was asked for is gone."""
 
-    def __init__(self, reason: str = "FileChanged", message: str = "The file has changed.") -> None:
+    def __init__(self, reason: str = Reason.FILE_CHANGED, message: str = "The file has changed.") -> None:
         super().__init__(reason, message)
 
 

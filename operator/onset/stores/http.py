@@ -15,8 +15,10 @@ from urllib.parse import urljoin, urlsplit
 
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare
-from onset.rules.files.entry import Entry, url_of, without_query
+from onset.api.reasons import Reason
+from onset.rules.files.entry import Entry, without_query
 from onset.rules.files.matching import PathMatcher
+from onset.rules.files.traits import traits_of
 from onset.stores.base import Gap, GapKind, LoginRejected, StoreError, deleted, shown
 from onset.stores.secret import Secret
 from onset.stores.web import Reply, Web
@@ -105,7 +107,7 @@ class HttpStore:
         if not self._exists(path, reply):
             return None
         if not (value := reply.headers.get(header)):
-            raise StoreError("HeaderMissing", f"{self._name(path)} has no {header} header. Use compare: Auto.")
+            raise StoreError(Reason.HEADER_MISSING, f"{self._name(path)} has no {header} header. Use compare: Auto.")
         tag = sha256(value.removeprefix("W/").encode()).hexdigest()[:32]
         return Entry(path, _length(reply), _time(reply, "Last-Modified"), tag)
 
@@ -113,7 +115,7 @@ class HttpStore:
         self, method: str, path: str, headers: Mapping[str, str], known: _Known | None = None
     ) -> tuple[Reply, str]:
         """The reply at the end of any redirects, and its address."""
-        url, credentials = url_of(self._spec, path), self._credentials
+        url, credentials = traits_of(self._spec).url_of(path), self._credentials
         for _ in range(REDIRECTS + 1):
             conditions = known.conditions if known and known.url == url else {}
             reply = self._web.send(method, url, {"user-agent": "onset", **headers, **credentials, **conditions})
@@ -127,12 +129,12 @@ class HttpStore:
                 target = urljoin(url, reply.headers["Location"])
                 before, after = _origin(url), _origin(target)
             except ValueError:
-                raise StoreError("BadRedirect", f"{self._name(path)} redirects to an invalid address.") from None
+                raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects to an invalid address.") from None
             if after[0] not in (before[0], "https"):
-                raise StoreError("BadRedirect", f"{self._name(path)} redirects to an address that isn't https.")
+                raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects to an address that isn't https.")
             # For good: another origin must not be able to steer a request that carries them either.
             url, credentials = target, credentials if after == before else {}
-        raise StoreError("BadRedirect", f"{self._name(path)} redirects more than {REDIRECTS} times.")
+        raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects more than {REDIRECTS} times.")
 
     def _exists(self, path: str, reply: Reply) -> bool:
         if reply.status in _FOUND + _GONE:
@@ -140,13 +142,15 @@ class HttpStore:
         answer = f"{self._name(path)} answered {reply.status} {responses.get(reply.status, '')}".strip()
         if reply.status == 401:
             why = "after a redirect, which drops the login" if self._credentials else "and the Connection has no login"
-            raise StoreError("AccessDenied", f"{answer}, {why}.")
+            raise StoreError(Reason.ACCESS_DENIED, f"{answer}, {why}.")
         if reply.status in (403, 407):
-            raise StoreError("AccessDenied", f"{answer}.")
-        raise StoreError("ServerError" if reply.status >= 500 or reply.status == 429 else "BadResponse", f"{answer}.")
+            raise StoreError(Reason.ACCESS_DENIED, f"{answer}.")
+        raise StoreError(
+            Reason.SERVER_ERROR if reply.status >= 500 or reply.status == 429 else Reason.BAD_RESPONSE, f"{answer}."
+        )
 
     def _name(self, path: str) -> str:
-        return shown(without_query(url_of(self._spec, path)))
+        return shown(without_query(traits_of(self._spec).url_of(path)))
 
 
 def _body(reply: Reply, limit: Limit) -> Iterator[bytes]:
@@ -155,7 +159,9 @@ def _body(reply: Reply, limit: Limit) -> Iterator[bytes]:
     deadline = time.monotonic() + limit.seconds
     for block in reply.blocks(limit.size, decode=True, advice=limit.advice):
         if time.monotonic() > deadline:
-            raise StoreError("TimedOut", f"{reply.server} was still sending after {limit.seconds:g}s.{limit.advice}")
+            raise StoreError(
+                Reason.TIMED_OUT, f"{reply.server} was still sending after {limit.seconds:g}s.{limit.advice}"
+            )
         yield block
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+from onset.api.reasons import Reason
 from onset.stores.base import StoreError
 
 BLOCK_BYTES = 32 * 1024
@@ -66,11 +67,11 @@ def shut_down(sock: object) -> None:
 
 
 def timed_out(server: str, patience: float) -> StoreError:
-    return StoreError("TimedOut", f"{server} did not answer within {patience:g}s, or answered too slowly.")
+    return StoreError(Reason.TIMED_OUT, f"{server} did not answer within {patience:g}s, or answered too slowly.")
 
 
 def connection_lost(server: str) -> StoreError:
-    return StoreError("ConnectionLost", f"{server} closed the connection before it had answered in full.")
+    return StoreError(Reason.CONNECTION_LOST, f"{server} closed the connection before it had answered in full.")
 
 
 def unreachable(server: str, error: BaseException | None) -> StoreError:
@@ -78,4 +79,4 @@ def unreachable(server: str, error: BaseException | None) -> StoreError:
         cause = "Its name doesn't resolve"
     else:
         cause = getattr(error, "strerror", None) or "The connection failed"
-    return StoreError("Unreachable", f"{server} can't be reached: {cause}.")
+    return StoreError(Reason.UNREACHABLE, f"{server} can't be reached: {cause}.")

@@ -21,6 +21,7 @@ from urllib3 import HTTPResponse
 
 from onset.api.connection import S3
 from onset.api.filetrigger import Compare
+from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry
 from onset.rules.files.matching import DirectoryPlan, PathMatcher, directory_plan
 from onset.stores.base import Gap, LoginRejected, StoreError, deleted, in_chunks, overwritten, shown, silence
@@ -102,7 +103,7 @@ class S3Store:
             try:
                 page = next(self._pages(path, Delimiter="/", MaxKeys=1))
             except StoreError as error:
-                if error.reason != "AccessDenied" or not directory_plan(matchers, path + "/"):
+                if error.reason != Reason.ACCESS_DENIED or not directory_plan(matchers, path + "/"):
                     raise
             else:
                 found = [entry for entry in _entries(page) if entry.path == path]
@@ -113,7 +114,7 @@ class S3Store:
                 listed = True
                 yield entries
         except StoreError as error:
-            if error.reason != "AccessDenied" or listed or not found:
+            if error.reason != Reason.ACCESS_DENIED or listed or not found:
                 raise
 
     def _list_everything(
@@ -148,7 +149,7 @@ class S3Store:
             if not page["IsTruncated"]:
                 return
             if not token or token in tokens:
-                raise StoreError("BadResponse", "The store cut the listing short and gave no way to continue it.")
+                raise StoreError(Reason.BAD_RESPONSE, "The store cut the listing short and gave no way to continue it.")
             tokens.add(token)
             options["ContinuationToken"] = token
 
@@ -196,13 +197,13 @@ class S3Store:
             raise self._refusal(error, path) from None
         except (exceptions.NoCredentialsError, exceptions.InvalidConfigError, OSError):
             message = f"The ServiceAccount {self._spec.service_account_name} has no workload identity."
-            raise StoreError("NoIdentity", f"{message} The node's own identity is never borrowed.") from None
+            raise StoreError(Reason.NO_IDENTITY, f"{message} The node's own identity is never borrowed.") from None
         except exceptions.CredentialRetrievalError:
-            raise StoreError("NoIdentity", "The cluster's identity agent gave no credentials.") from None
+            raise StoreError(Reason.NO_IDENTITY, "The cluster's identity agent gave no credentials.") from None
         except (exceptions.BotoCoreError, ValueError) as error:
             if self._made_client and not isinstance(error, exceptions.ParamValidationError):
-                raise StoreError("BadResponse", f"The S3 client failed with {type(error).__name__}.") from None
-            raise StoreError("BadAddress", "The bucket, endpoint or region is not valid.") from None
+                raise StoreError(Reason.BAD_RESPONSE, f"The S3 client failed with {type(error).__name__}.") from None
+            raise StoreError(Reason.BAD_ADDRESS, "The bucket, endpoint or region is not valid.") from None
         except (ResponseParserError, RuntimeError):
             raise _not_s3() from None
 
@@ -213,21 +214,27 @@ class S3Store:
         address = shown(f"s3://{self._spec.bucket}{path}")
         if error.operation_name == "AssumeRoleWithWebIdentity":
             message = f"STS answered {answer} to the ServiceAccount {self._spec.service_account_name}."
-            return LoginRejected(message=message) if code in _IDENTITY_REJECTIONS else StoreError("NoIdentity", message)
+            return (
+                LoginRejected(message=message)
+                if code in _IDENTITY_REJECTIONS
+                else StoreError(Reason.NO_IDENTITY, message)
+            )
         if code in _REJECTIONS:
             return LoginRejected(message=f"The store {_REJECTIONS[code]}.")
         if code == "NoSuchBucket":
-            return StoreError("NoSuchBucket", f"The bucket {self._spec.bucket} doesn't exist.")
+            return StoreError(Reason.NO_SUCH_BUCKET, f"The bucket {self._spec.bucket} doesn't exist.")
         if error.operation_name == "GetObject" and status in (404, 412):
             return deleted(path) if status == 404 else overwritten(path)
         if code == "RequestTimeTooSkewed":
-            return StoreError("ClockSkew", "The store refused the request because its clock and the node's differ.")
+            return StoreError(
+                Reason.CLOCK_SKEW, "The store refused the request because its clock and the node's differ."
+            )
         if code in _WRONG_REGION:
-            return StoreError("WrongRegion", f"The bucket {self._spec.bucket} is in another region; set region.")
+            return StoreError(Reason.WRONG_REGION, f"The bucket {self._spec.bucket} is in another region; set region.")
         if status in (401, 403):
             action = "read" if error.operation_name == "GetObject" else "list"
-            return StoreError("AccessDenied", f"The store answered {answer} to a request to {action} {address}.")
-        reason = "ServerError" if status >= 500 or status == 429 else "BadResponse"
+            return StoreError(Reason.ACCESS_DENIED, f"The store answered {answer} to a request to {action} {address}.")
+        reason = Reason.SERVER_ERROR if status >= 500 or status == 429 else Reason.BAD_RESPONSE
         return StoreError(reason, f"The store answered {answer} for {address}.")
 
 
@@ -276,4 +283,6 @@ def _same_second(header: datetime | None, listed: str) -> bool:
 
 
 def _not_s3() -> StoreError:
-    return StoreError("BadResponse", "The answer is not one that S3 gives. Is the endpoint that of the store's API?")
+    return StoreError(
+        Reason.BAD_RESPONSE, "The answer is not one that S3 gives. Is the endpoint that of the store's API?"
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from onset.api.reasons import Reason
 from onset.stores.base import StoreError
 
 
@@ -17,7 +18,7 @@ def read_secret(directory: Path) -> dict[str, bytes]:
         except (FileNotFoundError, NotADirectoryError):
             values = {}
         except OSError as error:
-            raise StoreError("SecretInvalid", f"The mounted Secret can't be read: {error.strerror}.") from error
+            raise StoreError(Reason.SECRET_INVALID, f"The mounted Secret can't be read: {error.strerror}.") from error
         if _current_version(directory) == version:
             return values
 
@@ -53,7 +54,7 @@ class Secret:
 
     def lacks(self, wanted: str) -> StoreError:
         state = "is incomplete" if self._values else "is missing or empty"
-        return StoreError("SecretInvalid", f"The Secret {self.name} {state}. It needs {wanted}.")
+        return StoreError(Reason.SECRET_INVALID, f"The Secret {self.name} {state}. It needs {wanted}.")
 
     def unusable(self, key: str, fault: str) -> StoreError:
-        return StoreError("SecretInvalid", f"The key {key} of the Secret {self.name} {fault}.")
+        return StoreError(Reason.SECRET_INVALID, f"The key {key} of the Secret {self.name} {fault}.")

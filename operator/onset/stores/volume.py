@@ -12,6 +12,7 @@ from typing import BinaryIO, TypeVar
 
 from onset.api.connection import Volume
 from onset.api.filetrigger import Compare
+from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry
 from onset.rules.files.matching import PathMatcher
 from onset.stores.base import CHUNK_ENTRIES, Gap, StoreError, deleted, in_chunks, overwritten
@@ -42,7 +43,7 @@ class VolumeStore:
 
     def _patiently(self, task: object, tree: "_Mount", steps: Generator[T, None, None]) -> Iterator[T]:
         """Nothing interrupts a call into a dead NFS mount, so the steps run on a thread that can be left behind."""
-        silent = StoreError("TimedOut", f"The volume did not answer within {self._patience:g}s.")
+        silent = StoreError(Reason.TIMED_OUT, f"The volume did not answer within {self._patience:g}s.")
         if (earlier := self._stuck.get(task)) and earlier.is_alive():
             raise silent
         self._stuck.pop(task, None)

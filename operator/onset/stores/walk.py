@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple, Protocol
 
+from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry
 from onset.rules.files.matching import DirectoryPlan, Glob, PathMatcher, directory_plan
 from onset.stores.base import Gap, GapKind, StoreError, shown
@@ -67,7 +68,7 @@ def is_utf8(name: str) -> bool:
 
 
 def unreadable(path: str, error: OSError) -> StoreError:
-    reason = "AccessDenied" if isinstance(error, PermissionError | Outside) else "ReadFailed"
+    reason = Reason.ACCESS_DENIED if isinstance(error, PermissionError | Outside) else Reason.READ_FAILED
     return StoreError(reason, f"{shown(path)} can't be read: {error.strerror}.")
 
 

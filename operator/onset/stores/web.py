@@ -15,6 +15,7 @@ from urllib3 import exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url, parse_url
 
+from onset.api.reasons import Reason
 from onset.stores.base import StoreError, silence
 from onset.stores.network import (
     BLOCK_BYTES,
@@ -51,11 +52,11 @@ class Web:
             address = parse_url(url)
             manager = self._manager(_proxy_for(address))
         except (exceptions.HTTPError, ValueError):
-            raise StoreError("BadAddress", "The address, or that of its proxy, is not a valid URL.") from None
+            raise StoreError(Reason.BAD_ADDRESS, "The address, or that of its proxy, is not a valid URL.") from None
         try:
             return Reply(manager, method, url, headers, body, self._patience)
         except StoreError as error:
-            if error.reason != "ConnectionLost":
+            if error.reason != Reason.CONNECTION_LOST:
                 raise
         # The server may have closed an idle connection just as we reused it.
         return Reply(manager, method, url, headers, body, self._patience)
@@ -125,7 +126,7 @@ class Reply:
             yield block
 
     def too_large(self, limit: int, advice: str = "") -> StoreError:
-        return StoreError("BodyTooLarge", f"{self.server} sent a body of over {limit / 2**20:g} MiB.{advice}")
+        return StoreError(Reason.BODY_TOO_LARGE, f"{self.server} sent a body of over {limit / 2**20:g} MiB.{advice}")
 
     def close(self) -> None:
         self._watchdog.close()
@@ -166,14 +167,14 @@ class Reply:
         if isinstance(cause, ssl.SSLCertVerificationError):
             advice = "For a private CA, add its certificate to the Secret as ca.crt."
             fault = cause.verify_message.rstrip(".")
-            return StoreError("UntrustedCertificate", f"{self.server} is not trusted: {fault}. {advice}")
+            return StoreError(Reason.UNTRUSTED_CERTIFICATE, f"{self.server} is not trusted: {fault}. {advice}")
         if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
             fault = (cause.reason or "unknown error").replace("_", " ").lower()
-            return StoreError("HandshakeFailed", f"TLS with {self.server} failed: {fault}. Does it serve https?")
+            return StoreError(Reason.HANDSHAKE_FAILED, f"TLS with {self.server} failed: {fault}. Does it serve https?")
         if isinstance(error, exceptions.DecodeError):
-            return StoreError("BadResponse", f"{self.server} sent a body that its Content-Encoding doesn't fit.")
+            return StoreError(Reason.BAD_RESPONSE, f"{self.server} sent a body that its Content-Encoding doesn't fit.")
         if isinstance(error, ValueError) and not isinstance(error, exceptions.HTTPError):
-            return StoreError("BadAddress", f"The request to {self.server} can't be written in HTTP.")
+            return StoreError(Reason.BAD_ADDRESS, f"The request to {self.server} can't be written in HTTP.")
         return connection_lost(self.server)
 
 

@@ -11,8 +11,9 @@ from wcmatch import glob
 
 from onset.api.connection import ConnectionSpec
 from onset.api.problems import Invalid
-from onset.rules.files.entry import Entry, address_of, download_path, url_of
+from onset.rules.files.entry import Entry, download_path
 from onset.rules.files.matching import PathMatcher, directory_plan
+from onset.rules.files.traits import traits_of
 
 
 def case(name, path, seen, unseen, ignore=None):
@@ -228,4 +229,4 @@ SFTP = {"username": "u", "secretName": "s"}
 )
 def test_addresses(spec, path, address, url):
     connection = ConnectionSpec.model_validate(spec)
-    assert (address_of(connection), url_of(connection, path)) == (address, url)
+    assert (traits_of(connection).address, traits_of(connection).url_of(path)) == (address, url)

@@ -218,6 +218,9 @@ spec:
                   type: string
                 type: array
                 description: What the API server warned of in a dry run of the template.
+              unchecked:
+                type: boolean
+                description: True while the API server won't do that dry run, for instance because a quota is full.
               active:
                 type: integer
                 description: Runs that have a Job and haven't ended.

@@ -354,6 +354,9 @@ spec:
               interruption:
                 type: string
                 description: Set when a pod was told to end early and exited 0, which Kubernetes takes for success.
+              interruptionReason:
+                type: string
+                description: Evicted or PodDeleted.
               redeliveries:
                 type: integer
                 description: How many times such a pod was run again in a further Job.

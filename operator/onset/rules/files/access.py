@@ -6,8 +6,8 @@ from onset.api.connection import ConnectionSpec
 from onset.api.kinds import FileTrigger
 from onset.api.run import Event, Grant, RunSpec
 from onset.rules.files.coverage import Coverage
-from onset.rules.files.entry import url_of
 from onset.rules.files.sources import local_path
+from onset.rules.files.traits import traits_of
 from onset.text import quoted
 
 
@@ -53,7 +53,7 @@ def located(event: Event, grants: Mapping[str, Grant], connections: Mapping[str,
         if (connection := connections.get(grant.connection)) is None:
             raise ConnectionMissing(grant.connection)
         place = local_path(connection, grant.download, file.source, file.path)
-        files.append(file.but(url=url_of(connection, file.path), local_path=place))
+        files.append(file.but(url=traits_of(connection).url_of(file.path), local_path=place))
     return event.but(files=files)
 
 
@@ -61,5 +61,4 @@ def trigger_file(event: Event, grants: Mapping[str, Grant], connections: Mapping
     if not event.files or len(event.files) > 1 or event.batch:
         return None
     (file,) = event.files
-    on_sftp = connections[grants[file.source].connection].sftp is not None
-    return file.local_path or (file.path if on_sftp else file.url)
+    return file.local_path or traits_of(connections[grants[file.source].connection]).remote_name(file.path)

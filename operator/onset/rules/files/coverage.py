@@ -14,7 +14,6 @@ from onset.api.kinds import FileTrigger
 from onset.api.ledger import Arrival
 from onset.api.problems import Invalid
 from onset.api.run import EventFile
-from onset.rules.files.entry import url_of
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.sources import BoundSource
 
@@ -55,7 +54,7 @@ class Coverage:
 
     def source_of_entry(self, file: EventFile) -> BoundSource | None:
         """For a file in a Run's event."""
-        return self._find(file.source, file.path, lambda bound: url_of(bound.connection, file.path) == file.url)
+        return self._find(file.source, file.path, lambda bound: bound.store.url_of(file.path) == file.url)
 
     def has_source(self, name: str) -> bool:
         return any(source.name == name for source in self._sources)

@@ -4,9 +4,6 @@ import posixpath
 import re
 from hashlib import sha256
 from typing import NamedTuple
-from urllib.parse import quote
-
-from onset.api.connection import S3, ConnectionSpec, Http, Sftp, Volume
 
 EXIT_FILE_CHANGED = 3
 EXIT_LOGIN_REJECTED = 4
@@ -27,26 +24,6 @@ class Entry(NamedTuple):
     @property
     def version(self) -> str:
         return self.tag or f"{self.size}-{self.modified_ns}"
-
-
-def address_of(spec: ConnectionSpec) -> str:
-    """Where the Connection leads, fit for a status."""
-    match spec.store:
-        case S3(bucket=bucket):
-            return f"s3://{bucket}"
-        case Sftp(host=host, port=port):
-            return f"sftp://[{host}]:{port}" if ":" in host else f"sftp://{host}:{port}"
-        case Volume(mount_path=mount_path):
-            return "file://" + _escaped(mount_path.rstrip("/"))
-        case Http(url=url):
-            return without_query(url)
-
-
-def url_of(spec: ConnectionSpec, path: str) -> str:
-    if spec.http:
-        return _joined(spec.http.url, path)
-    # The tools that read s3:// addresses take the key as it is.
-    return address_of(spec) + (path if spec.s3 else _escaped(path))
 
 
 def without_query(url: str) -> str:
@@ -83,16 +60,3 @@ def _stand_in(name: str, identity: str) -> str:
 
 def _clipped(text: str, size: int) -> str:
     return text.encode()[:size].decode(errors="ignore")
-
-
-def _escaped(path: str) -> str:
-    return quote(path, safe="/=,+@:", errors="replace")
-
-
-def _joined(url: str, path: str) -> str:
-    if "?" in url:
-        return url + ("&" + path[1:] if path.startswith("?") else path)
-    if not path or path.startswith("?"):
-        return url + path
-    # Always with a slash, so that no path can become part of the host's name.
-    return f"{url.removesuffix('/')}/{path.removeprefix('/')}"

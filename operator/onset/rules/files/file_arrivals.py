@@ -90,7 +90,7 @@ class FileArrivals:
 
     def offer(self, arrival: Arrival) -> Mapping[str, str]:
         bound, file = self.coverage.source_of_arrival(arrival), self.describe(arrival)
-        return file_values(file, http=bound.connection.http is not None) if bound and file else {}
+        return file_values(file, http=bound.store.paths_are_urls) if bound and file else {}
 
 
 def sources_to_keep(arrival_source: FileArrivals, ledger: TriggerLedger, runs: Sequence[Run]) -> list[Source]:

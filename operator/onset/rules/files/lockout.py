@@ -7,9 +7,8 @@ from hashlib import scrypt
 
 from onset.api.base import Json
 from onset.api.ledger import Lockout
+from onset.api.reasons import Reason
 from onset.api.status import Condition
-
-LOGIN_REJECTED = "LoginRejected"
 
 _FIRST_WAIT = timedelta(minutes=15)
 _LATER_WAITS = timedelta(hours=1)
@@ -31,7 +30,7 @@ def holds_downloads(
     ready: Condition | None, lockout: Lockout | None, rejected_at: datetime | None, now: datetime
 ) -> bool:
     """`ready` is the Connection's. `rejected_at` is when a download was refused, which can be before the sensor is."""
-    if (ready and ready.reason == LOGIN_REJECTED) or (lockout and now < lockout.retry_at):
+    if (ready and ready.reason == Reason.LOGIN_REJECTED) or (lockout and now < lockout.retry_at):
         return True
     if rejected_at is None or now >= rejected_at + _FIRST_WAIT:
         return False

@@ -8,12 +8,11 @@ from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Source
 from onset.api.ledger import Scope
 from onset.api.run import EventFile, Grant
-from onset.rules.files.entry import download_path, url_of
+from onset.rules.files.entry import download_path
 from onset.rules.files.matching import PathMatcher
+from onset.rules.files.traits import StoreTraits, traits_of
 
 DOWNLOADS = "/onset/files"
-
-_SETTLE = timedelta(seconds=30)
 
 
 def matcher_of(scope: Scope) -> PathMatcher:
@@ -26,15 +25,20 @@ def _matcher(path: str, regex: str | None, ignore: tuple[str, ...] | None, liter
 
 
 def local_path(connection: ConnectionSpec, download: bool, source: str, path: str) -> str | None:
+    store = traits_of(connection)
     if download:
-        return download_path(DOWNLOADS, source, path, http=connection.http is not None)
-    return connection.volume.mount_path.rstrip("/") + path if connection.volume else None
+        return download_path(DOWNLOADS, source, path, http=store.paths_are_urls)
+    return store.volume.mount_path.rstrip("/") + path if store.volume else None
 
 
 @dataclass(frozen=True)
 class BoundSource:
     source: Source
     connection: ConnectionSpec
+
+    @cached_property
+    def store(self) -> StoreTraits:
+        return traits_of(self.connection)
 
     @property
     def scope(self) -> Scope:
@@ -44,7 +48,7 @@ class BoundSource:
             path=source.path,
             regex=source.regex,
             ignore=source.ignore,
-            literal=self.connection.http is not None,
+            literal=self.store.paths_are_urls,
             compare=source.compare,
         )
 
@@ -54,15 +58,11 @@ class BoundSource:
 
     @property
     def settle(self) -> timedelta:
-        if self.source.settle is not None:
-            return self.source.settle
-        # S3 and HTTP show a file only once it is whole.
-        return _SETTLE if self.connection.sftp or self.connection.volume else timedelta(0)
+        return self.store.settle if self.source.settle is None else self.source.settle
 
     @property
     def grant(self) -> Grant:
-        by_default = bool(self.connection.sftp or self.connection.http)
-        download = by_default if self.source.download is None else self.source.download
+        download = self.store.download if self.source.download is None else self.source.download
         return Grant(connection=self.source.connection, download=download)
 
     def describe(
@@ -71,7 +71,7 @@ class BoundSource:
         return EventFile(
             source=self.source.name,
             path=path,
-            url=url_of(self.connection, path),
+            url=self.store.url_of(path),
             local_path=local_path(self.connection, self.grant.download, self.source.name, path),
             size=size,
             modified=modified,

@@ -15,6 +15,7 @@ from onset.api.scalars import Duration, format_time
 from onset.rules import names
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
 from onset.rules.files.sources import DOWNLOADS
+from onset.rules.files.traits import traits_of
 from onset.rules.manifests import pods
 from onset.rules.manifests.expansion import escape
 from onset.rules.runs.parameters import TRIGGER_FILE
@@ -182,7 +183,7 @@ def _give_files(spec: Json, inputs: Inputs, image: pods.Image) -> None:
     for index, name in enumerate(
         dict.fromkeys(each.connection for each in inputs.grants.values() if not each.download)
     ):
-        if volume := inputs.connections[name].volume:
+        if volume := traits_of(inputs.connections[name]).volume:
             _share(pod, {"name": f"{RESERVED_PREFIX}volume-{index}", "mountPath": volume.mount_path}, volume.source)
     if not downloads:
         return
@@ -212,16 +213,17 @@ def _fetcher(name: str, pod: Json, connection: ConnectionSpec, sources: list[str
     container = pods.own_container(name, "fetch", image, connection, {"ONSET_FETCH": orders})
     container["env"].append({"name": "ONSET_EVENT", "value": _EVENT_FILE})
     user = (connection.sensor.security_context or {}).get("runAsUser", pod.get("securityContext", {}).get("runAsUser"))
-    if user == 0 and not connection.volume:
+    store = traits_of(connection)
+    if user == 0 and not store.volume:
         user = pods.USER
     container["securityContext"] |= {"runAsNonRoot": user != 0} | ({} if user is None else {"runAsUser": user})
     mounts = container["volumeMounts"] = [_EVENT_MOUNT, _DOWNLOADS_MOUNT]
     if connection.secret_name:
         pod["volumes"].append(pods.secret_volume(name, connection.secret_name))
         mounts.append({"name": name, "mountPath": pods.SECRET_DIRECTORY, "readOnly": True})
-    if connection.volume:
-        pod["volumes"].append({**connection.volume.source, "name": name})
-        mounts.append({"name": name, "mountPath": connection.volume.mount_path, "readOnly": True})
-    if connection.s3 and connection.s3.service_account_name:
-        pod.setdefault("serviceAccountName", connection.s3.service_account_name)  # A pod has only one identity.
+    if store.volume:
+        pod["volumes"].append({**store.volume.source, "name": name})
+        mounts.append({"name": name, "mountPath": store.volume.mount_path, "readOnly": True})
+    if store.service_account:
+        pod.setdefault("serviceAccountName", store.service_account)  # A pod has only one identity.
     return container

@@ -7,6 +7,7 @@ from onset.api.base import Json
 from onset.api.kinds import Connection
 from onset.api.resource import AnyKind
 from onset.rules import names
+from onset.rules.files.traits import traits_of
 from onset.rules.manifests import pods
 
 PORT = 8080
@@ -41,9 +42,9 @@ def deployment(connection: Connection, image: pods.Image, replicas: int) -> Json
     if spec.secret_name:
         volumes.append(pods.secret_volume("secret", spec.secret_name))
         mounts.append({"name": "secret", "mountPath": pods.SECRET_DIRECTORY, "readOnly": True})
-    if spec.volume:
-        volumes.append({**spec.volume.source, "name": "files"})
-        mounts.append({"name": "files", "mountPath": spec.volume.mount_path, "readOnly": True})
+    if volume := traits_of(spec).volume:
+        volumes.append({**volume.source, "name": "files"})
+        mounts.append({"name": "files", "mountPath": volume.mount_path, "readOnly": True})
     security = custom.security_context or {}
     pod = {
         "serviceAccountName": _account(connection),
@@ -77,8 +78,7 @@ def deployment(connection: Connection, image: pods.Image, replicas: int) -> Json
 
 
 def _account(connection: Connection) -> str:
-    s3 = connection.spec.s3
-    return (s3 and s3.service_account_name) or names.sensor(connection.name)
+    return traits_of(connection.spec).service_account or names.sensor(connection.name)
 
 
 def _metadata(connection: Connection) -> Json:

@@ -1,6 +1,6 @@
 """Whether a Run could start if there were a place for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -8,6 +8,7 @@ from onset.api import kinds, labels, limits
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.problems import Invalid
+from onset.api.reasons import Reason
 from onset.api.run import Grant, Phase, TriggerRef
 from onset.api.scalars import format_time
 from onset.rules.files import access
@@ -20,8 +21,6 @@ from onset.rules.triggers import refit
 from onset.rules.triggers.values import EventValues
 from onset.rules.validation.checks import parameter_mismatches, value_problems
 from onset.rules.validation.template import pipeline_problems
-
-UNCHECKED = "The template could not be checked: "
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class GateFacts:
 def pipeline_blocker(name: str, pipeline: Pipeline | None) -> Cause | None:
     """Why nothing can run under this Pipeline now, suspension aside."""
     if pipeline is None or pipeline.deleted:
-        return Cause("PipelineNotFound", f"Pipeline {name} doesn't exist in this namespace")
+        return Cause(Reason.PIPELINE_NOT_FOUND, f"Pipeline {name} doesn't exist in this namespace")
     if pipeline.status.observed_generation == pipeline.generation and pipeline.readable:
         stall = pipeline.status.condition("Stalled")
         mistakes = stall.message if stall else ""
@@ -78,16 +77,12 @@ def pipeline_blocker(name: str, pipeline: Pipeline | None) -> Cause | None:
             mistakes = "; ".join(map(str, pipeline_problems(pipeline.spec)))
         except Invalid as error:
             mistakes = str(error)
-    return Cause("PipelineInvalid", f"Pipeline {name} is invalid: {mistakes}") if mistakes else None
-
-
-def is_unchecked(warnings: Sequence[str]) -> bool:
-    return any(warning.startswith(UNCHECKED) for warning in warnings)
+    return Cause(Reason.PIPELINE_INVALID, f"Pipeline {name} is invalid: {mistakes}") if mistakes else None
 
 
 def template_passed(pipeline: Pipeline) -> bool:
     status = pipeline.status
-    return status.observed_generation == pipeline.generation and not is_unchecked(status.warnings or ())
+    return status.observed_generation == pipeline.generation and not status.unchecked
 
 
 def start_by(run: Run) -> datetime | None:
@@ -114,11 +109,11 @@ def dismissal(run: Run, facts: GateFacts, now: datetime) -> RunState | None:
     if run.spec.stop:
         return RunState(Phase.STOPPED, STOP_REQUESTED)
     if is_restored(run, facts):
-        return skips("Restored", f"Made for an earlier Pipeline {run.spec.pipeline}, so it may have run already")
+        return skips(Reason.RESTORED, f"Made for an earlier Pipeline {run.spec.pipeline}, so it may have run already")
     if (deadline := start_by(run)) and now > deadline:
-        return skips("StartingDeadline", f"It could not start by {format_time(deadline)}")
+        return skips(Reason.STARTING_DEADLINE, f"It could not start by {format_time(deadline)}")
     if run.spec.event.errors:
-        return fails("MissingValue", "; ".join(run.spec.event.errors))
+        return fails(Reason.MISSING_VALUE, "; ".join(run.spec.event.errors))
     return None
 
 
@@ -130,13 +125,13 @@ def grants_of(run: Run, facts: GateFacts) -> Mapping[str, Grant] | RunState:
     trigger = facts.trigger_of(run)
     if trigger is None and labels.TRIGGER_UID in run.annotations and not granted:
         return waits(
-            "TriggerNotFound", "Its FileTrigger is gone or invalid, and only that can grant access to its files"
+            Reason.TRIGGER_NOT_FOUND, "Its FileTrigger is gone or invalid, and only that can grant access to its files"
         )
     try:
         file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
         return access.grants_for(run.spec, file_trigger, facts.connections)
     except access.NotCovered as error:
-        return _no_connection(missing[0]) if missing else fails("FileNotCovered", str(error))
+        return _no_connection(missing[0]) if missing else fails(Reason.FILE_NOT_COVERED, str(error))
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
 
@@ -150,10 +145,10 @@ def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], facts: 
     if isinstance(given := _parameters_of(run, pipeline, facts, one_file=file is not None), RunState):
         return given
     if (size := len(event_json(event).encode())) > limits.EVENT_BYTES:
-        return fails("EventTooLarge", f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")
+        return fails(Reason.EVENT_TOO_LARGE, f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")
     for grant in grants.values():
         if grant.download and grant.connection in facts.locked_out:
-            return waits("LoginRejected", f"Connection {grant.connection} can't log in, so a download would fail")
+            return waits(Reason.LOGIN_REJECTED, f"Connection {grant.connection} can't log in, so a download would fail")
     return Inputs(parameters.values_for(pipeline.spec, given), event, file, grants, facts.connections)
 
 
@@ -166,17 +161,17 @@ def _parameters_of(run: Run, pipeline: Pipeline, facts: GateFacts, *, one_file: 
             return misfit
         given, errors = refit.refit(given, facts.event_values_of(run, trigger), trigger, pipeline.spec)
         if errors:
-            return fails("MissingValue", "; ".join(errors))
+            return fails(Reason.MISSING_VALUE, "; ".join(errors))
         mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
-    return fails("InvalidParameters", "; ".join(mistakes)) if mistakes else given
+    return fails(Reason.INVALID_PARAMETERS, "; ".join(mistakes)) if mistakes else given
 
 
 def trigger_misfit(trigger: Trigger, pipeline: Pipeline) -> RunState | None:
     """Why the trigger can't supply this Pipeline's parameters, as happens between the two halves of one change."""
     mistakes = [*map(str, value_problems(trigger)), *parameter_mismatches(trigger.spec, pipeline.spec)]
     subject = f"{trigger.kind.name} {trigger.name} doesn't fit Pipeline {pipeline.name}"
-    return waits("ParameterMismatch", f"{subject}: {'; '.join(mistakes)}") if mistakes else None
+    return waits(Reason.PARAMETER_MISMATCH, f"{subject}: {'; '.join(mistakes)}") if mistakes else None
 
 
 def _no_connection(name: str) -> RunState:
-    return waits("ConnectionNotFound", f"Connection {name} doesn't exist in this namespace, or is invalid")
+    return waits(Reason.CONNECTION_NOT_FOUND, f"Connection {name} doesn't exist in this namespace, or is invalid")

@@ -7,10 +7,8 @@ from datetime import datetime, timedelta
 
 from onset.api.kinds import Pod
 from onset.api.native import WarningBody
+from onset.api.reasons import Reason
 from onset.rules.instants import latest
-
-EVICTED = "Evicted"
-POD_DELETED = "PodDeleted"
 
 _POD_CREATED = re.compile(r"Created pod: ([-a-z0-9.]+)$")
 # Passing states that every pod goes through.
@@ -47,8 +45,8 @@ def observe(previous: Attempt | None, pod: Pod, *, gone: bool = False) -> Attemp
 
 def _interruption(pod: Pod) -> Cause | None:
     if disruption := pod.status.condition("DisruptionTarget"):
-        return Cause(EVICTED, f"Pod {pod.name} was evicted ({disruption.message or disruption.reason})")
-    return Cause(POD_DELETED, f"Pod {pod.name} was deleted") if pod.deleted else None
+        return Cause(Reason.EVICTED, f"Pod {pod.name} was evicted ({disruption.message or disruption.reason})")
+    return Cause(Reason.POD_DELETED, f"Pod {pod.name} was deleted") if pod.deleted else None
 
 
 def last_pod_in(job_events: Iterable[WarningBody]) -> str | None:
@@ -64,7 +62,7 @@ def interruption_in(pod_events: Iterable[WarningBody]) -> Cause | None:
         # A sidecar, which is an init container, is stopped whenever the work has ended.
         is_main = event.involved_object.field_path.startswith("spec.containers{")
         if is_main and event.reason == "Killing" and event.message.startswith("Stopping container"):
-            return Cause(EVICTED, f"Pod {event.involved_object.name} was evicted or deleted")
+            return Cause(Reason.EVICTED, f"Pod {event.involved_object.name} was evicted or deleted")
     return None
 
 

@@ -10,13 +10,14 @@ from datetime import datetime
 
 from onset.api import kinds, labels
 from onset.api.kinds import Run, Trigger
+from onset.api.reasons import Reason
 from onset.api.run import EventFile, FailureState, Phase, RunStatus
-from onset.rules.runs.properties import JOB_DELETED, end_of, event_time, trigger_of
+from onset.rules.runs.properties import end_of, event_time, trigger_of
 
 
 def is_failure(run: Run) -> bool:
     """Whether the Run ended without doing its work, and its event won't come again."""
-    failed = run.status.phase is Phase.FAILED or run.status.reason == JOB_DELETED
+    failed = run.status.phase is Phase.FAILED or run.status.reason == Reason.JOB_DELETED
     return failed and trigger_of(run) is not None and labels.LATEST_ONLY not in run.annotations
 
 

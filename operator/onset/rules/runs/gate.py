@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from onset.api import labels
 from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
+from onset.api.reasons import Reason
 from onset.api.run import Grant, Phase
 from onset.api.scalars import format_time
 from onset.rules import names
@@ -15,11 +16,9 @@ from onset.rules.manifests.job import Inputs
 from onset.rules.runs import admission, moves
 from onset.rules.runs.admission import GateFacts, RunState, skips, waits
 from onset.rules.runs.attempts import Cause
-from onset.rules.runs.outcome import REPLACED
 from onset.rules.runs.properties import event_time, is_from_onset
 from onset.text import plural
 
-_REPLACING = "Replacing"
 # One `kubectl apply` or one sync may create a Run first, and then edit the Pipeline or the trigger that it needs.
 _APPLY_TIME = timedelta(seconds=5)
 
@@ -138,7 +137,9 @@ def _superseded(run: Run, newest: Mapping[str | None, Run]) -> RunState | None:
     successor = newest[run.annotations.get(labels.TRIGGER_UID)] if _is_latest_only(run) else run
     if successor is run:
         return None
-    return skips("Superseded", f"It had not started by {format_time(event_time(successor))}, and catchUp is Latest")
+    return skips(
+        Reason.SUPERSEDED, f"It had not started by {format_time(event_time(successor))}, and catchUp is Latest"
+    )
 
 
 def _share_out(
@@ -148,9 +149,9 @@ def _share_out(
     policy = spec.concurrency_policy
     free = len(candidates) if policy is ConcurrencyPolicy.ALLOW else spec.max_active - taken.total
     full = f"Pipeline {pipeline.name} allows {plural(spec.max_active, 'Run')} at a time"
-    queued = waits("Queued", f"Waiting for a place: {full}")
+    queued = waits(Reason.QUEUED, f"Waiting for a place: {full}")
     if spec.suspend:
-        free, queued = 0, waits("PipelineSuspended", f"Pipeline {pipeline.name} is suspended")
+        free, queued = 0, waits(Reason.PIPELINE_SUSPENDED, f"Pipeline {pipeline.name} is suspended")
 
     able: list[tuple[Run, Inputs]] = []
     for run in candidates:
@@ -170,10 +171,10 @@ def _share_out(
         if spec.suspend or policy is ConcurrencyPolicy.QUEUE or _always_queues(run):
             decision.next_states.append((run, queued))
         elif policy is ConcurrencyPolicy.SKIP:
-            decision.next_states.append((run, skips("Busy", f"{full}, and its concurrencyPolicy is Skip")))
+            decision.next_states.append((run, skips(Reason.BUSY, f"{full}, and its concurrencyPolicy is Skip")))
         else:
             decision.next_states.append(
-                (run, waits(_REPLACING, "Waiting for the pods of the Run that it replaces to end"))
+                (run, waits(Reason.REPLACING, "Waiting for the pods of the Run that it replaces to end"))
             )
 
 
@@ -184,7 +185,7 @@ def _make_way(
     fresh = [each for each in able if not _always_queues(each[0])]
     if not fresh:
         return able
-    cause = Cause(REPLACED, f"Replaced by Run {fresh[-1][0].name}")
+    cause = Cause(Reason.REPLACED, f"Replaced by Run {fresh[-1][0].name}")
     decision.next_states += [(run, RunState(Phase.STOPPED, cause)) for run, _ in fresh[:-places]]
     surplus = len(taken.replaceable) + len(fresh[-places:]) - places
     decision.replace = [(run, cause) for run in in_order(taken.replaceable)[: max(surplus, 0)]]
@@ -193,5 +194,5 @@ def _make_way(
 
 def _always_queues(run: Run) -> bool:
     """Whether it has been held for another cause, or is a part of a set that Onset split."""
-    was_held = run.status.phase is Phase.WAITING and run.status.reason != _REPLACING
+    was_held = run.status.phase is Phase.WAITING and run.status.reason != Reason.REPLACING
     return was_held or labels.MOVED_FROM in run.annotations or run.spec.event.part is not None

@@ -7,14 +7,13 @@ never gets a Job. Then the successor is created, and only then does the Run end 
 from onset.api import labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
+from onset.api.reasons import Reason
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs import failures
 from onset.rules.runs.admission import GateFacts, RunState, pipeline_blocker, skips, trigger_misfit, waits
-from onset.rules.runs.properties import MOVED, is_from_onset, is_own_run
+from onset.rules.runs.properties import is_from_onset, is_own_run
 from onset.rules.triggers.refit import refit
-
-MOVING = "Moving"
 
 _HANDED_ON = (labels.TRIGGER_UID, labels.START_BY, labels.LATEST_ONLY)
 
@@ -50,8 +49,8 @@ def successor_of(run: Run, pipeline: Pipeline, facts: GateFacts) -> Json:
 
 
 def moving(pipeline: str) -> RunState:
-    return waits(MOVING, f"Its trigger now names Pipeline {pipeline}, so its event is moving there")
+    return waits(Reason.MOVING, f"Its trigger now names Pipeline {pipeline}, so its event is moving there")
 
 
 def moved(successor: Run) -> RunState:
-    return skips(MOVED, f"Run {successor.name} has taken over its event in Pipeline {successor.spec.pipeline}")
+    return skips(Reason.MOVED, f"Run {successor.name} has taken over its event in Pipeline {successor.spec.pipeline}")

@@ -7,22 +7,19 @@ from datetime import datetime, timedelta
 from onset.api import labels
 from onset.api.kinds import Job, Pod, Run
 from onset.api.native import NativeCondition, WarningBody
+from onset.api.reasons import Reason
 from onset.api.run import Phase, RunStatus
 from onset.api.scalars import format_duration
 from onset.rules.conditions import Readiness, summarise
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
-from onset.rules.files.lockout import LOGIN_REJECTED
 from onset.rules.instants import earliest, latest
 from onset.rules.manifests.job import FETCH_PREFIX, JobPolicy
-from onset.rules.runs.attempts import EVICTED, SLOW_START, Attempt, Cause, end_time, start_blocker, unstarted_since
+from onset.rules.runs.attempts import SLOW_START, Attempt, Cause, end_time, start_blocker, unstarted_since
 from onset.rules.runs.containers import snapshot
 from onset.rules.runs.outputs import outputs_of
-from onset.rules.runs.properties import JOB_DELETED
 from onset.text import one_line
 
-STOP_REQUESTED = Cause("Stopped", "Stopped on request")
-REPLACED = "Replaced"
-START_TIMEOUT = "StartTimeout"
+STOP_REQUESTED = Cause(Reason.STOPPED, "Stopped on request")
 
 _SLOW_END = timedelta(minutes=5)
 
@@ -69,7 +66,7 @@ def lacks_pods(seen: Observation) -> bool:
 
 
 def job_vanished(run: Run, now: datetime) -> RunStatus:
-    cause = Cause(JOB_DELETED, "The Job was deleted before its outcome was seen")
+    cause = Cause(Reason.JOB_DELETED, "The Job was deleted before its outcome was seen")
     return with_phase(run, run.status, Phase.STOPPED, cause, now)
 
 
@@ -82,7 +79,7 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
         # Kept in the status, since the pod will be gone if the operator restarts meanwhile.
         hidden = (each.interruption for each in seen.attempts if each.pod.status.phase != "Failed")
         cause = next(filter(None, hidden), seen.missed_interruption)
-        status = status.but(interruption=f"{cause.reason}: {cause.message}" if cause else None)
+        status = status.but(interruption=cause and cause.message, interruption_reason=cause and cause.reason)
     if ending := job.status.ending:
         return _final_progress(run, status, seen, ending, now)
     dying = (each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended)
@@ -91,7 +88,7 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
         going = _going(run, status, seen, now)
         return replace(going, wake=earliest(going.wake, stuck_at))
     stuck = Cause(
-        "PodStuck",
+        Reason.POD_STUCK,
         f"Pod {name} was told to end over {format_duration(_SLOW_END)} ago, and its node hasn't said that it has",
     )
     end_job = STOP_REQUESTED if run.spec.stop and not is_ending(job) else None
@@ -101,10 +98,10 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
 def _going(run: Run, status: RunStatus, seen: Observation, now: datetime) -> Progress:
     job = seen.job
     if labels.ENDED_FOR in job.annotations:
-        stopping = Cause("Stopping", f"{_ended_for(job).message}; waiting for the pods to end")
+        stopping = Cause(Reason.STOPPING, f"{_ended_for(job).message}; waiting for the pods to end")
         return Progress(with_phase(run, status, Phase.RUNNING, stopping, now))
     cause, since = _job_blocker(seen, now)
-    running = with_phase(run, status, Phase.RUNNING, cause or Cause("Started", f"Job {job.name} has started"), now)
+    running = with_phase(run, status, Phase.RUNNING, cause or Cause(Reason.STARTED, f"Job {job.name} has started"), now)
     if is_ending(job):
         return Progress(running)
     if run.spec.stop:
@@ -114,7 +111,9 @@ def _going(run: Run, status: RunStatus, seen: Observation, now: datetime) -> Pro
     patience = JobPolicy.of(job).start_timeout
     if now >= since + patience:
         why = f": {cause.message}" if cause else ""
-        return Progress(running, end_job=Cause(START_TIMEOUT, f"No pod started in {format_duration(patience)}{why}"))
+        return Progress(
+            running, end_job=Cause(Reason.START_TIMEOUT, f"No pod started in {format_duration(patience)}{why}")
+        )
     return Progress(running, wake=earliest(since + patience, None if cause else since + SLOW_START))
 
 
@@ -128,12 +127,12 @@ def _job_blocker(seen: Observation, now: datetime) -> tuple[Cause | None, dateti
     """What keeps the Job from running, and since when a pod has been trying to start."""
     job = seen.job
     if job.spec.suspend:
-        return Cause("JobSuspended", f"Job {job.name} is suspended, for instance by a queueing system"), None
+        return Cause(Reason.JOB_SUSPENDED, f"Job {job.name} is suspended, for instance by a queueing system"), None
     alive = [each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended]
     for pod in alive:
         cause, since = start_blocker(pod, seen.warnings.get(pod.uid)), unstarted_since(pod)
         if since and not cause and now >= since + SLOW_START:
-            cause = Cause("PodPending", f"Pod {pod.name} is still being scheduled, or its image pulled")
+            cause = Cause(Reason.POD_PENDING, f"Pod {pod.name} is still being scheduled, or its image pulled")
         if cause or since:
             return cause, since
     if alive or job.status.condition("SuccessCriteriaMet"):
@@ -141,15 +140,15 @@ def _job_blocker(seen: Observation, now: datetime) -> tuple[Cause | None, dateti
     began = job.status.start_time or job.created
     since = latest(began, *(end_time(each.pod) or each.pod.created for each in seen.attempts)) or began
     if not job.spec.runs_here:
-        unclaimed = Cause("AwaitingManager", f"Job {job.name} waits for {job.spec.managed_by}, its managedBy")
+        unclaimed = Cause(Reason.AWAITING_MANAGER, f"Job {job.name} waits for {job.spec.managed_by}, its managedBy")
         return (None, None) if job.status.start_time else (unclaimed, since)
     refusal = seen.warnings.get(job.uid)
     if refusal and (not seen.attempts or (refusal.last_timestamp or now) > since):
-        return Cause("PodRefused", refusal.message), since
+        return Cause(Reason.POD_REFUSED, refusal.message), since
     if seen.attempts or job.status.failed or job.status.succeeded:
         return None, None  # Between attempts.
     return (
-        Cause("NoPod", f"Kubernetes has made no pod for Job {job.name}") if now >= since + SLOW_START else None
+        Cause(Reason.NO_POD, f"Kubernetes has made no pod for Job {job.name}") if now >= since + SLOW_START else None
     ), since
 
 
@@ -162,12 +161,12 @@ def _final_progress(run: Run, status: RunStatus, seen: Observation, ending: Nati
         phase, cause = _failure(job, ending, ended)
         reporting = [each.pod for each in ended[-1:]]
     elif status.interruption and len(succeeded) < job.status.succeeded:
-        reason, _, message = status.interruption.partition(": ")
-        if reason == EVICTED and JobPolicy.of(job).redeliver and not run.spec.stop:
+        reason, message = status.interruption_reason or Reason.EVICTED, status.interruption
+        if reason == Reason.EVICTED and JobPolicy.of(job).redeliver and not run.spec.stop:
             return Progress(status, redeliver=True)
         phase, cause = Phase.FAILED, Cause(reason, f"{message} before it had finished, though it exited 0")
     else:
-        phase, cause, reporting = Phase.SUCCEEDED, Cause("Completed", f"Job {job.name} succeeded"), succeeded
+        phase, cause, reporting = Phase.SUCCEEDED, Cause(Reason.COMPLETED, f"Job {job.name} succeeded"), succeeded
     outputs = outputs_of(reporting)
     if phase is Phase.SUCCEEDED and not succeeded:
         outputs.errors.append("the pod was removed before its outputs could be read")
@@ -178,6 +177,7 @@ def _final_progress(run: Run, status: RunStatus, seen: Observation, ending: Nati
         outputs=outputs.values or None,
         outputs_error=one_line("; ".join(outputs.errors)) or None,
         interruption=None,
+        interruption_reason=None,
     )
     return Progress(with_phase(run, status, phase, cause, now))
 
@@ -189,12 +189,12 @@ def _ended_for(job: Job) -> Cause:
 def _failure(job: Job, ending: NativeCondition, ended: Sequence[Attempt]) -> tuple[Phase, Cause]:
     if ending.reason == "DeadlineExceeded":
         if labels.ENDED_FOR not in job.annotations:
-            return Phase.FAILED, Cause("Timeout", "The Job ran past its activeDeadlineSeconds")
+            return Phase.FAILED, Cause(Reason.TIMEOUT, "The Job ran past its activeDeadlineSeconds")
         cause = _ended_for(job)
-        return Phase.FAILED if cause.reason == START_TIMEOUT else Phase.STOPPED, cause
+        return Phase.FAILED if cause.reason == Reason.START_TIMEOUT else Phase.STOPPED, cause
     failed = [each for each in ended if each.pod.status.phase == "Failed" or each.interruption]
     if not failed:
-        return Phase.FAILED, Cause(ending.reason or "Error", ending.message)
+        return Phase.FAILED, Cause(ending.reason or Reason.ERROR, ending.message)
     # A Job that fails deletes the pods that it still has. Those are the effect, not the cause.
     sealed = (job.status.condition("FailureTarget") or ending).last_transition_time
     swept = [each for each in failed if each.pod.deleted and sealed and each.pod.deleted >= sealed]
@@ -203,7 +203,7 @@ def _failure(job: Job, ending: NativeCondition, ended: Sequence[Attempt]) -> tup
     if sealed and _ended_by(last.pod, failed[-1].pod.created) and _ended_by(failed[-1].pod, sealed):
         last = failed[-1]
     if last.pod.status.reason == "DeadlineExceeded":
-        return Phase.FAILED, Cause("Timeout", f"Pod {last.pod.name} ran past the timeout")
+        return Phase.FAILED, Cause(Reason.TIMEOUT, f"Pod {last.pod.name} ran past the timeout")
     restarted = last in swept and any(each.last_state.terminated for each in last.pod.status.containers)
     return Phase.FAILED, _crash(last.pod) if restarted or not last.interruption else last.interruption
 
@@ -219,10 +219,10 @@ def _crash(pod: Pod) -> Cause:
         if not end or not end.exit_code or end.reason == "ContainerStatusUnknown":
             continue
         if container.name.startswith(FETCH_PREFIX):
-            reason = "FileChanged" if end.exit_code == EXIT_FILE_CHANGED else "DownloadFailed"
-            reason = LOGIN_REJECTED if end.exit_code == EXIT_LOGIN_REJECTED else reason
+            reason = Reason.FILE_CHANGED if end.exit_code == EXIT_FILE_CHANGED else Reason.DOWNLOAD_FAILED
+            reason = Reason.LOGIN_REJECTED if end.exit_code == EXIT_LOGIN_REJECTED else reason
             return Cause(reason, end.message or f"The download ended as {end.reason} with code {end.exit_code}")
         what = "ran out of memory" if end.reason == "OOMKilled" else f"exited with code {end.exit_code}"
         said = f": {end.message.strip()[-500:]}" if end.message.strip() else ""
-        return Cause(end.reason or "Error", f"Container {container.name} {what}{said}")
-    return Cause(pod.status.reason or "Error", pod.status.message or f"Pod {pod.name} failed")
+        return Cause(end.reason or Reason.ERROR, f"Container {container.name} {what}{said}")
+    return Cause(pod.status.reason or Reason.ERROR, pod.status.message or f"Pod {pod.name} failed")

@@ -4,10 +4,8 @@ from datetime import datetime
 
 from onset.api import labels
 from onset.api.kinds import PIPELINE, Run, Trigger
+from onset.api.reasons import Reason
 from onset.api.run import Phase, TriggerRef
-
-JOB_DELETED = "JobDeleted"
-MOVED = "Moved"
 
 
 def event_time(run: Run) -> datetime:
@@ -35,7 +33,10 @@ def is_own_run(run: Run, trigger: Trigger) -> bool:
 
 def is_dropped(run: Run) -> bool:
     """Whether a policy or a person chose not to let it do its work."""
-    return run.status.phase in (Phase.SKIPPED, Phase.STOPPED) and run.status.reason not in (MOVED, JOB_DELETED)
+    return run.status.phase in (Phase.SKIPPED, Phase.STOPPED) and run.status.reason not in (
+        Reason.MOVED,
+        Reason.JOB_DELETED,
+    )
 
 
 def would_go_with_its_pipeline(run: Run) -> bool:

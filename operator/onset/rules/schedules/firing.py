@@ -8,12 +8,13 @@ from datetime import datetime, timedelta
 from onset.api import labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Schedule
+from onset.api.reasons import Reason
 from onset.api.run import Event, Phase, TriggerRef
 from onset.api.scalars import format_duration, format_time
 from onset.api.schedule import CatchUp, Pause, ScheduleSpec, ScheduleStatus
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
-from onset.rules.runs.properties import MOVED, event_time, is_dropped
+from onset.rules.runs.properties import event_time, is_dropped
 from onset.rules.schedules.edits import Owed, owed_by, times_before_edit
 from onset.rules.times import Timetable, jitter_delay, times_digest, times_json, zone_named
 from onset.rules.triggers.values import EventValues, reads_time, resolve
@@ -188,7 +189,7 @@ def _newly_skipped(own_runs: Sequence[Run], settled: datetime | None) -> list[Ru
     """Those that the gate has skipped, up to the first that still waits, so that one time can mark the count."""
     unstarted = (None, Phase.WAITING, Phase.SKIPPED)
     open_ = [run for run in own_runs if run.status.phase in unstarted and (not settled or event_time(run) > settled)]
-    open_ = [run for run in open_ if run.status.reason != MOVED]
+    open_ = [run for run in open_ if run.status.reason != Reason.MOVED]
     skipped = []
     for run in sorted(open_, key=event_time):
         if run.status.phase is not Phase.SKIPPED:

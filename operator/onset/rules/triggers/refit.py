@@ -30,7 +30,7 @@ def event_values_of(
         for file in {file.source: file for file in event.files}.values():
             if bound := coverage.source_of_entry(file):
                 regrouped = file.but(groups=bound.matcher.groups(file.path))
-                offers[bound.source.name] = file_values(regrouped, http=bound.connection.http is not None)
+                offers[bound.source.name] = file_values(regrouped, http=bound.store.paths_are_urls)
     time = {"time": format_time(event_time(run))}
     return EventValues({name: time | offer for name, offer in offers.items()} | {"": time})
 

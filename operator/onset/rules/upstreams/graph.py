@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from onset.api.kinds import PipelineTrigger
 from onset.api.pipelinetrigger import PipelineTriggerSpec, Requirement, Selector
-
-CYCLE = "Cycle"
+from onset.api.reasons import Reason
 
 Edges = dict[str, set[str]]
 
@@ -32,7 +31,7 @@ def by_seniority(triggers: Iterable[PipelineTrigger]) -> dict[str, PipelineTrigg
 
 
 def is_established(trigger: PipelineTrigger) -> bool:
-    return trigger.status.observed_generation == trigger.generation and trigger.status.ready_reason != CYCLE
+    return trigger.status.observed_generation == trigger.generation and trigger.status.ready_reason != Reason.CYCLE
 
 
 def graph_of(triggers: Mapping[str, PipelineTriggerSpec], pipelines: Mapping[str, Mapping[str, str]]) -> Graph:

@@ -13,6 +13,7 @@ from onset.api.scalars import format_duration
 from onset.api.schedule import ScheduleSpec
 from onset.api.trigger import Match, TriggerSpec
 from onset.rules.files.sources import BoundSource, matcher_of
+from onset.rules.files.traits import traits_of
 from onset.rules.runs import parameters
 from onset.rules.times import cron_timetable, timetable_of, window_of, zone_named
 from onset.rules.triggers import values
@@ -50,7 +51,7 @@ def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, Conne
 def _mount_clashes(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> Iterator[FieldError]:
     mounted: dict[str, str] = {}
     for index, source in enumerate(spec.sources if spec.match is Match.ALL else ()):
-        volume = connections[source.connection].volume if source.connection in connections else None
+        volume = traits_of(connections[source.connection]).volume if source.connection in connections else None
         if volume and not source.download:
             other = mounted.setdefault(volume.mount_path.rstrip("/"), source.connection)
             if other != source.connection:
@@ -75,24 +76,7 @@ def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[FieldError]:
 
 
 def connection_problems(spec: ConnectionSpec) -> list[FieldError]:
-    problems = size_problems(spec.sensor.to_json(), "spec.sensor")
-    if spec.s3 and [bool(spec.s3.secret_name), bool(spec.s3.service_account_name), spec.s3.anonymous].count(True) != 1:
-        problems.append(FieldError("spec.s3", "set exactly one of secretName, serviceAccountName and anonymous: true"))
-    if spec.s3 and "/" in spec.s3.bucket and not spec.s3.bucket.startswith("arn:"):
-        message = (
-            f"{quoted(spec.s3.bucket)} is not a bucket's name; leave out s3://, and put folders in a source's path"
-        )
-        problems.append(FieldError("spec.s3.bucket", message))
-    if spec.sftp and ("/" in spec.sftp.host or "@" in spec.sftp.host or spec.sftp.host.count(":") == 1):
-        message = f"{quoted(spec.sftp.host)} is not a host name; the port and the username have fields of their own"
-        problems.append(FieldError("spec.sftp.host", message))
-    if spec.volume:
-        problems += size_problems(spec.volume.source, "spec.volume.source")
-        if len(spec.volume.source) != 1 or "name" in spec.volume.source:
-            problems.append(FieldError("spec.volume.source", "give one volume source, such as persistentVolumeClaim"))
-        if f"{spec.volume.mount_path}/".startswith("/onset/"):
-            problems.append(FieldError("spec.volume.mountPath", "/onset is where Onset mounts its own files"))
-    return problems
+    return [*size_problems(spec.sensor.to_json(), "spec.sensor"), *traits_of(spec).problems()]
 
 
 def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[str]:
@@ -163,7 +147,7 @@ def _source_problems(
 ) -> Iterator[FieldError]:
     if source.reuse and spec.match is Match.ANY:
         yield FieldError(f"{field}.reuse", "applies only with match: All")
-    if connection and not connection.http and source.compare is not Compare.AUTO:
+    if connection and not traits_of(connection).paths_are_urls and source.compare is not Compare.AUTO:
         yield FieldError(f"{field}.compare", f"applies only to HTTP, and Connection {source.connection} isn't")
     # Whether the path is a glob depends on the Connection.
     unknown = Scope(connection=source.connection, path="/", regex=source.regex, ignore=source.ignore)
@@ -185,6 +169,8 @@ def _source_problems(
             yield FieldError(
                 place, f"source {source.name}'s regex has no group {quoted(name)}{did_you_mean(name, groups)}"
             )
-        is_remote = connection and not connection.volume and not BoundSource(source, connection).grant.download
+        is_remote = (
+            connection and not traits_of(connection).volume and not BoundSource(source, connection).grant.download
+        )
         if origin == "file.localPath" and is_remote:
             yield FieldError(place, f"source {source.name}'s files have no local path unless it says download: true")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import paramiko
 
+from onset.api.reasons import Reason
 from onset.stores.base import LoginRejected, StoreError
 from onset.stores.sftp.session import Session
 from onset.stores.sftp.ssh import Login, Transport
@@ -85,11 +86,13 @@ class SessionPool:
         if not self._closed:
             self._transport = self._login.connect()
         if self._closed or not self._transport:
-            raise StoreError("Closed", "The connection has been closed.")
+            raise StoreError(Reason.CLOSED, "The connection has been closed.")
         try:
             return Session(self._transport, self._login.server, self._patience)
         except paramiko.ChannelException:
-            raise StoreError("AccessDenied", f"{self._login.server} accepted the login but gave no session.") from None
+            raise StoreError(
+                Reason.ACCESS_DENIED, f"{self._login.server} accepted the login but gave no session."
+            ) from None
 
     def _further_session(self) -> Session | None:
         assert self._transport
@@ -97,7 +100,7 @@ class SessionPool:
             return Session(self._transport, self._login.server, self._patience)
         except (paramiko.ChannelException, StoreError) as error:
             self._most_sessions = len(self._users)
-            self._hangs_up_on_more |= isinstance(error, StoreError) and error.reason == "ConnectionLost"
+            self._hangs_up_on_more |= isinstance(error, StoreError) and error.reason == Reason.CONNECTION_LOST
             return None
 
     def _give_back(self, session: Session) -> None:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import paramiko
 from paramiko import sftp
 
+from onset.api.reasons import Reason
 from onset.stores.base import StoreError
 from onset.stores.network import BLOCK_BYTES, Watchdog, connection_lost, timed_out
 from onset.stores.sftp.ssh import FAULTS, Transport
@@ -212,7 +213,7 @@ class Session:
             self._channel.close()
 
     def _not_sftp(self) -> StoreError:
-        return StoreError("BadResponse", f"{self._server} accepted the login, but doesn't answer in SFTP.")
+        return StoreError(Reason.BAD_RESPONSE, f"{self._server} accepted the login, but doesn't answer in SFTP.")
 
 
 def _is_end(reply: _Packet) -> bool:

@@ -10,6 +10,7 @@ from paramiko.common import cMSG_SERVICE_REQUEST
 from paramiko.ssh_exception import IncompatiblePeer
 
 from onset.api.connection import Sftp
+from onset.api.reasons import Reason
 from onset.stores.base import LoginRejected, StoreError, silence
 from onset.stores.network import SOCKET_OPTIONS, Watchdog, shut_down, timed_out, unreachable
 from onset.stores.secret import Secret
@@ -96,7 +97,7 @@ class Login:
             try:
                 transport = self._shake_hands(key_types)
             except StoreError as error:
-                if offered and error.reason == "HandshakeFailed":
+                if offered and error.reason == Reason.HANDSHAKE_FAILED:
                     break
                 raise
             key = transport.get_remote_server_key()
@@ -109,7 +110,7 @@ class Login:
                 break
             key_types.remove(key.get_name())
         refusal = f"{self.server} offered the host key {offered[0]}, so no credentials were sent."
-        raise StoreError("UnknownHostKey", f"{refusal} {self._host_keys.objection(offered[0])}")
+        raise StoreError(Reason.UNKNOWN_HOST_KEY, f"{refusal} {self._host_keys.objection(offered[0])}")
 
     def _shake_hands(self, key_types: Sequence[str]) -> Transport:
         try:
@@ -172,8 +173,8 @@ class Login:
                     raise timed_out(self.server, self._patience) from None
                 if isinstance(error, IncompatiblePeer):
                     message = f"{self.server} has no SSH algorithm in common with Onset, which refuses SHA-1 and DSA."
-                    raise StoreError("HandshakeFailed", message) from None
-                raise StoreError("ConnectionLost", f"The connection to {self.server} ended {when}.") from None
+                    raise StoreError(Reason.HANDSHAKE_FAILED, message) from None
+                raise StoreError(Reason.CONNECTION_LOST, f"The connection to {self.server} ended {when}.") from None
 
 
 def _is_refusal(error: paramiko.AuthenticationException) -> bool:

@@ -1,0 +1,225 @@
+"""What differs between the kinds of store, apart from the protocol. The protocols are in `onset.stores`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import assert_never
+from urllib.parse import quote, unquote
+
+from onset.api.connection import S3, ConnectionSpec, Http, Sftp, Volume
+from onset.api.problems import FieldError
+from onset.rules import names
+from onset.rules.files.entry import without_query
+from onset.rules.validation.template import size_problems
+from onset.text import quoted
+
+_WHOLE_WHEN_LISTED = timedelta(0)
+_MAY_BE_GROWING = timedelta(seconds=30)
+
+
+class StoreTraits(ABC):
+    """A new kind of store must state everything that is abstract here."""
+
+    @property
+    @abstractmethod
+    def settle(self) -> timedelta:
+        """The default of a source's `settle`."""
+
+    @property
+    @abstractmethod
+    def download(self) -> bool:
+        """The default of a source's `download`."""
+
+    @property
+    @abstractmethod
+    def address(self) -> str:
+        """Where the Connection leads. It holds no secret, so it can go into a status."""
+
+    @abstractmethod
+    def _place(self) -> object:
+        """Everything that decides which files are there, and nothing about how to log in."""
+
+    @abstractmethod
+    def problems(self) -> Iterator[FieldError]:
+        """The mistakes in its settings that the model can't see."""
+
+    @property
+    def location(self) -> str:
+        """A digest that changes when the Connection is pointed at other files."""
+        return names.digest(self._place())
+
+    @property
+    def paths_are_urls(self) -> bool:
+        """Whether a source's path is the rest of one URL, and not a glob."""
+        return False
+
+    @property
+    def volume(self) -> Volume | None:
+        """What a pod must mount to reach the files."""
+        return None
+
+    @property
+    def service_account(self) -> str | None:
+        """The ServiceAccount as which a pod must run to reach the files."""
+        return None
+
+    def url_of(self, path: str) -> str:
+        return self.address + _escaped(path)
+
+    def remote_name(self, path: str) -> str:
+        """What a Job gets as `triggerfile` when it has no local copy of the file."""
+        return self.url_of(path)
+
+    def paths_in_url(self, url: str) -> Iterator[str]:
+        """The paths that a URL may stand for."""
+        return map(unquote, _after(url, self.address))
+
+    @property
+    def roots(self) -> list[str]:
+        """What people may put before a path, without a scheme."""
+        return []
+
+
+@dataclass(frozen=True)
+class _S3(StoreTraits):
+    spec: S3
+    settle = _WHOLE_WHEN_LISTED
+    download = False
+
+    @property
+    def address(self) -> str:
+        return f"s3://{self.spec.bucket}"
+
+    def _place(self) -> object:
+        return self.address, self.spec.endpoint and self.spec.endpoint.rstrip("/")
+
+    @property
+    def service_account(self) -> str | None:
+        return self.spec.service_account_name
+
+    def url_of(self, path: str) -> str:
+        return self.address + path  # The tools that read s3:// addresses take the key as it is.
+
+    def paths_in_url(self, url: str) -> Iterator[str]:
+        return _after(url, self.address)
+
+    @property
+    def roots(self) -> list[str]:
+        return [f"/{self.spec.bucket}"]
+
+    def problems(self) -> Iterator[FieldError]:
+        spec = self.spec
+        if [bool(spec.secret_name), bool(spec.service_account_name), spec.anonymous].count(True) != 1:
+            yield FieldError("spec.s3", "set exactly one of secretName, serviceAccountName and anonymous: true")
+        if "/" in spec.bucket and not spec.bucket.startswith("arn:"):
+            advice = "leave out s3://, and put folders in a source's path"
+            yield FieldError("spec.s3.bucket", f"{quoted(spec.bucket)} is not a bucket's name; {advice}")
+
+
+@dataclass(frozen=True)
+class _Sftp(StoreTraits):
+    spec: Sftp
+    settle = _MAY_BE_GROWING
+    download = True
+
+    @property
+    def address(self) -> str:
+        host, port = self.spec.host, self.spec.port
+        return f"sftp://[{host}]:{port}" if ":" in host else f"sftp://{host}:{port}"
+
+    def _place(self) -> object:
+        return self.address, self.spec.username  # Each account may have a root of its own.
+
+    def remote_name(self, path: str) -> str:
+        return path
+
+    def paths_in_url(self, url: str) -> Iterator[str]:
+        plain = [self.address, self.address.rpartition(":")[0]]
+        with_user = [address.replace("://", f"://{self.spec.username}@") for address in plain]
+        return map(unquote, _after(url, *plain, *with_user))
+
+    def problems(self) -> Iterator[FieldError]:
+        host = self.spec.host
+        if "/" in host or "@" in host or host.count(":") == 1:
+            advice = "the port and the username have fields of their own"
+            yield FieldError("spec.sftp.host", f"{quoted(host)} is not a host name; {advice}")
+
+
+@dataclass(frozen=True)
+class _Volume(StoreTraits):
+    spec: Volume
+    settle = _MAY_BE_GROWING
+    download = False
+
+    @property
+    def address(self) -> str:
+        return "file://" + _escaped(self.roots[0])
+
+    def _place(self) -> object:
+        settings = self.spec.source.items()
+        return {kind: dict(its, readOnly=None) if isinstance(its, dict) else its for kind, its in settings}
+
+    @property
+    def volume(self) -> Volume:
+        return self.spec
+
+    @property
+    def roots(self) -> list[str]:
+        return [self.spec.mount_path.rstrip("/")]
+
+    def problems(self) -> Iterator[FieldError]:
+        yield from size_problems(self.spec.source, "spec.volume.source")
+        if len(self.spec.source) != 1 or "name" in self.spec.source:
+            yield FieldError("spec.volume.source", "give one volume source, such as persistentVolumeClaim")
+        if f"{self.spec.mount_path}/".startswith("/onset/"):
+            yield FieldError("spec.volume.mountPath", "/onset is where Onset mounts its own files")
+
+
+@dataclass(frozen=True)
+class _Http(StoreTraits):
+    spec: Http
+    settle = _WHOLE_WHEN_LISTED
+    download = True
+    paths_are_urls = True
+
+    @property
+    def address(self) -> str:
+        return without_query(self.spec.url)
+
+    def _place(self) -> object:
+        return self.address
+
+    def url_of(self, path: str) -> str:
+        url = self.spec.url
+        if "?" in url:
+            return url + ("&" + path[1:] if path.startswith("?") else path)
+        if not path or path.startswith("?"):
+            return url + path
+        # Always with a slash, so that no path can become part of the host's name.
+        return f"{url.removesuffix('/')}/{path.removeprefix('/')}"
+
+    def problems(self) -> Iterator[FieldError]:
+        return iter(())
+
+
+def traits_of(connection: ConnectionSpec) -> StoreTraits:
+    match store := connection.store:
+        case S3():
+            return _S3(store)
+        case Sftp():
+            return _Sftp(store)
+        case Volume():
+            return _Volume(store)
+        case Http():
+            return _Http(store)
+        case _:
+            assert_never(store)
+
+
+def _escaped(path: str) -> str:
+    return quote(path, safe="/=,+@:", errors="replace")
+
+
+def _after(url: str, *addresses: str) -> Iterator[str]:
+    return (url.removeprefix(address) for address in addresses if url.startswith(f"{address}/"))
