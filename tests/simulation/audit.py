@@ -116,7 +116,9 @@ def _audit_what_is_left(tenant):
     space = tenant.space
     made = [run for run in space.all(kinds.RUN) if labels.PIPELINE_UID in run["metadata"].get("annotations", {})]
     open_failures = [run for run in made if run["status"].get("failure") == "Open"]
-    closed = Counter((run["spec"]["pipeline"], run["status"]["phase"]) for run in made if run not in open_failures)
+    in_use = {upstream["run"] for run in open_failures for upstream in run["spec"]["event"].get("upstreams", ())}
+    spare = [run for run in made if run not in open_failures and name_of(run) not in in_use]
+    closed = Counter((run["spec"]["pipeline"], run["status"]["phase"]) for run in spare)
     for (name, phase), count in closed.items():
         history = tenant.pipelines[name]["history"] if name in tenant.pipelines else dict.fromkeys(HISTORY, 0)
         assert count <= history.get(phase.lower(), 100), f"history wasn't pruned: {name} has {count} {phase}"

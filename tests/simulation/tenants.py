@@ -183,15 +183,21 @@ class Loads(Tenant):
         self.load, self.parameter, self.source, self.extension = "load", "file", "in", "csv"
         self.sent = []
         self.pipeline("load", concurrencyPolicy="Queue", maxActive=1, parameters=[{"name": "file"}])
-        self.pipeline("report")
+        self.pipeline("report", parameters=[{"name": "file"}])
         self.space.apply(kinds.FILE_TRIGGER, "each", pipeline="load", poll=POLL, **self._sources(), **self._mapping())
-        self.space.apply(kinds.PIPELINE_TRIGGER, "after", pipeline="report", upstreams=[followed("load")])
+        self.space.apply(
+            kinds.PIPELINE_TRIGGER,
+            "after",
+            pipeline="report",
+            upstreams=[followed("load")],
+            **self._mapping("upstream.message"),
+        )
 
     def _sources(self):
         return {"sources": [source(self.source, f"/in/*.{self.extension}"), source("rates")]}
 
-    def _mapping(self):
-        return {"parameters": [{"name": self.parameter, "from": "file.path"}]}
+    def _mapping(self, origin="file.path"):
+        return {"parameters": [{"name": self.parameter, "from": origin}]}
 
     def habits(self):
         return self.upload(), self.edit(), self.handle_failures(), self.disturb_jobs("each")
@@ -214,20 +220,24 @@ class Loads(Tenant):
         self.note("Pipeline renamed")
         old, self.load = self.load, f"load-{len(self.limits)}"
         spec = self.pipelines.pop(old)
-        # The follower gets the new name before any Run can end there.
-        self.space.edit(kinds.PIPELINE_TRIGGER, "after", upstreams=[followed(old), followed(self.load)])
+        delete_old = partial(self.space.delete, kinds.PIPELINE, old)
+        if self.chance.random() < 0.3:
+            delete_old = partial(asyncio.get_running_loop().call_later, 200, delete_old)
         await self.in_any_order(
             lambda: self.pipeline(self.load, **spec),
             lambda: self.space.edit(kinds.FILE_TRIGGER, "each", pipeline=self.load),
             lambda: self.space.edit(kinds.PIPELINE_TRIGGER, "after", upstreams=[followed(self.load)]),
-            lambda: self.space.delete(kinds.PIPELINE, old),
+            delete_old,
         )
 
     async def rename_parameter(self):
         self.note("parameter renamed")
         self.parameter += "x"
         declared = self.pipelines[self.load]["parameters"] = [{"name": self.parameter}]
+        self.pipelines["report"]["parameters"] = declared
         await self.in_any_order(
+            lambda: self.space.edit(kinds.PIPELINE, "report", parameters=declared),
+            lambda: self.space.edit(kinds.PIPELINE_TRIGGER, "after", **self._mapping("upstream.message")),
             lambda: self.space.edit(kinds.PIPELINE, self.load, parameters=declared),
             lambda: self.space.edit(kinds.FILE_TRIGGER, "each", **self._mapping()),
         )
@@ -304,7 +314,7 @@ class Times(Tenant):
     async def refuse_runs(self):
         async for _ in self.every(60):
             self.note("Runs refused")
-            self.space.server.quotas[self.space.name, "runs"] = 0
+            self.space.server.quotas[self.space.name, "runs"] = self.chance.choice([0, len(self.space.all(kinds.RUN))])
             await asyncio.sleep(20)
             del self.space.server.quotas[self.space.name, "runs"]
 

@@ -247,8 +247,9 @@ async def test_an_upstream_that_is_added_counts_from_the_edit_even_if_the_watch_
     assert [run["spec"]["event"]["upstreams"][0]["run"] for run in world.runs_of("after")] == ["since"]
 
 
+@pytest.mark.parametrize("seconds_away", [20, 3600])
 @simulated
-async def test_a_selector_follows_a_run_that_ends_while_its_pipeline_is_being_replaced(world):
+async def test_a_selector_follows_a_run_that_ends_while_its_pipeline_is_being_replaced(world, seconds_away):
     for name in ("load", "notify"):
         world.apply(kinds.PIPELINE, name)
     world.apply(kinds.PIPELINE_TRIGGER, "any", pipeline="notify", upstreams=[{"selector": {}}])
@@ -258,7 +259,7 @@ async def test_a_selector_follows_a_run_that_ends_while_its_pipeline_is_being_re
     async with world.running(sensors=0):
         await asyncio.sleep(65)
         world.delete(kinds.PIPELINE, "load")
-        await asyncio.sleep(20)
+        await asyncio.sleep(seconds_away)
         world.apply(kinds.PIPELINE, "load")
         await asyncio.sleep(100)
 
@@ -313,3 +314,176 @@ async def test_nothing_is_deleted_for_a_quota_that_it_would_not_satisfy(world):
         "JobRefused",
         ["earlier"],
     )
+
+
+@simulated
+async def test_a_rerun_gets_room_in_a_quota_that_successes_have_filled(world):
+    watch(world)
+    world.edit(kinds.PIPELINE, "load", suspend=False)
+    world.server.quotas["default", "runs"] = 5
+    succeed(world)
+    world.node.fails = lambda _: not world.all(kinds.JOB)[1:]  # Only the first.
+    async with world.running():
+        paths = await upload(world, 5)
+        await asyncio.sleep(200)
+        await world.rerun_failed("load")
+        await asyncio.sleep(30)
+
+    assert loaded(world) == paths
+
+
+@simulated
+async def test_a_move_that_a_quota_holds_up_shows_in_the_trigger_and_goes_on_later(world):
+    watch(world)
+    succeed(world)
+    world.server.quotas["default", "runs"] = 5
+    async with world.running():
+        paths = await upload(world, 5)
+        rename(world)
+        await asyncio.sleep(60)
+        ready = world.status(kinds.FILE_TRIGGER, "inbox")["conditions"][0]
+        world.server.quotas.clear()
+        await asyncio.sleep(60)
+
+    assert (ready["status"], ready["reason"], loaded(world)) == ("False", "RunRefused", paths)
+
+
+def follow(world, *upstreams, **spec):
+    world.edit(kinds.PIPELINE, "load", suspend=False, maxActive=10)
+    world.apply(kinds.PIPELINE, "report", concurrencyPolicy="Allow")
+    named = [{"pipeline": name} for name in upstreams]
+    world.apply(kinds.PIPELINE_TRIGGER, "after", pipeline="report", upstreams=named, **spec)
+
+
+@simulated
+async def test_runs_that_end_after_a_rename_fire_its_followers_while_the_old_pipeline_still_exists(world):
+    watch(world)
+    follow(world, "load")
+    succeed(world, seconds=100)
+    async with world.running():
+        await upload(world, 3)
+        world.apply(kinds.PIPELINE, "ingest")
+        world.edit(kinds.FILE_TRIGGER, "inbox", pipeline="ingest")
+        world.edit(kinds.PIPELINE_TRIGGER, "after", upstreams=[{"pipeline": "ingest"}])
+        await asyncio.sleep(300)
+
+    assert len(world.runs_of("after")) == 3
+
+
+@simulated
+async def test_a_follower_that_is_fixed_in_a_rename_gets_the_runs_that_waited_for_it(world):
+    watch(world)
+    follow(world, "load", timeZone="Nowhere/Land")
+    succeed(world)
+    async with world.running():
+        await upload(world, 3)
+        await asyncio.sleep(200)
+        world.edit(kinds.PIPELINE_TRIGGER, "after", timeZone="UTC", upstreams=[{"pipeline": "ingest"}])
+        await asyncio.sleep(5)
+        rename(world)
+        await asyncio.sleep(100)
+
+    assert len(world.runs_of("after")) == 3
+
+
+@pytest.mark.parametrize(("new_name", "runs", "skipped"), [("ingest", 1, 0), ("unrelated", 0, 1)])
+@simulated
+async def test_half_of_a_join_outlasts_the_rename_of_its_upstream(world, new_name, runs, skipped):
+    watch(world)
+    follow(world, "load", "other", match="All")
+    world.apply(kinds.PIPELINE, "other")
+    succeed(world)
+    async with world.running():
+        await upload(world, 1)
+        await asyncio.sleep(100)
+        world.edit(kinds.PIPELINE_TRIGGER, "after", upstreams=[{"pipeline": new_name}, {"pipeline": "other"}])
+        await asyncio.sleep(30)
+        rename(world)
+        world.apply(kinds.RUN, "partner", pipeline="other")
+        await asyncio.sleep(700)
+
+    assert (len(world.runs_of("after")), world.status(kinds.PIPELINE_TRIGGER, "after")["skipped"]) == (runs, skipped)
+
+
+def mapping(name, origin):
+    return [{"name": name, "from": origin}]
+
+
+@pytest.mark.parametrize("output", ["by", "misspelt"])
+@simulated
+async def test_an_upstream_run_is_kept_for_the_downstream_runs_that_may_need_its_values(world, output):
+    watch(world)
+    follow(world, "load", parameters=mapping("by", f"upstream.outputs.{output}"))
+    world.edit(kinds.PIPELINE, "load", history={"succeeded": 0})
+    world.edit(kinds.PIPELINE, "report", suspend=True, parameters=[{"name": "by"}])
+    succeed(world)
+    async with world.running():
+        await upload(world, 3)
+        await asyncio.sleep(300)
+        world.edit(kinds.PIPELINE, "report", suspend=False, parameters=[{"name": "author"}])
+        world.edit(kinds.PIPELINE_TRIGGER, "after", parameters=mapping("author", "upstream.outputs.by"))
+        await asyncio.sleep(10)
+        await world.rerun_failed("report")
+        await asyncio.sleep(200)
+
+    authors = [run["status"]["parameters"]["author"] for run in world.runs_of("after") if "job" in run["status"]]
+    assert sorted(authors) == sorted(run["metadata"]["name"] for run in world.runs_of("inbox"))
+    assert {run["spec"]["pipeline"] for run in world.all(kinds.RUN)} == {"report"}
+
+
+@simulated
+async def test_a_value_that_a_lagging_watch_made_missing_is_supplied_at_the_gate(world, monkeypatch):
+    lag(monkeypatch, "pipelinetriggers", 10)
+    world.apply(kinds.PIPELINE, "load")
+    follow(world, "load", parameters=mapping("region", "upstream.parameters.region"))
+    world.edit(kinds.PIPELINE, "report", parameters=[{"name": "region"}])
+    succeed(world)
+    async with world.running(sensors=0):
+        await asyncio.sleep(200)
+        world.edit(kinds.PIPELINE, "load", parameters=[{"name": "area"}])
+        world.edit(kinds.PIPELINE_TRIGGER, "after", parameters=mapping("region", "upstream.parameters.area"))
+        world.apply(kinds.RUN, "first", pipeline="load", parameters={"area": "us"})
+        await asyncio.sleep(100)
+
+    assert [run["status"]["parameters"] for run in world.runs_of("after")] == [{"region": "us"}]
+
+
+@simulated
+async def test_a_waiting_run_gets_a_newly_mapped_parameter_that_has_a_default(world):
+    watch(world)
+    async with world.running():
+        (path,) = await upload(world, 1)
+        world.edit(kinds.FILE_TRIGGER, "inbox", parameters=mapping("file", "file.path"))
+        await asyncio.sleep(1)
+        world.edit(kinds.PIPELINE, "load", suspend=False, parameters=[{"name": "file", "default": "none"}])
+        await asyncio.sleep(30)
+
+    assert [run["status"]["parameters"]["file"] for run in world.runs()] == [path]
+
+
+@simulated
+async def test_a_failure_at_the_last_time_of_a_schedule_is_open(world):
+    world.apply(kinds.PIPELINE, "load")
+    world.apply(kinds.SCHEDULE, "twice", pipeline="load", cron="* * * * *", end="2027-03-01 09:02")
+    world.node.fails = lambda _: True
+    async with world.running(sensors=0):
+        await asyncio.sleep(200)
+
+    assert [run["status"].get("failure") for run in world.runs()] == [None, "Open"]
+
+
+@simulated
+async def test_the_rerun_of_a_batch_leaves_out_a_file_whose_newer_version_has_been_loaded(world):
+    watch(world, runPer="Batch", poll={"interval": "5s", "maxInterval": "5s"})
+    world.edit(kinds.PIPELINE, "load", suspend=False)
+    world.node.fails = lambda _: True
+    async with world.running():
+        corrected, other = await upload(world, 2)
+        succeed(world)
+        world.bucket.put(corrected)
+        await asyncio.sleep(60)
+        await world.rerun_failed("load")
+        await asyncio.sleep(60)
+
+    assert [file["path"] for file in world.runs()[-1]["spec"]["event"]["files"]] == [other]
+    assert world.status(kinds.PIPELINE, "load")["openFailures"] == 0

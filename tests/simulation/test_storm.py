@@ -4,6 +4,7 @@ import itertools
 import re
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -16,11 +17,12 @@ from onset.kube.transport import Conflict
 from onset.rules import names
 from onset.rules.files import diff, handover
 from onset.rules.manifests.run import run_manifest
-from onset.rules.runs import admission, failures, history, moves
+from onset.rules.runs import admission, failures, history, moves, slots
 from onset.rules.runs import gate as gate_rules
 from onset.rules.schedules import firing
 from onset.rules.schedules.edits import Owed, owed_by
 from onset.rules.triggers import dispatch, join, refit
+from onset.rules.upstreams import announcing as announcing_rules
 from onset.rules.upstreams import upstream_arrivals
 from tests.simulation.apiserver import ApiServer, key_of
 from tests.simulation.storm import storm
@@ -113,7 +115,7 @@ MECHANISMS = {
     "the gate counts the slots taken": (
         Times,
         "too many at once",
-        [(gate, "_occupancy", lambda *_: gate_rules.Occupancy())],
+        [(gate, "_occupancy", lambda *_: slots.Occupancy())],
     ),
     "dropped times are counted": (Policies, "lost count", [(firing._Cursor, "note", lambda *_: None)]),
     "dropped files are counted": (Policies, "uncounted", [(dispatch, "count_skipped", lambda ledger, *_: ledger)]),
@@ -125,7 +127,7 @@ MECHANISMS = {
     "history spares open failures": (
         Loads,
         "was an open failure, and is forgotten",
-        [(pruning, "failures", SimpleNamespace(**vars(failures) | {"is_unsettled": _no}))],
+        [(pruning, "_outlasts_history", _no)],
     ),
     "an open failure past history loses its Job": (Loads, "kept their Jobs", [(pruning, "_job_of", _no)]),
     "a later Run closes a failure": (Loads, "succeeded twice|is open", [(failures, "_taker", _no)]),
@@ -199,7 +201,7 @@ MECHANISMS = {
     "a Run remembers every Ledger that took it": (
         Times,
         "fired again",
-        [(announcing, "_takers", lambda _, receipts: sorted(filter(None, receipts)) or None)],
+        [(announcing_rules, "_takers", lambda _, receipts: sorted(filter(None, receipts)) or None)],
     ),
     "finished Jobs make room in a quota": (Times, "never ended", [(gate, "make_room", _nothing)]),
     "a set waits for all of its files": (
@@ -231,9 +233,16 @@ def test_the_audit_fails_without(mechanism, monkeypatch):
     for replacement in replacements:
         monkeypatch.setattr(*replacement)
 
-    complaints = (_complaint(seed, tenant) for seed in range(40))
+    seed = next((seed for seed in range(40) if re.search(complaint, _complaint(seed, tenant))), None)
 
-    assert any(re.search(complaint, each) for each in complaints)
+    assert seed is not None
+    monkeypatch.undo()
+    assert _complaint_with_every_mechanism(seed, tenant) == ""
+
+
+@cache
+def _complaint_with_every_mechanism(seed, tenant):
+    return _complaint(seed, tenant)
 
 
 def _complaint(seed, tenant):

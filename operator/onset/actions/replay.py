@@ -42,19 +42,17 @@ def read_parameters(assignments: Sequence[str]) -> dict[str, str]:
 
 def checked(manifest: Json, pipeline: Pipeline) -> Json:
     """Refuses a Run that the gate would fail for its parameters."""
-    given, event = manifest["spec"].get("parameters", {}), manifest["spec"].get("event", {})
-    if errors := event.get("errors"):
+    try:
+        spec = parse(RunSpec, manifest["spec"], "spec")
+    except Invalid as error:
+        raise CommandError(str(error)) from error
+    if errors := spec.event.errors:
         raise CommandError("; ".join(errors), "Give the value yourself with -p NAME=VALUE.")
-    has_one_file = len(event.get("files", ())) == 1 and not event.get("batch")
-    if mistakes := parameters.mistakes(pipeline.spec, given, one_file=has_one_file):
+    if mistakes := parameters.mistakes(pipeline.spec, spec.parameters, one_file=spec.event.single_file is not None):
         declared = listed((each.name for each in pipeline.spec.parameters), most=20) or "no parameters"
         raise CommandError(
             "; ".join(mistakes), f"Pipeline {pipeline.name} takes {declared}. Set one with -p NAME=VALUE."
         )
-    try:
-        parse(RunSpec, manifest["spec"], "spec")
-    except Invalid as error:
-        raise CommandError(str(error)) from error
     return manifest
 
 
@@ -73,9 +71,8 @@ def scheduled_run(schedule: Schedule, pipeline: Pipeline, time: str | None) -> J
     """A date alone means the Schedule's first time on that day, if it has one."""
     first, last = _span(time or "now", schedule)
     own = timetable_of(schedule.spec).next_after(first - timedelta(seconds=1))
-    return firing.run_at(
-        schedule, pipeline, own if own and own <= last else first, None, firing.catch_up_notes(schedule, pipeline)
-    )
+    chosen = own if own and own <= last else first
+    return firing.run_at(schedule, pipeline, chosen, None, firing.catch_up_notes(schedule, pipeline, chosen))
 
 
 def _span(time: str, trigger: Trigger) -> tuple[datetime, datetime]:

@@ -7,7 +7,9 @@ from onset.actions import replay
 from onset.actions.start import RunRequest, usable
 from onset.api import kinds, labels
 from onset.api.base import Json
-from onset.api.kinds import Pipeline, Run
+from onset.api.kinds import Pipeline, Run, Trigger
+from onset.api.run import Event
+from onset.api.trigger import Match
 from onset.explain import reruns
 from onset.explain.cluster import Cluster
 from onset.explain.errors import CommandError
@@ -15,6 +17,7 @@ from onset.explain.references import Reference, read_reference
 from onset.explain.snapshot import Snapshot
 from onset.rules.files import access
 from onset.rules.manifests.run import run_manifest
+from onset.rules.runs import failures
 from onset.rules.runs.properties import event_time
 from onset.rules.triggers import refit
 from onset.rules.validation.checks import value_problems
@@ -29,7 +32,7 @@ async def pipeline_or_its_remains(cluster: Cluster, word: str) -> tuple[str, Sna
 
 
 async def rerun_request(cluster: Cluster, run: Run, values: Mapping[str, str], seen: Snapshot) -> RunRequest:
-    """The same event again, in the Pipeline that its trigger names now. Raises Failure if that can't work."""
+    """The same event again, in the Pipeline that its trigger names now. Raises CommandError if that can't work."""
     if not run.readable:
         raise CommandError(f"Run {run.name} is invalid: {run.parsed}")
     if blocker := reruns.blocker(run, seen.trigger_of(run), cluster.target):
@@ -48,12 +51,18 @@ async def rerun_request(cluster: Cluster, run: Run, values: Mapping[str, str], s
     return RunRequest(pipeline, replay.checked(manifest, pipeline), run)
 
 
+def _event_to_repeat(run: Run, trigger: Trigger | None) -> Event:
+    """A batch leaves out the files that other Runs have loaded since. The files of a join belong together."""
+    is_batch = trigger and trigger.kind is kinds.FILE_TRIGGER and trigger.spec.match is Match.ANY
+    return failures.unfinished_part(run) if is_batch else run.spec.event
+
+
 def _repeated(run: Run, pipeline: Pipeline, overrides: Mapping[str, str], seen: Snapshot) -> Json:
     given, errors = run.spec.parameters, run.spec.event.errors
     if (trigger := seen.trigger_of(run)) and not value_problems(trigger):
         event_values = refit.event_values_of(run, trigger, seen.usable_connections, seen.of(kinds.RUN).get)
         given, errors = refit.refit(given, event_values, replay.with_values(trigger, overrides), pipeline.spec)
     # A manual Run's time is that of its creation, which the new one must not take for its own.
-    event = run.spec.event.but(time=event_time(run), errors=errors or None)
+    event = _event_to_repeat(run, trigger).but(time=event_time(run), errors=errors or None)
     notes = {key: value for key, value in run.annotations.items() if key == labels.LATEST_ONLY}
     return run_manifest(pipeline, None, {**given, **overrides}, event, notes)

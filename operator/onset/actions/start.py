@@ -1,5 +1,6 @@
 """The Runs that someone asks for, checked and then created."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,8 +14,12 @@ from onset.explain.cluster import Cluster
 from onset.explain.errors import CommandError
 from onset.explain.references import read_reference, reference_to
 from onset.kube.transport import ApiError
+from onset.rules.runs import quota
 from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.validation import checks
+
+_ROOM_REQUESTS = 3
+_SECONDS_TO_MAKE_ROOM = 4
 
 
 @dataclass(frozen=True)
@@ -60,9 +65,23 @@ class RunRequest:
 
 
 async def create(cluster: Cluster, request: RunRequest) -> Run:
-    run = await cluster.client.create(kinds.RUN, request.manifest)
+    run = await _create_within_quota(cluster, request)
     if request.original:
         with suppress(ApiError):  # The Run exists, which is what counts.
             note = {"metadata": {"annotations": {labels.RERUN_AS: run.name}}}
             await cluster.client.patch(request.original, note, urgent=True)
     return run
+
+
+async def _create_within_quota(cluster: Cluster, request: RunRequest) -> Run:
+    """If finished Runs fill a quota, a rerun asks the operator to delete one. Only it knows which are spare."""
+    for _ in range(_ROOM_REQUESTS):
+        try:
+            return await cluster.client.create(kinds.RUN, request.manifest)
+        except ApiError as error:
+            if request.original is None or quota.shortage_in(str(error)) is None:
+                raise
+        note = {"metadata": {"annotations": {labels.ROOM_REQUESTED: "true"}}}
+        await cluster.client.patch(request.original, note, urgent=True)
+        await asyncio.sleep(_SECONDS_TO_MAKE_ROOM)
+    return await cluster.client.create(kinds.RUN, request.manifest)

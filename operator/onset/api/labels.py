@@ -21,7 +21,7 @@ PIPELINE_UID = f"{GROUP}/pipeline-uid"
 TRIGGER_UID = f"{GROUP}/trigger-uid"
 # On a Schedule's Runs, for the gate.
 START_BY = f"{GROUP}/start-by"
-# On a Run for a time under catchUp: Latest. The next time makes up for it.
+# On a Run for a time under catchUp: Latest. "true" if a later time makes up for it, and "last" if there is none.
 LATEST_ONLY = f"{GROUP}/latest-only"
 # On a Run that was made ahead of its time: the generation of the Schedule that it was made from.
 RESERVED = f"{GROUP}/reserved"
@@ -31,6 +31,9 @@ MOVED_FROM = f"{GROUP}/moved-from"
 BACKFILL = f"{GROUP}/backfill"
 # On a Run that was rerun. `history` keeps failures for longer than successes, so the rerun itself may be gone first.
 RERUN_AS = f"{GROUP}/rerun-as"
+
+# On a Run whose rerun a quota has refused. The operator deletes a spare Run, and then removes this.
+ROOM_REQUESTED = f"{GROUP}/room-requested"
 
 # On Jobs: what was settled when the Job was made, and why Onset ended it.
 JOB_POLICY = f"{GROUP}/policy"

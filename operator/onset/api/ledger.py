@@ -30,6 +30,8 @@ class EndedRun(Model):
     values: dict[str, str] = {}
     """By `from` expression: just what the trigger maps or joins on."""
     outputs_error: str | None = None
+    trigger: str | None = None
+    """What started the Run, as KIND/NAME. It tells where the work has gone if its Pipeline is renamed."""
 
 
 class Arrival(Model):

@@ -104,7 +104,12 @@ class Event(Spec):
     overdue: Lateness | None = None
     """Set when the Run is an alert for an overdue trigger."""
     errors: list[str] | None = None
-    """Values that the trigger could not supply. The Run fails with these."""
+    """Values that the trigger could not supply. The Run fails with these, unless an edit has fixed the cause."""
+
+    @property
+    def single_file(self) -> EventFile | None:
+        """The file, if the Run is for one file and not for a set."""
+        return self.files[0] if self.files and len(self.files) == 1 and not self.batch else None
 
 
 def _unchanging(field: str) -> Rule:
@@ -184,7 +189,7 @@ class RunStatus(Status):
     successor: str | None = None
     """The Run that takes over this one's event, because its trigger now names another Pipeline."""
     renamed_to: str | None = None
-    """The Pipeline that the Run's trigger named when the Run ended, if its own was gone. Its followers fire too."""
+    """The Pipeline that the Run's trigger named when the Run ended, if that was another. Its followers fire too."""
     announced_to: list[str] | None = None
     """The ids of the Ledgers that have taken the Run, while some trigger is slow to take it."""
     announced: bool | None = None

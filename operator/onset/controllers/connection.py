@@ -62,9 +62,9 @@ async def _reconcile(context: Context, connection: Connection) -> datetime | Non
     deployment = await _scale(context, connection, int(needed))
 
     blocker = summaries.sensor_blocker(deployment, _pod_blocker(context, connection)) if needed and deployment else None
-    if blocker and not context.is_done(connection.uid, "room", blocker.message, now - _REAPPLY):
+    if blocker and not context.room_for_sensors.is_done(connection, blocker.message, since=now - _REAPPLY):
         await make_room(context, connection, blocker.message)
-        context.mark_done(connection.uid, "room", blocker.message)
+        context.room_for_sensors.mark_done(connection, blocker.message)
     status = connection.status.but(
         address=traits_of(connection.spec).address,
         triggers=len({polled.ledger.name for polled in polled_sources}),
@@ -89,11 +89,12 @@ async def _sensor_ledger(context: Context, connection: Connection) -> SensorLedg
 
 
 async def _grant_access(context: Context, connection: Connection, polled_sources: Sequence[PolledSource]) -> None:
-    for kind, manifest in sensor.access_objects(connection, (polled.ledger.name for polled in polled_sources)):
-        digest = names.digest(manifest)
-        if not context.is_done(connection.uid, kind.name, digest, context.clock() - _REAPPLY / 2):
+    objects = sensor.access_objects(connection, (polled.ledger.name for polled in polled_sources))
+    digest = names.digest(objects)
+    if not context.sensor_access.is_done(connection, digest, since=context.clock() - _REAPPLY / 2):
+        for kind, manifest in objects:
             await context.client.apply(kind, manifest)
-            context.mark_done(connection.uid, kind.name, digest)
+        context.sensor_access.mark_done(connection, digest)
 
 
 def _deployment(context: Context, connection: Connection) -> Deployment | None:

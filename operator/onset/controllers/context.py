@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,10 +11,11 @@ from onset.api.kinds import Job, Run, Schedule, Trigger
 from onset.api.ledger import TriggerLedger
 from onset.api.native import WarningBody
 from onset.api.reasons import Reason
-from onset.api.resource import Resource
+from onset.api.resource import AnyResource, Resource
 from onset.api.status import Status
 from onset.controllers import index
 from onset.controllers.metrics import Metrics
+from onset.controllers.trackers import Chore, Graphs, JobRequests, PerObject, PodHistory
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
@@ -24,9 +24,7 @@ from onset.rules import names
 from onset.rules.conditions import Readiness, summarise
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import failures
-from onset.rules.runs.attempts import Attempt
 from onset.rules.runs.properties import event_time, trigger_of
-from onset.rules.upstreams import graph
 from onset.rules.validation.checks import connection_problems
 
 S = TypeVar("S", bound=Status)
@@ -48,12 +46,20 @@ class Key(NamedTuple):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
-class Crowds:
-    """How many Schedules are next due at each instant."""
+class Reserve:
+    """How many Schedules are next due at each instant, and which of their Runs have left the reserve."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache: Cache) -> None:
+        self.released: set[str] = set()
         self._due: dict[str, datetime] = {}
         self._sizes: Counter[datetime] = Counter()
+        cache.listen(self._on_change)
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        if old and new is None:
+            self.leave(old.uid)
+        if old and old.kind is kinds.RUN and (new is None or new.status.phase):
+            self.released.discard(old.uid)
 
     def join(self, uid: str, due: datetime) -> int:
         self.leave(uid)
@@ -68,44 +74,46 @@ class Crowds:
                 del self._sizes[due]
 
 
-@dataclass
-class Scratch:
-    """What the operator keeps only in memory. Losing it costs a few requests, and breaks no promise."""
-
-    attempts: dict[str, dict[str, Attempt]] = field(default_factory=dict)
-    """By Job and pod UID, deleted pods included."""
-    unconfirmed: set[str] = field(default_factory=set)
-    """Runs whose Job was asked for, with no answer. It may yet appear, so no other Run may take their place."""
-    late_jobs: dict[str, datetime] = field(default_factory=dict)
-    """By Run UID, until when an unanswered request, or one of the last leader's, may still create its Job."""
-    room_made: dict[tuple[str, str], datetime] = field(default_factory=dict)
-    """By namespace and resource, when a quota should have noticed what was deleted to make room in it."""
-    followers_edited: dict[str, datetime] = field(default_factory=dict)
-    """By namespace, when an edit of a PipelineTrigger was last seen."""
-    missing_pipelines: dict[Key, datetime] = field(default_factory=dict)
-    """When each Pipeline that has left finished Runs behind was first found missing."""
-    rejected_downloads: dict[tuple[str, str], datetime] = field(default_factory=dict)
-    """By namespace and Connection, when a download's login was last rejected."""
-    vanished: set[str] = field(default_factory=set)
-    """Runs whose Job was deleted before they had recorded it."""
-    released: set[str] = field(default_factory=set)
-    """Runs that have left the reserve, and have no status yet."""
-    crowds: Crowds = field(default_factory=Crowds)
-    graphs: dict[str, graph.Graph] = field(default_factory=dict)
-    done: dict[str, dict[str, tuple[object, datetime]]] = field(default_factory=dict)
-    """By UID and chore, what the chore was last done for, and when."""
-
-
-@dataclass
 class Context:
-    client: Client
-    cache: Cache
-    events: Events
-    metrics: Metrics
-    clock: Clock
-    image: Image
-    wake: Callable[[Key], None]
-    scratch: Scratch = field(default_factory=Scratch)
+    def __init__(
+        self,
+        client: Client,
+        cache: Cache,
+        events: Events,
+        metrics: Metrics,
+        clock: Clock,
+        image: Image,
+        wake: Callable[[Key], None],
+    ) -> None:
+        self.client = client
+        self.cache = cache
+        self.events = events
+        self.metrics = metrics
+        self.clock = clock
+        self.image = image
+        self.wake = wake
+
+        # The gate's
+        self.job_requests = JobRequests(cache, clock)
+        self.rejected_downloads = PerObject[datetime](cache)
+        """For each Connection, when a download's login was last rejected."""
+        # Runs'
+        self.pod_history = PodHistory(cache)
+        self.pods_missed_since = PerObject[datetime](cache)
+        self.room_for_pods = Chore(cache, clock)
+        # Pipelines'
+        self.template_checks = Chore(cache, clock)
+        self.pipelines_missing_since: dict[Key, datetime] = {}
+        self.quota_recounts: dict[tuple[str, str], datetime] = {}
+        """By namespace and resource, when a quota should have noticed what was deleted to make room in it."""
+        # Triggers'
+        self.graphs = Graphs(cache, clock)
+        self.busy_since = PerObject[datetime](cache)
+        self.page_sweeps = Chore(cache, clock)
+        self.reserve = Reserve(cache)
+        # Connections'
+        self.sensor_access = Chore(cache, clock)
+        self.room_for_sensors = Chore(cache, clock)
 
     def job_of(self, run: Run) -> Job | None:
         job = self.cache.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
@@ -113,7 +121,7 @@ class Context:
 
     def is_in_reserve(self, run: Run) -> bool:
         """See reserve.py."""
-        if labels.RESERVED not in run.annotations or run.status.phase or run.uid in self.scratch.released:
+        if labels.RESERVED not in run.annotations or run.status.phase or run.uid in self.reserve.released:
             return False
         if self.job_of(run) or (schedule := self.schedule_of(run)) is None:
             return False
@@ -148,28 +156,9 @@ class Context:
         found = (self.cache.get(kinds.CONNECTION, namespace, name) for name in set(wanted))
         return {each.name: each.spec for each in found if each and each.readable and not connection_problems(each.spec)}
 
-    def graph(self, namespace: str) -> graph.Graph:
-        if namespace not in self.scratch.graphs:
-            triggers = graph.by_seniority(self.cache.all(kinds.PIPELINE_TRIGGER, namespace))
-            if not triggers:
-                return graph.Graph()
-            pipelines = {each.name: each.labels for each in self.cache.all(kinds.PIPELINE, namespace)}
-            self.scratch.graphs[namespace] = graph.graph_of(triggers, pipelines)
-        return self.scratch.graphs[namespace]
-
     def warning_about(self, namespace: str, uid: str) -> WarningBody | None:
         warnings = self.cache.find(kinds.EVENT, namespace, index.about(uid))
         return max(warnings, key=lambda event: event.version).spec if warnings else None
-
-    def is_done(self, uid: str, chore: str, what: object, not_before: datetime) -> bool:
-        done = self.scratch.done.get(uid, {}).get(chore)
-        return done is not None and done[0] == what and done[1] >= not_before
-
-    def mark_done(self, uid: str, chore: str, what: object) -> None:
-        self.scratch.done.setdefault(uid, {})[chore] = (what, self.clock())
-
-    def first_noticed(self, uid: str, what: str) -> datetime:
-        return self.scratch.done.setdefault(uid, {}).setdefault(what, (None, self.clock()))[1]
 
     async def report(
         self, resource: Resource[Any, S], status: S, readiness: Readiness, overdue: str | None = None

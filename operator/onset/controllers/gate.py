@@ -21,10 +21,9 @@ from onset.kube.transport import ApiError, Conflict
 from onset.rules import names
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import Inputs, job_for
-from onset.rules.runs import admission, gate
+from onset.rules.runs import admission, gate, slots
 from onset.rules.runs.admission import GateFacts, RunState, fails, waits
-from onset.rules.runs.history import KEEP_AT_LEAST
-from onset.rules.runs.outcome import is_ending, with_phase
+from onset.rules.runs.outcome import with_phase
 from onset.text import one_line
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,8 @@ _STATUS_RETRY = timedelta(seconds=5)
 
 async def reconcile(context: Context, key: Key) -> datetime | None:
     runs = [run for run in context.cache.find(kinds.RUN, key.namespace, index.unstarted(key.name)) if not run.deleted]
-    unsure = [run for run in runs if run.uid in context.scratch.unconfirmed]
+    unanswered = context.job_requests.unanswered
+    unsure = [run for run in runs if run.uid in unanswered]
     await each_of(unsure, lambda run: context.client.get(kinds.JOB, run.namespace, names.job(run)))
     waiting = _without_jobs(context, runs)
     orphans = [run for run in waiting if _is_orphaned_reserve(context, run)]
@@ -69,13 +69,13 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
 
 
 def _without_jobs(context: Context, runs: Sequence[Run]) -> list[Run]:
-    return [run for run in runs if not context.job_of(run) and run.uid not in context.scratch.vanished]
+    return [run for run in runs if not context.job_of(run) and not context.job_requests.has_vanished(run)]
 
 
 def _decide(context: Context, key: Key, waiting: Sequence[Run]) -> tuple[GateFacts, gate.Decision]:
     facts = gate_facts_of(context, key, waiting)
     taken = _occupancy(context, key, facts.pipeline)
-    return facts, gate.decide(waiting, taken, facts, context.clock(), first=context.scratch.unconfirmed)
+    return facts, gate.decide(waiting, taken, facts, context.clock(), first=context.job_requests.unanswered)
 
 
 async def _hand_over(
@@ -108,7 +108,7 @@ async def _write_statuses(context: Context, key: Key, changes: Sequence[tuple[Ru
 
 
 def _is_orphaned_reserve(context: Context, run: Run) -> bool:
-    unreleased = labels.RESERVED in run.annotations and not run.status.phase and run.uid not in context.scratch.released
+    unreleased = labels.RESERVED in run.annotations and not run.status.phase and run.uid not in context.reserve.released
     return unreleased and context.schedule_of(run) is None
 
 
@@ -121,21 +121,14 @@ def _runs_with_jobs(context: Context, key: Key) -> list[Run]:
     return [*context.cache.find(kinds.RUN, key.namespace, index.started(key.name)), *unrecorded]
 
 
-def _occupancy(context: Context, key: Key, pipeline: Pipeline | None) -> gate.Occupancy:
-    """A place is held from when a Job is made until its pods have ended and its Run says so."""
+def _occupancy(context: Context, key: Key, pipeline: Pipeline | None) -> slots.Occupancy:
     find, term = context.cache.find, index.of_pipeline(key.name)
-    jobs = find(kinds.JOB, key.namespace, term)
-    going = {job.name for job in jobs}
-    places = {job.uid for job in jobs} | {pod.owner.uid for pod in find(kinds.POD, key.namespace, term) if pod.owner}
-    runs = _runs_with_jobs(context, key)
-    # A Run whose Job has ended may yet be redelivered.
-    places.update((context.job_of(run) or run).uid for run in runs if run.status.job not in going)
-    if _policy(pipeline) is not ConcurrencyPolicy.REPLACE:
-        return gate.Occupancy(others=len(places))
-    replaceable = [
-        run for run in runs if (job := context.job_of(run)) and not (is_ending(job) or job.deleted or run.deleted)
-    ]
-    return gate.Occupancy(replaceable, others=len(places) - len(replaceable))
+    return slots.occupancy(
+        [(run, context.job_of(run)) for run in _runs_with_jobs(context, key)],
+        find(kinds.JOB, key.namespace, term),
+        find(kinds.POD, key.namespace, term),
+        replaces=_policy(pipeline) is ConcurrencyPolicy.REPLACE,
+    )
 
 
 async def _start(
@@ -167,22 +160,22 @@ async def _start(
 
 
 async def _create_job(context: Context, run: Run, manifest: Json, pipeline: Pipeline) -> RunState | None:
-    context.scratch.unconfirmed.add(run.uid)
+    context.job_requests.sent(run)
     try:
         job = await context.client.create_or_get(kinds.JOB, manifest)
     except ApiError as error:
         if not error.refused:
-            context.scratch.late_jobs[run.uid] = context.clock() + KEEP_AT_LEAST
+            context.job_requests.timed_out(run)
             raise
         # Admission comes before the check for a taken name, so a refusal doesn't mean that an earlier try failed.
         existing = await context.client.get(kinds.JOB, run.namespace, manifest["metadata"]["name"])
-        context.scratch.unconfirmed.discard(run.uid)
+        context.job_requests.answered(run)
         if existing and run.owns(existing):
             return None
         if not error.invalid or not admission.template_passed(pipeline):
             return waits(Reason.JOB_REFUSED, f"The API server refuses the Job: {error}")
         return fails(Reason.JOB_INVALID, f"The API server refuses the Job: {error}")
-    context.scratch.unconfirmed.discard(run.uid)
+    context.job_requests.answered(run)
     if run.owns(job):
         context.metrics.run_started(run, context.clock().timestamp())
         return None

@@ -28,7 +28,7 @@ def gate_facts_of(context: Context, key: Key, waiting: Sequence[Run]) -> GateFac
         locked_out=frozenset(name for name in connections if _is_locked_out(context, namespace, name)),
         other_pipelines=pipelines,
         find_run=partial(context.cache.get, kinds.RUN, namespace),
-        late_jobs=context.scratch.late_jobs,
+        late_jobs=context.job_requests.may_land_until,
     )
 
 
@@ -69,5 +69,5 @@ def _is_locked_out(context: Context, namespace: str, name: str) -> bool:
     ledger = context.cache.get(kinds.LEDGER, namespace, names.ledger(kinds.CONNECTION.name, name))
     on_record = ledger.spec.sensor.lockout if ledger and ledger.readable and ledger.spec.sensor else None
     ready = connection.status.condition("Ready") if connection else None
-    rejected_at = context.scratch.rejected_downloads.get((namespace, name))
+    rejected_at = context.rejected_downloads.get(connection) if connection else None
     return lockout.holds_downloads(ready, on_record, rejected_at, context.clock())

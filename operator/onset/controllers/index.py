@@ -9,6 +9,7 @@ from onset.api.resource import AnyKind, Nothing, Resource
 from onset.kube.cache import Indexer
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
+from onset.rules.runs.history import upstreams_in_use
 
 UNANNOUNCED = "unannounced"
 NEEDS_CONNECTION = "needs-connection"
@@ -48,6 +49,11 @@ def renamed_to(pipeline: str) -> str:
     return f"renamed-to/{pipeline}"
 
 
+def reads_from(upstream_run: str) -> str:
+    """The waiting Runs and open failures that take values from that Run."""
+    return f"reads-from/{upstream_run}"
+
+
 def ended_jobs_of(run_uid: str) -> str:
     return f"ended/{run_uid}"
 
@@ -69,6 +75,8 @@ def _run_terms(run: Run) -> Iterator[str]:
         yield of_trigger(trigger.kind, trigger.name)
         if failures.is_unsettled(run):
             yield from (failed_by_trigger(trigger.kind, trigger.name), failed_in(run.spec.pipeline))
+    if failures.is_unsettled(run) or not (run.status.job or run.status.finished):
+        yield from (reads_from(upstream.run) for upstream in upstreams_in_use(run))
     if run.status.renamed_to:
         yield renamed_to(run.status.renamed_to)
     if run.status.finished and not run.status.announced:

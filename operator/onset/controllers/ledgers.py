@@ -157,9 +157,9 @@ def _refill_time(state: TriggerLedger, target: TriggerTarget, now: datetime) -> 
 def has_more_urgent_work(context: Context, trigger: FileTrigger | PipelineTrigger, dispatched: Dispatched) -> bool:
     """Runs come before the status, but a backlog mustn't keep it, and the deadlines, waiting for long."""
     busy = state_of(dispatched.ledger).outbox and not dispatched.blocker
-    if busy and context.clock() < context.first_noticed(trigger.uid, "busy") + _STATUS_DELAY:
+    if busy and context.clock() < context.busy_since.setdefault(trigger, context.clock()) + _STATUS_DELAY:
         return True
-    context.scratch.done.get(trigger.uid, {}).pop("busy", None)
+    context.busy_since.discard(trigger)
     return False
 
 
@@ -187,8 +187,8 @@ async def sweep_pages(context: Context, ledger: Ledger) -> None:
     """Delete pages that the Ledger has left behind, and adopt those that a restore brought back."""
     state = state_of(ledger)
     in_use = frozenset(page.name for memory in state.memories.values() for page in memory.pages)
-    never_had_any = not in_use and "sweep" not in context.scratch.done.get(ledger.uid, {})
-    if never_had_any or context.is_done(ledger.uid, "sweep", in_use, context.clock() - _SWEEP_EVERY):
+    never_had_any = not in_use and not context.page_sweeps.was_ever_done(ledger)
+    if never_had_any or context.page_sweeps.is_done(ledger, in_use, since=context.clock() - _SWEEP_EVERY):
         return
 
     async def sweep(item: Json) -> None:
@@ -205,4 +205,4 @@ async def sweep_pages(context: Context, ledger: Ledger) -> None:
     selector = f"{labels.PAGE_OF}={state.id}"
     async for listed in context.client.pages(kinds.LEDGER, ledger.namespace, labels=selector, metadata_only=True):
         await each_of(listed["items"], sweep)
-    context.mark_done(ledger.uid, "sweep", in_use)
+    context.page_sweeps.mark_done(ledger, in_use)

@@ -18,8 +18,6 @@ from onset.kube.limiter import LimitedTransport
 from onset.kube.queue import Clock, WorkQueue
 from onset.kube.transport import Conflict, Transport
 from onset.rules.manifests.pods import Image
-from onset.rules.runs.history import KEEP_AT_LEAST
-from onset.rules.runs.properties import end_of
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +43,7 @@ class Manager:
         self.context = Context(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image, self.queue.add)
         self._router = Router(self.context, self.queue)
         cache.listen(self._router.route)
+        cache.listen(metrics.forget_if_deleted)
 
     async def run(self, synced: asyncio.Event) -> None:
         """Acts only once every kind has been listed: a decision on half a cache could repeat work."""
@@ -54,17 +53,10 @@ class Manager:
                 tasks.create_task(self.context.events.run())
                 tasks.create_task(self._tell_when_caught_up(synced))
                 await synced.wait()
-                self._expect_late_jobs()
+                self.context.job_requests.expect_any_for(self.context.cache.all(kinds.RUN))
                 await self.queue.run()
         finally:
             self.context.metrics.follow(None)
-
-    def _expect_late_jobs(self) -> None:
-        """Nothing tells which Jobs the last leader had asked for."""
-        now = self.context.clock()
-        for each in self.context.cache.all(kinds.RUN):
-            if not each.status.finished or now < end_of(each) + KEEP_AT_LEAST:
-                self.context.scratch.late_jobs[each.uid] = now + KEEP_AT_LEAST
 
     async def _tell_when_caught_up(self, synced: asyncio.Event) -> None:
         await synced.wait()

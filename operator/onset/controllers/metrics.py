@@ -77,6 +77,11 @@ class Metrics(Collector):
             seconds = (end_of(run) - run.status.start_time).total_seconds()
             self._duration.labels(run.namespace, run.spec.pipeline).observe(max(seconds, 0))
 
+    def forget_if_deleted(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        """A listener for the cache."""
+        if old and old.kind is kinds.PIPELINE and new is None:
+            self.forget_pipeline(old.namespace, old.name)
+
     def forget_pipeline(self, namespace: str, pipeline: str) -> None:
         with suppress(KeyError):
             self._duration.remove(namespace, pipeline)

@@ -1,4 +1,4 @@
-"""The last two steps of a Run's move to another Pipeline: see rules/moves.py."""
+"""The last two steps of a Run's move to another Pipeline: see rules/runs/moves.py."""
 
 from onset.api import kinds
 from onset.api.kinds import Run

@@ -31,7 +31,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     pipeline = context.cache.get(kinds.PIPELINE, key.namespace, key.name)
     if pipeline is None or pipeline.deleted:
         return await _clean_up_after(context, key)
-    context.scratch.missing_pipelines.pop(key, None)
+    context.pipelines_missing_since.pop(key, None)
     check = await _check(context, pipeline)
     finished = context.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
     status = _tally(context, pipeline, finished).but(
@@ -46,9 +46,9 @@ async def _clean_up_after(context: Context, key: Key) -> datetime | None:
     """A Pipeline that is being replaced is soon back, and then keeps its history."""
     finished = context.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
     if not finished:
-        context.scratch.missing_pipelines.pop(key, None)
+        context.pipelines_missing_since.pop(key, None)
         return None
-    due = context.scratch.missing_pipelines.setdefault(key, context.clock()) + KEEP_AT_LEAST
+    due = context.pipelines_missing_since.setdefault(key, context.clock()) + KEEP_AT_LEAST
     return due if context.clock() < due else await prune(context, finished, None)
 
 
@@ -70,7 +70,7 @@ async def _check(context: Context, pipeline: Pipeline) -> _Check:
         stall = status.condition("Stalled")
         rejection = stalled(stall.reason, stall.message) if stall else None
         known = _Check(rejection, status.warnings or (), bool(status.unchecked))
-        if not known.is_provisional or context.is_done(pipeline.uid, "check", None, context.clock() - _RECHECK / 2):
+        if not known.is_provisional or context.template_checks.is_done(pipeline, since=context.clock() - _RECHECK / 2):
             return known
     try:
         if problems := pipeline_problems(pipeline.spec):
@@ -81,7 +81,7 @@ async def _check(context: Context, pipeline: Pipeline) -> _Check:
     except ApiError as error:
         if not error.refused:
             raise
-        context.mark_done(pipeline.uid, "check", None)
+        context.template_checks.mark_done(pipeline)
         if not error.invalid:  # For instance a full quota, which is no fault of the template's.
             return _Check(warnings=[one_line(f"The template could not be checked: {error}")], unchecked=True)
         return _Check(stalled(Reason.TEMPLATE_REJECTED, f"The API server refuses the Job: {error}"))

@@ -37,7 +37,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
 
 async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | None:
     spec, namespace, now = trigger.spec, trigger.namespace, context.clock()
-    window, graph = window_of(spec), context.graph(namespace)
+    window, graph = window_of(spec), context.graphs.of(namespace)
     follows, cycle = graph.follows[trigger.name], _cycle_readiness(graph.cycles.get(trigger.name))
     ledger = await ledgers.open_ledger(
         context, trigger, lambda state: upstream_arrivals.with_upstreams(state, trigger, now)
@@ -45,8 +45,14 @@ async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | N
 
     ended = _runs_under(context, namespace, follows, index.of_pipeline, index.renamed_to)
     noted = (context.cache.get(kinds.RUN, namespace, name) for name in ledgers.state_of(ledger).noted.values())
+    rename_ends = upstream_arrivals.rename_deadline(
+        upstream_arrivals.with_upstreams(ledgers.state_of(ledger), trigger, now)
+    )
+    renames = upstream_arrivals.Renames(
+        partial(_pipeline_of, context, namespace), bool(rename_ends and now < rename_ends)
+    )
     arrival_source = upstream_arrivals.UpstreamArrivals(
-        trigger, {run.uid: run for run in (*ended, *noted) if run and run.readable}
+        trigger, {run.uid: run for run in (*ended, *noted) if run and run.readable}, renames
     )
     followed = [run for run in ended if upstream_arrivals.is_interested(trigger, follows, run)]
     refusal = "the trigger is suspended" if spec.suspend else "the trigger closes a cycle" if cycle else None
@@ -85,8 +91,14 @@ async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | N
     wake = await write_trigger_status(context, trigger, status, readiness, dispatched.target.runs, missing=missing)
     expiry = dispatched.step.grouping.next_expiry if may_expire else now + OUTCOME_WAIT
     next_pass = now + OUTCOME_WAIT if received_so_far[-1].is_behind else None
-    changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry, next_pass)
+    changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry, next_pass, rename_ends)
     return earliest(wake, dispatched.refill_at, *(time for time in changes if time and time > now))
+
+
+def _pipeline_of(context: Context, namespace: str, cause: str) -> str | None:
+    kind, _, name = cause.partition("/")
+    trigger = context.cache.get(kinds.TRIGGERS[kind], namespace, name)
+    return trigger.spec.pipeline if trigger and trigger.readable else None
 
 
 def _runs_under(context: Context, namespace: str, pipelines: Iterable[str], *terms: Callable[[str], str]) -> list[Run]:

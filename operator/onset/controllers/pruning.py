@@ -30,8 +30,8 @@ async def prune(context: Context, finished: Sequence[Run], kept: History | None)
     """`finished` are one Pipeline's Runs, and `kept` is None if it is gone. Returns when to look again."""
     # Whoever looks into an open failure wants its log, also after a rename.
     past_history = history.surplus(kept or History(), finished)
-    with_jobs = [run for run in past_history if failures.is_unsettled(run) and _job_of(context, run)]
-    runs = [run for run in history.surplus(kept or history.KEEP_NONE, finished) if not failures.is_unsettled(run)]
+    with_jobs = [run for run in past_history if _outlasts_history(context, run) and _job_of(context, run)]
+    runs = [run for run in history.surplus(kept or history.KEEP_NONE, finished) if not _outlasts_history(context, run)]
     now, is_needed, wake = context.clock(), _need_test(context), None
     doomed: list[Run | Job] = []
     for run in sorted([*with_jobs, *runs], key=end_of):
@@ -39,7 +39,7 @@ async def prune(context: Context, finished: Sequence[Run], kept: History | None)
         if now < free_at or len(doomed) == _PRUNED_IN_A_PASS:
             wake = earliest(wake, free_at)
             break
-        if failures.is_unsettled(run):
+        if _outlasts_history(context, run):
             doomed += filter(None, [_job_of(context, run)])
         elif is_needed(run):
             wake = now + _HELD_RECHECK
@@ -47,6 +47,11 @@ async def prune(context: Context, finished: Sequence[Run], kept: History | None)
             doomed.append(run)
     await each_of(doomed, context.client.delete)
     return wake
+
+
+def _outlasts_history(context: Context, run: Run) -> bool:
+    """Whether it is an open failure, or a downstream Run may still have to read its values. Only its Job is pruned."""
+    return failures.is_unsettled(run) or bool(context.cache.count(kinds.RUN, run.namespace, index.reads_from(run.name)))
 
 
 def _job_of(context: Context, run: Run) -> Job | None:
@@ -89,16 +94,19 @@ async def make_room(context: Context, subject: AnyResource, refusal: str, wanted
 
     Returns whether it is worth trying again after QUOTA_RECOUNT.
     """
-    if (shortage := quota.shortage_in(refusal)) is None:
-        return False
+    shortage = quota.shortage_in(refusal)
+    return shortage is not None and await end_shortage(context, subject, shortage, wanted)
+
+
+async def end_shortage(context: Context, subject: AnyResource, shortage: quota.Shortage, wanted: int = 1) -> bool:
     namespace, now = subject.namespace, context.clock()
-    if now < context.scratch.room_made.get((namespace, shortage.resource), now):
+    if now < context.quota_recounts.get((namespace, shortage.resource), now):
         return True
     spare = _spare_runs(context, namespace) if shortage.resource == quota.RUNS else _spare_jobs(context, namespace)
     doomed: list[AnyResource] = list(islice(spare, shortage.excess + wanted - 1))
     if len(doomed) < shortage.excess:
         return False
-    context.scratch.room_made[namespace, shortage.resource] = now + QUOTA_RECOUNT
+    context.quota_recounts[namespace, shortage.resource] = now + QUOTA_RECOUNT
     await each_of(doomed, context.client.delete)
     names = listed((each.name for each in doomed), most=3)
     message = f"Deleted finished {doomed[0].kind.name} {names} to make room in the quota {shortage.resource}"
@@ -126,6 +134,6 @@ def _spare_jobs(context: Context, namespace: str) -> Iterator[AnyResource]:
     """A Job needn't wait out KEEP_AT_LEAST unless a second request for it may be on its way."""
     now = context.clock()
     for run in _finished_runs(context, namespace):
-        if now >= context.scratch.late_jobs.get(run.uid, now) or now >= end_of(run) + history.KEEP_AT_LEAST:
+        if now >= context.job_requests.may_land_until.get(run.uid, now) or now >= end_of(run) + history.KEEP_AT_LEAST:
             jobs = context.cache.find(kinds.JOB, namespace, index.ended_jobs_of(run.uid))
             yield from (job for job in jobs if not job.deleted)

@@ -32,13 +32,13 @@ def release(context: Context, schedule: Schedule, times: Sequence[datetime]) -> 
     for time in times:
         run = context.cache.get(kinds.RUN, schedule.namespace, names.timed_run(schedule.name, schedule.uid, time))
         if run and context.is_in_reserve(run):
-            context.scratch.released.add(run.uid)
+            context.reserve.released.add(run.uid)
             context.wake(Key(GATE, run.namespace, run.spec.pipeline))
 
 
 async def prepare(context: Context, schedule: Schedule, pipeline: Pipeline, due: datetime) -> datetime | None:
     """Make the Run that is `due` next if that second is crowded. Returns when to ask again."""
-    crowd = context.scratch.crowds.join(schedule.uid, due)
+    crowd = context.reserve.join(schedule.uid, due)
     if context.clock() < due - LEAD:
         return due - LEAD
     if crowd >= CROWD and context.clock() < due:

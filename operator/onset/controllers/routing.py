@@ -1,20 +1,19 @@
-"""Which work a change in the cache calls for."""
+"""Maps each change in the cache to the keys that must be reconciled. It changes nothing itself."""
 
 from collections.abc import Callable
 from typing import Any
 
 from onset.api import kinds, labels
-from onset.api.kinds import Connection, Job, Ledger, Pipeline, PipelineTrigger, Pod, Run, Schedule, Trigger
+from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Run, Trigger
 from onset.api.native import WarningBody
-from onset.api.reasons import Reason
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import failures, index
 from onset.controllers.context import GATE, GRAPH, Context, Key
+from onset.controllers.trackers import changes_who_follows, differs
 from onset.kube.queue import WorkQueue
 from onset.rules import names
-from onset.rules.runs import attempts
+from onset.rules.runs.history import upstreams_in_use
 from onset.rules.upstreams import upstream_arrivals
-from onset.rules.upstreams.graph import is_established
 
 # For work that only brings a status up to date, so that a burst of changes makes one write.
 _SOON = 0.5
@@ -25,16 +24,15 @@ _MANY_RUNS = 25
 
 class Router:
     def __init__(self, context: Context, queue: WorkQueue[Key]) -> None:
-        self._world = context
+        self._context = context
         self._cache = context.cache
-        self._scratch = context.scratch
         self._queue = queue
         self._routes: dict[AnyKind, Callable[[Any, Any, Any], None]] = {
             kinds.PIPELINE: self._pipeline,
             kinds.RUN: self._run,
-            kinds.SCHEDULE: self._schedule,
+            kinds.SCHEDULE: self._trigger,
             kinds.FILE_TRIGGER: self._trigger,
-            kinds.PIPELINE_TRIGGER: self._pipeline_trigger,
+            kinds.PIPELINE_TRIGGER: self._trigger,
             kinds.CONNECTION: self._connection,
             kinds.LEDGER: self._ledger,
             kinds.JOB: self._job,
@@ -46,8 +44,8 @@ class Router:
     def route(self, old: AnyResource | None, new: AnyResource | None) -> None:
         subject = new or old
         assert subject is not None
-        if new is None:
-            self._scratch.done.pop(subject.uid, None)
+        if changes_who_follows(old, new):
+            self._queue.add_after(Key(GRAPH, subject.namespace, ""), _SOON)
         self._routes[subject.kind](subject, old, new)
 
     def _now(self, kind: str, near: AnyResource, name: str) -> None:
@@ -61,14 +59,14 @@ class Router:
             self._now(kind.name, each, each.name)
 
     def _itself(self, subject: AnyResource, old: AnyResource | None, new: AnyResource | None) -> None:
-        if _differs(old, new, lambda each: (each.generation, each.annotations, each.deleted)):
+        if differs(old, new, "generation", "annotations", "deleted"):
             self._now(subject.kind.name, subject, subject.name)
         else:  # Most likely our own status write, which mustn't bring on the next at once.
             self._queue.add_after(Key(subject.kind.name, subject.namespace, subject.name), _LATER)
 
     def _trigger(self, trigger: Trigger, old: Trigger | None, new: Trigger | None) -> None:
         self._itself(trigger, old, new)
-        if not _differs(old, new, lambda each: each.generation):
+        if not differs(old, new, "generation"):
             return
         self._wake_gates_of(trigger)
         # Its open failures count for the Pipeline that it names.
@@ -85,65 +83,35 @@ class Router:
         for name in {run.spec.pipeline for run in runs if not run.status.finished}:
             self._now(GATE, trigger, name)
 
-    def _schedule(self, schedule: Schedule, old: Schedule | None, new: Schedule | None) -> None:
-        self._trigger(schedule, old, new)
-        if new is None:
-            self._scratch.crowds.leave(schedule.uid)
-
     def _pipeline(self, pipeline: Pipeline, old: Pipeline | None, new: Pipeline | None) -> None:
         self._itself(pipeline, old, new)
-        if new is None:
-            self._world.metrics.forget_pipeline(pipeline.namespace, pipeline.name)
-        if _differs(old, new, _meaning):
+        if _changed(old, new, _meaning):
             self._now(GATE, pipeline, pipeline.name)
             for kind in kinds.TRIGGERS.values():
                 for trigger in self._cache.find(kind, pipeline.namespace, index.of_pipeline(pipeline.name)):
                     self._now(kind.name, trigger, trigger.name)
                     self._wake_gates_of(trigger)
-        if _differs(old, new, lambda each: (each.labels, each.deleted)):
-            self._redraw_graph(pipeline)
-
-    def _pipeline_trigger(
-        self, trigger: PipelineTrigger, old: PipelineTrigger | None, new: PipelineTrigger | None
-    ) -> None:
-        self._trigger(trigger, old, new)
-        if old and new and old.generation != new.generation:
-            self._scratch.followers_edited[trigger.namespace] = self._world.clock()
-        if _differs(
-            old, new, lambda each: (each.generation, each.deleted, each.status.ready_reason == Reason.LEDGER_LOST)
-        ):
-            self._redraw_graph(trigger)
-        elif _differs(old, new, is_established):
-            self._scratch.graphs.pop(trigger.namespace, None)
-
-    def _redraw_graph(self, near: AnyResource) -> None:
-        self._scratch.graphs.pop(near.namespace, None)
-        self._queue.add_after(Key(GRAPH, near.namespace, ""), _SOON)
 
     def _run(self, run: Run, old: Run | None, new: Run | None) -> None:
-        if new is None or run.status.job or run.status.finished:
-            self._scratch.unconfirmed.discard(run.uid)
-            self._scratch.vanished.discard(run.uid)
-        if new is None or run.status.phase:
-            self._scratch.released.discard(run.uid)
-        if new is None:
-            self._scratch.late_jobs.pop(run.uid, None)
         self._now(kinds.RUN.name, run, run.name)
-        if not run.readable or not _differs(old, new, _stage):
+        if not run.readable or not _changed(old, new, _stage):
             if run.readable and run.status.announced:
                 self._recount(run)
             return
         self._now(GATE, run, run.spec.pipeline)
         self._recount(run)
-        is_news = new is None or run.status.finished or self._world.home_of(run) != run.spec.pipeline
-        if (cause := run.spec.event.trigger) and (is_news or self._world.is_in_reserve(run)):
+        is_news = new is None or run.status.finished or self._context.home_of(run) != run.spec.pipeline
+        if (cause := run.spec.event.trigger) and (is_news or self._context.is_in_reserve(run)):
             self._soon(cause.kind, run, cause.name)
         if cause and run.status.finished:
             self._queue.add_after(failures.key_for(run.namespace, cause), _SOON)
-        if run.status.failure and (home := self._world.home_of(run)) != run.spec.pipeline:
+        if run.status.failure and (home := self._context.home_of(run)) != run.spec.pipeline:
             self._soon(kinds.PIPELINE.name, run, home)
+        if new is None or run.status.finished:
+            for upstream in upstreams_in_use(run):
+                self._soon(kinds.PIPELINE.name, run, upstream.pipeline)
         if new and run.status.finished and not run.status.announced:
-            for name in upstream_arrivals.followers_of(run, self._world.graph(run.namespace)):
+            for name in upstream_arrivals.followers_of(run, self._context.graphs.of(run.namespace)):
                 self._now(kinds.PIPELINE_TRIGGER.name, run, name)
 
     def _recount(self, run: Run) -> None:
@@ -153,7 +121,7 @@ class Router:
 
     def _connection(self, connection: Connection, old: Connection | None, new: Connection | None) -> None:
         self._itself(connection, old, new)
-        if _differs(old, new, _meaning) or _differs(old, new, lambda each: each.status.next_login_time):
+        if _changed(old, new, _meaning) or _changed(old, new, lambda each: each.status.next_login_time):
             self._wake_all(kinds.FILE_TRIGGER, connection, index.of_connection(connection.name))
             for run in self._cache.find(kinds.RUN, connection.namespace, index.NEEDS_CONNECTION):
                 self._now(GATE, run, run.spec.pipeline)
@@ -170,14 +138,9 @@ class Router:
 
     def _job(self, job: Job, old: Job | None, new: Job | None) -> None:
         run = self._cache.get(kinds.RUN, job.namespace, job.owner.name) if job.owner else None
-        if new is None:
-            self._scratch.attempts.pop(job.uid, None)
-            if run and run.owns(job) and not run.status.job and not run.status.finished:
-                self._scratch.vanished.add(run.uid)
         if run and run.owns(job):
-            self._scratch.unconfirmed.discard(run.uid)
             self._now(kinds.RUN.name, job, run.name)
-        if _differs(old, new, lambda each: each.status.ending is None):
+        if _changed(old, new, lambda each: each.status.ending is None):
             self._now(GATE, job, job.labels.get(labels.PIPELINE, ""))
 
     def _pod(self, pod: Pod, old: Pod | None, new: Pod | None) -> None:
@@ -186,11 +149,7 @@ class Router:
             return
         if pod.owner is None or not pod.readable:
             return
-        known = self._scratch.attempts.setdefault(pod.owner.uid, {})
-        known[pod.uid] = attempts.observe(known.get(pod.uid), pod, gone=new is None)
         job = self._cache.get(kinds.JOB, pod.namespace, pod.owner.name)
-        if new is None and (job is None or job.uid != pod.owner.uid):
-            del self._scratch.attempts[pod.owner.uid]
         if job and job.owner:
             self._now(kinds.RUN.name, pod, job.owner.name)
         if new is None or pod.status.ended:
@@ -218,13 +177,14 @@ class Router:
             self._now(kinds.RUN.name, run, run.name)
 
 
-def _differs(old: AnyResource | None, new: AnyResource | None, aspect: Callable[[Any], object]) -> bool:
+def _changed(old: AnyResource | None, new: AnyResource | None, aspect: Callable[[Any], object]) -> bool:
     return old is None or new is None or aspect(old) != aspect(new)
 
 
 def _stage(run: Run) -> object:
     status, is_dismissed = run.status, labels.DISMISSED in run.annotations
-    return status.phase, status.successor, status.renamed_to, status.failure, is_dismissed, run.generation, run.deleted
+    move = status.successor and status.reason
+    return status.phase, move, status.renamed_to, status.failure, is_dismissed, run.generation, run.deleted
 
 
 def _meaning(resource: Pipeline | Connection) -> object:

@@ -9,9 +9,9 @@ from onset.api.native import WarningBody
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
 from onset.api.run import FailureState, Phase, RunStatus
-from onset.controllers.announcing import SLOW_FOLLOWER, with_announcement
+from onset.controllers.announcing import with_announcement
 from onset.controllers.context import Context, Key
-from onset.controllers.pruning import make_room
+from onset.controllers.pruning import end_shortage, make_room
 from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.instants import earliest
@@ -19,8 +19,8 @@ from onset.rules.manifests.job import JobPolicy, successor
 from onset.rules.runs import failures, outcome
 from onset.rules.runs.attempts import Cause, interruption_in, last_pod_in
 from onset.rules.runs.history import KEEP_AT_LEAST
-from onset.rules.runs.properties import end_of, would_go_with_its_pipeline
-from onset.rules.runs.quota import shortage_in
+from onset.rules.runs.properties import would_go_with_its_pipeline
+from onset.rules.runs.quota import RUNS, Shortage, shortage_in
 
 # How long the pod watch gets to catch up with the Job watch, when the pods themselves are gone.
 _POD_WATCH_LAG = timedelta(seconds=5)
@@ -34,6 +34,9 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     has_work_left = not (run.status.finished and run.status.announced) or failures.is_unsettled(run)
     if would_go_with_its_pipeline(run) and has_work_left:
         run = await context.client.patch(run, {"metadata": {"ownerReferences": None}})
+    if labels.ROOM_REQUESTED in run.annotations:
+        await end_shortage(context, run, Shortage(RUNS, 1))
+        run = await context.client.patch(run, {"metadata": {"annotations": {labels.ROOM_REQUESTED: None}}})
     if run.status.finished:
         return await _wrap_up(context, run)
     if isinstance(run.parsed, Invalid):
@@ -41,7 +44,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         await write_status(context, run, outcome.with_phase(run, run.status, Phase.FAILED, cause, context.clock()))
         return None
     watched = context.job_of(run)
-    if not watched and not run.status.job and run.uid not in context.scratch.vanished:
+    if not watched and not run.status.job and not context.job_requests.has_vanished(run):
         return None  # The gate's business.
     job = watched or await context.client.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
     if job is None or not run.owns(job) or (job.deleted and not job.status.ending):
@@ -56,7 +59,7 @@ async def _follow(context: Context, run: Run, job: Job) -> datetime | None:
     if outcome.lacks_pods(seen):
         await context.client.list(kinds.POD, job.namespace, labels=f"batch.kubernetes.io/controller-uid={job.uid}")
         seen = _observe(context, job)
-        patience = context.first_noticed(job.uid, "ended") + _POD_WATCH_LAG
+        patience = context.pods_missed_since.setdefault(job, context.clock()) + _POD_WATCH_LAG
         if outcome.lacks_pods(seen) and job.status.succeeded and context.clock() < patience:
             return patience
         if outcome.lacks_pods(seen) and job.status.succeeded:
@@ -67,8 +70,9 @@ async def _follow(context: Context, run: Run, job: Job) -> datetime | None:
         return None
     status = await _redeliver(context, run, job, progress.status) if progress.redeliver else progress.status
     if status.reason == Reason.LOGIN_REJECTED:
-        for connection in JobPolicy.of(job).downloads_from or ():
-            context.scratch.rejected_downloads[run.namespace, connection] = context.clock()
+        for name in JobPolicy.of(job).downloads_from or ():
+            if connection := context.cache.get(kinds.CONNECTION, run.namespace, name):
+                context.rejected_downloads.set(connection, context.clock())
     await write_status(context, run, status)
     if status.reason == Reason.POD_REFUSED and await _lacks_room_for_pod(context, run, job):
         return earliest(progress.wake, context.clock() + _RECHECK)
@@ -78,15 +82,17 @@ async def _follow(context: Context, run: Run, job: Job) -> datetime | None:
 async def _lacks_room_for_pod(context: Context, run: Run, job: Job) -> bool:
     """Makes room in a quota once for each refusal, since the Job controller takes its time to try again."""
     refusal = context.warning_about(job.namespace, job.uid)
-    if refusal is None or not shortage_in(refusal.message) or context.is_done(job.uid, "room", refusal, job.created):
+    if refusal is None or not shortage_in(refusal.message):
+        return False
+    if context.room_for_pods.is_done(job, refusal, since=job.created):
         return False
     if made_room := await make_room(context, run, refusal.message):
-        context.mark_done(job.uid, "room", refusal)
+        context.room_for_pods.mark_done(job, refusal)
     return not made_room
 
 
 def _observe(context: Context, job: Job) -> outcome.Observation:
-    attempts = sorted(context.scratch.attempts.get(job.uid, {}).values(), key=lambda each: each.pod.created)
+    attempts = context.pod_history.of(job)
     subjects = (job.uid, *(each.pod.uid for each in attempts))
     warnings = {uid: warning for uid in subjects if (warning := context.warning_about(job.namespace, uid))}
     return outcome.Observation(job, attempts, warnings)
@@ -134,7 +140,7 @@ async def write_status(context: Context, run: Run, status: RunStatus) -> None:
     if status.finished:
         if failures.is_failure(replace(run, status=status)):
             status = status.but(failure=FailureState.OPEN)
-        status = with_announcement(context, replace(run, status=status))
+        status, _ = with_announcement(context, replace(run, status=status))
     if status.to_json() == run.status.to_json():
         return
     # Downstream Runs and the next in the queue wait for an outcome.
@@ -155,12 +161,12 @@ async def _wrap_up(context: Context, run: Run) -> datetime | None:
         seconds = max(ttl, int(KEEP_AT_LEAST.total_seconds()))
         await context.client.patch(job, {"spec": {"ttlSecondsAfterFinished": seconds}})
     if job:
-        context.scratch.attempts.pop(job.uid, None)
+        context.pod_history.forget(job)
     status = run.status
     if status.observed_generation != run.generation and status.phase:  # Someone set `stop` too late.
         cause = Cause(status.reason or "", status.message or "")
         status = outcome.with_phase(run, status, status.phase, cause, context.clock())
-    status, slow_from = with_announcement(context, replace(run, status=status)), end_of(run) + SLOW_FOLLOWER
+    status, wake = with_announcement(context, replace(run, status=status))
     if status != run.status:
         await context.client.replace_status(run, status)
-    return slow_from if not status.announced and context.clock() < slow_from else None
+    return wake

@@ -17,13 +17,14 @@ from onset.controllers.pruning import make_room
 from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
+from onset.rules.runs import moves
 from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.runs.history import counts_as_success
 from onset.rules.runs.properties import end_of, is_own_run
 from onset.rules.triggers import overdue
 from onset.rules.triggers.summaries import run_limit, trigger_blocker
 from onset.rules.validation.checks import alert_mismatches, deadline_problems
-from onset.text import listed, one_line, plural
+from onset.text import listed, one_line
 
 S = TypeVar("S", bound=TriggerStatus)
 
@@ -60,11 +61,7 @@ def target_of(context: Context, trigger: Trigger) -> TriggerTarget:
 def _move_under_way(context: Context, trigger: Trigger, own_runs: Sequence[Run]) -> Readiness | None:
     """Newer events wait for the older ones that are on their way from another Pipeline."""
     elsewhere = (run for run in own_runs if run.spec.pipeline != trigger.spec.pipeline and not run.status.finished)
-    if count := sum(not run.status.job and not context.job_of(run) for run in elsewhere):
-        return Readiness(
-            Reason.MOVING, f"Waiting for {plural(count, 'Run')} to move to Pipeline {trigger.spec.pipeline}"
-        )
-    return None
+    return moves.trigger_readiness(trigger, [run for run in elsewhere if not (run.status.job or context.job_of(run))])
 
 
 async def create_runs(context: Context, trigger: Trigger, manifests: Sequence[Json]) -> Readiness | None:

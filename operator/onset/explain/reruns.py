@@ -12,6 +12,7 @@ from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
 from onset.rules.runs import failures
 from onset.rules.runs.properties import event_time, trigger_of
+from onset.rules.triggers import refit
 
 _FILES_SHOWN = 20
 
@@ -68,8 +69,7 @@ def blocker(run: Run, trigger: Trigger | None, target: Target) -> str | None:
     if run.status.reason == Reason.FILE_CHANGED:
         gone = f"Run {run.name} is for a version of its file that is gone"
         return f"{gone}. To use what is there now: {anew(run, target)}{give_up}"
-    join = getattr(trigger.spec, "join", None) if trigger else None
-    if run.spec.event.errors and (trigger is None or (join and join.key and not run.spec.event.key)):
+    if run.spec.event.errors and not refit.may_supply_values(run, trigger):
         errors = "; ".join(run.spec.event.errors)
         return (
             f"Run {run.name} would fail again: {errors}. After you fix the trigger, run: {anew(run, target)}{give_up}"

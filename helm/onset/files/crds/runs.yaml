@@ -220,7 +220,8 @@ spec:
                     items:
                       type: string
                     type: array
-                    description: Values that the trigger could not supply. The Run fails with these.
+                    description: Values that the trigger could not supply. The Run fails with these, unless an edit has fixed
+                      the cause.
                 type: object
                 description: The cause, filled in by triggers. The Job reads it from the file named by ONSET_EVENT.
                 x-kubernetes-map-type: atomic
@@ -385,7 +386,7 @@ spec:
                 description: The Run that takes over this one's event, because its trigger now names another Pipeline.
               renamedTo:
                 type: string
-                description: The Pipeline that the Run's trigger named when the Run ended, if its own was gone. Its followers
+                description: The Pipeline that the Run's trigger named when the Run ended, if that was another. Its followers
                   fire too.
               announcedTo:
                 items:

@@ -127,7 +127,7 @@ class _Namespace:
             elif checked.manifest.body.get("status"):
                 mistakes = []  # An exported Run answered to the Pipeline of its day.
             else:
-                mistakes = parameters.mistakes(pipeline, spec.parameters, one_file=bool(spec.event.files))
+                mistakes = parameters.mistakes(pipeline, spec.parameters, one_file=bool(spec.event.single_file))
             for mistake in mistakes:
                 yield FieldError(_parameter_field(spec, mistake), f"with Pipeline {spec.pipeline}, {mistake}")
         if (overdue := getattr(spec, "overdue", None)) and (alert := self._pipeline(overdue.pipeline, checked)):

@@ -58,7 +58,6 @@ def located(event: Event, grants: Mapping[str, Grant], connections: Mapping[str,
 
 
 def trigger_file(event: Event, grants: Mapping[str, Grant], connections: Mapping[str, ConnectionSpec]) -> str | None:
-    if not event.files or len(event.files) > 1 or event.batch:
+    if (file := event.single_file) is None:
         return None
-    (file,) = event.files
     return file.local_path or traits_of(connections[grants[file.source].connection]).remote_name(file.path)

@@ -112,7 +112,7 @@ def dismissal(run: Run, facts: GateFacts, now: datetime) -> RunState | None:
         return skips(Reason.RESTORED, f"Made for an earlier Pipeline {run.spec.pipeline}, so it may have run already")
     if (deadline := start_by(run)) and now > deadline:
         return skips(Reason.STARTING_DEADLINE, f"It could not start by {format_time(deadline)}")
-    if run.spec.event.errors:
+    if run.spec.event.errors and not (is_from_onset(run) and refit.may_supply_values(run, facts.trigger_of(run))):
         return fails(Reason.MISSING_VALUE, "; ".join(run.spec.event.errors))
     return None
 
@@ -138,7 +138,7 @@ def grants_of(run: Run, facts: GateFacts) -> Mapping[str, Grant] | RunState:
 
 def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], facts: GateFacts) -> Inputs | RunState:
     try:
-        event = access.located(run.spec.event, grants, facts.connections)
+        event = access.located(run.spec.event.but(errors=None), grants, facts.connections)
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
     file = access.trigger_file(event, grants, facts.connections)
@@ -153,16 +153,22 @@ def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], facts: 
 
 
 def _parameters_of(run: Run, pipeline: Pipeline, facts: GateFacts, *, one_file: bool) -> Mapping[str, str] | RunState:
-    """If an edit of the Pipeline has left a triggered Run's parameters behind, its trigger brings them up to date."""
+    """After an edit of the Pipeline or the trigger, the trigger brings a waiting Run's parameters up to date."""
     given, trigger = run.spec.parameters, facts.trigger_of(run)
     mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
-    if mistakes and trigger and is_from_onset(run):
+    if trigger is None or not is_from_onset(run):
+        return fails(Reason.INVALID_PARAMETERS, "; ".join(mistakes)) if mistakes else given
+    if mistakes or run.spec.event.errors:
         if misfit := trigger_misfit(trigger, pipeline):
             return misfit
         given, errors = refit.refit(given, facts.event_values_of(run, trigger), trigger, pipeline.spec)
         if errors:
-            return fails(Reason.MISSING_VALUE, "; ".join(errors))
+            return fails(Reason.MISSING_VALUE, "; ".join(run.spec.event.errors or errors))
         mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
+    elif refit.maps_more_than(trigger, run) and not trigger_misfit(trigger, pipeline):
+        # The Run is valid as it is, so a new value that can't be had is left to its default.
+        more, _ = refit.refit(given, facts.event_values_of(run, trigger), trigger, pipeline.spec)
+        given = given if parameters.mistakes(pipeline.spec, more, one_file=one_file) else more
     return fails(Reason.INVALID_PARAMETERS, "; ".join(mistakes)) if mistakes else given
 
 

@@ -4,21 +4,23 @@ An event has one or more items: its files, its upstream Runs, or its time. A fai
 trigger have taken over every item.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain, zip_longest
 
 from onset.api import kinds, labels
 from onset.api.kinds import Run, Trigger
 from onset.api.reasons import Reason
-from onset.api.run import EventFile, FailureState, Phase, RunStatus
+from onset.api.run import Event, EventFile, FailureState, Phase, RunStatus
 from onset.rules.runs.properties import end_of, event_time, trigger_of
 
 
 def is_failure(run: Run) -> bool:
     """Whether the Run ended without doing its work, and its event won't come again."""
     failed = run.status.phase is Phase.FAILED or run.status.reason == Reason.JOB_DELETED
-    return failed and trigger_of(run) is not None and labels.LATEST_ONLY not in run.annotations
+    return failed and trigger_of(run) is not None and run.annotations.get(labels.LATEST_ONLY) != "true"
 
 
 def is_unsettled(run: Run) -> bool:
@@ -52,19 +54,31 @@ class _Item:
         return noticed, (self.file and self.file.modified) or noticed
 
 
-def _items(run: Run) -> list[_Item]:
+def _subjects(run: Run) -> Sequence[object]:
     event = run.spec.event
     if event.files:
-        return [_Item(run, file.path, file) for file in event.files]
+        return [file.path for file in event.files]
     if event.upstreams:
-        # With the time, since a Run's name can be used again.
-        return [_Item(run, (upstream.run, upstream.completion_time)) for upstream in event.upstreams]
-    return [_Item(run, event_time(run))]
+        # With the time, because a Run's name can be used again.
+        return [(upstream.run, upstream.completion_time) for upstream in event.upstreams]
+    return [event_time(run)]
+
+
+def _items(run: Run) -> list[_Item]:
+    return [_Item(run, subject, file) for subject, file in zip_longest(_subjects(run), run.spec.event.files or ())]
 
 
 def _remaining(failure: Run) -> Iterator[tuple[int, _Item]]:
     done = set(failure.status.done_elsewhere or ())
     return ((position, item) for position, item in enumerate(_items(failure)) if position not in done)
+
+
+def unfinished_part(run: Run) -> Event:
+    """The Run's event, without the files that other Runs have dealt with since it failed."""
+    event = run.spec.event
+    if not event.files or not run.status.done_elsewhere:
+        return event
+    return event.but(files=[item.file for _, item in _remaining(run)])
 
 
 class _Others:
@@ -102,14 +116,29 @@ class _Others:
 def updates(runs: Sequence[Run], trigger: Trigger | None) -> list[tuple[Run, RunStatus]]:
     """The new status of each failure that has been closed, or partly done, by the others of one trigger's `runs`."""
     runs = [run for run in runs if trigger_of(run)]
-    succeeded = _Others((run for run in runs if run.status.phase is Phase.SUCCEEDED), trigger)
-    failed = _Others(filter(is_failure, runs), trigger)
-    present = {run.name for run in runs}
-    judged = ((run, _judged(run, succeeded, failed, present)) for run in runs if is_unsettled(run) and not run.deleted)
-    return [(run, status) for run, status in judged if status != run.status]
+    overlapping = _overlapping([run for run in runs if run.status.phase is Phase.SUCCEEDED or is_failure(run)])
+    succeeded = _Others((run for run in overlapping if run.status.phase is Phase.SUCCEEDED), trigger)
+    failed = _Others(filter(is_failure, overlapping), trigger)
+    present, changes = {run.name for run in runs}, []
+    for run in runs:
+        if is_unsettled(run) and not run.deleted:
+            status = _closed_by_annotation(run, present)
+            if status is None:
+                is_alone = run not in overlapping
+                status = run.status.but(failure=FailureState.OPEN) if is_alone else _judged(run, succeeded, failed)
+            if status != run.status:
+                changes.append((run, status))
+    return changes
 
 
-def _judged(failure: Run, succeeded: _Others, failed: _Others, present: Collection[str]) -> RunStatus:
+def _overlapping(runs: Sequence[Run]) -> Collection[Run]:
+    """Those that share an item with another. Most don't, and this spares them a comparison of every file."""
+    subjects = {run: _subjects(run) for run in runs}
+    shared = {subject for subject, count in Counter(chain(*subjects.values())).items() if count > 1}
+    return dict.fromkeys(run for run in runs if not shared.isdisjoint(subjects[run]))
+
+
+def _closed_by_annotation(failure: Run, present: Collection[str]) -> RunStatus | None:
     status = failure.status
     if labels.DISMISSED in failure.annotations:
         return status.but(failure=FailureState.DISMISSED, done_elsewhere=None)
@@ -117,6 +146,11 @@ def _judged(failure: Run, succeeded: _Others, failed: _Others, present: Collecti
     if status.failure is None and rerun and rerun not in present:
         # Stored before there were open failures. Its rerun has been pruned, so this is all that tells of it.
         return status.but(failure=FailureState.RESOLVED, closed_by=rerun)
+    return None
+
+
+def _judged(failure: Run, succeeded: _Others, failed: _Others) -> RunStatus:
+    status = failure.status
     takers = {position: _taker(item, succeeded, failed) for position, item in _remaining(failure)}
     found = [taker for taker in takers.values() if taker]
     if len(found) < len(takers):

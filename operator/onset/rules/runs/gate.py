@@ -17,22 +17,11 @@ from onset.rules.runs import admission, moves
 from onset.rules.runs.admission import GateFacts, RunState, skips, waits
 from onset.rules.runs.attempts import Cause
 from onset.rules.runs.properties import event_time, is_from_onset
+from onset.rules.runs.slots import Occupancy
 from onset.text import plural
 
 # One `kubectl apply` or one sync may create a Run first, and then edit the Pipeline or the trigger that it needs.
 _APPLY_TIME = timedelta(seconds=5)
-
-
-@dataclass(frozen=True)
-class Occupancy:
-    replaceable: Sequence[Run] = ()
-    """Under Replace, the Runs whose Jobs are going on and haven't been told to end."""
-    others: int = 0
-    """The other places that are taken."""
-
-    @property
-    def total(self) -> int:
-        return len(self.replaceable) + self.others
 
 
 @dataclass

@@ -8,7 +8,7 @@ from onset.api import labels
 from onset.api.kinds import PIPELINE, Run, Trigger
 from onset.api.ledger import TriggerLedger
 from onset.api.pipeline import History
-from onset.api.run import FailureState, Phase
+from onset.api.run import EventUpstream, FailureState, Phase
 from onset.api.schedule import ScheduleStatus
 from onset.rules import names
 from onset.rules.runs.properties import end_of, event_time, is_dropped, is_from_onset, is_own_run
@@ -61,6 +61,14 @@ def _schedule_has_recorded(run: Run, status: ScheduleStatus) -> bool:
     is_skipped = is_dropped(run) and run.status.phase is Phase.SKIPPED
     through = status.settled_through if is_skipped else status.handled_through
     return through is not None and event_time(run) <= through
+
+
+def upstreams_in_use(run: Run) -> list[EventUpstream]:
+    """The upstream Runs that this one reads again if an edit changes its parameters: the newest of each Pipeline."""
+    event = run.spec.event
+    if not run.spec.parameters and not event.errors:
+        return []
+    return list({upstream.pipeline: upstream for upstream in event.upstreams or ()}.values())
 
 
 def counts_as_success(run: Run) -> bool:

@@ -4,16 +4,20 @@ A Run's spec can't change, so a successor takes over. The Run first records the 
 never gets a Job. Then the successor is created, and only then does the Run end as Moved.
 """
 
+from collections.abc import Sequence
+
 from onset.api import labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.reasons import Reason
 from onset.rules import names
+from onset.rules.conditions import Readiness, not_ready
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs import failures
 from onset.rules.runs.admission import GateFacts, RunState, pipeline_blocker, skips, trigger_misfit, waits
 from onset.rules.runs.properties import is_from_onset, is_own_run
 from onset.rules.triggers.refit import refit
+from onset.text import plural
 
 _HANDED_ON = (labels.TRIGGER_UID, labels.START_BY, labels.LATEST_ONLY)
 
@@ -54,3 +58,13 @@ def moving(pipeline: str) -> RunState:
 
 def moved(successor: Run) -> RunState:
     return skips(Reason.MOVED, f"Run {successor.name} has taken over its event in Pipeline {successor.spec.pipeline}")
+
+
+def trigger_readiness(trigger: Trigger, to_move: Sequence[Run]) -> Readiness | None:
+    """The state of a trigger while these Runs of its own still wait in another Pipeline."""
+    if not to_move:
+        return None
+    message = f"Waiting for {plural(len(to_move), 'Run')} to move to Pipeline {trigger.spec.pipeline}"
+    if refused := next((run for run in to_move if run.status.reason == Reason.RUN_REFUSED), None):
+        return not_ready(Reason.RUN_REFUSED, f"{message}. Run {refused.name}: {refused.status.message}")
+    return Readiness(Reason.MOVING, message)

@@ -16,7 +16,7 @@ from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs.properties import event_time, is_dropped
 from onset.rules.schedules.edits import Owed, owed_by, times_before_edit
-from onset.rules.times import Timetable, jitter_delay, times_digest, times_json, zone_named
+from onset.rules.times import Timetable, jitter_delay, times_digest, times_json, timetable_of, zone_named
 from onset.rules.triggers.values import EventValues, reads_time, resolve
 from onset.text import plural
 
@@ -222,13 +222,15 @@ def run_at(schedule: Schedule, pipeline: Pipeline, time: datetime, name: str | N
     return run_manifest(pipeline, name, values, event, notes)
 
 
-def catch_up_notes(schedule: Schedule, pipeline: Pipeline) -> dict[str, str]:
-    return {labels.LATEST_ONLY: "true"} if catch_up(schedule.spec, pipeline) is CatchUp.LATEST else {}
+def catch_up_notes(schedule: Schedule, pipeline: Pipeline, time: datetime) -> dict[str, str]:
+    if catch_up(schedule.spec, pipeline) is not CatchUp.LATEST:
+        return {}
+    return {labels.LATEST_ONLY: "true" if timetable_of(schedule.spec).next_after(time) else "last"}
 
 
 def scheduled_run(schedule: Schedule, pipeline: Pipeline, time: datetime) -> Json:
     spec = schedule.spec
-    notes = {labels.TRIGGER_UID: schedule.uid} | catch_up_notes(schedule, pipeline)
+    notes = {labels.TRIGGER_UID: schedule.uid} | catch_up_notes(schedule, pipeline, time)
     if spec.starting_deadline:
         notes[labels.START_BY] = format_time(time + delay_of(schedule) + spec.starting_deadline)
     return run_at(schedule, pipeline, time, names.timed_run(schedule.name, schedule.uid, time), notes)

@@ -18,6 +18,19 @@ from onset.rules.upstreams.upstream_arrivals import upstream_values
 FindRun = Callable[[str], Run | None]
 
 
+def may_supply_values(run: Run, trigger: Trigger | None) -> bool:
+    """Whether an edit of the trigger can fix the errors in the Run's event. None can give it a join key."""
+    if trigger is None:
+        return False
+    join = None if trigger.kind is kinds.SCHEDULE else trigger.spec.join
+    return not (join and join.key and not run.spec.event.key)
+
+
+def maps_more_than(trigger: Trigger, run: Run) -> bool:
+    """Whether the trigger sets a parameter that the Run lacks. The parts of a set must agree, so they don't count."""
+    return not run.spec.event.part and any(each.name not in run.spec.parameters for each in trigger.spec.parameters)
+
+
 def event_values_of(
     run: Run, trigger: Trigger, connections: Mapping[str, ConnectionSpec], find_run: FindRun
 ) -> EventValues:

@@ -19,6 +19,7 @@ class Graph:
     """For each Pipeline, the triggers that follow it."""
     cycles: dict[str, list[str]] = field(default_factory=dict)
     """For each refused trigger, the Pipelines around the cycle, the first again at the end."""
+    has_selectors: bool = False
 
 
 def by_seniority(triggers: Iterable[PipelineTrigger]) -> dict[str, PipelineTriggerSpec]:
@@ -50,6 +51,7 @@ def graph_of(triggers: Mapping[str, PipelineTriggerSpec], pipelines: Mapping[str
         name: [(upstream, _select(upstream.selector, pipelines)) for upstream in spec.upstreams if upstream.selector]
         for name, spec in triggers.items()
     }
+    graph.has_selectors = any(selected.values())
     for name, choices in selected.items():
         _link(edges, (each for _, chosen in choices for each in chosen), triggers[name].pipeline)
 

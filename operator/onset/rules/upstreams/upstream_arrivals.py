@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import Arrival, EndedRun, Span, TriggerLedger
 from onset.api.run import EventUpstream
 from onset.api.scalars import format_time
 from onset.api.trigger import Match
-from onset.rules.runs.properties import end_of, event_time
+from onset.rules.runs.properties import end_of, event_time, trigger_of
 from onset.rules.times import Window
 from onset.rules.triggers import join
 from onset.rules.triggers.dispatch import WAITING_BYTES, count_skipped, label, size_of
@@ -20,6 +20,7 @@ from onset.text import listed
 _QUOTA_RUNS = 500
 # A Run stays noted only until its own status says that the Ledger has it.
 _NOTED_RUNS = 2000
+_TIME_FOR_A_RENAME = timedelta(minutes=10)
 
 
 def upstream_values(run: Run) -> dict[str, str]:
@@ -143,9 +144,29 @@ class _Pool:
         return arrival
 
 
+@dataclass(frozen=True)
+class Renames:
+    """How a join recognises the Runs of an upstream whose Pipeline has been renamed."""
+
+    pipeline_of: Callable[[str], str | None] = lambda _: None
+    """The Pipeline that a trigger, given as KIND/NAME, names now."""
+    is_under_way: bool = False
+    """An upstream was added just now, so the other edits of a rename may follow."""
+
+
+_NO_RENAMES = Renames()
+
+
+def rename_deadline(ledger: TriggerLedger) -> datetime | None:
+    """Until when the Runs of an upstream that was replaced are kept."""
+    added = (span.last for span in (ledger.upstreams or {}).values() if span.last > ledger.since)
+    return max((time + _TIME_FOR_A_RENAME for time in added), default=None)
+
+
 class UpstreamArrivals:
-    def __init__(self, trigger: PipelineTrigger, runs: Mapping[str, Run]) -> None:
+    def __init__(self, trigger: PipelineTrigger, runs: Mapping[str, Run], renames: Renames = _NO_RENAMES) -> None:
         """`runs` are the finished Runs that the trigger follows or has noted, by UID."""
+        self._renames = renames
         self.trigger = trigger
         self.source_names = [upstream.pipeline for upstream in trigger.spec.upstreams if upstream.pipeline]
         self._runs = runs
@@ -218,20 +239,34 @@ class UpstreamArrivals:
             completion_time=end_of(run),
         )
         values = {key: value for key, value in upstream_values(run).items() if key in self._wanted}
-        ended = EndedRun(uid=run.uid, summary=summary, values=values, outputs_error=run.status.outputs_error)
+        cause = trigger_of(run)
+        ended = EndedRun(
+            uid=run.uid,
+            summary=summary,
+            values=values,
+            outputs_error=run.status.outputs_error,
+            trigger=f"{cause.kind}/{cause.name}" if cause else None,
+        )
         source = next((name for name in _pipelines_of(run) if name in self.source_names), run.spec.pipeline)
         return Arrival(source=source, noticed=end_of(run), upstream=ended)
 
     def claim(self, arrival: Arrival) -> Arrival | None:
-        wanted = self.trigger.spec.match is Match.ANY or arrival.source in self.source_names
-        return arrival if arrival.upstream and not arrival.file and wanted else None
+        if arrival.upstream is None or arrival.file:
+            return None
+        if self.trigger.spec.match is Match.ANY or arrival.source in self.source_names:
+            return arrival
+        cause = arrival.upstream.trigger
+        if cause and (new_name := self._renames.pipeline_of(cause)) in self.source_names:
+            return arrival.but(source=new_name)
+        return arrival if cause and self._renames.is_under_way else None
 
     def group(self, ledger: TriggerLedger, now: datetime) -> join.Grouping:
         spec = self.trigger.spec
         if spec.match is Match.ANY:
             return join.singly(ledger.waiting)
         rules = join.JoinRules(self.source_names, self.key_of, spec.join.within if spec.join else None)
-        return join.Grouping() if self._is_behind else join.join(ledger.waiting, rules, now)
+        followed = [arrival for arrival in ledger.waiting if arrival.source in self.source_names]
+        return join.Grouping() if self._is_behind else join.join(followed, rules, now)
 
     def key_of(self, arrival: Arrival) -> join.Key | None:
         values = self.offer(arrival) if self._key_names else {}

@@ -1,0 +1,208 @@
+"""What the reconcilers keep only in memory. Losing any of it costs a few requests, and breaks no promise.
+
+Each tracker follows the cache by itself, before the router wakes anyone for the same change.
+"""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from onset.api import kinds, labels
+from onset.api.kinds import Job, Pod, Run
+from onset.api.reasons import Reason
+from onset.api.resource import AnyResource
+from onset.kube.cache import Cache
+from onset.kube.queue import Clock
+from onset.rules.runs import attempts
+from onset.rules.runs.attempts import Attempt
+from onset.rules.runs.history import KEEP_AT_LEAST
+from onset.rules.runs.properties import end_of
+from onset.rules.upstreams import graph
+
+V = TypeVar("V")
+
+
+def differs(old: AnyResource | None, new: AnyResource | None, *aspects: str) -> bool:
+    """Whether the object came or went, or one of these attributes changed."""
+    return old is None or new is None or any(getattr(old, name) != getattr(new, name) for name in aspects)
+
+
+class PerObject(Generic[V]):
+    """One value for each object. It is dropped when the object is deleted."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._values: dict[str, V] = {}
+        cache.listen(self._on_change)
+
+    def get(self, resource: AnyResource) -> V | None:
+        return self._values.get(resource.uid)
+
+    def set(self, resource: AnyResource, value: V) -> None:
+        self._values[resource.uid] = value
+
+    def setdefault(self, resource: AnyResource, value: V) -> V:
+        return self._values.setdefault(resource.uid, value)
+
+    def discard(self, resource: AnyResource) -> None:
+        self._values.pop(resource.uid, None)
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        if old and new is None:
+            self.discard(old)
+
+
+class Chore:
+    """Work that a reconciler needn't repeat for an object while its input is the same and the result is recent."""
+
+    def __init__(self, cache: Cache, clock: Clock) -> None:
+        self._done = PerObject[tuple[object, datetime]](cache)
+        self._clock = clock
+
+    def is_done(self, resource: AnyResource, given: object = None, *, since: datetime) -> bool:
+        done = self._done.get(resource)
+        return done is not None and done[0] == given and done[1] >= since
+
+    def was_ever_done(self, resource: AnyResource) -> bool:
+        return self._done.get(resource) is not None
+
+    def mark_done(self, resource: AnyResource, given: object = None) -> None:
+        self._done.set(resource, (given, self._clock()))
+
+
+class PodHistory:
+    """The pods that each Job has had, deleted ones included."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._by_job: dict[str, dict[str, Attempt]] = {}
+        cache.listen(self._on_change)
+
+    def of(self, job: Job) -> list[Attempt]:
+        """Oldest first."""
+        return sorted(self._by_job.get(job.uid, {}).values(), key=lambda attempt: attempt.pod.created)
+
+    def forget(self, job: Job) -> None:
+        self._by_job.pop(job.uid, None)
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        subject = new or old
+        if old and old.kind is kinds.JOB and new is None:
+            self.forget(old)
+        elif subject and subject.kind is kinds.POD and subject.readable and labels.SENSOR not in subject.labels:
+            self._observe(subject, gone=new is None)
+
+    def _observe(self, pod: Pod, *, gone: bool) -> None:
+        if pod.owner is None:
+            return
+        known = self._by_job.setdefault(pod.owner.uid, {})
+        known[pod.uid] = attempts.observe(known.get(pod.uid), pod, gone=gone)
+        job = self._cache.get(kinds.JOB, pod.namespace, pod.owner.name)
+        if gone and (job is None or job.uid != pod.owner.uid):
+            del self._by_job[pod.owner.uid]
+
+
+class JobRequests:
+    """What became of the gate's requests for Jobs, where neither the Run nor the Job says so."""
+
+    def __init__(self, cache: Cache, clock: Clock) -> None:
+        self._cache = cache
+        self._clock = clock
+        self._unanswered: set[str] = set()
+        self._vanished: set[str] = set()
+        self._may_land_until: dict[str, datetime] = {}
+        cache.listen(self._on_change)
+
+    @property
+    def unanswered(self) -> frozenset[str]:
+        """The UIDs of the Runs whose Job may yet appear. No other Run may take their slots."""
+        return frozenset(self._unanswered)
+
+    @property
+    def may_land_until(self) -> Mapping[str, datetime]:
+        """By Run UID, until when a late request, perhaps of the last leader's, may still create the Run's Job."""
+        return self._may_land_until
+
+    def has_vanished(self, run: Run) -> bool:
+        """Whether the Run's Job was deleted before the Run had recorded it."""
+        return run.uid in self._vanished
+
+    def sent(self, run: Run) -> None:
+        self._unanswered.add(run.uid)
+
+    def answered(self, run: Run) -> None:
+        self._unanswered.discard(run.uid)
+
+    def timed_out(self, run: Run) -> None:
+        self._may_land_until[run.uid] = self._clock() + KEEP_AT_LEAST
+
+    def expect_any_for(self, runs: Iterable[Run]) -> None:
+        """For a new leader, which can't know which Jobs the last one asked for."""
+        for run in runs:
+            if not run.status.finished or self._clock() < end_of(run) + KEEP_AT_LEAST:
+                self.timed_out(run)
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        subject = new or old
+        if subject and subject.kind is kinds.RUN:
+            self._on_run(subject, gone=new is None)
+        elif subject and subject.kind is kinds.JOB:
+            self._on_job(subject, gone=new is None)
+
+    def _on_run(self, run: Run, *, gone: bool) -> None:
+        if gone or run.status.job or run.status.finished:
+            self.answered(run)
+            self._vanished.discard(run.uid)
+        if gone:
+            self._may_land_until.pop(run.uid, None)
+
+    def _on_job(self, job: Job, *, gone: bool) -> None:
+        run = self._cache.get(kinds.RUN, job.namespace, job.owner.name) if job.owner else None
+        if run and run.owns(job):
+            self.answered(run)
+            if gone and not run.status.job and not run.status.finished:
+                self._vanished.add(run.uid)
+
+
+class Graphs:
+    """Who follows whom in each namespace. A graph is built when it is needed, and kept until a change outdates it."""
+
+    def __init__(self, cache: Cache, clock: Clock) -> None:
+        self._cache = cache
+        self._clock = clock
+        self._graphs: dict[str, graph.Graph] = {}
+        self._edited: dict[str, datetime] = {}
+        cache.listen(self._on_change)
+
+    def of(self, namespace: str) -> graph.Graph:
+        if namespace not in self._graphs:
+            triggers = graph.by_seniority(self._cache.all(kinds.PIPELINE_TRIGGER, namespace))
+            if not triggers:
+                return graph.Graph()
+            pipelines = {pipeline.name: pipeline.labels for pipeline in self._cache.all(kinds.PIPELINE, namespace)}
+            self._graphs[namespace] = graph.graph_of(triggers, pipelines)
+        return self._graphs[namespace]
+
+    def last_edit(self, namespace: str) -> datetime | None:
+        """When an edit of a PipelineTrigger was last seen there."""
+        return self._edited.get(namespace)
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        subject = new or old
+        assert subject is not None
+        outdated = changes_who_follows(old, new)
+        if old and new and new.kind is kinds.PIPELINE_TRIGGER:
+            outdated = outdated or graph.is_established(old) != graph.is_established(new)
+            if old.generation != new.generation:
+                self._edited[new.namespace] = self._clock()
+        if outdated:
+            self._graphs.pop(subject.namespace, None)
+
+
+def changes_who_follows(old: AnyResource | None, new: AnyResource | None) -> bool:
+    subject = new or old
+    if subject and subject.kind is kinds.PIPELINE:
+        return differs(old, new, "labels", "deleted")
+    if subject and subject.kind is kinds.PIPELINE_TRIGGER:
+        has_lost_ledger = {trigger.status.ready_reason == Reason.LEDGER_LOST for trigger in (old, new) if trigger}
+        return differs(old, new, "generation", "deleted") or len(has_lost_ledger) > 1
+    return False
