@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 async def each_of(items: Iterable[T], action: Callable[[T], Awaitable[object]], at_once: int = 8) -> None:
-    """Act on every item even if some fail, then raise the first failure. Nothing is left running."""
+    """Act on every item even if some fail, then raise the first failure. No action is left running."""
     pending = list(items)[::-1]
     failures: list[Exception] = []
 

@@ -1,4 +1,4 @@
-"""Kubernetes Events, posted in the background. They are a courtesy: lasting facts go into a status."""
+"""Posts Kubernetes Events in the background. An Event may be dropped, so facts that must last go into a status."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ class Events:
             lastTimestamp=now,
             count=1,
         )
-        # Routine Events leave room for Warnings.
+        # Normal Events may fill only half of the backlog, which leaves room for Warnings.
         if warning or self._backlog.qsize() < _BACKLOG // 2:
             with suppress(asyncio.QueueFull):
                 self._backlog.put_nowait(event)

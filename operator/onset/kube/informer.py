@@ -1,4 +1,4 @@
-"""Listing and watching one kind, for the sensors, which do without kopf."""
+"""Lists and watches one kind. The sensors use this because they don't run kopf."""
 
 import asyncio
 import logging

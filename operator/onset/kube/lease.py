@@ -1,4 +1,4 @@
-"""Leader election on a Lease. All waiting is on the monotonic clock, so replicas' wall clocks needn't agree."""
+"""Leader election on a Lease. All waits use the monotonic clock, so the replicas' wall clocks don't have to agree."""
 
 import asyncio
 import logging
@@ -11,7 +11,8 @@ from onset.kube.transport import ApiError, Conflict, Request, Transport
 
 log = logging.getLogger(__name__)
 
-# Others wait out DURATION; the holder stops writing after HOLD. The difference covers writes that are on their way.
+# After the last renewal, the leader stops writing at HOLD_SECONDS, and other replicas wait for DURATION_SECONDS.
+# The difference gives writes that were already sent time to arrive.
 DURATION_SECONDS = 15
 HOLD_SECONDS = 10
 _RENEW_SECONDS = 2
@@ -58,7 +59,7 @@ class Lease:
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def keep(self) -> None:
-        """Renew until the hold is lost. A hold that has lapsed is never resumed: the cache may be stale by then."""
+        """Renew the Lease until it is lost. An expired hold is never resumed, because the cache may be stale."""
         pause: float = _RENEW_SECONDS
         while True:
             await asyncio.sleep(pause)
@@ -77,14 +78,14 @@ class Lease:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
-            await self._look()  # Perhaps the last renewal landed and only its reply was lost.
+            await self._look()  # The last renewal may have succeeded, with only its reply lost.
             if self._spec.get("holderIdentity", self._identity) == self._identity:
                 await self._write(self._identity)
             else:
                 self._held_until = None
 
     async def release(self) -> None:
-        """Let a standby take over at once. Call it only when nothing here writes any more."""
+        """Let a standby replica take over at once. Call this only after this replica has stopped writing."""
         was_held, self._held_until = self.held, None
         with suppress(ApiError, TimeoutError):
             if was_held:

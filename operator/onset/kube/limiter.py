@@ -1,4 +1,4 @@
-"""Sharing a few connections to the API server, so that Runs and Jobs go before statuses."""
+"""Limits the connections to the API server, and sends writes of Runs and Jobs before writes of statuses."""
 
 import asyncio
 import heapq
@@ -9,9 +9,11 @@ from collections.abc import AsyncIterator, Callable
 from onset.kube.transport import ApiError, Reply, Request, Transport
 
 _CONNECTIONS = 16
-# An urgent request goes ahead of routine ones that have waited less than this, so those never starve.
+# An urgent request goes ahead of routine ones that have waited less than this. Older ones keep their turn,
+# so routine requests never starve.
 _HEAD_START_SECONDS = 15
-# One urgent write brings on the next, as a Run does its Job. A routine one in between would compete for the server.
+# One urgent write often leads to another: for example, a Run is followed by its Job. A routine write waits briefly
+# for such a chain to end, because it would compete with the chain for the server.
 _CHAIN_GAP_SECONDS = 0.05
 _GAPS_GIVEN = 4
 _THROTTLED_RETRIES = 4
@@ -52,7 +54,7 @@ class LimitedTransport:
                 except ApiError as error:
                     if error.status != 429:
                         raise
-                    # Sleeping with the connection in hand slows everything, which is what the server asked for.
+                    # The request keeps its connection while it sleeps. That slows all requests, as the server asked.
                     await asyncio.sleep(min(error.retry_after or 1, 30))
             return await self._send(request)
         finally:

@@ -1,4 +1,4 @@
-"""Finding the cluster and its credentials, as kubectl does."""
+"""Finds the cluster and its credentials in the same way as kubectl."""
 
 import os
 import ssl
@@ -11,7 +11,7 @@ from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-# aiohttp refuses a line over twice this. A watch sends each object, of up to 3 MiB, as one line.
+# aiohttp refuses a line longer than twice this size. A watch sends each object, of up to 3 MiB, as one line.
 _READ_BUFFER = 2 * 1024 * 1024
 
 
@@ -29,7 +29,8 @@ class Login:
     def session(self, middlewares: Sequence[aiohttp.ClientMiddlewareType] = ()) -> aiohttp.ClientSession:
         settings = self._settings
         tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Older clusters' CAs lack extensions that Go doesn't ask for.
+        # The CA certificates of older clusters lack extensions that strict checking requires and Go clients don't.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.cert_file:
             tls.load_cert_chain(settings.cert_file, settings.key_file)
         return aiohttp.ClientSession(
@@ -63,7 +64,7 @@ async def log_in(context: str | None = None, kubeconfig: str | None = None) -> L
         raise NoCluster(f"can't use the kubeconfig {files or '~/.kube/config'}: {error}") from error
 
     async def refresh() -> None:
-        # Only a credential plugin's token that expires needs it; the loader runs the plugin again when it is time.
+        # Only an expiring token from a credential plugin needs a refresh. The loader reruns the plugin when it is due.
         if hasattr(loader, "exec_plugin_expiry"):
             await loader.load_and_set(settings)
 

@@ -1,4 +1,4 @@
-"""A work queue: each key is worked on by one task at a time, again after a failure, and again when it is due."""
+"""A work queue. One task at a time works on each key. A key is queued again after a failure, and when it is due."""
 
 import asyncio
 import heapq
@@ -16,16 +16,16 @@ Clock = Callable[[], datetime]
 
 log = logging.getLogger(__name__)
 
-# Most tasks wait for a connection, so this bounds memory rather than load.
+# Most tasks wait for a connection, so this number limits memory use, not the load on the server.
 _MOST_AT_ONCE = 4000
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 30
-# Due times are on the wall clock, which can step.
+# Due times are on the wall clock, which can jump, so the queue checks it at least this often.
 _LONGEST_SLEEP_SECONDS = 1.0
 
 
 class WorkQueue(Generic[K]):
-    """`work(key)` returns when the key is next due, if ever."""
+    """`work(key)` returns the time at which the key is next due, or None."""
 
     def __init__(self, work: Callable[[K], Awaitable[datetime | None]], clock: Clock) -> None:
         self._work = work
@@ -44,12 +44,12 @@ class WorkQueue(Generic[K]):
     def add(self, key: K) -> None:
         if key in self._running:
             self._again.add(key)
-        elif key not in self._failures or key not in self._delayed:  # A failing key sits out its delay.
+        elif key not in self._failures or key not in self._delayed:  # A failing key waits for its retry delay.
             self._ready[key] = None
             self._stirred.set()
 
     def add_after(self, key: K, seconds: float) -> None:
-        """Many calls within the delay make one pass."""
+        """Queue the key after a delay. Further calls during the delay add no further pass."""
         if key not in self._delayed:
             self._delayed[key] = asyncio.get_running_loop().call_later(seconds, self._end_delay, key)
 
@@ -58,7 +58,7 @@ class WorkQueue(Generic[K]):
         return len(self._ready) + len(self._running)
 
     def stuck_for(self) -> float:
-        """Seconds since the queue last moved, or since its oldest pass began."""
+        """Seconds since the queue's loop last ran or since its oldest running pass began, whichever is longer."""
         now = asyncio.get_running_loop().time()
         oldest = next(iter(self._running.values()))[1] if self._running else now
         return now - min(oldest, self._last_turn or now)
@@ -86,7 +86,7 @@ class WorkQueue(Generic[K]):
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _start_some(self, loop: asyncio.AbstractEventLoop) -> None:
-        # A few at a time, so that replies and the Lease get their turn in between.
+        # Start only a few tasks at a time, so that replies and Lease renewals are handled in between.
         for key in list(itertools.islice(self._ready, 16)):
             del self._ready[key]
             task = loop.create_task(self._pass(key))
@@ -103,7 +103,7 @@ class WorkQueue(Generic[K]):
     def _finish(self, key: K, task: asyncio.Task[None]) -> None:
         del self._running[key]
         self._stirred.set()
-        # When it restarts, kopf cancels every task that is younger than it.
+        # When kopf restarts, it cancels every task that is newer than it. A cancelled pass must be repeated.
         if key in self._again or task.cancelled():
             self._again.discard(key)
             self.add(key)
@@ -135,7 +135,7 @@ class WorkQueue(Generic[K]):
                 heapq.heapify(self._heap)
 
     def _release_due(self) -> float:
-        """Queue what is due, and return the seconds until the next look."""
+        """Queue the keys that are due, and return the seconds until the next check."""
         now = self._clock()
         while self._heap and self._heap[0][0] <= now:
             due, _, key = heapq.heappop(self._heap)

@@ -1,4 +1,4 @@
-"""What the operator and the sensors both need as processes: logs, signals, and a port for probes and metrics."""
+"""Process setup that the operator and the sensors share: logs, signals, and a port for probes and metrics."""
 
 import asyncio
 import json
@@ -45,7 +45,7 @@ def stop_on_signals(stop: asyncio.Event) -> None:
 async def serve(
     port: int, registry: CollectorRegistry, liveness_error: Callable[[], str | None]
 ) -> AsyncIterator[None]:
-    """/metrics, and /healthz, which fails while `ailment()` names one. Port 0 serves nothing."""
+    """Serve /metrics and /healthz, which fails while `liveness_error()` returns a message. Port 0 serves nothing."""
 
     async def health(_: web.Request) -> web.Response:
         problem = liveness_error()

@@ -1,4 +1,4 @@
-"""One HTTP exchange with the API server, in raw JSON."""
+"""Sends single HTTP requests to the API server, in raw JSON."""
 
 import json
 from collections.abc import AsyncIterator, Mapping
@@ -10,7 +10,7 @@ import aiohttp
 from onset.api.base import Json
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
-# The server ends a watch after WATCH_SECONDS. One that is silent for longer is dead.
+# The server ends a watch after WATCH_SECONDS. A watch that is silent for WATCH_SILENCE_SECONDS is treated as broken.
 WATCH_SECONDS = 30
 WATCH_SILENCE_SECONDS = 40
 
@@ -32,7 +32,7 @@ class Reply:
 
 
 class ApiError(Exception):
-    """Status 0 means that no answer came."""
+    """A request failed. Status 0 means that the server didn't answer."""
 
     def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -41,30 +41,31 @@ class ApiError(Exception):
 
     @property
     def refused(self) -> bool:
-        """Whether the server turned the request down, as a quota or a policy does, and certainly did nothing."""
+        """Whether the server rejected the request, for example because of a quota or a policy, and changed nothing."""
         if self.status == 409:
-            return not isinstance(self, Conflict)  # One that lasted: see Client.create.
+            # Client.create raises a plain ApiError for a conflict that persisted through all its retries.
+            return not isinstance(self, Conflict)
         return self.invalid or self.status == 403 or (self.status == 500 and "failed calling webhook" in str(self))
 
     @property
     def invalid(self) -> bool:
-        """Whether it did so for what the object holds."""
+        """Whether the server rejected the request because of the object's content."""
         return self.status in (400, 413, 422)
 
 
 class Conflict(ApiError):
-    """Another write got in the way, so this one did nothing."""
+    """The write conflicted with another write and changed nothing."""
 
 
 class AlreadyExists(Conflict):
-    """The only answer to a create that means that the name is taken."""
+    """A create failed because the name is taken. No other error means that."""
 
 
 class Transport(Protocol):
     async def send(self, request: Request) -> Reply: ...
 
     def stream(self, request: Request) -> AsyncIterator[bytes]:
-        """The lines of a watch."""
+        """Yield the lines of a watch."""
         ...
 
 
