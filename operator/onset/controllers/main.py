@@ -1,4 +1,4 @@
-"""The operator's process: stand by, lead, and stand by again."""
+"""The operator's process. It waits for the Lease, leads until it loses the Lease, and then waits again."""
 
 import asyncio
 import logging
@@ -26,12 +26,12 @@ log = logging.getLogger(__name__)
 class Settings:
     image: Image
     namespaces: Sequence[str]
-    """Empty for all."""
+    """The namespaces to watch. An empty sequence means all of them."""
     lease_namespace: str
     lease_name: str
     port: int
     stuck_after: float
-    """Seconds without a watch, or in one pass of a reconciler, after which liveness fails."""
+    """Liveness fails after this many seconds without a new watch, or in one pass of a reconciler."""
 
 
 class Operator:
@@ -45,7 +45,9 @@ class Operator:
         self._leading: tuple[Manager, KopfInformer] | None = None
         self._metrics = Metrics()
         self._metrics.leader.set_function(lambda: self._lease.held)
-        self._metrics.queue_depth.set_function(lambda: self._leading[0].queue.depth if self._leading else 0)
+        self._metrics.queue_depth.set_function(
+            lambda: self._leading[0].queue.depth if self._leading and self._lease.held else 0
+        )
 
     async def run(self) -> None:
         stop_on_signals(self._stop)
@@ -68,11 +70,13 @@ class Operator:
             self._settings.namespaces,
             self._stop,
         )
-        self._leading, over = (manager, informer), asyncio.Event()
-        polled_sources = (self._stop.wait(), self._lease.keep(), informer.keep_lists(), manager.run(informer.synced))
-        tasks = [asyncio.create_task(polled) for polled in polled_sources]
-        await asyncio.sleep(0)  # They start their own tasks, which must be older than kopf.
-        watching = asyncio.create_task(informer.watch(over))
+        self._leading = (manager, informer)
+        stop_watching = asyncio.Event()
+        coroutines = (self._stop.wait(), self._lease.keep(), informer.keep_lists(), manager.run(informer.synced))
+        tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+        # Let those tasks create their own tasks first. When kopf restarts, it cancels every task that is newer than it.
+        await asyncio.sleep(0)
+        watching = asyncio.create_task(informer.watch(stop_watching))
         try:
             done, _ = await asyncio.wait([*tasks, watching], return_when=asyncio.FIRST_COMPLETED)
             for task in done:
@@ -81,15 +85,15 @@ class Operator:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            self._leading = None
             log.info("no longer leading")
             await self._lease.release()
-            over.set()
+            stop_watching.set()
+            # kopf can miss a cancellation and never stop. Liveness must keep checking until it has stopped.
             await watching
-            stop_on_signals(self._stop)
+            self._leading = None
 
     async def _check_crds(self) -> None:
-        """kopf would never watch a kind that is missing when it starts."""
+        """Fail if a CRD is missing, because kopf never watches a kind that is missing when it starts."""
         while True:
             try:
                 served = (await self._transport.send(Request("GET", f"/apis/{kinds.API_VERSION}"))).body["resources"]
@@ -97,7 +101,7 @@ class Operator:
                 if error.status in (401, 403):
                     raise NoCluster(f"the API server refuses these credentials: {error}") from error
                 if error.status != 404:
-                    log.warning("%s", error)
+                    log.warning("can't check that the CRDs are installed: %s", error)
                     await asyncio.sleep(2)
                     continue
                 served = []
