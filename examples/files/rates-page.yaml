@@ -1,4 +1,4 @@
-# Runs when the body of a page changes, whatever its headers claim.
+# Runs when the body of a page changes. Headers alone don't count as a change.
 apiVersion: onset.dev/v1alpha1
 kind: Connection
 metadata: {name: bank}

@@ -1,4 +1,4 @@
-# A partner drops one file a day on their SFTP server. The Job finds it downloaded, and needs no SFTP client.
+# A partner puts one file a day on their SFTP server. Onset downloads it, so the Job needs no SFTP client.
 #
 #   kubectl create secret generic partner-login --from-file=ssh-privatekey=id_ed25519
 apiVersion: onset.dev/v1alpha1

@@ -1,4 +1,4 @@
-# Spark writes many parts and then an empty _SUCCESS. Watching only that starts one load for each finished export.
+# Spark writes many parts and then an empty _SUCCESS file. Watching only that file starts one load per finished export.
 #
 #   kubectl create secret generic lake-login --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
 apiVersion: onset.dev/v1alpha1

@@ -1,4 +1,4 @@
-# One load for each day, once both that day's transactions and its rates are there, in whatever order they come.
+# Runs one load per day, after that day's transactions and rates have both arrived, in either order.
 apiVersion: onset.dev/v1alpha1
 kind: FileTrigger
 metadata: {name: daily-files}
@@ -30,7 +30,7 @@ spec:
   - {name: day, from: upstream.parameters.day}
   - {name: dir, from: upstream.outputs.dir}
 ---
-# Follows every Pipeline in the namespace but its own.
+# Fires when any Pipeline in the namespace fails or is stopped, except notify itself.
 apiVersion: onset.dev/v1alpha1
 kind: PipelineTrigger
 metadata: {name: on-trouble}

@@ -1,4 +1,4 @@
-# With `from`, the steps begin anew each day, so they stay on even hours when the clocks change.
+# With `from`, the interval restarts each day, so it stays on even hours when the clocks change.
 apiVersion: onset.dev/v1alpha1
 kind: Schedule
 metadata: {name: every-2-hours}
