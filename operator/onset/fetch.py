@@ -19,9 +19,9 @@ from onset.stores.base import shown
 
 TERMINATION_LOG = Path("/dev/termination-log")
 PAUSES = (1, 3, 9)
-"""Seconds before each further attempt at a file."""
+"""The seconds to wait before each retry of a download."""
 
-_PASSING_FAULTS = (
+_TEMPORARY_ERRORS = (
     Reason.UNREACHABLE,
     Reason.TIMED_OUT,
     Reason.CONNECTION_LOST,
@@ -46,7 +46,7 @@ def main() -> int:
         _download_all(instructions, [file for file in event.files or () if file.source in instructions.sources])
     except StoreError as error:
         print(error.message, file=sys.stderr)
-        # Never created: outside a pod there is nobody to read it.
+        # "r+" doesn't create the file. Outside a pod, nothing would read it.
         with contextlib.suppress(OSError), TERMINATION_LOG.open("r+", encoding="utf-8") as log:
             log.write(error.message)
             log.truncate()
@@ -98,7 +98,7 @@ def _make_parents(target: Path, into: Path) -> None:
     for directory in reversed(target.parents):
         if directory.is_relative_to(into) and not directory.is_dir():
             directory.mkdir(parents=True)
-            # The Job's containers may run as any user, whatever our umask.
+            # The Job's containers may run as any user, so don't rely on our umask.
             directory.chmod(directory.stat().st_mode | 0o755)
 
 
@@ -107,7 +107,7 @@ def _download(store: Store, file: EventFile, target: Path) -> None:
         try:
             return _attempt(store, file, target)
         except StoreError as error:
-            if error.reason not in _PASSING_FAULTS:
+            if error.reason not in _TEMPORARY_ERRORS:
                 raise
             print(f"{error.message} Trying again in {pause}s.", file=sys.stderr)
             time.sleep(pause)

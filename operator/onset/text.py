@@ -1,4 +1,4 @@
-"""Putting values into sentences, and making any text safe to show."""
+"""Helpers that put values into messages, and make any text safe to print."""
 
 import difflib
 from collections.abc import Iterable
@@ -26,11 +26,11 @@ def _printable_character(character: str) -> str:
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:
-    """The end of a sentence that suggests the near miss, or nothing."""
+    """Returns "; did you mean 'x'?" for the closest candidate, or "" if none is close."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     close = difflib.get_close_matches(word[:_LONGEST_QUOTE].casefold(), by_folded, n=1, cutoff=0.7)
-    # Two swapped letters are most of a short word.
-    close = close or [each for each in by_folded if len(each) <= 4 and sorted(each) == sorted(word[:5].casefold())]
+    # difflib misses two swapped letters in a short word.
+    close = close or [name for name in by_folded if len(name) <= 4 and sorted(name) == sorted(word[:5].casefold())]
     return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
 
 

@@ -33,7 +33,7 @@ def ending_as(phase):
         ({}, ["stop", "../secrets"], "'..' is not one of Onset's kinds"),
         ({}, ["stop", "a?b"], "has no Run named 'a?b'"),
         ({}, ["why", "schedul/load"], "did you mean 'schedule'?"),
-        ({}, ["poll", "pipe/load"], "this takes a FileTrigger or Connection"),
+        ({}, ["poll", "pipe/load"], "this command takes a FileTrigger or Connection"),
         ({}, ["stop", "r", "-n", "dta"], "namespace dta doesn't exist"),
         ({}, ["status", "-n", "a/b"], "not the name of a namespace"),
         ({}, ["status", "--context", "other"], "can't use the kubeconfig"),

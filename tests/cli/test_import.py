@@ -69,7 +69,7 @@ def test_a_limit_for_each_index_gets_no_retries_beside_it():
 def test_a_schedule_is_rewritten_to_mean_the_same(given, cron):
     _, schedule, notes = converted(cronjob(given))
     assert schedule["cron"] == cron
-    assert ("took it to mean" in notes) == (given != cron)
+    assert ("how the CronJob read it" in notes) == (given != cron)
 
 
 def test_a_cronjob_that_never_fires_is_a_pipeline_alone():
@@ -138,7 +138,7 @@ def test_what_servers_and_deployment_tools_added_is_dropped():
         (cronjob(timezone="UTC"), "did you mean 'timeZone'"),
         (cronjob(timeZone="Europe/Berln"), "spec.timeZone"),
         (cronjob(jobTemplate={}), "spec.jobTemplate.spec: is required"),
-        (cronjob(container={"name": "onset-main"}), "are Onset's"),
+        (cronjob(container={"name": "onset-main"}), "reserved for Onset"),
     ],
 )
 def test_what_cannot_be_converted_names_its_field(body, cause):

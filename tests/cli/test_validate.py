@@ -59,7 +59,7 @@ spec:
         ([schedule() | {"metadata": {"name": None}}], "metadata.name", "required"),
         ([schedule(metadata={"lables": {}})], "metadata.lables", "'labels'"),
         ([schedule(metadata={"labels": {"a.b/c": 1}})], "metadata.labels.a.b/c", "in quotes"),
-        ([schedule(metadata={"labels": {"team": "data eng"}})], "metadata.labels.team", "doesn't fit"),
+        ([schedule(metadata={"labels": {"team": "data eng"}})], "metadata.labels.team", "not valid in a label"),
         ([schedule() | {"kind": "Shedule"}], "kind", "'Schedule'"),
         ([schedule() | {"kind": "Widget"}], "kind", "Pipeline, Schedule"),
         ([schedule() | {"apiVersion": "onset.dev/v1"}], "apiVersion", "'onset.dev/v1alpha1'"),
@@ -163,7 +163,7 @@ def test_what_the_cluster_takes_passes(onset):
     result = onset("validate", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
     assert (result.exit_code, result.stdout) == (
         0,
-        "Checked 5 Onset objects (2 of other kinds passed over): no mistakes\n",
+        "Checked 5 Onset objects (2 of other kinds ignored): no mistakes\n",
     )
 
 

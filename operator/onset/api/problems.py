@@ -22,7 +22,7 @@ class FieldError:
 
 
 class Invalid(Exception):
-    """Only an edit can help."""
+    """A spec has mistakes. Retrying won't help: the user has to edit it."""
 
     def __init__(self, *problems: FieldError) -> None:
         super().__init__("; ".join(map(str, problems)))

@@ -12,7 +12,7 @@ from onset.api.scalars import format_duration
 
 
 class keyed_by:
-    """Marks a list whose items differ in one field. The API server enforces it, and merges such lists by item."""
+    """Marks a list in which `field` must be unique. The API server enforces that, and merges the list item by item."""
 
     def __init__(self, field: str) -> None:
         self._field = field
@@ -45,9 +45,10 @@ class _WithRules(GenerateJsonSchema):
 
 
 def schema_of(model: type[BaseModel]) -> Json:
-    """The model's schema with nothing by reference. It still has its defaults."""
+    """The model's schema with every $ref inlined. Defaults are kept."""
     schema = model.model_json_schema(schema_generator=_WithRules)
-    return _inline(schema, schema.pop("$defs", {}))
+    definitions = schema.pop("$defs", {})
+    return _inline(schema, definitions)
 
 
 def _inline(schema: Json, definitions: Json) -> Json:

@@ -1,4 +1,4 @@
-"""Shell completion of the names in the cluster. It stays silent when the cluster is out of reach."""
+"""Shell completion for the names of objects in the cluster. It prints nothing if the cluster can't be reached."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 VARIABLE = "_ONSET_COMPLETE"
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 def names_of(*kind_words: str) -> Callable[[typer.Context, str], list[str]]:
@@ -50,6 +50,6 @@ def _ask(ctx: typer.Context, fetch: Callable[["Cluster"], Awaitable[list[str]]])
 
     target = Target(*map(ctx.params.get, ("namespace", "context", "kubeconfig")))
     try:
-        return on_cluster(target, lambda cluster: asyncio.wait_for(fetch(cluster), _PATIENCE_SECONDS))
+        return on_cluster(target, lambda cluster: asyncio.wait_for(fetch(cluster), _TIMEOUT_SECONDS))
     except Exception:
         return []

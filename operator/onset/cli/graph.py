@@ -31,11 +31,12 @@ def show_graph(target: Target, paths: Sequence[str], style: Literal["tree", "mer
 
 def _from_files(paths: Sequence[str]) -> list[Item]:
     reading = read_manifests(paths)
-    drawn = [each for each in own_objects(reading.manifests) if each.kind in (*_DRAWN, None)]
-    errors = [each for each in reading.complaints if each.severity == "error"]
-    errors += [each.manifest.complaint(problem) for each in drawn for problem in each.problems]
+    drawn = [checked for checked in own_objects(reading.manifests) if checked.kind in (*_DRAWN, None)]
+    errors = [complaint for complaint in reading.complaints if complaint.severity == "error"]
+    errors += [checked.manifest.complaint(problem) for checked in drawn for problem in checked.problems]
     if errors:
-        raise CommandError(f"the files have mistakes, which `{program()} validate` lists. The first:", str(errors[0]))
+        summary = f"the files have mistakes. Run `{program()} validate` to list them all. The first is:"
+        raise CommandError(summary, str(errors[0]))
     items = (Item(c.kind, c.manifest.name, c.spec, c.manifest.metadata.get("labels") or {}) for c in drawn if c.kind)
     return list({(item.kind, item.name): item for item in items}.values())
 
@@ -45,6 +46,6 @@ def _from_cluster(target: Target) -> list[Item]:
 
     seen = on_cluster(target, lambda cluster: cluster.snapshot(*_DRAWN))
     followers = seen.of(kinds.PIPELINE_TRIGGER)
-    others = (each for each in seen if each.kind is not kinds.PIPELINE_TRIGGER and each.readable)
+    others = (resource for resource in seen if resource.kind is not kinds.PIPELINE_TRIGGER and resource.readable)
     ordered = [*others, *(followers[name] for name in by_seniority(followers.values()))]
-    return [Item(each.kind, each.name, each.spec, each.labels) for each in ordered]
+    return [Item(resource.kind, resource.name, resource.spec, resource.labels) for resource in ordered]

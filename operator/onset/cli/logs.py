@@ -1,4 +1,4 @@
-"""The logs of all of a Run's attempts, passed through as they are."""
+"""Prints the logs of all of a Run's attempts, unchanged."""
 
 import asyncio
 import sys
@@ -34,10 +34,10 @@ class LogReader:
         self._container = container
         self._tails: dict[tuple[str, str], _Tail] = {}
         self.pods: list[str] = []
-        """Those that have had a container start."""
+        """The pods in which a container has started."""
 
     async def keep_up(self) -> None:
-        """Print what has ended, and follow what is running in the background."""
+        """Print the logs of finished containers, and follow running containers in the background."""
         await self._read(follow=True)
 
     async def finish(self) -> None:
@@ -52,7 +52,8 @@ class LogReader:
     async def _read(self, *, follow: bool) -> None:
         pods = await patiently(lambda: self._cluster.all(kinds.POD, f"{labels.RUN}={self._run.name}"))
         # An earlier Run of the same name may have left pods behind.
-        for pod in sorted((each for each in pods if each.created >= self._run.created), key=lambda each: each.created):
+        own_pods = [pod for pod in pods if pod.created >= self._run.created]
+        for pod in sorted(own_pods, key=lambda pod: pod.created):
             for container in self._started(pod):
                 self._announce(pod)
                 tail = self._tails.setdefault((pod.name, container.name), _Tail())
@@ -72,10 +73,10 @@ class LogReader:
             hint = did_you_mean(self._container, names) or f"; it has {listed(names)}"
             raise CommandError(f"pod {pod.name} has no container {quoted(self._container)}{hint}")
         return [
-            each
-            for each in pod.status.containers
-            if self._container in (None, each.name)
-            and (each.state.running is not None or each.state.terminated or each.last_state.terminated)
+            status
+            for status in pod.status.containers
+            if self._container in (None, status.name)
+            and (status.state.running is not None or status.state.terminated or status.last_state.terminated)
         ]
 
     def _announce(self, pod: Pod) -> None:
@@ -87,7 +88,7 @@ class LogReader:
     async def _copy(self, pod: Pod, container: str, tail: _Tail, *, follow: bool) -> None:
         own = [name for name in _container_names(pod) if not name.startswith(RESERVED_PREFIX)]
         prefix = b"" if self._container or own == [container] else f"[{container}] ".encode()
-        # With timestamps, a stream that was cut can be taken up again without repeating a line.
+        # Timestamps let us resume an interrupted stream without repeating a line.
         query, printed = {"container": container, "timestamps": "true", "follow": str(follow).lower()}, tail.stamp
         if printed:
             query["sinceTime"] = printed.decode()
@@ -95,7 +96,7 @@ class LogReader:
         try:
             async for line in self._cluster.client.transport.stream(request):
                 stamp, _, text = line.partition(b" ")
-                if not stamp[:4].isdigit():  # The kubelet's own word, such as that the log is gone.
+                if not stamp[:4].isdigit():  # A message from the kubelet, for example that the log is gone.
                     remark(line.decode(errors="replace").strip())
                 elif stamp > printed:
                     tail.stamp = max(tail.stamp, stamp)
@@ -109,4 +110,4 @@ class LogReader:
 
 
 def _container_names(pod: Pod) -> list[str]:
-    return [each.name for each in (*pod.spec.init_containers, *pod.spec.containers)]
+    return [container.name for container in (*pod.spec.init_containers, *pod.spec.containers)]

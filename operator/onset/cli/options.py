@@ -12,14 +12,21 @@ SHARED = ("-n", "--namespace", "--context", "--kubeconfig", "-o", "--output")
 Namespace = Annotated[
     str | None,
     typer.Option(
-        "--namespace", "-n", metavar="NAME", help="Default: the context's.", autocompletion=completion.namespaces
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="The namespace to use. Default: the context's namespace.",
+        autocompletion=completion.namespaces,
     ),
 ]
 Context = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
 Kubeconfig = Annotated[
-    str | None, typer.Option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, or ~/.kube/config.")
+    str | None,
+    typer.Option(
+        "--kubeconfig", metavar="FILE", help="The kubeconfig file to use. Default: $KUBECONFIG, or ~/.kube/config."
+    ),
 ]
-Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print data for programs.")]
+Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print the result as JSON or YAML.")]
 Files = Annotated[list[str] | None, typer.Option("--filename", "-f", hidden=True)]
 
 # Offline commands take these too, so that an alias or a wrapper can always pass them.

@@ -1,4 +1,4 @@
-"""Printing. Names and messages come from users and servers, so none of it is ever markup or an escape sequence."""
+"""Printing. Names and messages come from users and servers, so they are never treated as markup or escape sequences."""
 
 import json
 import os
@@ -24,12 +24,12 @@ def say(line: str = "", colour: str | None = None) -> None:
 
 
 def remark(line: str) -> None:
-    """What is said beside the result, so that a pipe gets the result alone."""
+    """Prints to standard error, so that a pipe gets only the result."""
     typer.echo(printable(line), err=True)
 
 
 def paragraph(text: str, indent: str = "", colour: str | None = None) -> None:
-    """Wrapped in a terminal, and one line in a pipe."""
+    """Prints text wrapped in a terminal, and on one line in a pipe."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     wrapper = textwrap.TextWrapper(width, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
     # A command between backticks stays on one line, so that it can be pasted.
@@ -52,7 +52,7 @@ def print_documents(documents: Sequence[Any]) -> None:
 
 
 def print_objects(objects: Sequence[Any], format: Format) -> None:
-    """As kubectl does: one object alone, and any other number in a List."""
+    """Prints a single object by itself, and any other number of objects as a List, as kubectl does."""
     print_data(objects[0] if len(objects) == 1 else as_list(objects), format)
 
 
@@ -61,7 +61,7 @@ def as_list(objects: Sequence[Any]) -> dict[str, Any]:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], colours: Mapping[str, str] | None = None) -> None:
-    """`colours` are by the text of a cell."""
+    """`colours` maps the text of a cell to its colour."""
     cells = [[printable(cell) or "-" for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     if sys.stdout.isatty():
@@ -77,7 +77,7 @@ def _print_fitted(cells: Sequence[Sequence[str]], widths: Sequence[int], colours
     from rich.text import Text
 
     console = Console()
-    # The last column holds prose. Names fold only when it would otherwise have no room.
+    # The last column holds sentences, so it wraps first. The others wrap only if it would have no room.
     roomy = sum(widths[:-1]) + _GUTTER * len(widths) + min(widths[-1], 20) <= console.width
     columns = [Column(title, overflow="fold", no_wrap=roomy) for title in cells[0][:-1]]
     table = Table(*columns, Column(cells[0][-1], overflow="fold"), box=None, pad_edge=False)

@@ -44,7 +44,7 @@ def show_next(target: Target, words: Sequence[str], after: str, count: int, outp
         for title, spec in by_title.items()
     }
     if output:
-        print_data({title: list(map(format_time, each)) for title, each in times.items()}, output)
+        print_data({title: list(map(format_time, instants)) for title, instants in times.items()}, output)
     else:
         for title, spec in by_title.items():
             _print(title, spec, times[title], count)
@@ -53,9 +53,9 @@ def show_next(target: Target, words: Sequence[str], after: str, count: int, outp
 
 def _from_files(paths: Sequence[str]) -> tuple[list[_Found], list[str]]:
     reading = read_manifests(paths)
-    found, errors = [], [each for each in reading.complaints if each.severity == "error"]
+    found, errors = [], [complaint for complaint in reading.complaints if complaint.severity == "error"]
     for checked in own_objects(reading.manifests):
-        if checked.kind in (kinds.SCHEDULE, None):  # What has no known kind may be meant as one.
+        if checked.kind in (kinds.SCHEDULE, None):  # An unknown kind may be a misspelled Schedule.
             errors += (own := errors_within(checked))
             if not own:
                 found.append(_Found(checked.manifest.namespace, checked.manifest.name, checked.spec))
@@ -69,7 +69,7 @@ def _from_cluster(target: Target, names: Sequence[str]) -> tuple[list[_Found], l
     references = read_references(names, [kinds.SCHEDULE])
 
     async def fetch(cluster: Cluster) -> list[kinds.Schedule]:
-        return [await cluster.find(each) for each in references] or await cluster.all(kinds.SCHEDULE)
+        return [await cluster.find(reference) for reference in references] or await cluster.all(kinds.SCHEDULE)
 
     found, errors = [], []
     for schedule in on_cluster(target, fetch):
@@ -82,14 +82,15 @@ def _from_cluster(target: Target, names: Sequence[str]) -> tuple[list[_Found], l
 
 
 def _by_title(schedules: Sequence[_Found]) -> dict[str, ScheduleSpec]:
-    """By name, or by namespace/name where the name alone would hide one."""
-    homes: dict[str, set[str]] = {}
-    for each in schedules:
-        homes.setdefault(each.name, set()).add(each.namespace)
-    return {
-        f"{each.namespace}/{each.name}" if each.namespace and len(homes[each.name]) > 1 else each.name: each.spec
-        for each in schedules
-    }
+    """Keys the specs by name, or by namespace/name if several namespaces use the name."""
+    namespaces: dict[str, set[str]] = {}
+    for schedule in schedules:
+        namespaces.setdefault(schedule.name, set()).add(schedule.namespace)
+    specs = {}
+    for schedule in schedules:
+        needs_namespace = schedule.namespace and len(namespaces[schedule.name]) > 1
+        specs[f"{schedule.namespace}/{schedule.name}" if needs_namespace else schedule.name] = schedule.spec
+    return specs
 
 
 def _print(title: str, spec: ScheduleSpec, times: Sequence[datetime], wanted: int) -> None:
@@ -100,6 +101,6 @@ def _print(title: str, spec: ScheduleSpec, times: Sequence[datetime], wanted: in
     if len(times) < wanted:
         say("  No more times.")
     if spec.jitter:
-        say(f"  Each Run starts up to {format_duration(spec.jitter)} later, for jitter.")
+        say(f"  Jitter delays each Run by up to {format_duration(spec.jitter)}.")
     if spec.suspend:
-        say("  It is suspended, so none of these fires until it is resumed.")
+        say("  The Schedule is suspended. It won't fire until you resume it.")

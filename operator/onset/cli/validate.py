@@ -13,8 +13,8 @@ def validate(paths: Sequence[str], namespace: str | None, output: Format | None)
     reading = read_manifests(paths)
     objects = own_objects(reading.manifests)
     complaints = [*reading.complaints, *complaints_about(objects, namespace)]
-    complaints.sort(key=lambda each: (each.file, each.line or 0))
-    errors = sum(each.severity == "error" for each in complaints)
+    complaints.sort(key=lambda complaint: (complaint.file, complaint.line or 0))
+    errors = sum(complaint.severity == "error" for complaint in complaints)
     if output:
         print_data({"valid": not errors, "objects": len(objects), "problems": list(map(asdict, complaints))}, output)
         return bool(errors)
@@ -24,6 +24,6 @@ def validate(paths: Sequence[str], namespace: str | None, output: Format | None)
         plural(count, noun) for count, noun in ((errors, "error"), (len(complaints) - errors, "warning")) if count
     ]
     others = len(reading.manifests) - len(objects)
-    aside = f" ({others} of other kinds passed over)" if others else ""
+    aside = f" ({others} of other kinds ignored)" if others else ""
     say(f"Checked {plural(len(objects), 'Onset object')}{aside}: {', '.join(counts) or 'no mistakes'}")
     return bool(errors)

@@ -34,19 +34,22 @@ class Edge:
 @dataclass
 class Diagram:
     nodes: dict[str, str] = field(default_factory=dict)
-    """A note on each, by kind/name."""
+    """The note for each node, keyed by kind/name."""
     edges: list[Edge] = field(default_factory=list)
 
 
 def diagram_of(items: list[Item]) -> Diagram:
-    """PipelineTriggers come in order of seniority."""
-    followers = {each.name: each.spec for each in items if each.kind is kinds.PIPELINE_TRIGGER}
-    graph = graph_of(followers, {each.name: each.labels for each in items if each.kind is kinds.PIPELINE})
+    """The PipelineTriggers in `items` must be in `by_seniority` order, which decides who closes a cycle."""
+    followers = {item.name: item.spec for item in items if item.kind is kinds.PIPELINE_TRIGGER}
+    graph = graph_of(followers, {item.name: item.labels for item in items if item.kind is kinds.PIPELINE})
     diagram = Diagram()
     for item in items:
         node = f"{item.kind.name.lower()}/{item.name}"
-        closes_cycle = item.kind is kinds.PIPELINE_TRIGGER and item.name in graph.cycles
-        notes = [_note(item), "suspended" * item.spec.suspend, "stalled: closes a cycle" * closes_cycle]
+        notes = [_note(item)]
+        if item.spec.suspend:
+            notes.append("suspended")
+        if item.kind is kinds.PIPELINE_TRIGGER and item.name in graph.cycles:
+            notes.append("stalled: closes a cycle")
         diagram.nodes[node] = "; ".join(filter(None, notes))
         if item.kind is kinds.PIPELINE:
             continue
@@ -69,15 +72,15 @@ def _note(item: Item) -> str:
         except Invalid:
             return "invalid"
     if item.kind is kinds.FILE_TRIGGER:
-        places = (f"{source.connection}:{_without_token(source.path)}" for source in spec.sources)
-        return listed(places, "and" if spec.match is Match.ALL else "or", most=4)
+        paths = (f"{source.connection}:{_without_token(source.path)}" for source in spec.sources)
+        return listed(paths, "and" if spec.match is Match.ALL else "or", most=4)
     if item.kind is kinds.PIPELINE_TRIGGER and spec.match is Match.ALL:
         return f"needs {listed(upstream.pipeline or 'a selector' for upstream in spec.upstreams)}"
     return ""
 
 
 def _without_token(path: str) -> str:
-    """A diagram gets published, and the query of an address may hold a secret. A ? alone is a wildcard."""
+    """Drops a URL's query, which may hold a secret, because diagrams get shared. A ? with no = after it is a glob."""
     return without_query(path) if "=" in path.partition("?")[2] else path
 
 
@@ -86,7 +89,7 @@ def as_tree(diagram: Diagram) -> Iterator[str]:
     for edge in diagram.edges:
         leaving.setdefault(edge.source, []).append(edge)
     reached, drawn = {edge.target for edge in diagram.edges}, set()
-    # What nothing leads to comes first. Only a cycle is left over after that.
+    # Start with the nodes that have no incoming edge. Any node left after those is in or behind a cycle.
     for root in sorted(diagram.nodes, key=lambda node: node in reached):
         pending = [] if root in drawn else [(Edge("", root), "", "")]
         while pending:
@@ -96,8 +99,10 @@ def as_tree(diagram: Diagram) -> Iterator[str]:
             yield branch + (f"{edge.label}: " if edge.label else "") + node + (f" ({note})" if note else "")
             onward = [] if node in drawn else leaving.get(node, [])
             drawn.add(node)
-            for position, each in enumerate(reversed(onward)):
-                pending.append((each, indent + ("├─ " if position else "└─ "), indent + ("│  " if position else "   ")))
+            for position, child in enumerate(reversed(onward)):
+                pending.append(
+                    (child, indent + ("├─ " if position else "└─ "), indent + ("│  " if position else "   "))
+                )
 
 
 def as_mermaid(diagram: Diagram) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The days around now on which a Schedule would have fired but for `exclude`."""
+"""Explains the recent and upcoming days on which `exclude` stops a Schedule from firing."""
 
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
@@ -18,7 +18,7 @@ _WEEKEND = "a weekend"
 
 
 def excluded_days(spec: ScheduleSpec, created: datetime, now: datetime) -> list[str]:
-    """A sentence for each, from a week ago until the next time that does fire."""
+    """A sentence for each excluded day, from a week ago until the next time that the Schedule fires."""
     if spec.exclude is None:
         return []
     try:
@@ -32,11 +32,11 @@ def excluded_days(spec: ScheduleSpec, created: datetime, now: datetime) -> list[
     if spec.monthly and spec.monthly.business_day:
         days = [*(day for day in days if day <= last), *_counted_days(last, spec.monthly.business_day)]
         horizon = date.max
-    elif exclusions.shift < 0:  # The time comes before the days that it was meant for.
+    elif exclusions.shift < 0:  # With shift: Previous, the excluded days come after the time that fires.
         horizon += timedelta(days=len(exclusions.days_shifted_to(day_of(last))))
-    born = created.astimezone(zone).date()
-    closed = [day for day in set(days) if born <= day <= horizon and not exclusions.is_open(day_of(day))]
-    # A past weekend is seldom the puzzle.
+    created_on = created.astimezone(zone).date()
+    closed = [day for day in set(days) if created_on <= day <= horizon and not exclusions.is_open(day_of(day))]
+    # Users rarely ask why nothing ran on a past weekend.
     notable = [day for day in closed if day >= today or _causes(day, exclusions) != [_WEEKEND]]
     nearest = sorted(sorted(notable, key=lambda day: (abs(day - today), day))[:_SHOWN])
     more = [f"{len(notable) - _SHOWN} more days around them are excluded"] if len(notable) > _SHOWN else []
@@ -44,7 +44,7 @@ def excluded_days(spec: ScheduleSpec, created: datetime, now: datetime) -> list[
 
 
 def _counted_days(business_day: date, nth: int) -> Iterator[date]:
-    """The weekdays between it and the end of the month that it is counted from."""
+    """The weekdays from `business_day` back to the start of its month, or on to the end if `nth` is negative."""
     day = business_day
     while day.month == business_day.month:
         if day.weekday() < SATURDAY:
@@ -63,11 +63,11 @@ def _wanted_days(spec: ScheduleSpec, now: datetime) -> Iterator[date]:
 def _sentence(day: date, today: date, exclusions: Exclusions, spec: ScheduleSpec) -> str:
     landing = exclusions.landing_day(day_of(day)) if exclusions.shift else None
     if spec.monthly and spec.monthly.business_day:
-        fate = "It doesn't count as a business day"
+        effect = "It doesn't count as a business day"
     else:
-        fate = f"Its Runs move to {date_of(landing):%A %Y-%m-%d}" if landing else "It has no Runs"
+        effect = f"Its Runs move to {date_of(landing):%A %Y-%m-%d}" if landing else "It has no Runs"
     causes = " and ".join(_causes(day, exclusions))
-    return f"{day:%A %Y-%m-%d}{' (today)' if day == today else ''} is excluded: {causes}. {fate}"
+    return f"{day:%A %Y-%m-%d}{' (today)' if day == today else ''} is excluded: {causes}. {effect}"
 
 
 def _causes(day: date, exclusions: Exclusions) -> list[str]:
@@ -80,4 +80,6 @@ def _causes(day: date, exclusions: Exclusions) -> list[str]:
             causes.append(f"{names[day]} in {calendar}")
     if any(day_of(day) in dates for dates in exclusions.dates):
         causes.append("it is in exclude.dates")
-    return causes + [_WEEKEND] * (exclusions.weekends and day.weekday() >= SATURDAY)
+    if exclusions.weekends and day.weekday() >= SATURDAY:
+        causes.append(_WEEKEND)
+    return causes

@@ -17,12 +17,12 @@ _SECOND_LOOK_SECONDS = 3
 
 
 async def find_installations(cluster: Cluster) -> list[Installation] | None:
-    """None if there may be some that the user can't see."""
+    """Returns None if none was found, but the user's role may be hiding one."""
     deployments = await _deployments(cluster, None)
     if deployments is None:
-        nearby = [await _deployments(cluster, each) for each in {_USUAL_NAMESPACE, cluster.namespace}]
-        deployments = [each for found in nearby for each in found or ()] or None
-    return None if deployments is None else [await _installation(cluster, each) for each in deployments]
+        nearby = [await _deployments(cluster, namespace) for namespace in {_USUAL_NAMESPACE, cluster.namespace}]
+        deployments = [deployment for found in nearby for deployment in found or ()] or None
+    return None if deployments is None else [await _installation(cluster, deployment) for deployment in deployments]
 
 
 async def _deployments(cluster: Cluster, namespace: str | None) -> list[Json] | None:
@@ -37,7 +37,7 @@ async def _deployments(cluster: Cluster, namespace: str | None) -> list[Json] | 
 
 def _arguments(deployment: Json) -> list[str]:
     containers = deployment["spec"]["template"]["spec"]["containers"]
-    words = (word for each in containers for word in (*each.get("command", ()), *each.get("args", ())))
+    words = (word for container in containers for word in (*container.get("command", ()), *container.get("args", ())))
     return [part for word in words for part in word.split("=", 1)]
 
 
@@ -70,7 +70,7 @@ async def _lease_state(cluster: Cluster, namespace: str, name: str) -> tuple[boo
         held, renewed = await look()
         if held and renewed and abs(datetime.now(UTC) - renewed) < _FRESH:
             return True, renewed
-        # This machine's clock may be wrong, but a Lease that moves has a holder whatever the time.
+        # This machine's clock may be wrong. If the Lease is renewed while we wait, it has a holder anyway.
         await asyncio.sleep(_SECOND_LOOK_SECONDS)
         held, later = await look()
         return held and later != renewed, later

@@ -18,7 +18,7 @@ _KIND_WORDS = {word: kind for kind in kinds.USER_KINDS for word in (kind.name.lo
 class Reference:
     name: str
     kinds: Sequence[AnyKind]
-    """Those that it may be."""
+    """The kinds that the name may refer to."""
 
 
 def reference_to(resource: AnyResource) -> str:
@@ -37,7 +37,7 @@ def read_reference(word: str, allowed: Sequence[AnyKind]) -> Reference:
     if (kind := kind_called(prefix)) is None:
         raise CommandError(f"{quoted(prefix)} is not one of Onset's kinds{did_you_mean(prefix, _KIND_WORDS)}")
     if kind not in allowed:
-        raise CommandError(f"{quoted(word)} is a {kind.name}, and this takes a {kind_names(allowed)}")
+        raise CommandError(f"{quoted(word)} is a {kind.name}, but this command takes a {kind_names(allowed)}")
     return Reference(name, [kind])
 
 

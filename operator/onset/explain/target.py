@@ -17,7 +17,7 @@ class Target:
     kubeconfig: str | None = None
 
     def onset(self, *words: str) -> str:
-        """A command that can be pasted, and that reaches the same place."""
+        """An `onset` command that the user can paste, with the same cluster and namespace options."""
         return f"{program()} {shlex.join([*words, *self._options()])}"
 
     def kubectl(self, *words: str) -> str:

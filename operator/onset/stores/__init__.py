@@ -1,4 +1,4 @@
-"""The places where files land. Each is imported on demand, so that a sensor loads only its own SDK."""
+"""The stores that files arrive in. Each is imported on demand, so that a sensor loads only the SDK that it needs."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ __all__ = ["FileChanged", "Gap", "GapKind", "LoginRejected", "Store", "StoreErro
 
 
 def open_store(spec: ConnectionSpec, secret: Mapping[str, bytes], *, patience: float = 30.0) -> Store:
-    """Contacts nobody. `patience` is the seconds that any one step of a later call may take."""
+    """Creates the store without connecting. `patience` is the timeout, in seconds, for each step of a later call."""
     login = Secret(spec.secret_name, secret)
     match spec.store:
         case S3() as bucket:

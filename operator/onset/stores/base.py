@@ -1,4 +1,4 @@
-"""What every store offers, and how it fails."""
+"""The interface that every store implements, and its errors."""
 
 import logging
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -24,12 +24,12 @@ class GapKind(StrEnum):
     UNREADABLE = "Unreadable"
     """There may be files here that the listing lacks."""
     PASSED_OVER = "PassedOver"
-    """Something that can't be delivered. It hides nothing that could."""
+    """An entry that can't be delivered, such as a broken symlink. No usable file is missing because of it."""
 
 
 @dataclass(frozen=True)
 class Gap:
-    """A part that could not be listed while the rest went on."""
+    """A path that could not be listed. The rest of the listing continued."""
 
     kind: GapKind
     path: str
@@ -37,7 +37,7 @@ class Gap:
 
 
 class StoreError(Exception):
-    """The message is fit for a status: it holds no credential, and stays the same while the cause does."""
+    """The message is safe to put in a status. It has no credentials, and the same cause gives the same message."""
 
     def __init__(self, reason: str, message: str) -> None:
         self.reason = reason
@@ -46,7 +46,7 @@ class StoreError(Exception):
 
 
 class LoginRejected(StoreError):
-    """The server turned the credentials down. Trying again soon may lock the account."""
+    """The server rejected the credentials. Trying again soon may lock the account."""
 
     def __init__(self, reason: str = Reason.LOGIN_REJECTED, message: str = "The server rejected the login.") -> None:
         super().__init__(reason, message)
@@ -63,13 +63,16 @@ class Store(Protocol):
     """Synchronous, and safe to call from several threads."""
 
     def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
-        """At least the regular files that the views match. The views share a listing_key.
+        """Lists the regular files that the matchers match, and possibly others. The matchers share a listing_key.
 
-        The same files come in the same chunks. Whatever cuts the listing short raises StoreError.
+        The same files always come in the same chunks. Raises StoreError if the listing can't be finished.
         """
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
-        """Raises FileChanged unless it wrote that version. None means whatever is there, as HTTP always gives."""
+        """Writes that version of the file, or raises FileChanged.
+
+        If `version` is None, writes the current version. The HTTP store always does that.
+        """
 
     def close(self) -> None: ...
 
@@ -89,7 +92,7 @@ def shown(path: str) -> str:
 
 
 def in_chunks(found: Iterable[list[Entry] | Gap]) -> Generator[list[Entry] | Gap, None, None]:
-    """Cuts where the paths say, not by count, so that one new file leaves the chunks after it as they were."""
+    """Splits a listing into chunks. The paths decide where chunks end, so a new file doesn't change later chunks."""
     chunk: list[Entry] = []
     for batch in found:
         if isinstance(batch, Gap):
@@ -105,6 +108,6 @@ def in_chunks(found: Iterable[list[Entry] | Gap]) -> Generator[list[Entry] | Gap
 
 
 def silence(*libraries: str) -> None:
-    """Their logs hold tokens and whole URLs, and whatever matters in them is raised as well."""
+    """Turns off these libraries' logs, which contain tokens and full URLs. Errors that matter are raised anyway."""
     for library in libraries:
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)

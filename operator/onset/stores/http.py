@@ -26,7 +26,7 @@ from onset.text import printable
 
 
 class Limit(NamedTuple):
-    """For a whole body, once decoded."""
+    """Limits for a whole response body, after decoding."""
 
     size: int
     seconds: float
@@ -40,7 +40,7 @@ REDIRECTS = 10
 _FOUND = (200, 203, 204)
 _GONE = (404, 410)
 _MOVED = (301, 302, 303, 307, 308)
-# Besides 405 and 501, as a signed address is valid for one method only and many routers know only GET.
+# More than 405 and 501, because a signed URL is valid for one method only, and many routers handle only GET.
 _HEAD_REFUSED = (400, 403, 404, 405, 501)
 _COMPARED = {Compare.LAST_MODIFIED: "Last-Modified", Compare.CONTENT_MD5: "Content-MD5", Compare.ETAG: "ETag"}
 _ANY_ENCODING = {"accept-encoding": "gzip"}
@@ -48,7 +48,7 @@ _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 
 
 class _Known(NamedTuple):
-    """The last body, and how to ask whether it still stands."""
+    """The last body that was read, and the headers for asking whether it has changed."""
 
     entry: Entry
     url: str
@@ -114,7 +114,7 @@ class HttpStore:
     def _request(
         self, method: str, path: str, headers: Mapping[str, str], known: _Known | None = None
     ) -> tuple[Reply, str]:
-        """The reply at the end of any redirects, and its address."""
+        """Follows redirects. Returns the final reply and its URL."""
         url, credentials = traits_of(self._spec).url_of(path), self._credentials
         for _ in range(REDIRECTS + 1):
             conditions = known.conditions if known and known.url == url else {}
@@ -132,7 +132,7 @@ class HttpStore:
                 raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects to an invalid address.") from None
             if after[0] not in (before[0], "https"):
                 raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects to an address that isn't https.")
-            # For good: another origin must not be able to steer a request that carries them either.
+            # Once dropped, credentials stay dropped. Otherwise another origin could redirect back and choose their use.
             url, credentials = target, credentials if after == before else {}
         raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects more than {REDIRECTS} times.")
 
@@ -167,7 +167,7 @@ def _body(reply: Reply, limit: Limit) -> Iterator[bytes]:
 
 def _conditions(reply: Reply) -> dict[str, str]:
     modified, now = _time(reply, "Last-Modified"), _time(reply, "Date")
-    # Within the second of a change, a second change keeps the date, and the ETag of a server that derives it from that.
+    # A second change within the same second would keep the date, and also the ETag if the server derives it from that.
     if modified is not None and modified == now:
         return {}
     if tag := reply.headers.get("ETag"):

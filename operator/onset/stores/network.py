@@ -1,4 +1,4 @@
-"""What the stores that use a network share: a deadline for each step, and plain words for a failed one."""
+"""What the network stores share: a deadline for each step, and plain error messages."""
 
 import contextlib
 import socket
@@ -11,9 +11,9 @@ from onset.api.reasons import Reason
 from onset.stores.base import StoreError
 
 BLOCK_BYTES = 32 * 1024
-"""One step of a download. A server that takes longer than `patience` over this much has stalled."""
+"""The size of one download step. If a block takes longer than `patience`, the server has stalled."""
 
-# Without traffic, a NAT gateway forgets a connection between polls and tells neither side.
+# Keepalives stop a NAT gateway from silently dropping the connection between polls.
 SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -24,7 +24,7 @@ SOCKET_OPTIONS = [
 class Watchdog:
     """Calls `abort` when a step, which is a `with` block, takes too long.
 
-    A socket's own timeout isn't enough: it begins anew with each byte, and libraries have waits that it doesn't cover.
+    A socket timeout isn't enough. It restarts with each byte received, and libraries also wait in other ways.
     """
 
     def __init__(self, patience: float, abort: Callable[[], object]) -> None:
@@ -54,15 +54,15 @@ class Watchdog:
             if left <= 0:
                 self.expired = True
                 self._abort()
-                # Again shortly, as there may have been no socket to shut down yet.
+                # Abort again soon, because the socket may not have existed yet.
                 left = 0.1
 
 
 def shut_down(sock: object) -> None:
-    """Wakes whichever thread waits on the socket, which closing it would not."""
+    """Wakes any thread that is waiting on the socket. Closing the socket would not wake it."""
     if isinstance(sock, socket.socket):
         with contextlib.suppress(OSError):
-            # Past SSLSocket.shutdown, which drops state that the waiting thread is using.
+            # Bypass SSLSocket.shutdown, which drops state that the waiting thread is using.
             socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
 

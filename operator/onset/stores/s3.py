@@ -35,7 +35,7 @@ _MOST_PROBES = 8
 _PAGE_BYTES = 32 * 2**20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-_LAST_CHARACTER = "\U0010fffd"  # The highest that XML can carry back to us.
+_LAST_CHARACTER = "\U0010fffd"  # The highest character that an XML reply can contain.
 
 _WORKLOAD_IDENTITIES = ("assume-role-with-web-identity", "container-role")
 _REJECTIONS = {
@@ -97,7 +97,7 @@ class S3Store:
                         yield from self._search(matchers, path)
 
     def _probe(self, matchers: Sequence[PathMatcher], path: str) -> Iterator[list[Entry]]:
-        """A name may be a file, a directory or both, and a policy often allows listing only the one that it is."""
+        """Lists a name both as a file and as a directory. A bucket policy often allows only the one that exists."""
         found: list[Entry] = []
         if any(matcher.matches(path) for matcher in matchers):
             try:
@@ -120,7 +120,7 @@ class S3Store:
     def _list_everything(
         self, matchers: Sequence[PathMatcher], directory: str, wanted: DirectoryPlan
     ) -> Iterator[list[Entry]]:
-        """Without a delimiter, which would cost a request for each directory, but leaping over those not wanted."""
+        """Lists recursively, because a delimiter would cost one request per directory. Skips unwanted directories."""
         start_after: dict[str, str] = {}
         while True:
             for page in self._pages(directory + wanted.stem, **start_after):
@@ -129,9 +129,9 @@ class S3Store:
                     continue
                 last = page["Contents"][-1]["Key"]
                 unwanted = _unwanted_directory(matchers, "/" + last)
-                leap = unwanted[1:] + _LAST_CHARACTER if unwanted else ""
-                if leap > max(last, start_after.get("StartAfter", "")):
-                    start_after = {"StartAfter": leap}
+                skip_to = unwanted[1:] + _LAST_CHARACTER if unwanted else ""
+                if skip_to > max(last, start_after.get("StartAfter", "")):
+                    start_after = {"StartAfter": skip_to}
                     break
             else:
                 return
@@ -154,7 +154,7 @@ class S3Store:
             options["ContinuationToken"] = token
 
     def _client(self) -> Any:
-        # Made on first use, since finding a workload identity may already take a request.
+        # Created on first use, because finding a workload identity can already send a request.
         with self._lock:
             self._made_client = self._made_client or self._make_client()
             return self._made_client
@@ -181,7 +181,7 @@ class S3Store:
         return clients.client("s3", endpoint_url=self._spec.endpoint, config=config, **self._keys)
 
     def _send(self, request: AWSPreparedRequest, event_name: str, **_: object) -> AWSResponse:
-        """In place of botocore's own sending, which can't bound a slow reply or take a CA from memory."""
+        """Replaces botocore's HTTP client, which can't put a deadline on a slow reply or load a CA from memory."""
         reply = self._web.send(request.method, request.url, dict(request.headers), request.body)
         if event_name.endswith(".GetObject") and reply.status < 300:
             return AWSResponse(request.url, reply.status, reply.headers, reply)  # type: ignore[arg-type]
@@ -190,14 +190,14 @@ class S3Store:
 
     @contextlib.contextmanager
     def _explained(self, path: str) -> Iterator[None]:
-        # Nothing is chained or quoted: a store's own text holds request ids, and can echo a token.
+        # The original error is not chained or quoted, because its text has request ids and can contain a token.
         try:
             yield
         except exceptions.ClientError as error:
             raise self._refusal(error, path) from None
         except (exceptions.NoCredentialsError, exceptions.InvalidConfigError, OSError):
             message = f"The ServiceAccount {self._spec.service_account_name} has no workload identity."
-            raise StoreError(Reason.NO_IDENTITY, f"{message} The node's own identity is never borrowed.") from None
+            raise StoreError(Reason.NO_IDENTITY, f"{message} Onset never uses the node's identity.") from None
         except exceptions.CredentialRetrievalError:
             raise StoreError(Reason.NO_IDENTITY, "The cluster's identity agent gave no credentials.") from None
         except (exceptions.BotoCoreError, ValueError) as error:
@@ -284,5 +284,5 @@ def _same_second(header: datetime | None, listed: str) -> bool:
 
 def _not_s3() -> StoreError:
     return StoreError(
-        Reason.BAD_RESPONSE, "The answer is not one that S3 gives. Is the endpoint that of the store's API?"
+        Reason.BAD_RESPONSE, "The response is not an S3 response. Check that the endpoint is the store's API address."
     )

@@ -1,4 +1,4 @@
-"""A Connection's Secret: reading it from its mount, and saying what is wrong with it without quoting it."""
+"""Reads a Connection's Secret from its mount. Error messages never quote its values."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,15 +46,15 @@ class Secret:
             raise self.unusable(key, "is not UTF-8 text") from None
 
     def word(self, key: str) -> str:
-        """A key or token, which goes into an HTTP header."""
+        """Like `text`, for a key or token that must be valid in an HTTP header."""
         value = self.text(key).strip()
         if not (value.isascii() and value.isprintable()):
-            raise self.unusable(key, "holds a line break or a character that isn't ASCII")
+            raise self.unusable(key, "contains a line break or a character that isn't ASCII")
         return value
 
     def lacks(self, wanted: str) -> StoreError:
         state = "is incomplete" if self._values else "is missing or empty"
         return StoreError(Reason.SECRET_INVALID, f"The Secret {self.name} {state}. It needs {wanted}.")
 
-    def unusable(self, key: str, fault: str) -> StoreError:
-        return StoreError(Reason.SECRET_INVALID, f"The key {key} of the Secret {self.name} {fault}.")
+    def unusable(self, key: str, problem: str) -> StoreError:
+        return StoreError(Reason.SECRET_INVALID, f"The key {key} of the Secret {self.name} {problem}.")

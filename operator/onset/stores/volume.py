@@ -31,21 +31,21 @@ class VolumeStore:
 
     def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
         tree = _Mount(self._mount_path)
-        return self._patiently(matchers[0].listing_key, tree, in_chunks(Walk(tree, matchers)))
+        return self._with_timeout(matchers[0].listing_key, tree, in_chunks(Walk(tree, matchers)))
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
         tree = _Mount(self._mount_path)
-        for block in self._patiently(path, tree, tree.content(path, version)):
+        for block in self._with_timeout(path, tree, tree.content(path, version)):
             into.write(block)
 
     def close(self) -> None:
         pass
 
-    def _patiently(self, task: object, tree: "_Mount", steps: Generator[T, None, None]) -> Iterator[T]:
-        """Nothing interrupts a call into a dead NFS mount, so the steps run on a thread that can be left behind."""
-        silent = StoreError(Reason.TIMED_OUT, f"The volume did not answer within {self._patience:g}s.")
+    def _with_timeout(self, task: object, tree: "_Mount", steps: Generator[T, None, None]) -> Iterator[T]:
+        """Runs the steps on a thread that can be abandoned, because a call into a dead NFS mount can hang forever."""
+        timed_out = StoreError(Reason.TIMED_OUT, f"The volume did not answer within {self._patience:g}s.")
         if (earlier := self._stuck.get(task)) and earlier.is_alive():
-            raise silent
+            raise timed_out
         self._stuck.pop(task, None)
         requests: SimpleQueue[Future[T | None] | None] = SimpleQueue()
         worker = threading.Thread(target=_serve, args=(requests, steps), name="volume", daemon=True)
@@ -57,7 +57,7 @@ class VolumeStore:
                 while not wait([step], self._patience).done:
                     if tree.position is position:
                         self._stuck[task] = worker
-                        raise silent
+                        raise timed_out
                     position = tree.position
                 if (result := step.result()) is None:
                     return
@@ -81,7 +81,7 @@ class _Mount:
     def __init__(self, mount_path: str) -> None:
         self._mount_path = mount_path
         self.position: object = None
-        """What was last looked at. While it changes, the volume is answering."""
+        """The path or name that was read last. As long as it keeps changing, the volume is responding."""
 
     def read(self, directory: str) -> Iterator[Batch]:
         self.position = directory
@@ -136,7 +136,7 @@ class _Mount:
 
     def content(self, path: str, version: str | None) -> Generator[bytes, None, None]:
         try:
-            # O_NONBLOCK, or a FIFO that has taken the file's place would wait for a writer.
+            # Without O_NONBLOCK, open would wait for a writer if a FIFO has replaced the file.
             descriptor = os.open(self.resolve(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
                 before = _summary(os.fstat(descriptor))

@@ -13,7 +13,7 @@ from onset.stores.base import Gap, GapKind, StoreError, shown
 from onset.text import printable
 
 DEPTH = 100
-"""Some servers show a symlink as the directory it leads to, so a loop looks like a tree without end."""
+"""Some servers show a symlink as a directory, so a symlink loop looks like an endless tree."""
 
 ABSENT = (FileNotFoundError, NotADirectoryError)
 
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     files: list[Entry]
     directories: list[str]
     unclear: list[str]
-    """The names of symlinks, and of whatever else needs a closer look."""
+    """The names of symlinks, and of other entries that need a separate check."""
 
 
 class Outside(OSError):
@@ -41,10 +41,10 @@ class Outside(OSError):
 
 
 class Tree(Protocol):
-    """An OSError is about that one path. A StoreError ends the listing. A directory's path ends in a slash."""
+    """An OSError affects only one path. A StoreError ends the listing. A directory's path ends in a slash."""
 
     most_probes: float
-    """Up to this many known names, asking for each is cheaper than reading their directory."""
+    """For up to this many known names, a stat of each is cheaper than listing their directory."""
 
     def read(self, directory: str) -> Iterator[Batch]:
         """Raises OSError only before its first Batch."""
@@ -56,7 +56,7 @@ class Tree(Protocol):
         """The path without symlinks."""
 
     def hint(self, missing: str) -> str:
-        """A sentence on the usual mistake, if it may be why this directory wasn't found."""
+        """Advice about a common mistake that could explain the missing directory, or "" if there is none."""
 
 
 def is_utf8(name: str) -> bool:
@@ -148,17 +148,17 @@ class Walk:
                 if directory.real == f"{parent.real}{name}/":
                     self._ahead.append(directory)
                 elif listed and parent.real.startswith(directory.real):
-                    yield _passed_link(path, "makes a loop")
+                    yield _skipped_link(path, "makes a loop")
                 else:
                     self._linked.append(directory)
         except Outside:
-            yield _passed_link(path, "leads out of the volume")
+            yield _skipped_link(path, "leads out of the volume")
         except ABSENT:
             if listed:
-                yield _passed_link(path, "leads nowhere")
+                yield _skipped_link(path, "leads nowhere")
         except OSError as error:
             if error.errno == errno.ELOOP:
-                yield _passed_link(path, "makes a loop")
+                yield _skipped_link(path, "makes a loop")
             else:
                 yield _gap(GapKind.UNREADABLE, path, unreadable(path, error).message)
 
@@ -166,8 +166,8 @@ class Walk:
         return self._tree.resolve(path).rstrip("/") + "/"
 
 
-def _passed_link(path: str, fault: str) -> Gap:
-    return _gap(GapKind.PASSED_OVER, path, f"The symlink {shown(path)} {fault}.")
+def _skipped_link(path: str, problem: str) -> Gap:
+    return _gap(GapKind.PASSED_OVER, path, f"The symlink {shown(path)} {problem}.")
 
 
 def _gap(kind: GapKind, path: str, message: str) -> Gap:

@@ -47,7 +47,7 @@ class Web:
         self._managers: dict[str | None, urllib3.PoolManager] = {}
 
     def send(self, method: str, url: str, headers: Mapping[str, Any], body: Any = None) -> "Reply":
-        """Follows no redirect. The caller reads the Reply to its end or closes it."""
+        """Sends one request without following redirects. The caller must read the Reply to its end or close it."""
         try:
             address = parse_url(url)
             manager = self._manager(_proxy_for(address))
@@ -142,7 +142,7 @@ class Reply:
         try:
             with self._watchdog:
                 yield
-            # Where only the end of the stream ends the headers or the body, our own abort looks like success.
+            # If the headers or the body end when the stream closes, the watchdog's abort looks like a normal end.
             if self._watchdog.expired:
                 raise TimeoutError
         except BaseException as error:
@@ -172,21 +172,23 @@ class Reply:
             fault = (cause.reason or "unknown error").replace("_", " ").lower()
             return StoreError(Reason.HANDSHAKE_FAILED, f"TLS with {self.server} failed: {fault}. Does it serve https?")
         if isinstance(error, exceptions.DecodeError):
-            return StoreError(Reason.BAD_RESPONSE, f"{self.server} sent a body that its Content-Encoding doesn't fit.")
+            return StoreError(
+                Reason.BAD_RESPONSE, f"{self.server} sent a body that doesn't match its Content-Encoding."
+            )
         if isinstance(error, ValueError) and not isinstance(error, exceptions.HTTPError):
-            return StoreError(Reason.BAD_ADDRESS, f"The request to {self.server} can't be written in HTTP.")
+            return StoreError(Reason.BAD_ADDRESS, f"The request to {self.server} is not valid HTTP.")
         return connection_lost(self.server)
 
 
 class _Watched(HTTPConnection):
-    """Shows its socket to the Reply that is using it, for the watchdog."""
+    """Gives its socket to the Reply that is using it, so that the watchdog can shut the socket down."""
 
     def connect(self) -> None:
         _sending.reply.connection = self
         super().connect()
 
     def getresponse(self) -> Any:
-        # Taken now, because http.client forgets the socket of a connection that is to close after this body.
+        # Save the socket now. http.client drops its reference if the connection will close after this body.
         _sending.reply.sock = self.sock
         return super().getresponse()
 

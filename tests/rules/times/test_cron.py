@@ -84,7 +84,7 @@ def test_a_distant_year_is_found():
         ("0 0 12 1 * MON", "write ? for one of them"),
         ("0 0 12 ? * ?", "write * for the other"),
         ("0 ? 12 * * ?", "? can only stand alone"),
-        ("0 0 12 L-31 * ?", "L-30 is the furthest"),
+        ("0 0 12 L-31 * ?", "the limit is L-30"),
         ("0 0 12 32W * ?", "from 1 to 31"),
         ("0 0 12 1-5W * ?", "day of month"),
         ("0 0 12 ? * 6#0", "from 1 to 5"),

@@ -181,7 +181,7 @@ def test_all_mistakes_are_reported_under_their_fields():
         ({"yearly": {"nth": 2}}, "yearly.weekday", "required with nth"),
         ({"yearly": {"month": "Febuary"}}, "yearly.month", "did you mean 'February'?"),
         ({"yearly": {"month": "Feb", "day": 31}}, "yearly", "suspend"),
-        ({"interval": {"every": "2d", "from": "9:00"}}, "interval.every", "set the first time with start"),
+        ({"interval": {"every": "2d", "from": "9:00"}}, "interval.every", "use start to set the first time"),
         ({"interval": {"every": "1h", "from": "9"}}, "interval.from", "'9' is not a time of day"),
         ({"interval": {"every": "1h", "until": "late"}}, "interval.until", "'late'"),
         ({"interval": {"every": "1h", "days": ["M"]}}, "interval.days[0]", "'M'"),

@@ -162,7 +162,7 @@ MISTAKES = {
         "spec.parameters[0].default",
         "must be 'eu'",
     ),
-    "a container with our prefix": ({"container": {"name": "onset-fetch-0"}}, f"{MAIN}.name", "are Onset's"),
+    "a container with our prefix": ({"container": {"name": "onset-fetch-0"}}, f"{MAIN}.name", "reserved for Onset"),
     "a volume with our prefix": (
         {"pod": {"volumes": [{"name": "onset-event"}]}},
         f"{POD_SPEC}.volumes[0].name",

@@ -1,9 +1,9 @@
-"""Taking out of a CronJob what the API server and deployment tools put in."""
+"""Removes from a CronJob the fields that the API server and deployment tools added."""
 
 from onset.api.base import Json
 from onset.rules.validation.template import without_nulls
 
-# With these, the tool that owns the CronJob would take the new objects for its own, and prune them.
+# If these were copied, the tool that manages the CronJob would treat the new objects as its own, and prune them.
 _TRACKING = (
     "kubectl.kubernetes.io/last-applied-configuration",
     "kubernetes.io/change-cause",
@@ -43,7 +43,7 @@ def own_marks(metadata: Json) -> Json:
 
 
 def cleaned_template(job_template: Json) -> Json:
-    """A copy. The pod keeps all of its labels, since NetworkPolicies may select on them."""
+    """Returns a cleaned copy. The pod keeps all of its labels, because NetworkPolicies may select on them."""
     template = without_nulls(job_template)
     job = template["spec"]
     pod_template, pod = job["template"], job["template"]["spec"]

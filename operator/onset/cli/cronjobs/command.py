@@ -1,4 +1,4 @@
-"""Reading the CronJobs, and printing what they become."""
+"""Reads the CronJobs, and prints the converted manifests."""
 
 from collections.abc import Sequence
 
@@ -25,8 +25,12 @@ def import_cronjobs(words: Sequence[str], settings: Settings, output: Format | N
         raise CommandError(f"--time-zone: {error}") from error
     files, names = [word for word in words if is_file(word)], [word for word in words if not is_file(word)]
     reading = read_manifests(files)
-    errors = [each for each in reading.complaints if each.severity == "error"]
-    cronjobs = [each for each in reading.manifests if each.kind == "CronJob" and each.api_version.startswith("batch/")]
+    errors = [complaint for complaint in reading.complaints if complaint.severity == "error"]
+    cronjobs = [
+        manifest
+        for manifest in reading.manifests
+        if manifest.kind == "CronJob" and manifest.api_version.startswith("batch/")
+    ]
     if names or not files:
         cronjobs += _from_cluster(settings.target, names)
     if not cronjobs and not errors:
@@ -47,7 +51,7 @@ def import_cronjobs(words: Sequence[str], settings: Settings, output: Format | N
     else:
         print_documents(manifests)
     for title, lines in (notes | {"For every CronJob": COMMON_DIFFERENCES} if notes else {}).items():
-        for line in (f"{title}:", *(f"  - {each}" for each in lines)):
+        for line in (f"{title}:", *(f"  - {note}" for note in lines)):
             remark(line)
     for complaint in errors:
         remark(str(complaint))

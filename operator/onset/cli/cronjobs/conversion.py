@@ -1,4 +1,4 @@
-"""One CronJob as a Pipeline and a Schedule that behave as it did, and a note on each way that they can't."""
+"""Converts a CronJob to a Pipeline and a Schedule that behave the same way, with a note on each difference."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -22,14 +22,14 @@ from onset.explain.target import Target
 from onset.rules.times import timetable_of, zone_named
 from onset.rules.validation.template import without_nulls
 
-# What holds for every CronJob, and so is said once.
+# These apply to every CronJob, so they are printed once.
 COMMON_DIFFERENCES = (
-    "Jobs are named after their Runs and belong to them, so alerts on kube_cronjob_* metrics or on Job names need a "
-    "new source. The scheduled time is in $ONSET_TIME",
-    "A pod that can't start within an hour fails its Run (startTimeout), where a CronJob's Job waits for ever",
-    "An evicted pod that exits 0 fails its Run, and a pod is replaced only once it has ended",
-    "A Schedule that is resumed waits for its next time, where a CronJob runs the last one that it missed",
-    "A finished Run and its Job stay for at least two minutes, whatever history or ttlSecondsAfterFinished say",
+    "Jobs are named after their Runs and owned by them, so update any alerts that use kube_cronjob_* metrics or Job "
+    "names. The scheduled time is in $ONSET_TIME",
+    "If a pod can't start within an hour (startTimeout), its Run fails. A CronJob's Job waits forever",
+    "If an evicted pod exits 0, its Run still fails. A pod is replaced only after it has ended",
+    "When you resume a Schedule, it waits for its next time. A CronJob runs the last time that it missed",
+    "A finished Run and its Job stay for at least two minutes, even if history or ttlSecondsAfterFinished is lower",
 )
 
 _BACKOFF_LIMIT = 6
@@ -83,7 +83,7 @@ class Conversion:
 
 
 def convert(body: Json, settings: Settings) -> Conversion:
-    """Raises Invalid, with the CronJob's own fields."""
+    """Raises Invalid. The errors name the CronJob's fields."""
     cronjob = _parse_cronjob(body)
     try:
         times = read_schedule(cronjob.spec.schedule)
@@ -98,9 +98,9 @@ def convert(body: Json, settings: Settings) -> Conversion:
         result.manifests.append(kinds.SCHEDULE.manifest(_metadata(cronjob), spec=spec))
     else:
         command = settings.target.onset("run", cronjob.metadata.name)
-        result.notes.append(f"{cronjob.spec.schedule!r} never comes, so it needs no Schedule. Start it with: {command}")
+        result.notes.append(f"{cronjob.spec.schedule!r} never fires, so it needs no Schedule. Start it with: {command}")
     for owner in cronjob.metadata.owner_references[:1]:
-        result.notes.append(f"It belongs to {owner.get('kind')} {owner.get('name')}, which may bring it back")
+        result.notes.append(f"It is owned by {owner.get('kind')} {owner.get('name')}, which may recreate it")
     for manifest in result.manifests:
         _check(manifest)
     if len(result.manifests) > 1:
@@ -112,13 +112,14 @@ def _parse_cronjob(body: Json) -> _CronJob:
     try:
         return parse(_CronJob, without_nulls(body), "")
     except Invalid as error:
-        raise Invalid(*(FieldError(each.field.removeprefix("."), each.message) for each in error.problems)) from error
+        problems = (FieldError(problem.field.removeprefix("."), problem.message) for problem in error.problems)
+        raise Invalid(*problems) from error
 
 
 def _check(manifest: Json) -> None:
     checked = check_object(Manifest("", node_of(manifest)))
     if errors := errors_within(checked) if checked else []:
-        raise Invalid(*(FieldError(each.field or "spec", each.message) for each in errors))
+        raise Invalid(*(FieldError(error.field or "spec", error.message) for error in errors))
 
 
 def _metadata(cronjob: _CronJob) -> Json:
@@ -137,11 +138,11 @@ def _pipeline_spec(spec: _CronJobSpec, notes: list[str]) -> Json:
         pipeline["retries"] = job.pop("backoffLimit", _BACKOFF_LIMIT)
     if spec.concurrency_policy == "Forbid":
         notes.append(
-            "Forbid is now Queue with catchUp: Latest, since a CronJob starts the newest time that it missed as soon "
-            "as the last Job ends. To drop that time instead, use Skip"
+            "Forbid is now Queue with catchUp: Latest. Like the CronJob, this starts the newest missed time as soon as "
+            "the last Job ends. To drop that time instead, use Skip"
         )
     if spec.concurrency_policy == "Replace":
-        notes.append("Under Replace, the new Run starts once the old one's pods have ended, not beside them")
+        notes.append("With Replace, the new Run starts only after the old Run's pods have ended, so they never overlap")
     history = {"succeeded": spec.successful_jobs_history_limit, "failed": spec.failed_jobs_history_limit}
     return pipeline | {"history": history, "jobTemplate": template}
 
@@ -171,28 +172,31 @@ def _schedule_spec(cronjob: _CronJob, times: Times, settings: Settings, notes: l
     if (deadline := given.starting_deadline_seconds) is not None:
         spec["startingDeadline"] = format_duration(timedelta(seconds=min(max(deadline, 1), 3650 * 86400)))
         if deadline == 0:
-            notes.append("startingDeadlineSeconds: 0 is now 1s, the shortest there is. Few Runs will make it")
+            notes.append("startingDeadlineSeconds: 0 is now 1s, which is the minimum. Few Runs will start that quickly")
     return spec | ({"start": format_time(start)} if start else {}) | ({"suspend": True} if given.suspend else {})
 
 
 def _in_step(cronjob: _CronJob, every: timedelta, cutover: datetime | None, notes: list[str]) -> datetime | None:
-    """The start that keeps an @every on its beat, which a CronJob counts from its last time or its creation."""
+    """The `start` that keeps the timing of an @every. A CronJob counts from its last time, or from its creation."""
     if every < timedelta(minutes=1):
-        notes.append("A CronJob makes at most one Job a minute, whatever @every says; the Schedule makes them all")
-    beat = cronjob.status.last_schedule_time or cronjob.metadata.creation_timestamp
-    if beat is None:
-        notes.append("@every counts from the CronJob's creation. To keep its beat, import it from the cluster")
+        notes.append(
+            "A CronJob creates at most one Job a minute, even with a shorter @every. A Schedule has no such limit"
+        )
+    origin = cronjob.status.last_schedule_time or cronjob.metadata.creation_timestamp
+    if origin is None:
+        notes.append("@every counts from the CronJob's creation. To keep its timing, import it from the cluster")
         return cutover
-    return beat - (beat - cutover) // every * every if cutover else beat
+    return origin - (origin - cutover) // every * every if cutover else origin
 
 
 def _handover(cronjob: _CronJob, spec: Json, settings: Settings) -> list[str]:
     if cronjob.spec.suspend:
-        return ["It is suspended, and so is the Schedule"]
+        return ["The CronJob is suspended, so the Schedule is suspended too"]
     target = replace(settings.target, namespace=cronjob.metadata.namespace or settings.target.namespace)
     command = target.kubectl("patch", f"cronjob/{cronjob.metadata.name}", "-p", '{"spec":{"suspend":true}}')
     if not settings.cutover:
-        return [f"Both will run until the CronJob is suspended. Use --cutover TIME, or when you apply this: {command}"]
+        advice = f"Use --cutover TIME, or run this when you apply the Schedule: {command}"
+        return [f"Both will run until the CronJob is suspended. {advice}"]
     schedule = parse(kinds.SCHEDULE.spec, spec, "spec")
     first = timetable_of(schedule).next_after(settings.now - _SECOND)
     assert first is not None

@@ -1,4 +1,4 @@
-"""A CronJob's `schedule`, written so that a Schedule reads the same times from it."""
+"""Rewrites a CronJob's `schedule` so that it gives the same times in a Schedule."""
 
 import re
 from dataclasses import dataclass, field
@@ -48,7 +48,7 @@ def read_schedule(schedule: str) -> Times:
         cron_timetable(cron, zone_named("UTC"))
     except ValueError:
         return Times(zone)
-    rewritten = f"The schedule {quoted(text)} is now {quoted(cron)}, which is what the CronJob took it to mean"
+    rewritten = f"The schedule {quoted(text)} is now {quoted(cron)}, which is how the CronJob read it"
     return Times(zone, cron, notes=[rewritten] if fields != text.split() else [])
 
 
@@ -60,7 +60,7 @@ def _go_duration(text: str) -> timedelta:
 
 
 def _tidied(text: str, cron_field: CronField) -> str:
-    """Without what a CronJob lets pass: stray commas and plus signs, `*-5`, and steps that overshoot the field."""
+    """Removes oddities that only a CronJob accepts: stray commas and plus signs, `*-5`, and steps that are too big."""
     items = []
     for item in filter(None, text.replace("+", "").split(",")):
         span, slash, step = item.partition("/")
@@ -74,12 +74,13 @@ def _tidied(text: str, cron_field: CronField) -> str:
 
 
 def daylight_saving_notes(cron: str, zone: ZoneInfo, now: datetime) -> list[str]:
-    """The first change of the clocks, in each direction, at which the two would differ.
+    """Notes on the first forward and the first backward clock change at which the CronJob and the Schedule differ.
 
     A CronJob fires whenever the wall clock shows one of its times: never in a gap, and twice in a repeated hour.
     """
     ours, on_the_wall = cron_timetable(cron, zone), cron_timetable(cron, zone_named("UTC"))
-    begin, notes = floor_seconds(now), dict[bool, str]()
+    begin = floor_seconds(now)
+    notes: dict[str, str] = {}
     for before, after in pairwise(stretches(begin, begin + _YEARS_COMPARED * 366 * DAY, zone)):
         change = after.begin
         theirs = sum(
@@ -87,9 +88,11 @@ def daylight_saving_notes(cron: str, zone: ZoneInfo, now: datetime) -> list[str]
             for start, offset in ((change - DAY, before.offset), (change, after.offset))
         )
         if theirs != ours.count(datetime_of(change - DAY - 1), datetime_of(change + DAY - 1)):
-            forward = after.offset > before.offset
             day = f"Daylight saving: on {datetime.fromtimestamp(change, UTC).astimezone(zone):%Y-%m-%d} the clocks"
-            skipped = f"{day} skip its time. The CronJob doesn't run then; the Schedule runs when the gap ends"
-            repeated = f"{day} repeat its time. The CronJob runs twice; the Schedule runs once"
-            notes.setdefault(forward, skipped if forward else repeated)
+            if after.offset > before.offset:
+                note = f"{day} skip its time. The CronJob doesn't run then; the Schedule runs when the gap ends"
+                notes.setdefault("forward", note)
+            else:
+                note = f"{day} repeat its time. The CronJob runs twice; the Schedule runs once"
+                notes.setdefault("backward", note)
     return list(notes.values())

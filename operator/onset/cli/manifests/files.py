@@ -1,4 +1,4 @@
-"""The objects in files, directories and standard input, and remarks that point to a place in them."""
+"""Reads objects from files, directories and standard input, and ties each error or warning to a file and line."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -83,7 +83,7 @@ class Reading:
 
 
 def is_file(word: str) -> bool:
-    """For commands that take either files or the names of objects."""
+    """Whether an argument is a path. Some commands take either paths or the names of objects."""
     return word == "-" or word.lower().endswith(SUFFIXES) or word.startswith((".", "/")) or _exists(Path(word))
 
 
@@ -126,7 +126,7 @@ def _near_miss(path: Path) -> str:
 
 
 def _names_beside(path: Path) -> list[str]:
-    return [each.name for each in path.parent.glob("*")]
+    return [sibling.name for sibling in path.parent.glob("*")]
 
 
 def _take(reading: Reading, file: str, node: Node, was_named: bool) -> None:
@@ -134,7 +134,7 @@ def _take(reading: Reading, file: str, node: Node, was_named: bool) -> None:
     if body is None or body == {}:
         return
     if not isinstance(body, dict) or not body.keys() & {"apiVersion", "kind", "metadata", "spec"}:
-        # A directory may well hold a chart's values, say.
+        # Only a warning for a file found in a directory, which may hold other YAML such as a chart's values.
         message = "is not a Kubernetes object, which is a mapping with apiVersion and kind"
         reading.complaints.append(Complaint(file, node.line, "error" if was_named else "warning", message))
     elif str(body.get("kind")).endswith("List") and "items" in body:

@@ -39,7 +39,7 @@ def _problems(value: Any, type_name: str, field: str) -> Iterator[FieldError]:
             yield from _problems(item, of_map[1], f"{field}.{key}")
     else:
         model = getattr(client, type_name)
-        types = {model.attribute_map[name]: each for name, each in model.openapi_types.items()}
+        types = {model.attribute_map[name]: field_type for name, field_type in model.openapi_types.items()}
         for key, item in value.items():
             if key not in types:
                 yield FieldError(f"{field}.{key}", "unknown field" + did_you_mean(key, types))

@@ -1,4 +1,4 @@
-"""What can be told of one manifest alone: whether it is Onset's, and what the API server would refuse in it."""
+"""Checks one manifest on its own: whether it is an Onset object, and what the API server would reject in it."""
 
 import difflib
 import re
@@ -28,7 +28,7 @@ class _Metadata(Spec):
     annotations: dict[str, str | None] = {}
     finalizers: list[str] = []
     owner_references: list[Json] = []
-    # What an exported object has.
+    # An object exported from a cluster has these too.
     uid: Any = None
     resource_version: Any = None
     generation: Any = None
@@ -51,7 +51,7 @@ class _Envelope(Spec):
 class Checked:
     manifest: Manifest
     kind: AnyKind | None
-    """None if not even a guess is possible."""
+    """None if the kind is unknown and isn't close to any of Onset's."""
     salvage: Salvage
     problems: list[FieldError]
 
@@ -65,7 +65,7 @@ def check_object(manifest: Manifest) -> Checked | None:
     if not _is_meant_for_onset(manifest):
         return None
     guesses = difflib.get_close_matches(manifest.kind[:63].lower(), [name.lower() for name in _KINDS], 1, 0.7)
-    kind = next((each for name, each in _KINDS.items() if [name.lower()] == guesses), None)
+    kind = next((known for name, known in _KINDS.items() if [name.lower()] == guesses), None)
     spec = manifest.body.get("spec")
     saved = salvage(kind, spec) if kind and isinstance(spec, dict) else Salvage()
     return Checked(manifest, kind, saved, [*_type_problems(manifest), *_envelope_problems(manifest), *saved.problems])
@@ -77,7 +77,7 @@ def _is_meant_for_onset(manifest: Manifest) -> bool:
         return manifest.kind != kinds.LEDGER.name
     if manifest.kind not in _KINDS:
         return False
-    # Other projects have a Pipeline or a Schedule too. A group without a dot is Kubernetes' own, which has neither.
+    # Other projects have a Pipeline or a Schedule too. But a group without a dot is built in, and those have neither.
     return (
         "." not in group
         or group.startswith("onset.")
@@ -100,7 +100,7 @@ def _envelope_problems(manifest: Manifest) -> Iterator[FieldError]:
     try:
         parse(_Envelope, manifest.body, "")
     except Invalid as error:
-        yield from (FieldError(each.field.removeprefix("."), each.message) for each in error.problems)
+        yield from (FieldError(problem.field.removeprefix("."), problem.message) for problem in error.problems)
     is_unnamed = manifest.metadata.get("name") is None and not manifest.metadata.get("generateName")
     if is_unnamed and isinstance(manifest.body.get("metadata"), dict):
         yield FieldError("metadata.name", "is required")
@@ -109,4 +109,4 @@ def _envelope_problems(manifest: Manifest) -> Iterator[FieldError]:
         for text, pattern in ((key, _LABEL_KEY), (value, _LABEL_VALUE)):
             if isinstance(text, str) and not pattern.fullmatch(text):
                 rule = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
-                yield FieldError(f"metadata.labels.{key}", f"{quoted(text)} doesn't fit in a label, which takes {rule}")
+                yield FieldError(f"metadata.labels.{key}", f"{quoted(text)} is not valid in a label; use {rule}")

@@ -24,21 +24,22 @@ def own_objects(manifests: Sequence[Manifest]) -> list[Checked]:
 
 
 def complaints_about(objects: Sequence[Checked], default_namespace: str | None = None) -> list[Complaint]:
-    named = {each.manifest.namespace for each in objects} - {""}
-    # Where the files name only one namespace, the objects that name none are surely bound for it.
-    default = default_namespace or (named.pop() if len(named) == 1 else "")
+    named = {checked.manifest.namespace for checked in objects} - {""}
+    # If the files name only one namespace, assume that objects without a namespace go there too.
+    only_named = next(iter(named)) if len(named) == 1 else ""
+    default = default_namespace or only_named
     spaces: dict[str, list[Checked]] = {}
-    for each in objects:
-        spaces.setdefault(each.manifest.namespace or default, []).append(each)
+    for checked in objects:
+        spaces.setdefault(checked.manifest.namespace or default, []).append(checked)
     return [complaint for members in spaces.values() for complaint in _Namespace(members).complaints()]
 
 
 def errors_within(checked: Checked, connections: dict[str, ConnectionSpec] | None = None) -> list[Complaint]:
-    """Those that need no other object, but for a FileTrigger's Connections."""
+    """The errors that can be found without other objects, apart from a FileTrigger's Connections."""
     problems = list(checked.problems)
     if checked.spec is not None:
         problems += [
-            each for each in _meaning_problems(checked, connections or {}) if not checked.salvage.is_echo(each)
+            problem for problem in _meaning_problems(checked, connections or {}) if not checked.salvage.is_echo(problem)
         ]
     return [checked.manifest.complaint(problem) for problem in problems]
 
@@ -48,9 +49,9 @@ def _meaning_problems(checked: Checked, connections: dict[str, ConnectionSpec]) 
         case kinds.PIPELINE:
             from onset.cli.manifests.job_fields import job_template_problems
 
-            by_kubernetes = {each.field: each for each in job_template_problems(checked.spec.job_template)}
+            by_kubernetes = {problem.field: problem for problem in job_template_problems(checked.spec.job_template)}
             by_onset = pipeline_problems(checked.spec)
-            return [*by_kubernetes.values(), *(each for each in by_onset if each.field not in by_kubernetes)]
+            return [*by_kubernetes.values(), *(problem for problem in by_onset if problem.field not in by_kubernetes)]
         case kinds.SCHEDULE:
             return checks.schedule_problems(checked.spec)
         case kinds.FILE_TRIGGER:
@@ -66,37 +67,39 @@ class _Namespace:
     def __init__(self, members: Sequence[Checked]) -> None:
         self._members = members
         self._by_kind: dict[AnyKind | None, dict[str, Checked]] = {}
-        self._namesakes: dict[tuple[AnyKind | None, str | None], list[Checked]] = {}
-        for each in members:
-            self._by_kind.setdefault(each.kind, {})[each.manifest.name] = each
-            self._namesakes.setdefault((each.kind, each.manifest.name), []).append(each)
+        self._same_name: dict[tuple[AnyKind | None, str | None], list[Checked]] = {}
+        for checked in members:
+            self._by_kind.setdefault(checked.kind, {})[checked.manifest.name] = checked
+            self._same_name.setdefault((checked.kind, checked.manifest.name), []).append(checked)
 
     def complaints(self) -> Iterator[Complaint]:
-        for each in self._members:
-            yield from errors_within(each, self._connections_of(each))
-            yield from self._repetitions(each)
-            if each.spec is not None:
-                yield from self._references(each)
-                yield from map(each.manifest.complaint, self._mismatches(each))
-            if each.spec is not None and each.kind is kinds.FILE_TRIGGER:
-                yield from self._paths_without_connection(each)
+        for checked in self._members:
+            yield from errors_within(checked, self._connections_of(checked))
+            yield from self._repetitions(checked)
+            if checked.spec is not None:
+                yield from self._references(checked)
+                yield from map(checked.manifest.complaint, self._mismatches(checked))
+            if checked.spec is not None and checked.kind is kinds.FILE_TRIGGER:
+                yield from self._paths_without_connection(checked)
         yield from self._cycles()
 
     def _all(self, kind: AnyKind | None) -> dict[str, Checked]:
         return self._by_kind.get(kind, {})
 
     def _nearest(self, kind: AnyKind, name: str | None, user: Checked) -> Checked | None:
-        """A directory may hold several sets that are applied apart, so of namesakes the nearest is meant."""
+        """Of several objects with this name, the one nearest to `user`. A directory may hold independent sets."""
         here = user.manifest.file
 
         def nearness(other: Checked) -> tuple[bool, bool]:
             return other.manifest.file == here, Path(other.manifest.file).parent == Path(here).parent
 
-        return max(reversed(self._namesakes.get((kind, name), [])), key=nearness, default=None)
+        return max(reversed(self._same_name.get((kind, name), [])), key=nearness, default=None)
 
     def _connections_of(self, user: Checked) -> dict[str, ConnectionSpec]:
-        found = (self._nearest(kinds.CONNECTION, each.connection, user) for each in getattr(user.spec, "sources", ()))
-        return {each.manifest.name: each.spec for each in found if each and each.spec}
+        found = (
+            self._nearest(kinds.CONNECTION, source.connection, user) for source in getattr(user.spec, "sources", ())
+        )
+        return {checked.manifest.name: checked.spec for checked in found if checked and checked.spec}
 
     def _repetitions(self, checked: Checked) -> Iterator[Complaint]:
         manifest = checked.manifest
@@ -125,7 +128,7 @@ class _Namespace:
             if checked.kind is not kinds.RUN:
                 mistakes = checks.parameter_mismatches(spec, pipeline)
             elif checked.manifest.body.get("status"):
-                mistakes = []  # An exported Run answered to the Pipeline of its day.
+                mistakes = []  # An exported Run was checked against the Pipeline as it was then.
             else:
                 mistakes = parameters.mistakes(pipeline, spec.parameters, one_file=bool(spec.event.single_file))
             for mistake in mistakes:
@@ -152,11 +155,11 @@ class _Namespace:
 
     def _cycles(self) -> Iterator[Complaint]:
         triggers = {
-            name: each
-            for name, each in self._all(kinds.PIPELINE_TRIGGER).items()
-            if each.salvage.is_intact("spec.pipeline")
+            name: trigger
+            for name, trigger in self._all(kinds.PIPELINE_TRIGGER).items()
+            if trigger.salvage.is_intact("spec.pipeline")
         }
-        for name, cycle in graph_of({name: each.spec for name, each in triggers.items()}, {}).cycles.items():
+        for name, cycle in graph_of({name: trigger.spec for name, trigger in triggers.items()}, {}).cycles.items():
             index = [upstream.pipeline for upstream in triggers[name].spec.upstreams].index(cycle[0])
             message = f"closes a cycle of Pipelines: {' -> '.join(cycle)}"
             yield triggers[name].manifest.complaint(FieldError(f"spec.upstreams[{index}].pipeline", message))
@@ -173,7 +176,7 @@ def _references_of(spec: Any) -> Iterator[tuple[str, AnyKind, str | None]]:
 
 
 def _parameter_field(spec: Any, mistake: str) -> str:
-    """The entry that a sentence from rules.parameters is about. It quotes that name first."""
+    """The field of the parameter that a message from rules.parameters is about. The message quotes its name first."""
     subject = "".join(mistake.split("'")[1:2])
     if isinstance(spec.parameters, dict):
         return f"spec.parameters.{subject}" if subject in spec.parameters else "spec.parameters"

@@ -1,7 +1,7 @@
 """YAML and JSON as kubectl reads them, with the line of every field.
 
-libyaml does the parsing, as its port does in kubectl. What PyYAML builds on top differs in scalars (`9:00`, dates),
-in merges and in anchors, and sets no limit on aliases, so values are built here from the parser's events.
+libyaml does the parsing, and kubectl uses a port of it. PyYAML's loader differs from kubectl in scalars (`9:00`,
+dates), merges and anchors, and it has no limit on aliases. So this module builds the values from the parser's events.
 """
 
 import json
@@ -40,9 +40,9 @@ class Node:
     value: Any
     line: int
     children: dict[str, "Node"] = field(default_factory=dict)
-    """By the step that leads to each in a field's path: `.name` or `[0]`."""
+    """Keyed by the step in a field's path: `.name` or `[0]`."""
     overridden: list[tuple[str, int]] = field(default_factory=list)
-    """Each key whose value a later line replaces, with that line."""
+    """The keys that are set more than once, each with the line that sets it again."""
     size: int = _NODE_BYTES
     height: int = 0
 
@@ -61,7 +61,7 @@ class Node:
 
 
 def read_documents(data: bytes) -> Iterator[Node | Unreadable]:
-    """A document that can't be read spoils no other."""
+    """Yields each document, or an Unreadable for it. An error in one document doesn't affect the others."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -114,7 +114,7 @@ class _Builder:
             typed = event.tag in _TYPED_TAGS or (event.tag is None and not event.style)
             node = Node(plain_value(event.value) if typed else event.value, line, size=_NODE_BYTES + len(event.value))
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = _sequence([self._node(each, depth + 1) for each in self._until_end()], line)
+            node = _sequence([self._node(item, depth + 1) for item in self._until_end()], line)
         else:
             node = self._mapping(line, depth)
         if event.anchor:
@@ -146,7 +146,7 @@ class _Builder:
             name = key.value if isinstance(key.value, str) else json.dumps(key.value)
             # Whichever comes later wins, even a merge.
             added = _merged(value, key.line) if is_merge else {name: _at_line(value, key.line)}
-            overridden += [(each, key.line) for each in added if each in written]
+            overridden += [(added_key, key.line) for added_key in added if added_key in written]
             entries |= added
             written |= set() if is_merge else {name}
         return _mapping(entries, line, overridden)
@@ -163,9 +163,9 @@ def _at_line(node: Node, line: int) -> Node:
 
 def _merged(node: Node, line: int) -> dict[str, Node]:
     mappings = list(node.children.values()) if isinstance(node.value, list) else [node]
-    if not all(isinstance(each.value, dict) for each in mappings):
+    if not all(isinstance(mapping.value, dict) for mapping in mappings):
         raise Unreadable(line, "<< needs a mapping, or a list of mappings")
-    return {step[1:]: child for each in reversed(mappings) for step, child in each.children.items()}
+    return {step[1:]: child for mapping in reversed(mappings) for step, child in mapping.children.items()}
 
 
 def _sequence(items: list[Node], line: int) -> Node:
@@ -183,7 +183,7 @@ def _parent(value: Any, line: int, children: dict[str, Node], overridden: list[t
 
 
 def node_of(value: Any, line: int = 1, depth: int = 0) -> Node:
-    """For a value whose fields have no lines of their own."""
+    """Builds a Node from a plain value. All its fields get the same line."""
     _check_depth(depth, line)
     if isinstance(value, dict):
         return _mapping({key: node_of(item, line, depth + 1) for key, item in value.items()}, line, [])
@@ -193,7 +193,7 @@ def node_of(value: Any, line: int = 1, depth: int = 0) -> Node:
 
 
 def _json_documents(text: str, first_line: int) -> list[Node | Unreadable]:
-    """The JSON that isn't YAML: objects one after another, as jq prints them, and escaped surrogate pairs."""
+    """Reads JSON that isn't valid YAML: several objects in a row, as jq prints them, or escaped surrogate pairs."""
     documents: list[Node | Unreadable] = []
     rest = text.lstrip()
     try:

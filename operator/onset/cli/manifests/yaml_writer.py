@@ -1,4 +1,4 @@
-"""YAML that kubectl and PyYAML both read back as it was."""
+"""Writes YAML that kubectl and PyYAML both read back as the same values."""
 
 from collections.abc import Sequence
 from typing import Any

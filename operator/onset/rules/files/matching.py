@@ -1,7 +1,7 @@
 """Which files a source sees, and where a store has to look for them.
 
-A glob is kept as its segments. Going down into a directory leaves the rest of each glob that fits its name, so one
-mechanism tells both whether a file matches and whether a directory is worth listing.
+A glob is stored as a tuple of path segments. Entering a directory keeps the globs whose first segment matches its name,
+and removes that segment. The remaining globs tell both whether a file matches and whether a directory is worth listing.
 """
 
 import os.path
@@ -36,18 +36,21 @@ _TOKEN = re.compile(r"\\[^/]|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\[^/]|[^\]/])*+\]|.", 
 Glob = tuple[str, ...]
 
 
-class _Place(NamedTuple):
-    """What is left of a view inside one directory."""
+class _DirectoryMatch(NamedTuple):
+    """The globs that remain inside one directory, and the test for its file names."""
 
     globs: frozenset[Glob]
     accepts: Callable[[str], object]
 
 
-_NOWHERE = _Place(frozenset(), lambda name: None)
+_NOWHERE = _DirectoryMatch(frozenset(), lambda name: None)
 
 
 class PathMatcher:
-    """Raises Invalid. A literal view, for HTTP, sees one path exactly as it is written."""
+    """Matches paths against a source's path, regex and ignore. Raises Invalid.
+
+    A literal matcher, used for HTTP, matches one path exactly as it is written.
+    """
 
     def __init__(self, path: str, regex: str | None, ignore: Sequence[str] | None, *, literal: bool = False) -> None:
         problems: list[FieldError] = []
@@ -55,7 +58,7 @@ class PathMatcher:
         def read(field: str, reader: Callable[[str], Any], text: str) -> Any:
             try:
                 if _UNWRITABLE.search(text):
-                    raise ValueError("holds a NUL or a character that isn't Unicode")
+                    raise ValueError("contains a NUL or a character that isn't Unicode")
                 return reader(text)
             except ValueError as error:
                 problems.append(FieldError(field, f"{quoted(text)} {error}"))
@@ -75,14 +78,14 @@ class PathMatcher:
         self._by_default = ignore is None
         self._globs = _spread(glob for alternative in alternatives for glob in _meanings(alternative))
         self._ignored = _spread(glob for globs in ignored for glob in globs)
-        self._places: dict[str, _Place] = {}
+        self._directories: dict[str, _DirectoryMatch] = {}
 
         fixed = _shared_names(alternative[:-1] for alternative in alternatives)
         self._spelled_out = len(_shared_names(alternatives))
         self.root = "/" + "".join(f"{name}/" for name in fixed)
-        """The directory at the glob's fixed prefix, with both slashes."""
+        """The directory before the glob's first wildcard, with a leading and a trailing slash."""
         self.listing_key: Hashable = ("address", path) if literal else _listing_key(self.root, alternatives, len(fixed))
-        """Views of one Connection with equal keys can share a scan."""
+        """Matchers of one Connection that have the same key can share a scan."""
 
     def matches(self, path: str) -> bool:
         if self._literal:
@@ -90,8 +93,8 @@ class PathMatcher:
                 return False
         else:
             cut = path.rfind("/") + 1
-            place = self._places.get(path[:cut]) or self._place(path[:cut])
-            if not place.accepts(path[cut:]) or "\0" in path:
+            match = self._directories.get(path[:cut]) or self._enter(path[:cut])
+            if not match.accepts(path[cut:]) or "\0" in path:
                 return False
         return self._regex is None or self._search(path) is not None
 
@@ -100,12 +103,12 @@ class PathMatcher:
         return {name: text for name, text in found.groupdict().items() if text is not None} if found else {}
 
     def reaches(self, path: str) -> bool:
-        """Whether `path` could be a file that matches, or a directory that holds one. A Gap elsewhere hides nothing."""
+        """Whether `path` could be a matching file, or a directory that holds one. A Gap elsewhere can be ignored."""
         return self.matches(path) or bool(self.globs_in(path.removesuffix("/") + "/"))
 
     def globs_in(self, directory: str) -> frozenset[Glob]:
         """What is left to match inside `directory`, which ends in a slash."""
-        return (self._places.get(directory) or self._place(directory)).globs
+        return (self._directories.get(directory) or self._enter(directory)).globs
 
     def _search(self, path: str) -> Any:
         try:
@@ -113,13 +116,13 @@ class PathMatcher:
         except UnicodeError:
             return None
 
-    def _place(self, directory: str) -> _Place:
-        if len(self._places) >= _REMEMBERED_DIRECTORIES:
-            self._places.clear()
-        place = self._places[directory] = self._descend(directory) if directory.startswith("/") else _NOWHERE
-        return place
+    def _enter(self, directory: str) -> _DirectoryMatch:
+        if len(self._directories) >= _REMEMBERED_DIRECTORIES:
+            self._directories.clear()
+        match = self._directories[directory] = self._descend(directory) if directory.startswith("/") else _NOWHERE
+        return match
 
-    def _descend(self, directory: str) -> _Place:
+    def _descend(self, directory: str) -> _DirectoryMatch:
         globs, ignored = self._globs, self._ignored
         for depth, name in enumerate(directory.split("/")[1:-1]):
             globs = _step(globs, name, self._by_default)
@@ -128,18 +131,18 @@ class PathMatcher:
             if depth >= self._spelled_out and _ignores_directory(ignored, name):
                 return _NOWHERE
             ignored = _step(ignored, name, False)
-        return _Place(globs, _file_test(globs, ignored, self._by_default))
+        return _DirectoryMatch(globs, _file_test(globs, ignored, self._by_default))
 
 
 @dataclass(frozen=True)
 class DirectoryPlan:
-    """What some views want from one directory."""
+    """What a set of matchers needs from one directory."""
 
     globs: frozenset[Glob]
     names: tuple[str, ...] | None
-    """The only names that matter, in order, when no wildcard applies here."""
+    """The only names that can match, sorted. None if a wildcard applies in this directory."""
     stem: str
-    """How every name that matters begins."""
+    """The prefix that all matching names share."""
     fans_out: bool
     """Whether a wildcard stands for subdirectories."""
 
@@ -164,8 +167,8 @@ def _directory_plan(globs: frozenset[Glob]) -> DirectoryPlan:
 
 def _listing_key(root: str, alternatives: Sequence[Glob], fixed: int) -> Hashable:
     rests = frozenset(alternative[fixed:] for alternative in alternatives)
-    # Sibling directories have nothing to share, and one that is slow or forbidden shouldn't hold up the others.
-    # Whether a plain name is a directory isn't known here, but a wrong guess costs only time.
+    # Sibling directories get separate scans, so that a slow or forbidden one doesn't delay the others.
+    # We can only guess here whether a plain name is a directory, but a wrong guess costs only time.
     if any(_is_plain(rest[0]) and (len(rest) > 1 or "." not in rest[0]) for rest in rests):
         return root, frozenset(rest[0] for rest in rests)
     return root, any(len(rest) > 1 for rest in rests)
@@ -206,7 +209,7 @@ def _file_test(globs: frozenset[Glob], ignored: frozenset[Glob], by_default: boo
 
 
 def _default_ignores(segment: str) -> str:
-    """Lookaheads for the default rules that this segment doesn't ask for."""
+    """Regex lookaheads for the default ignore rules, except those that the segment explicitly matches."""
     if _is_plain(segment):
         return ""
     suffixes = "|".join(suffix[1:] for suffix in _PARTIAL_SUFFIXES if not segment.rstrip("*").endswith(suffix))
@@ -222,7 +225,7 @@ def _expression(segment: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _fixed_part(segment: str) -> tuple[str, bool]:
-    """The text before the first wildcard, without escapes, and whether that is all."""
+    """The unescaped text before the first wildcard, and whether that is the whole segment."""
     text = ""
     for token in _TOKEN.findall(segment):
         if token[0] in "*?[":
@@ -249,7 +252,7 @@ def _shared_names(globs: Iterable[Glob]) -> list[str]:
 
 
 def _meanings(glob: Glob) -> list[Glob]:
-    """Without a wildcard, a path names a file or a directory."""
+    """A path without a wildcard can name either a file or a directory, so it gets a glob for each."""
     return [glob, (*glob, "*")] if all(map(_is_plain, glob)) else [glob]
 
 
@@ -260,7 +263,7 @@ def _read_path(text: str) -> list[Glob]:
 
 
 def _read_ignore(text: str) -> list[Glob]:
-    """A last segment that is empty marks a glob for directories only."""
+    """An empty last segment marks a glob that matches only directories."""
     if not text.strip("/."):
         raise ValueError("names nothing to ignore")
     anchored = (glob[1:] if glob.startswith("/") else f"**/{glob}" for glob in _expand(text) if glob.strip("/"))
@@ -271,7 +274,7 @@ def _read_ignore(text: str) -> list[Glob]:
 def _read_address(text: str) -> list[Glob]:
     _refuse_url(text)
     if {".", ".."} & {*text.split("/"), *unquote(without_query(text)).split("/")}:
-        raise ValueError("has a '.' or '..' segment; write the path from the Connection's url down")
+        raise ValueError("has a '.' or '..' segment; write the full path below the Connection's url")
     return []
 
 
@@ -300,7 +303,7 @@ def _segments(text: str) -> Glob:
     segments: list[str] = []
     for segment in (text + "/" if text.rpartition("/")[2] == "." else text).split("/"):
         if _fixed_part(segment) == ("..", True):
-            raise ValueError("has a '..' segment; write the path from the top of the Connection down")
+            raise ValueError("has a '..' segment; write the full path from the Connection's root")
         if _fixed_part(segment) != (".", True) and not (segment == "**" and segments[-1:] == ["**"]):
             segments.append(segment)
     return tuple(segments) or ("",)

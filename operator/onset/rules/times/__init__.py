@@ -1,8 +1,9 @@
 """Time arithmetic. Nothing here reads a clock.
 
-Every form of Schedule becomes a few layers (`wallclock`, `elapsed`), each of which can name its next day and list the
-seconds at which it fires on a day. A `Timetable` is their union. Inside the package an instant is a whole number of
-seconds, and a day a whole number of days, since 1970-01-01.
+Every form of Schedule is turned into a few layers (`wallclock`, `elapsed`). A layer can find the next day on which it
+fires, and list the seconds at which it fires on a day. A `Timetable` is the union of its layers.
+
+Inside this package, an instant is a whole number of seconds since 1970-01-01, and a day is a whole number of days.
 """
 
 from onset.rules.times.digest import times_digest

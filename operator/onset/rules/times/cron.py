@@ -34,7 +34,7 @@ class _Cron:
     minutes: tuple[int, ...]
     hours: tuple[int, ...]
     day_fields: tuple[DayField, ...]
-    """Those that restrict the days. A day need match only one."""
+    """The fields that restrict the days. A day has to match only one of them."""
     months: tuple[int, ...]
     years: tuple[int, ...] | None
     fixed: bool
@@ -65,7 +65,7 @@ class _Cron:
 
 
 def read_cron(text: str, zone: ZoneInfo) -> Pattern:
-    """Raises a ValueError that covers every faulty field."""
+    """Parses a cron expression. Raises one ValueError that lists every invalid field."""
     fields = _split(text)
     cron = _read_fields(text, UNIX, "0", *fields) if len(fields) == 5 else _read_fields(text, QUARTZ, *fields)
     layer = WallClock(zone, cron.picked_days(), cron.times_on, cron.fixed)
@@ -93,13 +93,13 @@ def _split(text: str) -> list[str]:
 
 def _read_fields(text: str, dialect: Dialect, *fields: str) -> _Cron:
     second, minute, hour, day, month, weekday, year = (*fields, "*")[:7]
-    faults = []
+    errors = []
 
     def attempt(field: CronField, reader: Callable[[], Read], instead: Read) -> Read:
         try:
             return reader()
         except ValueError as error:
-            faults.append(f"{field.name}: {error}")
+            errors.append(f"{field.name}: {error}")
             return instead
 
     def values(field: CronField, typed: str) -> tuple[int, ...]:
@@ -108,21 +108,21 @@ def _read_fields(text: str, dialect: Dialect, *fields: str) -> _Cron:
     seconds, minutes, hours = values(dialect.second, second), values(dialect.minute, minute), values(dialect.hour, hour)
     of_month = attempt(dialect.day, lambda: read_days_of_month(day, dialect), None)
     months = values(dialect.month, month)
-    # Quartz itself insists on a ?, so an expression without one may have been written for Spring.
+    # Quartz requires a ?, so an expression without one may have been written for Spring.
     ambiguity = find_ambiguity(weekday) if dialect.quartz and day != "?" else None
     of_week = None if ambiguity else attempt(dialect.weekday, lambda: read_days_of_week(weekday, dialect), None)
     years = None if year == "*" else values(dialect.year, year)
     if dialect.quartz and of_month and (of_week or ambiguity):
-        faults.append("the day of month and the day of week can't both be given; write ? for one of them")
+        errors.append("the day of month and the day of week can't both be given; write ? for one of them")
     if dialect.quartz and day == weekday == "?":
-        faults.append("only one of the day of month and the day of week can be ?; write * for the other")
+        errors.append("only one of the day of month and the day of week can be ?; write * for the other")
     if ambiguity:
-        if not faults:
+        if not errors:
             raise ValueError(ambiguity.explain_expression(list(fields)))
-        faults.append(f"{dialect.weekday.name}: {ambiguity.explain_field()}")
-    if faults:
+        errors.append(f"{dialect.weekday.name}: {ambiguity.explain_field()}")
+    if errors:
         read_as = " (Quartz, seconds first)" if dialect.quartz else ""
-        raise ValueError(f"in {quoted(text)}{read_as}, {'; '.join(faults)}")
+        raise ValueError(f"in {quoted(text)}{read_as}, {'; '.join(errors)}")
     follows_real_clock = minute[0] in "*?" or hour[0] in "*?" or len(hours) == 24
     day_fields = tuple(field for field in (of_month, of_week) if field)
     return _Cron(seconds, minutes, hours, day_fields, months, years, fixed=not follows_real_clock)

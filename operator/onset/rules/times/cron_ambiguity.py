@@ -37,13 +37,13 @@ class Ambiguity:
     """The day of week with names, for each of Quartz and Spring that can read it."""
 
     def explain_field(self) -> str:
-        """For an expression that has other faults too, so that no whole replacement can be offered."""
+        """Explains the day of week only. Used when other fields are invalid too, so no full fix can be suggested."""
         return f"{quoted(self.typed)} needs day names, because {_NUMBERING}: write {self._choices(str)}"
 
     def explain_expression(self, fields: list[str]) -> str:
         choices = self._choices(lambda named: " ".join([*fields[:5], named, *fields[6:]]))
-        readiness = "is ambiguous" if len(self.readings) > 1 else "depends on how weekdays are numbered"
-        text = f"{quoted(' '.join(fields))} {readiness}: {_NUMBERING}. Use day names: {choices}"
+        problem = "is ambiguous" if len(self.readings) > 1 else "depends on how weekdays are numbered"
+        text = f"{quoted(' '.join(fields))} {problem}: {_NUMBERING}. Use day names: {choices}"
         if "Quartz" not in self.readings:
             return f"{text}. {quoted(self.typed)} is not valid in Quartz"
         if "Spring" not in self.readings:
@@ -56,7 +56,7 @@ class Ambiguity:
 
 
 def find_ambiguity(weekday: str) -> Ambiguity | None:
-    """None if the field has no weekday number, means the same days to both programs, or is wrong for both."""
+    """Returns None if the field has no weekday number, means the same days in both dialects, or is invalid in both."""
     if not _NUMBERED.search(weekday):
         return None
     readings: dict[str, list[_Item]] = {}
@@ -103,6 +103,6 @@ def _with_names(items: list[_Item]) -> str:
 
 
 def _days(items: list[_Item]) -> set[tuple[int, str]]:
-    """Without items that add nothing, such as FRIL beside FRI."""
+    """The days that the items select. Redundant items, such as FRIL next to FRI, make no difference."""
     weekly = {weekday for item in items if not item.suffix for weekday in item.weekdays}
     return {(weekday, "" if weekday in weekly else item.suffix) for item in items for weekday in item.weekdays}

@@ -27,7 +27,7 @@ def read_days_of_month(text: str, dialect: Dialect) -> DayField | None:
         if match := _LAST_OR_NEAREST.fullmatch(item):
             number = dialect.day.read_value(match["number"]) if match["number"] else -1 - int(match["before_last"] or 0)
             if number < -31:
-                raise ValueError(f"{quoted(item)} is before the start of every month; L-30 is the furthest")
+                raise ValueError(f"{quoted(item)} is before the start of every month; the limit is L-30")
             pick, words = days.exactly(number), wording.ordinal(number) + (" day" if number < 0 else "")
             if item.endswith("W"):
                 pick = days.nearest_weekday(pick)
@@ -72,5 +72,5 @@ def _items(text: str) -> list[str]:
 
 
 def _is_unrestricted(text: str) -> bool:
-    # As for a CronJob: a star anywhere in the list counts, but not one with a step over 1, and 1-31 is no star.
+    # As in a CronJob, a * anywhere in the list makes the field unrestricted. */2 and 1-31 don't.
     return any(map(_UNRESTRICTED.fullmatch, items_of(text)))

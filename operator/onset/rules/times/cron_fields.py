@@ -74,7 +74,7 @@ class CronField:
 
 def items_of(text: str) -> list[str]:
     items = text.split(",")
-    # "0, 30 * * * *" would otherwise pass for six fields, and mean something else.
+    # Otherwise "0, 30 * * * *" would be read as six fields, which means something else.
     if "" in items:
         raise ValueError("a comma needs a value on each side, and no space")
     return items

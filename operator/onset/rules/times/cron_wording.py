@@ -13,7 +13,7 @@ def describe_times(hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tu
         times = (hour * HOUR + minute * MINUTE + second for hour, minute, second in product(hours, minutes, seconds))
         return f"At {wording.listed(map(wording.time_of_day, times))}"
 
-    # Left to itself, cron_descriptor would put "0/5 14,18" as "Every 5 minutes, at 14:00 and 18:00".
+    # cron_descriptor would describe "0/5 14,18" as "Every 5 minutes, at 14:00 and 18:00", which is misleading.
     if len(minutes) * len(seconds) > 1 and "," in _plainest(hours, 24):
         periods = (f"between {run[0]:02}:00 and {run[-1]:02}:59" for run in wording.runs(hours, shortest=2))
         return f"{_described(tuple(range(24)), minutes, seconds)}, {wording.listed(periods)}"
@@ -24,13 +24,13 @@ def _described(hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[
     from cron_descriptor import Options, get_description  # type: ignore[import-untyped]
 
     options = Options(locale_code="en_US", use_24hour_time_format=True)
-    # It gets no days, whose numbering and OR it may misstate.
+    # The day fields are left out, because cron_descriptor can get their numbering and their OR rule wrong.
     expression = f"{_plainest(seconds, 60)} {_plainest(minutes, 60)} {_plainest(hours, 24)} * * ?"
     return str(get_description(expression, options))
 
 
 def _plainest(values: tuple[int, ...], size: int) -> str:
-    """The field, with a step only where the spacing really is even: */45 is not every 45 minutes."""
+    """Writes the values as a cron field. Uses a step only if the spacing is even: */45 is not every 45 minutes."""
     if len(values) == size:
         return "*"
     step = size // len(values)

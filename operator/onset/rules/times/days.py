@@ -16,7 +16,7 @@ SATURDAY, SUNDAY = 5, 6
 
 class Days(Protocol):
     def first_in(self, span: range) -> int | None:
-        """The first member that the span reaches. A span may run backwards."""
+        """The first day of the span that is in this set. The span may run backwards."""
 
 
 class Month(NamedTuple):
@@ -35,7 +35,7 @@ def _month(year: int, number: int) -> Month:
 
 
 Picker = Callable[[Month], Iterable[int]]
-"""Picks days of a month, by number. Numbers that the month lacks are passed over."""
+"""Picks days of a month, by number. Numbers that the month doesn't have are ignored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ def every_day(month: Month) -> Iterable[int]:
 
 
 def numbered(numbers: Iterable[int]) -> Picker:
-    """These days of the month, where it has them."""
+    """Picks these days of the month, if the month has them."""
     return _matching(f"0 0 {','.join(map(str, sorted(numbers)))} * *")
 
 
@@ -78,13 +78,13 @@ def on_weekdays(weekdays: Iterable[int]) -> Picker:
 
 
 def _matching(expression: str) -> Picker:
-    # croniter is sound on a plain list in one field, without a zone. Steps, ranges, L, W, # and the OR are not for it.
+    # croniter is reliable for a plain list in one field, with no zone. We handle steps, ranges, L, W, # and OR.
     return lambda month: _croniter_days(expression, _first_month_like(weekday_of(month.first_day), month.length))
 
 
 @cache
 def _first_month_like(first_weekday: int, length: int) -> Month:
-    """Months come in only 28 shapes, so one of each can answer for all."""
+    """A month with this first weekday and length. There are only 28 combinations, so results can be shared."""
     months = (_month(year, number) for year in range(2000, 2028) for number in range(1, 13))
     return next(month for month in months if (weekday_of(month.first_day), month.length) == (first_weekday, length))
 
@@ -99,17 +99,17 @@ def _croniter_days(expression: str, month: Month) -> tuple[int, ...]:
 
 
 def clamped(number: int) -> Picker:
-    """That day, or the nearest that a shorter month has. -1 is the last."""
+    """Picks that day, or the nearest day if the month is too short. -1 is the last day."""
     return lambda month: [min(number, month.length) if number > 0 else max(month.length + 1 + number, 1)]
 
 
 def exactly(number: int) -> Picker:
-    """That day, where the month has it. -1 is the last."""
+    """Picks that day, or nothing if the month is too short. -1 is the last day."""
     return lambda month: [number if number > 0 else month.length + 1 + number]
 
 
 def nth_of(pick: Picker, nth: int) -> Picker:
-    """One of the picked days, where there are enough: 1 is the first and -1 the last."""
+    """Picks the nth of the days that `pick` gives, if there are enough. 1 is the first and -1 is the last."""
 
     def pick_nth(month: Month) -> Iterable[int]:
         numbers = sorted(pick(month), reverse=nth < 0)
@@ -119,7 +119,7 @@ def nth_of(pick: Picker, nth: int) -> Picker:
 
 
 def nearest_weekday(pick: Picker) -> Picker:
-    """The picked days, moved off the weekend by the shortest way that stays in the month."""
+    """Moves each picked day that is on a weekend to the nearest weekday in the same month."""
 
     def move(number: int, month: Month) -> int:
         weekday = weekday_of(month.day(number))

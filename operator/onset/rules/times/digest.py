@@ -1,4 +1,4 @@
-"""A digest by which an edit of a Schedule's times is noticed. It is stored, so it must not change between releases."""
+"""A digest that detects edits to a Schedule's times. It is stored, so it must not change between releases."""
 
 import json
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _READERS: dict[str, Callable[[str], int]] = {
     "weekday": read_weekday,
     "month": read_month,
 }
-# The defaults as they are once read, so that `at: "2:00 AM"` is known for one.
+# The defaults in parsed form, so that `at: "2:00 AM"` is recognised as the default too.
 _DEFAULTS: dict[str, Json] = {
     "interval": {"from": 0, "until": DAY - 1, "days": list(range(7))},
     "daily": {"at": 2 * HOUR},
@@ -32,18 +32,18 @@ _DEFAULTS: dict[str, Json] = {
 
 
 def times_digest(spec: ScheduleSpec) -> str:
-    """Works on a spec with mistakes too."""
+    """Also works on an invalid spec."""
     return _digest(TimeFields.of(spec).json)
 
 
 @lru_cache(maxsize=SCHEDULES_KEPT)
 def _digest(time_fields: str) -> str:
     fields = json.loads(time_fields)
-    begins_anew_daily = len(fields.get("interval", ())) > 1
+    restarts_daily = len(fields.get("interval", ())) > 1
     for name in _DEFAULTS.keys() & fields.keys():
         read = {key: _meaning(key, value) for key, value in fields[name].items()}
         fields[name] = {key: value for key, value in read.items() if value != _DEFAULTS[name].get(key)}
-    if begins_anew_daily:
+    if restarts_daily:
         fields["interval"].setdefault("from", 0)
     if not fields.get("exclude", {}).keys() - {"shift"}:
         fields.pop("exclude", None)

@@ -27,7 +27,7 @@ class Elapsed:
         if not span or not (instants := self.between(*self.edges(span))):
             return None
         day = local_day(instants[0 if span.step > 0 else -1], self.zone)
-        # Clocks that go back just after midnight return for a while to the day before.
+        # If the clocks go back just after midnight, the local date returns to the day before for a while.
         return day if day in span else day + 1
 
     def seconds_of(self, utc_day: int) -> int:
@@ -43,7 +43,7 @@ class Elapsed:
         return [staying, moved]
 
     def edges(self, days: range) -> tuple[int, int]:
-        """The first instant of these local days, and the first after them."""
+        """The first instant of these local days, and the first instant after them."""
         first, last = sorted((days[0], days[-1]))
         return instant_at(date_of(first), 0, self.zone), instant_at(date_of(last + 1), 0, self.zone)
 
@@ -52,10 +52,10 @@ class Elapsed:
         return self.instants[max(-((start - begin) // step), 0) : max(-((start - end) // step), 0)]
 
 
-# One search asks about the same days several times, and they may be years' worth.
+# Cached because one search asks about the same days several times, and they can span years.
 @lru_cache(maxsize=64)
 def _times_of_day(elapsed: Elapsed, days: range) -> int:
-    """Everything that the wall clock shows when it fires on these days."""
+    """All the wall-clock times at which the layer fires on these days."""
     shown = 0
     for begin, end, offset in stretches(*elapsed.edges(days), elapsed.zone) if days else ():
         instants = elapsed.between(begin, end)

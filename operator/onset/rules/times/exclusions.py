@@ -1,4 +1,4 @@
-"""Days on which nothing fires, and where their times go instead."""
+"""Days on which a Schedule doesn't fire, and the days to which their times are moved."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ class Exclusions:
     """A day that isn't excluded is called open."""
 
     dates: tuple[range, ...] = ()
-    """In order, and apart from one another."""
+    """Sorted, and not overlapping or touching."""
     calendars: tuple[HolidayCalendar, ...] = ()
     weekends: bool = False
     shift: int = 0
@@ -41,17 +41,17 @@ class Exclusions:
         return not any(day in holidays_in(calendar, year) for calendar in self.calendars)
 
     def business_days(self, month: Month, *, needed: int) -> list[int]:
-        """The month's open weekdays, by number; or none, if there are fewer than needed."""
+        """The numbers of the month's open weekdays. Empty if there are fewer than `needed`."""
         whole_month = range(month.first_day, month.first_day + month.length)
         days = {day for day in whole_month if weekday_of(day) < SATURDAY and not self._dates_around(day)}
         for calendar in self.calendars:
-            # A year of a calendar is slow to work out, and a fruitless search visits every year.
+            # Computing a year of holidays is slow, and a search that finds nothing visits every year.
             if len(days) >= needed:
                 days -= holidays_in(calendar, month.year)
         return [day - month.first_day + 1 for day in days] if len(days) >= needed else []
 
     def beyond(self, excluded_day: int, span: range) -> range:
-        """What is left of the span after an excluded day, and after the whole range of dates that it is in."""
+        """The rest of the span after an excluded day. If the day is in a range of dates, skips the whole range."""
         dates = self._dates_around(excluded_day) or days_between(excluded_day, excluded_day)
         return range(dates.stop if span.step > 0 else dates.start - 1, span.stop, span.step)
 
@@ -61,11 +61,11 @@ class Exclusions:
         return span[0] if span else None
 
     def landing_day(self, day: int) -> int | None:
-        """Where a shift takes the times of this day."""
+        """The day to which the shift moves this day's times."""
         return self.first_open_in(_onward(day, self.shift))
 
     def days_shifted_to(self, open_day: int) -> range:
-        """The excluded days whose times land on this one, nearest first."""
+        """The excluded days whose times move to `open_day`, nearest first."""
         behind = _onward(open_day - self.shift, -self.shift)
         previous_open = self.first_open_in(behind)
         return behind if previous_open is None else range(behind.start, previous_open, behind.step)
@@ -96,7 +96,7 @@ class ShiftedDays:
     exclusions: Exclusions
 
     def first_in(self, span: range) -> int | None:
-        # A shift keeps days in order, so the first to land in the span comes from the first of those that can.
+        # A shift keeps days in order. So find the days that can land in the span, and shift the first wanted one.
         shift = self.exclusions.shift
         with_shift = span[:: span.step * shift]
         first_open = self.exclusions.first_open_in(with_shift)

@@ -32,7 +32,7 @@ def read_form(spec: ScheduleSpec, window: Window, exclusions: Exclusions, mistak
     if spec.once is not None:
         return mistakes.read("spec.once", partial(_once, zone=zone), spec.once, instead=NO_PATTERN)
     if spec.interval:
-        if begins_anew_daily(spec.interval):
+        if restarts_daily(spec.interval):
             return _daily_interval(spec.interval, zone, mistakes)
         return _elapsed_interval(spec.interval.every, window)
     if spec.weekly:
@@ -44,7 +44,7 @@ def read_form(spec: ScheduleSpec, window: Window, exclusions: Exclusions, mistak
     return _at("spec.daily.at", (spec.daily or Daily()).at, days.EveryDay(), "every day", zone, mistakes)
 
 
-def begins_anew_daily(interval: Interval) -> bool:
+def restarts_daily(interval: Interval) -> bool:
     return (interval.from_, interval.until, interval.days) != (None, None, None)
 
 
@@ -60,7 +60,7 @@ def _once(text: str, zone: ZoneInfo) -> Pattern:
 def _elapsed_interval(every: timedelta, window: Window) -> Pattern:
     step = int(every.total_seconds())
     first = ceil_seconds(window.start) if window.start else instant_at(_INTERVAL_ORIGIN, 0, window.zone) % step
-    # Only a step that divides the hour falls on the same times of day all year, whatever it is counted from.
+    # If the step divides an hour, the times of day are the same all year, so the origin isn't worth mentioning.
     origin = "" if window.start or HOUR % step == 0 else f", counted from {_INTERVAL_ORIGIN} 00:00"
     return Pattern([Elapsed(window.zone, range(first, ALL_INSTANTS.stop, step))], lambda: wording.every(every) + origin)
 
@@ -70,8 +70,8 @@ def _daily_interval(interval: Interval, zone: ZoneInfo, mistakes: Mistakes) -> P
     if step > DAY:
         mistakes.add(
             "spec.interval.every",
-            f"{format_duration(interval.every)} is over a day, but with from, until or days the steps begin anew each "
-            "day; leave those out, and set the first time with start",
+            f"{format_duration(interval.every)} is over a day, but with from, until or days the interval restarts each "
+            "day; remove those fields, and use start to set the first time",
         )
     if interval.from_ is not None:
         first = mistakes.read("spec.interval.from", read_time_of_day, interval.from_, instead=first)
@@ -82,7 +82,7 @@ def _daily_interval(interval: Interval, zone: ZoneInfo, mistakes: Mistakes) -> P
     times = range(first, until + 1 + (DAY if until < first else 0), step)
     before_midnight = range(first, min(times.stop, DAY), step)
     after_midnight = times[len(before_midnight) :]
-    # As for cron: what fires more often than hourly, or in all 24 hours, follows the real clock.
+    # As in cron, an interval that fires more often than hourly, or in all 24 hours, follows the real clock.
     fixed = step >= HOUR and len(times) < 24
     layers = [WallClock(zone, _days_of_week(weekdays), lambda _: evenly_spaced(before_midnight), fixed)]
     if after_midnight:
@@ -149,7 +149,7 @@ def _nth_weekday(form: str, typed: str, typed_nth: int | None, mistakes: Mistake
 
 
 def _check_nth_has_weekday(field: str, form: Monthly | Yearly, mistakes: Mistakes) -> None:
-    # The API server checks this too, but a file on disk has not been there.
+    # The API server checks this too, but `onset validate` reads files that the server hasn't seen.
     if form.nth is not None and form.weekday is None:
         mistakes.add(f"{field}.weekday", "is required with nth")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onset.rules.times.units import day_of
 from onset.text import did_you_mean, quoted
 
-# The package knows no holiday after this.
+# The package has no holidays after this year.
 LAST_HOLIDAY_YEAR = 2100
 
 
@@ -20,7 +20,7 @@ class HolidayCalendar(NamedTuple):
 
 
 def read_holiday_calendar(text: str) -> HolidayCalendar:
-    """A country (DE), one of its regions (DE-BY) or a market (XNYS), in any case."""
+    """Parses a country (DE), a region (DE-BY) or a market (XNYS). Case doesn't matter."""
     typed_code, dash, typed_region = text.strip().partition("-")
     code = typed_code.upper()
     if code not in _names_by_code():
@@ -31,7 +31,7 @@ def read_holiday_calendar(text: str) -> HolidayCalendar:
     for name, region in regions.items():
         if name.casefold() == typed_region.casefold():
             return HolidayCalendar(code, region)
-    # The shared country code alone would make any region look near.
+    # Compare the region alone first. With the country code included, every region would look like a close match.
     hint = did_you_mean(typed_region, regions) and did_you_mean(text, [f"{code}-{name}" for name in regions])
     known = ", ".join(dict.fromkeys(regions.values())) or "none"
     raise ValueError(f"{quoted(text)} is not a region of {code}, which has {known}{hint}")
@@ -66,6 +66,6 @@ def _suggest_code(typed: str) -> str:
 def holidays_in(calendar: HolidayCalendar, year: int) -> frozenset[int]:
     import holidays
 
-    # Some calendars warn about years for which they have only the fixed holidays, and a search passes through those.
+    # Some calendars warn about years for which they have only the fixed holidays. A search visits those years too.
     with warnings.catch_warnings(action="ignore"):
         return frozenset(map(day_of, holidays.country_holidays(calendar.code, subdiv=calendar.region, years=year)))

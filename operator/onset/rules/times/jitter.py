@@ -5,7 +5,7 @@ from hashlib import sha256
 
 
 def jitter_delay(limit: timedelta | None, namespace: str, name: str) -> timedelta:
-    """Whole seconds from 0 to the limit, and always the same for one Schedule."""
+    """A delay in whole seconds, from 0 to the limit. One Schedule always gets the same delay."""
     if not limit:
         return timedelta()
     draw = int.from_bytes(sha256(f"{namespace}/{name}".encode()).digest()[:8])

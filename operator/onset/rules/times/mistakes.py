@@ -1,4 +1,4 @@
-"""Reading on after a mistake, so that one pass reports them all."""
+"""Collects mistakes instead of stopping at the first, so that one pass reports them all."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -20,7 +20,7 @@ class Mistakes:
         self._problems.append(FieldError(field, message))
 
     def read(self, field: str, reader: Callable[[Typed], Read], value: Typed, *, instead: Read) -> Read:
-        """What the reader makes of the value or, having noted its ValueError, a stand-in."""
+        """Returns `reader(value)`. If that raises ValueError, records the mistake and returns `instead`."""
         try:
             return reader(value)
         except ValueError as error:
@@ -28,7 +28,7 @@ class Mistakes:
             return instead
 
     def read_each(self, field: str, reader: Callable[[Typed], Read], values: list[Typed]) -> list[Read]:
-        """The items of a list that can be read."""
+        """Returns the items that can be read, and records a mistake for each of the others."""
         items = []
         for index, value in enumerate(values):
             try:

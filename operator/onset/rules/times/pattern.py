@@ -1,4 +1,4 @@
-"""What every form of Schedule is read into."""
+"""The common type that every form of Schedule is parsed into."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from onset.rules.times.wallclock import WallClock
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
-    """A Schedule's times before start, end and exclude have their say."""
+    """A Schedule's times before start, end and exclude are applied."""
 
     layers: Sequence[WallClock | Elapsed]
     describe: Callable[[], str]
     ends: bool = False
-    """Whether it runs out by itself, so that all its times may be in the past."""
+    """Whether the pattern has a last time. If so, all its times may be in the past."""
 
 
 NO_PATTERN = Pattern((), str)
-"""Stands in for one that couldn't be read."""
+"""The placeholder for a pattern that couldn't be parsed."""

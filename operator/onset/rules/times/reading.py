@@ -88,7 +88,10 @@ def read_date(text: str) -> date:
 
 
 def read_instant(text: str, zone: ZoneInfo, *, end_of_day: bool = False) -> datetime:
-    """RFC 3339, or a date or a date and time in the zone. A date alone is its first second or its last."""
+    """Parses RFC 3339, or a local date with an optional time.
+
+    A date alone means its first second, or its last second with `end_of_day`.
+    """
     expected = "a date or time such as 2027-06-30, 2027-06-30 18:00 or 2027-06-30T18:00:00Z"
     calendar_date, rest = _split_date(text, expected)
     if not rest:
@@ -124,10 +127,10 @@ def _split_date(text: str, expected: str) -> tuple[date, str]:
 
 
 def _last_instant(calendar_date: date, zone: ZoneInfo) -> int:
-    # Not 23:59:59, which may be skipped or come twice.
+    # Not 23:59:59, which a clock change may skip or repeat.
     return _LATEST if calendar_date == date.max else instant_at(calendar_date + timedelta(days=1), 0, zone) - 1
 
 
 def _clamped(instant: int) -> datetime:
-    # People write 9999-12-31 for "never", which west of Greenwich is more than a datetime holds.
+    # People write 9999-12-31 for "never". In zones west of Greenwich, that overflows a datetime.
     return datetime_of(min(max(instant, _EARLIEST), _LATEST))

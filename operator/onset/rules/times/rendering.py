@@ -17,7 +17,7 @@ _DIRECTIVE = re.compile(r"%(-?:?.?)", re.DOTALL)
 _LITERALS = {"%": "%", "n": "\n", "t": "\t"}
 _PADDED = "CdegGHIjklmMSuUVwWyY"
 _TIME_DIRECTIVES = {*_PADDED, *(f"-{letter}" for letter in _PADDED), *"aAbBcDfFhpPrRsTxXzZ", ":z"}
-# What the date patterns of Java, .NET and Moment call them.
+# Date patterns of Java, .NET and Moment, and the strftime directives that they correspond to.
 _FOREIGN = {"YYYY": "%Y", "yyyy": "%Y", "YY": "%y", "yy": "%y", "MM": "%m", "DD": "%d", "dd": "%d"}
 _FOREIGN |= {"HH": "%H", "hh": "%H", "mm": "%M", "ss": "%S"}
 
@@ -95,7 +95,7 @@ def _truncated(local: datetime, unit: str, zone: ZoneInfo) -> datetime:
     today = local.date()
     match unit:
         case "hour" if local.fold:
-            # Hours follow the real clock, or the two passes of a repeated hour would get the same value.
+            # Follow the real clock. Otherwise both occurrences of a repeated hour would get the same value.
             return local.replace(minute=0, second=0, microsecond=0)
         case "hour":
             return _on_wall_clock(today, local.hour * HOUR, zone)

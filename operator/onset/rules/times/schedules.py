@@ -1,4 +1,4 @@
-"""From what a user wrote to a Timetable."""
+"""Builds a Timetable from a Schedule's spec."""
 
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -19,8 +19,8 @@ from onset.rules.times.units import ALL_INSTANTS, ceil_seconds, datetime_of, end
 from onset.rules.times.window import Window, read_window
 from onset.text import quoted
 
-# Stands in for the present when asking whether something ever fires: 25 December is excluded as a holiday now,
-# though the calendars of 1970 may not say so.
+# Used in place of the current time to check whether a Schedule ever fires. 1970 is too early: 25 December is a holiday
+# today, but a calendar may not list it for 1970.
 _RECENT_PAST = datetime(2024, 1, 1, tzinfo=UTC)
 _REMEDY = (
     "to pause a Schedule, give it real times and suspend: true; "
@@ -59,9 +59,9 @@ def _read(spec: ScheduleSpec) -> Timetable:
     exclusions = read_exclusions(spec.exclude, mistakes)
     earlier_mistakes = len(mistakes)
     pattern = read_form(spec, window, Exclusions(), mistakes)
-    # An interval is counted from start, so only start can leave it without a time.
-    judged_alone = len(mistakes) == earlier_mistakes and not spec.interval
-    if judged_alone and not _ever_fires(pattern, Window(window.zone), Exclusions()):
+    # An interval is counted from start, so it can't be checked without start.
+    can_check_pattern = len(mistakes) == earlier_mistakes and not spec.interval
+    if can_check_pattern and not _ever_fires(pattern, Window(window.zone), Exclusions()):
         _report_no_such_time(spec, pattern, mistakes)
     _check_shift_is_chosen(spec, mistakes)
     mistakes.raise_any()
@@ -90,8 +90,8 @@ def _check_shift_is_chosen(spec: ScheduleSpec, mistakes: Mistakes) -> None:
     if spec.yearly or (spec.monthly and spec.monthly.business_day is None):
         mistakes.add(
             "spec.exclude.shift",
-            f"is required, since an excluded day would cost a whole {'year' if spec.yearly else 'month'}'s Run: "
-            "say Skip, Next or Previous",
+            f"is required, because an excluded day would skip a whole {'year' if spec.yearly else 'month'}'s Run: "
+            "set it to Skip, Next or Previous",
         )
 
 

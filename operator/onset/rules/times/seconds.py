@@ -9,7 +9,7 @@ from onset.rules.times.units import DAY, HOUR, MINUTE
 
 WHOLE_DAY = (1 << DAY) - 1
 
-# A set takes up to 11 kB, so timetables keep only its recipe and share these few.
+# A set takes up to 11 kB. So timetables don't store sets: they compute them, and share this small cache.
 _SETS_KEPT = 256
 
 
@@ -41,7 +41,7 @@ def _rotated(seconds: int, by: int) -> int:
 
 
 def between(seconds: int, begin: int, end: int) -> int:
-    """Those from begin up to end, counted from begin."""
+    """The seconds from `begin` up to `end`, renumbered so that `begin` is 0."""
     if begin > 0:
         seconds >>= begin
     return seconds if seconds.bit_length() <= end - begin else seconds & (WHOLE_DAY >> DAY - (end - begin))

@@ -1,4 +1,4 @@
-"""The part of a Schedule that sets its times: a key for caches, and what its status remembers of it."""
+"""The fields that set a Schedule's times. They are used as a cache key, and stored in the Schedule's status."""
 
 import json
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ def times_json(spec: ScheduleSpec) -> str:
 
 
 def with_times(text: str) -> ScheduleSpec:
-    """A spec with the times that `times_json` gave. Raises Invalid."""
+    """Builds a spec from the output of `times_json`. Raises Invalid."""
     try:
         return parse(ScheduleSpec, {**json.loads(text), "pipeline": "any"}, "status.times")
     except (ValueError, TypeError) as error:

@@ -9,7 +9,7 @@ from onset.rules.times import seconds
 from onset.rules.times.days import Days
 from onset.rules.times.units import DAY, datetime_of, days_between, floor_seconds
 
-# Layers look ahead together, so that one with no days left isn't searched to the end while another has some.
+# All layers are searched this far at a time. Otherwise a layer with no days left would be searched to the last year.
 _LOOK_AHEAD_DAYS = 366
 
 
@@ -21,7 +21,7 @@ class Layer(Protocol):
         """The local days on which it may fire."""
 
     def seconds_of(self, utc_day: int) -> int:
-        """The seconds at which it fires. Days are cut in UTC, where each has the same length and none overlap."""
+        """The seconds at which it fires on a UTC day. Unlike local days, UTC days have one length and never overlap."""
 
 
 class Timetable:
@@ -44,7 +44,7 @@ class Timetable:
         return self._describe()
 
     def shared_with(self, other: "Timetable", through: datetime) -> "Timetable":
-        """These times, but up to `through` only those that the other has too."""
+        """A copy that, up to `through`, keeps only the times that `other` also has."""
         limits = [*self._limits, (other, floor_seconds(through) + 1)]
         return Timetable(self._layers, self._bounds, self._describe, limits)
 
@@ -52,7 +52,7 @@ class Timetable:
         begin = floor_seconds(instant) + 1
         for origin, firing in self._walk(begin, self._bounds.stop, direction=1):
             return datetime_of(origin + seconds.earliest(firing))
-        # There is nothing from here on, so no later call need search for it again.
+        # There are no more times. Shrink the bounds so that later calls don't search again.
         self._bounds = range(self._bounds.start, min(begin, self._bounds.stop))
         return None
 
@@ -68,11 +68,11 @@ class Timetable:
         return None
 
     def _walk(self, begin: int, end: int, direction: int) -> Iterator[tuple[int, int]]:
-        """For each UTC day with times from begin up to end: an instant, and the times as seconds from it."""
+        """For each UTC day with times from `begin` up to `end`, yields an origin and the times as seconds after it."""
         begin, end = max(begin, self._bounds.start), min(end, self._bounds.stop)
         if begin >= end:
             return
-        for utc_day in self._promising(days_between(begin // DAY, (end - 1) // DAY, direction)):
+        for utc_day in self._candidate_days(days_between(begin // DAY, (end - 1) // DAY, direction)):
             midnight, firing = utc_day * DAY, 0
             for layer in self._layers:
                 firing |= layer.seconds_of(utc_day)
@@ -86,8 +86,8 @@ class Timetable:
             if firing:
                 yield origin, firing
 
-    def _promising(self, utc_days: range) -> Iterator[int]:
-        """Those within a day of a local day on which some layer may fire."""
+    def _candidate_days(self, utc_days: range) -> Iterator[int]:
+        """The UTC days that are within one day of a local day on which some layer may fire."""
         step = utc_days.step
         while utc_days:
             ahead = utc_days[:_LOOK_AHEAD_DAYS]

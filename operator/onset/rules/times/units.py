@@ -6,7 +6,7 @@ MINUTE = 60
 HOUR = 3600
 DAY = 86400
 
-# The years that Quartz allows. Their end is what bounds every search.
+# The years that Quartz allows. Every search stops after the last one.
 YEARS = range(1970, 2200)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -17,15 +17,15 @@ class WallClock:
     zone: ZoneInfo
     days: Days
     times_on: Callable[[int], int]
-    """The seconds on the wall clock, given one of the days."""
+    """Given a day, returns the wall-clock seconds at which the layer fires."""
     fixed: bool = True
-    """A fixed time fires once: at the gap's end if it is skipped, and the first time if it repeats. Any other follows
-    the real clock, and fires as often as the clock shows it."""
+    """A fixed time fires exactly once: at the end of the gap if the clocks skip it, and the first time if they repeat
+    it. Other times follow the real clock, and fire as often as the clock shows them."""
 
     def seconds_of(self, utc_day: int) -> int:
         midnight, firing = utc_day * DAY, 0
         shown_until = None
-        # From the day before, since an hour that repeats may have begun to do so then.
+        # Start at the day before, because a repeated hour may have begun on that day.
         for begin, end, offset in stretches(midnight - DAY, midnight + DAY, self.zone):
             if self.fixed and shown_until is not None:
                 if begin >= midnight and self._between(shown_until, begin + offset):
@@ -40,7 +40,7 @@ class WallClock:
         return [replace(self, days=exclusions.applied_to(self.days))]
 
     def _between(self, begin: int, end: int) -> int:
-        """The times from one reading of the wall clock up to another, counted from the first."""
+        """The times between two wall-clock readings, as seconds after `begin`."""
         found = 0
         for day in days_between(begin // DAY, (end - 1) // DAY) if begin < end else ():
             if self.days.first_in(days_between(day, day)) is not None:

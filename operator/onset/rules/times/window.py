@@ -14,7 +14,7 @@ from onset.text import quoted
 
 @dataclass(frozen=True)
 class Window:
-    """When a trigger is in force. Both ends are inclusive, and the end lasts its whole second."""
+    """The period in which a trigger is active. Both ends are inclusive, and the end includes its whole second."""
 
     zone: ZoneInfo
     start: datetime | None = None

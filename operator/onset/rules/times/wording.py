@@ -1,4 +1,4 @@
-"""The phrases of which descriptions are made."""
+"""Phrases for describing a Schedule in words."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
@@ -20,7 +20,7 @@ def listed(phrases: Iterable[str]) -> str:
 
 
 def runs(numbers: Iterable[int], shortest: int = 3) -> list[range]:
-    """The numbers in order, each as a range of its own unless enough of them come in a row."""
+    """Groups consecutive numbers into sorted ranges. A run shorter than `shortest` is split into single numbers."""
     found: list[range] = []
     for number in sorted(set(numbers)):
         if found and found[-1].stop == number:

@@ -1,4 +1,4 @@
-"""Time zones, and the way from the wall clock to an instant."""
+"""Time zones, and conversion from wall-clock times to instants."""
 
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
@@ -11,7 +11,7 @@ from onset.rules.times.units import DAY, day_of
 from onset.text import did_you_mean, quoted
 
 _SECOND = timedelta(seconds=1)
-# No zone has changed its clocks twice within this long, so looking this often misses no change.
+# No zone has changed its clocks twice within this period, so checking at this step finds every change.
 _PROBE_STEP = 2 * DAY
 
 
@@ -24,7 +24,7 @@ class Stretch(NamedTuple):
 
 
 def zone_named(name: str) -> ZoneInfo:
-    """The zone from the tzdata package, never the host's, so that the operator and the command line agree."""
+    """Loads the zone from the tzdata package, never from the host, so that the operator and the CLI agree."""
     if name in _zone_names():
         return _load(name)
     if name.casefold() in ("local", "localtime"):
@@ -89,7 +89,10 @@ def _change_between(before: int, after: int, zone: ZoneInfo) -> int:
 
 
 def instant_at(calendar_date: date, second: int, zone: ZoneInfo) -> int:
-    """When the wall clock shows this second of the day: the first time if it repeats, the gap's end if it's skipped."""
+    """The instant at which the wall clock shows this second of the day.
+
+    For a repeated time, that is the first occurrence. For a skipped time, it is the end of the gap.
+    """
     local = datetime.combine(calendar_date, time(), zone) + second * _SECOND
     wall = day_of(calendar_date) * DAY + second
     old_offset, new_offset = _offset_of(local), _offset_of(local.replace(fold=1))

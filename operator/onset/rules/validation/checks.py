@@ -1,4 +1,4 @@
-"""Every mistake in a spec that its model can't see. The operator and `onset validate` both ask here."""
+"""The checks that a spec's model can't do itself. The operator and `onset validate` both use them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -32,14 +32,15 @@ def schedule_problems(spec: ScheduleSpec) -> list[FieldError]:
 
 
 def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> list[FieldError]:
-    """What depends on a Connection is checked only where `connections` has it."""
+    """Checks that need a Connection are skipped if it isn't in `connections`."""
     names = [source.name for source in spec.sources]
     problems = [
         *_joining_problems(spec, names, "file.groups"),
         *values.binding_problems(spec.parameters, values.TIME_FORMS + values.FILE_FORMS, names),
     ]
     if spec.match is Match.ALL and "run_per" in spec.model_fields_set and spec.run_per == "Batch":
-        problems.append(FieldError("spec.runPer", "applies only with match: Any; All hands a Run all that waits"))
+        message = "applies only with match: Any; with All, one Run gets all the waiting files"
+        problems.append(FieldError("spec.runPer", message))
     if spec.poll.max_interval and spec.poll.max_interval < spec.poll.interval:
         ceiling, interval = format_duration(spec.poll.max_interval), format_duration(spec.poll.interval)
         problems.append(FieldError("spec.poll.maxInterval", f"{ceiling} is shorter than the interval, {interval}"))
@@ -70,7 +71,9 @@ def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[FieldError]:
         field = f"spec.upstreams[{index}]"
         if spec.match is Match.ALL and upstream.selector:
             problems.append(FieldError(f"{field}.selector", "works only with match: Any; for All, name each Pipeline"))
-        elif spec.match is Match.ALL and any(each.pipeline == upstream.pipeline for each in spec.upstreams[:index]):
+        elif spec.match is Match.ALL and any(
+            earlier.pipeline == upstream.pipeline for earlier in spec.upstreams[:index]
+        ):
             problems.append(FieldError(f"{field}.pipeline", f"{upstream.pipeline} is listed twice; merge the outcomes"))
     return problems
 
@@ -80,14 +83,14 @@ def connection_problems(spec: ConnectionSpec) -> list[FieldError]:
 
 
 def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[str]:
-    """Between a trigger and the Pipeline that it names."""
+    """Mismatches between a trigger's parameters and those that its Pipeline declares."""
     fixed = {binding.name: binding.value for binding in spec.parameters if binding.value is not None}
     supplied = [binding.name for binding in spec.parameters if binding.value is None]
     return parameters.mistakes(pipeline, fixed, supplied, one_file=isinstance(spec, FileTriggerSpec) and spec.per_file)
 
 
 def value_problems(trigger: Trigger) -> list[FieldError]:
-    """In the fields that a trigger's parameters depend on."""
+    """Problems in the fields that a trigger's parameters depend on."""
     forms = values.TIME_FORMS + values.FILE_FORMS + values.UPSTREAM_FORMS
     problems = list(values.binding_problems(trigger.spec.parameters, forms, None))
     try:
@@ -98,14 +101,14 @@ def value_problems(trigger: Trigger) -> list[FieldError]:
 
 
 def alert_mismatches(pipeline: PipelineSpec) -> list[str]:
-    """For a Pipeline that `overdue` names."""
-    supplied = [each.name for each in pipeline.parameters if each.name in ALERT_PARAMETERS]
+    """Parameter mismatches for a Pipeline that `overdue` starts."""
+    supplied = [parameter.name for parameter in pipeline.parameters if parameter.name in ALERT_PARAMETERS]
     offer = f"overdue sets only {listed(ALERT_PARAMETERS)}"
     return [f"{mistake} ({offer})" for mistake in parameters.mistakes(pipeline, {}, supplied)]
 
 
 def deadline_problems(spec: TriggerSpec) -> list[FieldError]:
-    """In the fields that `overdue` depends on."""
+    """Problems in the fields that `overdue` depends on."""
     try:
         window_of(spec)
     except Invalid as error:
@@ -138,7 +141,7 @@ def _joining_problems(
     shared = {"time", *(f"{prefix}.{name}" for prefix in key_prefixes for name in (spec.join.key if spec.join else ()))}
     for index, binding in enumerate(spec.parameters):
         if binding.from_ and binding.from_ not in shared and binding.source is None and len(sources) > 1:
-            message = f"is required under match: All, to say whose {binding.from_} is meant: {listed(sources, 'or')}"
+            message = f"is required under match: All, to say where {binding.from_} comes from: {listed(sources, 'or')}"
             yield FieldError(f"spec.parameters[{index}].source", message)
 
 
@@ -164,13 +167,15 @@ def _source_problems(
     for index, binding in enumerate(spec.parameters):
         if binding.optional or binding.source not in (None, source.name):
             continue
-        origin, place = binding.from_ or "", f"spec.parameters[{index}].from"
+        origin, from_field = binding.from_ or "", f"spec.parameters[{index}].from"
         if (name := origin.removeprefix("file.groups.")) != origin and name not in groups:
             yield FieldError(
-                place, f"source {source.name}'s regex has no group {quoted(name)}{did_you_mean(name, groups)}"
+                from_field, f"source {source.name}'s regex has no group {quoted(name)}{did_you_mean(name, groups)}"
             )
         is_remote = (
             connection and not traits_of(connection).volume and not BoundSource(source, connection).grant.download
         )
         if origin == "file.localPath" and is_remote:
-            yield FieldError(place, f"source {source.name}'s files have no local path unless it says download: true")
+            yield FieldError(
+                from_field, f"source {source.name}'s files have no local path unless it says download: true"
+            )

@@ -17,7 +17,7 @@ _SHELL_OPTIONS = re.compile(r"-[Eceilux]+o?")
 def pasted_references(
     words: Sequence[str], data: Collection[str], *, has_program: bool = True
 ) -> Iterator[tuple[int, str]]:
-    """For each reference to one of `data` in the script: the script's position, and what to do instead."""
+    """For each reference in the script to a variable in `data`, yields the script's position and a message."""
     if (found := _find_script(words, has_program)) is None:
         return
     position, program = found
@@ -30,8 +30,8 @@ def pasted_references(
 
 
 def _find_script(words: Sequence[str], has_program: bool) -> tuple[int, str] | None:
-    """The words after the script are data."""
-    # Arguments alone go to the image's entrypoint, which may well be a shell.
+    """The position of the script, and the program that runs it. Words after the script are only its arguments."""
+    # With no command, the arguments go to the image's entrypoint, which may be a shell.
     program = "sh" if not has_program and words and _SHELL_OPTIONS.fullmatch(words[0]) else ""
     wants_script, operands = False, 0
     for position, word in enumerate(words):

@@ -19,6 +19,7 @@ from onset.rules.validation.scripts import pasted_references
 RESERVED_VARIABLES = ("ONSET_RUN", "ONSET_PIPELINE", "ONSET_TRIGGER", "ONSET_TIME", "ONSET_EVENT")
 RESERVED_PREFIX = "onset-"
 
+_RESERVED_NAME = f"names that begin with {RESERVED_PREFIX!r} are reserved for Onset"
 _JOB = "spec.jobTemplate.spec"
 _POD = f"{_JOB}.template.spec"
 
@@ -95,17 +96,17 @@ class _JobTemplate(Model):
 
 
 def without_nulls(value: Any) -> Any:
-    """A copy. Kubernetes reads a null field as an absent one."""
+    """Returns a copy without null fields, which Kubernetes treats as absent."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def size_problems(value: Json, field: str) -> list[FieldError]:
-    """For the parts of a spec that no schema bounds."""
+    """Checks the depth and size of a part of a spec that has no schema."""
     level: list[Any] = [value]
     for _ in range(limits.NESTING):
-        level = [item for each in level if isinstance(each, dict | list) for item in _children(each)]
+        level = [item for parent in level if isinstance(parent, dict | list) for item in _children(parent)]
     if level:
         return [FieldError(field, f"is nested more than {limits.NESTING} levels deep")]
     if (size := len(json.dumps(value))) > limits.TEMPLATE_BYTES:
@@ -162,7 +163,7 @@ def _contradictions(pipeline: PipelineSpec, job: _Job) -> Iterator[FieldError]:
     if "redeliver" in stated:
         clash = f"contradicts redeliver: {str(pipeline.redeliver).lower()}"
         for index, rule in enumerate(job.pod_failure_policy.rules):
-            on_disruption = any(each.get("type") == "DisruptionTarget" for each in rule.on_pod_conditions)
+            on_disruption = any(condition.get("type") == "DisruptionTarget" for condition in rule.on_pod_conditions)
             if on_disruption and (rule.action == "Ignore") != pipeline.redeliver:
                 yield FieldError(
                     f"{_JOB}.podFailurePolicy.rules[{index}]", f"{rule.action} on DisruptionTarget {clash}"
@@ -175,19 +176,20 @@ def _contradictions(pipeline: PipelineSpec, job: _Job) -> Iterator[FieldError]:
 
 def _pod_problems(pipeline: PipelineSpec, pod: _Pod) -> Iterator[FieldError]:
     if pod.restart_policy not in ("Never", "OnFailure"):
-        yield FieldError(f"{_POD}.restartPolicy", f"a Job's must be Never or OnFailure, not {pod.restart_policy!r}")
+        message = f"must be Never or OnFailure in a Job, not {pod.restart_policy!r}"
+        yield FieldError(f"{_POD}.restartPolicy", message)
     data = {TRIGGER_FILE, *(parameter.name for parameter in pipeline.parameters)}
     for group, containers in (("initContainers", pod.init_containers), ("containers", pod.containers)):
         for index, container in enumerate(containers):
             yield from _container_problems(container, data, f"{_POD}.{group}[{index}]")
     for index, volume in enumerate(pod.volumes):
         if volume.name.startswith(RESERVED_PREFIX):
-            yield FieldError(f"{_POD}.volumes[{index}].name", f"names that begin with {RESERVED_PREFIX!r} are Onset's")
+            yield FieldError(f"{_POD}.volumes[{index}].name", _RESERVED_NAME)
 
 
 def _container_problems(container: _Container, data: set[str], field: str) -> Iterator[FieldError]:
     if container.name.startswith(RESERVED_PREFIX):
-        yield FieldError(f"{field}.name", f"names that begin with {RESERVED_PREFIX!r} are Onset's")
+        yield FieldError(f"{field}.name", _RESERVED_NAME)
     carriers = set(data)
     for index, variable in enumerate(container.env):
         if variable.name in data or variable.name in RESERVED_VARIABLES:
@@ -195,9 +197,9 @@ def _container_problems(container: _Container, data: set[str], field: str) -> It
         elif carriers.intersection(references(variable.value)):
             carriers.add(variable.name)
     words = [*container.command, *container.args]
-    places = [f"{part}[{index}]" for part in ("command", "args") for index in range(len(getattr(container, part)))]
+    paths = [f"{part}[{index}]" for part in ("command", "args") for index in range(len(getattr(container, part)))]
     for position, advice in pasted_references(words, carriers, has_program=bool(container.command)):
-        yield FieldError(f"{field}.{places[position]}", advice)
+        yield FieldError(f"{field}.{paths[position]}", advice)
     for name, probe in container.probes.items():
         for position, advice in pasted_references(probe.exec.command, carriers):
             yield FieldError(f"{field}.{name}.exec.command[{position}]", advice)

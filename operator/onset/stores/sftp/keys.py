@@ -26,7 +26,7 @@ class HostKeys:
         self.types: set[str] = set()
         """The types of the trusted keys that are given in full."""
         self.has_fingerprints = False
-        """Whether some are given by a fingerprint, which doesn't tell the type."""
+        """Whether some keys are given only as a fingerprint, which doesn't show the key's type."""
         self._trusted: set[str] = set()
         self._revoked: set[str] = set()
         self._of_other_hosts: set[str] = set()
@@ -39,12 +39,12 @@ class HostKeys:
     def trusts(self, fingerprint: str) -> bool:
         return fingerprint in self._trusted - self._revoked
 
-    def objection(self, fingerprint: str) -> str:
+    def why_untrusted(self, fingerprint: str) -> str:
         if fingerprint in self._revoked:
             return "hostKeys marks it as revoked."
         if fingerprint in self._of_other_hosts:
             return "hostKeys has it only under another host's name."
-        return "If that is the server's true key, add it to hostKeys."
+        return "If that is the server's real key, add it to hostKeys."
 
     def _read(self, line: str) -> None:
         if key := _KEY_LINE.match(line):
@@ -93,7 +93,7 @@ def private_key(secret: Secret) -> paramiko.PKey | None:
         try:
             key = load(text.encode(), passphrase)
         except (ValueError, UnsupportedAlgorithm):
-            raise secret.unusable("passphrase", "doesn't open ssh-privatekey") from None
+            raise secret.unusable("passphrase", "doesn't decrypt ssh-privatekey") from None
     except (ValueError, UnsupportedAlgorithm):
         raise secret.unusable("ssh-privatekey", "is not a private key in OpenSSH, PEM or PKCS#8 form") from None
 

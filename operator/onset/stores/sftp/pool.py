@@ -14,7 +14,7 @@ from onset.stores.sftp.ssh import Login, Transport
 
 
 class SessionPool:
-    """A server works through a session's requests in order, so each user gets their own while the server allows it."""
+    """Gives each caller its own session if the server allows it, because one session's requests run in order."""
 
     def __init__(self, login: Login, patience: float) -> None:
         self._login = login
@@ -39,7 +39,7 @@ class SessionPool:
     def close(self) -> None:
         self._closed = True
         if transport := self._transport:
-            transport.abort()  # Frees whoever holds the lock while waiting for the server.
+            transport.abort()  # Wakes any thread that holds the lock while it waits for the server.
         with self._lock:
             self._disconnect()
 
@@ -52,7 +52,7 @@ class SessionPool:
                         session.resolve(".")
                 return session
             except StoreError:
-                # It went stale between polls, and whatever else sat idle with it.
+                # The session went stale between polls, so the other idle sessions are stale too.
                 with self._lock:
                     for idle in [other for other, users in self._users.items() if not users]:
                         idle.close()
@@ -65,7 +65,7 @@ class SessionPool:
             if isinstance(self._failure, LoginRejected):
                 raise LoginRejected(message=self._failure.message)
             if self._failure and self._failure is not earlier_failure:
-                # That attempt failed while we waited for it, so it answers for us too.
+                # Another thread failed to connect while we waited for the lock. Report its error, and don't retry.
                 raise StoreError(self._failure.reason, self._failure.message)
             self._tidy()
             session = min(self._users, key=self._users.__getitem__, default=None)
@@ -91,7 +91,7 @@ class SessionPool:
             return Session(self._transport, self._login.server, self._patience)
         except paramiko.ChannelException:
             raise StoreError(
-                Reason.ACCESS_DENIED, f"{self._login.server} accepted the login but gave no session."
+                Reason.ACCESS_DENIED, f"{self._login.server} accepted the login but refused to open a session."
             ) from None
 
     def _further_session(self) -> Session | None:
@@ -120,7 +120,7 @@ class SessionPool:
         transport, self._transport = self._transport, None
         if transport:
             transport.close()
-        # Asking again is harmless where the server only refuses, and its reason may have passed.
+        # The server may allow more sessions next time. Trying is harmless, unless it disconnects us for that.
         if not self._hangs_up_on_more:
             self._most_sessions = math.inf
         while self._users:

@@ -1,4 +1,4 @@
-"""The requests of SFTP version 3 (draft-ietf-secsh-filexfer-02) that reading takes.
+"""A read-only client for SFTP version 3 (draft-ietf-secsh-filexfer-02).
 
 paramiko's own client fails a whole directory on one name that isn't UTF-8, can't be shared between threads, and
 spends most of a listing on fields that we don't read.
@@ -42,7 +42,7 @@ class _Packet(NamedTuple):
 
 
 class Session:
-    """One channel, which threads may share. An OSError is about one path; after a StoreError it is unusable."""
+    """One channel, which threads may share. An OSError affects only one path. A StoreError makes it unusable."""
 
     def __init__(self, transport: Transport, server: str, patience: float) -> None:
         """Raises paramiko.ChannelException if the server allows no further session."""
@@ -89,7 +89,7 @@ class Session:
         body = self._ask(sftp.CMD_STAT, _path(path), sftp.CMD_ATTRS)
         with self._parsing():
             mode, size, modified_ns, _ = _attributes(body, 0)
-        # A server that gives no type has only files to offer, or directories that are asked for as such.
+        # If the server gives no type, assume a file, unless the path ends in a slash.
         return Stat(mode if S_IFMT(mode) else S_IFDIR if path.endswith("/") else S_IFREG, size, modified_ns)
 
     def resolve(self, path: str) -> str:
@@ -104,7 +104,7 @@ class Session:
         return self._opened(sftp.CMD_OPEN, _path(path) + struct.pack(">II", sftp.SFTP_FLAG_READ, 0))
 
     def children(self, handle: bytes) -> Iterator[list[tuple[str, int, int, int | None]]]:
-        """The name, mode, size and time of each. The mode is 0 where the server gives none."""
+        """The name, mode, size and time of each entry. The mode is 0 where the server gives none."""
         while True:
             for reply in self._exchange([_Packet(sftp.CMD_READDIR, handle)] * _LISTINGS_IN_FLIGHT):
                 if _is_end(reply):
@@ -113,7 +113,7 @@ class Session:
                 with self._parsing():
                     children = _children(body)
                 if not children:
-                    return  # As OpenSSH's client takes it.
+                    return  # OpenSSH's client also treats an empty reply as the end.
                 yield children
 
     def content(self, handle: bytes, size: int) -> Iterator[bytes]:
@@ -128,7 +128,7 @@ class Session:
                 position += len(block)
                 yield block
                 if len(block) != step:
-                    # A server may give less than was asked for, and then the reads after it began at wrong offsets.
+                    # A server may return fewer bytes than requested. The later reads then have wrong offsets.
                     step = min(step, max(len(block), 1024))
                     break
 
@@ -184,7 +184,7 @@ class Session:
             return reply.body
         if reply.kind != sftp.CMD_STATUS or len(reply.body) < 4:
             raise self._not_sftp()
-        # By the code alone, since the server's own text may differ from one poll to the next.
+        # Use only the status code, because the server's text may differ from one poll to the next.
         if number := _ERRNO.get(_uint32(reply.body)[0]):
             raise OSError(number, os.strerror(number))
         raise OSError(errno.EIO, "The server reported a failure")

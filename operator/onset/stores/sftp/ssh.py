@@ -31,22 +31,22 @@ _NO_MORE_AUTH_METHODS = 14  # RFC 4253, section 11.1
 
 
 class Transport(paramiko.Transport):
-    turned_away = False
-    """Whether the server said that it won't have our credentials."""
+    login_rejected = False
+    """Whether the server rejected our credentials."""
     _service_requested = False
 
     def __init__(self, sock: socket.socket, patience: float, key_types: Sequence[str]) -> None:
         algorithms = [algorithm for key_type in key_types for algorithm in _ALGORITHMS_BY_KEY_TYPE[key_type]]
         super().__init__(sock)
         self.get_security_options().key_types = algorithms
-        # The watchdog comes first. paramiko reports its own timeouts as it does a rejection.
+        # Longer than the watchdog's timeout, because paramiko's own timeouts look like a rejected login.
         self.banner_timeout = self.handshake_timeout = self.auth_timeout = patience * 2 + 1
         self.clear_to_send_timeout = patience
         self._socket = sock
 
     @property
     def preferred_keys(self) -> Sequence[str]:
-        # Without the certificate forms that paramiko adds, as a certificate hides the key that the user listed.
+        # Leave out the certificate types that paramiko adds. A certificate would hide the key that the user listed.
         return self.get_security_options().key_types
 
     def abort(self) -> None:
@@ -58,7 +58,7 @@ class Transport(paramiko.Transport):
         self._socket.close()
 
     def _send_message(self, data: paramiko.Message) -> None:
-        # paramiko asks for the login service anew before each method, at which servers other than OpenSSH hang up.
+        # paramiko requests the login service again before each method. Servers other than OpenSSH then disconnect.
         if data.asbytes()[:1] == cMSG_SERVICE_REQUEST:
             if self._service_requested:
                 self.auth_handler._parse_service_accept(paramiko.Message(data.asbytes()[1:]))  # type: ignore[union-attr]
@@ -67,9 +67,9 @@ class Transport(paramiko.Transport):
         super()._send_message(data)  # type: ignore[misc]
 
     def _parse_disconnect(self, message: paramiko.Message) -> None:
-        # After the last attempt that it allows, a server says so as it hangs up and sends no ordinary refusal.
+        # After the last allowed attempt, a server reports the rejection only in its disconnect message.
         code, text = message.get_int(), message.get_binary().lower()
-        self.turned_away |= code == _NO_MORE_AUTH_METHODS or b"too many authentication failures" in text
+        self.login_rejected |= code == _NO_MORE_AUTH_METHODS or b"too many authentication failures" in text
 
 
 class Login:
@@ -91,7 +91,7 @@ class Login:
         return transport
 
     def _reach_trusted_server(self) -> Transport:
-        """A server shows one key for each connection, so finding the one that a fingerprint means can take several."""
+        """A server shows one key per connection, so it can take several connections to match a fingerprint."""
         key_types, offered = list(self._key_types), list[str]()
         while key_types:
             try:
@@ -110,7 +110,7 @@ class Login:
                 break
             key_types.remove(key.get_name())
         refusal = f"{self.server} offered the host key {offered[0]}, so no credentials were sent."
-        raise StoreError(Reason.UNKNOWN_HOST_KEY, f"{refusal} {self._host_keys.objection(offered[0])}")
+        raise StoreError(Reason.UNKNOWN_HOST_KEY, f"{refusal} {self._host_keys.why_untrusted(offered[0])}")
 
     def _shake_hands(self, key_types: Sequence[str]) -> Transport:
         try:
@@ -137,7 +137,7 @@ class Login:
             if not transport.is_active():
                 raise
             methods = ["publickey", "password"]  # It listed "none" among them, and paramiko then keeps the list.
-        transport.turned_away = False
+        transport.login_rejected = False
         key, password, offered = self._key, self._password, "nothing"
         try:
             # More than one round only where the server accepts one credential and wants the other as well.
@@ -153,10 +153,13 @@ class Login:
                     methods, password = transport.auth_interactive(user, _answer_once(transport, password)), ""
                 else:
                     wanted = " or ".join(methods)[:100]
-                    raise LoginRejected(message=f"{self.server} wants {user} to log in by {wanted}; the Secret can't.")
+                    message = (
+                        f"{self.server} wants {user} to log in by {wanted}. The Secret has no credential for that."
+                    )
+                    raise LoginRejected(message=message)
         except FAULTS as error:
             refused = isinstance(error, paramiko.AuthenticationException) and _is_refusal(error)
-            if refused or transport.turned_away:
+            if refused or transport.login_rejected:
                 raise LoginRejected(message=f"{self.server} rejected the {offered} of {user}.") from None
             raise
 
@@ -187,8 +190,8 @@ def _answer_once(transport: Transport, password: str) -> Callable[[str, str, lis
 
     def answer(title: str, instructions: str, prompts: list[tuple[str, bool]]) -> list[str]:
         if len(prompts) > len(answers):
-            # The password once more, a new one, or a one-time code.
-            transport.turned_away = True
+            # The server is asking for the password again, a new password, or a one-time code.
+            transport.login_rejected = True
             raise paramiko.SSHException
         return [answers.pop() for _ in prompts]
 

@@ -84,7 +84,7 @@ class _Remote:
                 for block in self._session.content(handle, before.size + 1):
                     size += len(block)
                     yield block
-                # Before closing, since some servers remove a file once it has been collected.
+                # Check before closing, because some servers delete a file after it has been downloaded.
                 if size != before.size or self.stat(path).entry(path) != before.entry(path):
                     raise overwritten(path)
         except ABSENT:
@@ -96,7 +96,7 @@ class _Remote:
 def _sort(directory: str, children: list[tuple[str, int, int, int | None]]) -> Batch:
     batch = Batch([], [], [])
     for name, mode, size, modified_ns in children:
-        # A server could name a child anything, including a way out of its directory.
+        # A server can send any name, including one that leads out of the directory.
         if name in ("", ".", "..") or "/" in name or "\0" in name:
             continue
         kind = S_IFMT(mode)
