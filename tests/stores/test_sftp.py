@@ -56,7 +56,7 @@ def test_every_usual_key(openssh, connect, kind, form, passphrase):
 
 @pytest.mark.filterwarnings("ignore:.*rounds")
 @pytest.mark.parametrize("form", [PrivateFormat.OpenSSH, PrivateFormat.PKCS8])
-@pytest.mark.parametrize(("more", "words"), [({}, "no passphrase"), ({"passphrase": "wrong"}, "doesn't open")])
+@pytest.mark.parametrize(("more", "words"), [({}, "no passphrase"), ({"passphrase": "wrong"}, "doesn't decrypt")])
 def test_a_key_that_stays_locked(connect, form, more, words):
     with SftpServer() as server, pytest.raises(StoreError, match=words):
         connect(server, key_secret(form=form, passphrase="open sesame") | more)

@@ -41,7 +41,7 @@ def case(name, fields, times, after="2027-01-01T00:00:00Z"):
             "03-13T14:00 03-14T14:00 03-15T14:00",
         ),
         case(
-            "steps begin anew each day",
+            "steps restart each day",
             {"interval": {"every": "7h", "from": "00:00"}},
             "01-01T07:00 01-01T14:00 01-01T21:00 01-02T00:00",
         ),

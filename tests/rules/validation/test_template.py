@@ -166,7 +166,7 @@ MISTAKES = {
     "a volume with our prefix": (
         {"pod": {"volumes": [{"name": "onset-event"}]}},
         f"{POD_SPEC}.volumes[0].name",
-        "Onset's",
+        "reserved for Onset",
     ),
     "restarting always": ({"pod": {"restartPolicy": "Always"}}, f"{POD_SPEC}.restartPolicy", "Never or OnFailure"),
     "no image": ({"container": {"image": None}}, f"{MAIN}.image", "is required"),
