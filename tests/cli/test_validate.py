@@ -107,6 +107,40 @@ def test_one_mistake_is_one_error(problems, manifests, field, cause):
     assert cause in message
 
 
+def reading(origin, **source):
+    sources = [{"name": "in", "connection": "s3", "path": "/in/*", **source}]
+    return file_trigger(sources=sources, parameters=[{"name": "day", "from": origin}])
+
+
+@pytest.mark.parametrize(
+    ("manifests", "field"),
+    [
+        ([schedule(parameters=[{"name": "day", "value": 1}])], "spec.parameters[0].value"),
+        ([schedule(cron=None, weekly={"days": "Mon"}, exclude={"weekends": True})], "spec.weekly.days"),
+        ([schedule(cron=None, monthly={"businessDay": "1"}, exclude={"weekends": True})], "spec.monthly.businessDay"),
+        ([file_trigger(poll={"interval": 5, "maxInterval": "30s"})], "spec.poll.interval"),
+        ([reading("file.groups.day", regex=1)], "spec.sources[0].regex"),
+        ([S3, reading("file.localPath", download="true")], "spec.sources[0].download"),
+        ([manifest("Connection", "s3", s3={"bucket": "b", "anonymous": "true"})], "spec.s3.anonymous"),
+        ([manifest("Connection", "s3", s3={"anonymous": True})], "spec.s3.bucket"),
+    ],
+)
+def test_dropping_an_invalid_field_causes_no_second_error(problems, manifests, field):
+    assert [found for found, _ in problems(*manifests)] == [field]
+
+
+@pytest.mark.parametrize(
+    ("given", "fields"),
+    [
+        (schedule(cron="0 0 31 2 *", suspend="yes"), {"spec.cron", "spec.suspend"}),
+        (schedule(cron=None, daily={"at": "25:00"}, time="9:00"), {"spec.daily.at", "spec.time"}),
+        (schedule(daily={}, weekly=1), {"spec", "spec.weekly"}),
+    ],
+)
+def test_an_error_is_reported_even_if_its_message_mentions_an_invalid_field(problems, given, fields):
+    assert {field for field, _ in problems(given)} == fields
+
+
 def test_the_cases_above_cover_every_rule_that_only_the_api_server_checks():
     def messages(schema):
         if isinstance(schema, dict):

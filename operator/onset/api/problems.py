@@ -1,21 +1,25 @@
 """Mistakes in what a user wrote, each tied to its field."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from onset.api.base import Choice
 from onset.text import did_you_mean, quoted
 
 M = TypeVar("M", bound=BaseModel)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class FieldError:
     field: str
     message: str
+    depends_on: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """Other fields whose absence could cause this error. `onset validate` hides the error if it had to drop one."""
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}"
@@ -40,13 +44,15 @@ def parse(model: type[M], value: Any, field: str) -> M:
 def _explain(model: type[BaseModel], error: ErrorDetails, root: str) -> FieldError:
     steps, value = error["loc"], error["input"]
     field = root + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    depends_on: tuple[str, ...] = ()
     match error["type"]:
         case "missing":
             message = "is required"
         case "extra_forbidden":
-            message = "unknown field" + did_you_mean(str(steps[-1]), _fields_at(model, steps[:-1]))
+            message = "unknown field" + did_you_mean(str(steps[-1]), _fields_of(_model_at(model, steps[:-1])))
         case "value_error":
             message = str(error["ctx"]["error"])
+            depends_on = tuple(f"{field}.{name}" for name in _unmade_choices(_model_at(model, steps), value))
         case "string_type" if isinstance(value, bool | int | float):
             message = f"YAML read this as {str(value).lower()}, but it must be text: put it in quotes"
         case "model_type" | "dict_type":
@@ -59,15 +65,28 @@ def _explain(model: type[BaseModel], error: ErrorDetails, root: str) -> FieldErr
             message = error["msg"].replace(" after validation", "")
         case _:
             message = f"{error['msg'].removeprefix('Input ')}, not {quoted(value)}"
-    return FieldError(field, message)
+    return FieldError(field, message, depends_on)
 
 
-def _fields_at(model: type[BaseModel], steps: Sequence[int | str]) -> list[str]:
-    fields = {info.alias or name: info for name, info in model.model_fields.items()}
+def _unmade_choices(model: type[BaseModel], value: Any) -> list[str]:
+    """The fields of each required Choice for which `value` sets none."""
+    if not isinstance(value, dict):
+        return []
+    choices = [rule.fields for rule in getattr(model, "rules", ()) if isinstance(rule, Choice) and rule.required]
+    return [name for names in choices if all(value.get(name) is None for name in names) for name in names]
+
+
+def _fields_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {info.alias or name: info for name, info in model.model_fields.items()}
+
+
+def _model_at(model: type[BaseModel], steps: Sequence[int | str]) -> type[BaseModel]:
+    """The innermost model on this path."""
+    fields = _fields_of(model)
     for position, step in enumerate(steps):
         if step in fields and (inner := _model_in(fields[str(step)].annotation)):
-            return _fields_at(inner, steps[position + 1 :])
-    return list(fields)
+            return _model_at(inner, steps[position + 1 :])
+    return model
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

@@ -1,6 +1,5 @@
-"""Reading on past the mistakes in a spec's shape, so that those in its meaning are found in the same pass."""
+"""Drops the fields of a spec that don't parse, so that one pass can also check the rest of the spec."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,18 +17,20 @@ _PASSES = 8
 @dataclass
 class Salvage:
     spec: Any = None
-    """The spec without its faulty fields, or None if it can't do without them."""
+    """The spec without its invalid fields, or None if it doesn't parse without them."""
     problems: list[FieldError] = field(default_factory=list)
     replaced: set[str] = field(default_factory=set)
-    """The fields that were taken out or made up."""
+    """The fields that were removed, or filled in with a placeholder."""
 
     def is_intact(self, *fields: str) -> bool:
-        return self.spec is not None and not any(_within(each, one) for each in self.replaced for one in fields)
+        return self.spec is not None and not any(_within(path, name) for path in self.replaced for name in fields)
 
     def is_echo(self, problem: FieldError) -> bool:
-        """Whether it may be only the consequence of a field that was replaced."""
-        words = set(re.findall(r"\w+", problem.message))
-        return any(_within(problem.field, each) or each.rpartition(".")[2] in words for each in self.replaced)
+        """Whether the problem may exist only because a field was replaced."""
+        return any(
+            _within(problem.field, path) or any(_overlap(path, other) for other in problem.depends_on)
+            for path in self.replaced
+        )
 
 
 def salvage(kind: AnyKind, given: Json) -> Salvage:
@@ -39,7 +40,7 @@ def salvage(kind: AnyKind, given: Json) -> Salvage:
             result.spec = parse(kind.spec, spec, "spec")
             break
         except Invalid as error:
-            result.problems += [each for each in error.problems if not result.is_echo(each)]
+            result.problems += [problem for problem in error.problems if not result.is_echo(problem)]
             spec = without_nulls(spec)
             result.replaced |= _cut_out(spec, error.problems) or _fill_in(kind, spec)
     result.problems = list(dict.fromkeys(result.problems))
@@ -50,11 +51,15 @@ def _within(path: str, ancestor: str) -> bool:
     return path == ancestor or path.startswith((f"{ancestor}.", f"{ancestor}["))
 
 
+def _overlap(path: str, other: str) -> bool:
+    return _within(path, other) or _within(other, path)
+
+
 def _cut_out(spec: Json, problems: tuple[FieldError, ...]) -> set[str]:
     root, removed = node_of(spec), set()
     for problem in problems:
         steps = root.descend(problem.field.removeprefix("spec"))
-        # A faulty item takes its whole list along, or the others would be reported under the wrong index.
+        # Remove the whole list. Removing one item would change the indexes in the errors about the others.
         while steps and steps[-1][0].startswith("["):
             steps.pop()
         if steps:

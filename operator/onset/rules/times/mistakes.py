@@ -16,8 +16,8 @@ class Mistakes:
     def __len__(self) -> int:
         return len(self._problems)
 
-    def add(self, field: str, message: str) -> None:
-        self._problems.append(FieldError(field, message))
+    def add(self, field: str, message: str, depends_on: tuple[str, ...] = ()) -> None:
+        self._problems.append(FieldError(field, message, depends_on))
 
     def read(self, field: str, reader: Callable[[Typed], Read], value: Typed, *, instead: Read) -> Read:
         """Returns `reader(value)`. If that raises ValueError, records the mistake and returns `instead`."""

@@ -70,17 +70,26 @@ def _read(spec: ScheduleSpec) -> Timetable:
     with_exclusions = read_form(spec, window, exclusions, mistakes) if exclusions else pattern
     if _ever_fires(with_exclusions, window, exclusions):
         return _assemble(with_exclusions, window, exclusions)
+    form = _form_field(spec)
     if _ever_fires(pattern, window, Exclusions()):
-        raise Invalid(FieldError("spec.exclude", f"never fires: every one of its days is excluded; {_REMEDY}"))
+        message = f"never fires: every one of its days is excluded; {_REMEDY}"
+        raise Invalid(FieldError("spec.exclude", message, depends_on=(form, "spec.exclude.shift")))
     edges = [f"{word} {quoted(edge)}" for word, edge in (("from", spec.start), ("through", spec.end)) if edge]
     field = "spec.end" if spec.end else "spec.start"
-    raise Invalid(FieldError(field, f"never fires: it has no time {' '.join(edges)}; {_REMEDY}"))
+    raise Invalid(
+        FieldError(
+            field, f"never fires: it has no time {' '.join(edges)}; {_REMEDY}", depends_on=(form, "spec.timeZone")
+        )
+    )
+
+
+def _form_field(spec: ScheduleSpec) -> str:
+    return next(f"spec.{name}" for name in TIME_FORMS if getattr(spec, name) is not None)
 
 
 def _report_no_such_time(spec: ScheduleSpec, pattern: Pattern, mistakes: Mistakes) -> None:
-    form = next(name for name in TIME_FORMS if getattr(spec, name) is not None)
     times = quoted(spec.cron or pattern.describe())
-    mistakes.add(f"spec.{form}", f"{times} never fires: there is no such date or time; {_REMEDY}")
+    mistakes.add(_form_field(spec), f"{times} never fires: there is no such date or time; {_REMEDY}")
 
 
 def _check_shift_is_chosen(spec: ScheduleSpec, mistakes: Mistakes) -> None:
@@ -92,6 +101,7 @@ def _check_shift_is_chosen(spec: ScheduleSpec, mistakes: Mistakes) -> None:
             "spec.exclude.shift",
             f"is required, because an excluded day would skip a whole {'year' if spec.yearly else 'month'}'s Run: "
             "set it to Skip, Next or Previous",
+            depends_on=("spec.monthly.businessDay",),
         )
 
 

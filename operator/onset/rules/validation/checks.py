@@ -1,6 +1,7 @@
 """The checks that a spec's model can't do itself. The operator and `onset validate` both use them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare, FileTriggerSpec, Source
@@ -20,6 +21,8 @@ from onset.rules.triggers import values
 from onset.rules.triggers.overdue import ALERT_PARAMETERS
 from onset.rules.validation.template import size_problems
 from onset.text import did_you_mean, listed, quoted
+
+_S3_LOGINS = ("spec.s3.secretName", "spec.s3.serviceAccountName", "spec.s3.anonymous")
 
 
 def schedule_problems(spec: ScheduleSpec) -> list[FieldError]:
@@ -43,7 +46,8 @@ def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, Conne
         problems.append(FieldError("spec.runPer", message))
     if spec.poll.max_interval and spec.poll.max_interval < spec.poll.interval:
         ceiling, interval = format_duration(spec.poll.max_interval), format_duration(spec.poll.interval)
-        problems.append(FieldError("spec.poll.maxInterval", f"{ceiling} is shorter than the interval, {interval}"))
+        message = f"{ceiling} is shorter than the interval, {interval}"
+        problems.append(FieldError("spec.poll.maxInterval", message, depends_on=("spec.poll.interval",)))
     for index, source in enumerate(spec.sources):
         problems += _source_problems(spec, source, connections.get(source.connection), f"spec.sources[{index}]")
     return [*problems, *_mount_clashes(spec, connections)]
@@ -57,7 +61,10 @@ def _mount_clashes(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSp
             other = mounted.setdefault(volume.mount_path.rstrip("/"), source.connection)
             if other != source.connection:
                 message = f"has the same mountPath as Connection {other}, {volume.mount_path}, and a Run needs both"
-                yield FieldError(f"spec.sources[{index}].connection", f"{source.connection} {message}")
+                field = f"spec.sources[{index}]"
+                yield FieldError(
+                    f"{field}.connection", f"{source.connection} {message}", depends_on=(f"{field}.download",)
+                )
 
 
 def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[FieldError]:
@@ -79,7 +86,11 @@ def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[FieldError]:
 
 
 def connection_problems(spec: ConnectionSpec) -> list[FieldError]:
-    return [*size_problems(spec.sensor.to_json(), "spec.sensor"), *traits_of(spec).problems()]
+    problems = size_problems(spec.sensor.to_json(), "spec.sensor")
+    for problem in traits_of(spec).problems():
+        # The only problem with spec.s3 as a whole is that it doesn't choose exactly one way to log in.
+        problems.append(replace(problem, depends_on=_S3_LOGINS) if problem.field == "spec.s3" else problem)
+    return problems
 
 
 def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[str]:
@@ -130,26 +141,27 @@ def _joining_problems(
     yield from deadline_problems(spec)
     if spec.match is Match.ANY:
         if spec.join:
-            yield FieldError("spec.join", "join needs match: All")
+            yield FieldError("spec.join", "join needs match: All", depends_on=("spec.match",))
         for index, binding in enumerate(spec.parameters):
             if binding.source in sources and not binding.optional and len(set(sources)) > 1:
                 message = (
                     f"under match: Any, only Runs for {binding.source} have this; remove it, or add optional: true"
                 )
-                yield FieldError(f"spec.parameters[{index}].source", message)
+                field = f"spec.parameters[{index}]"
+                yield FieldError(f"{field}.source", message, depends_on=("spec.match", f"{field}.optional"))
         return
     shared = {"time", *(f"{prefix}.{name}" for prefix in key_prefixes for name in (spec.join.key if spec.join else ()))}
     for index, binding in enumerate(spec.parameters):
         if binding.from_ and binding.from_ not in shared and binding.source is None and len(sources) > 1:
             message = f"is required under match: All, to say where {binding.from_} comes from: {listed(sources, 'or')}"
-            yield FieldError(f"spec.parameters[{index}].source", message)
+            yield FieldError(f"spec.parameters[{index}].source", message, depends_on=("spec.join.key",))
 
 
 def _source_problems(
     spec: FileTriggerSpec, source: Source, connection: ConnectionSpec | None, field: str
 ) -> Iterator[FieldError]:
     if source.reuse and spec.match is Match.ANY:
-        yield FieldError(f"{field}.reuse", "applies only with match: All")
+        yield FieldError(f"{field}.reuse", "applies only with match: All", depends_on=("spec.match",))
     if connection and not traits_of(connection).paths_are_urls and source.compare is not Compare.AUTO:
         yield FieldError(f"{field}.compare", f"applies only to HTTP, and Connection {source.connection} isn't")
     # Whether the path is a glob depends on the Connection.
@@ -167,15 +179,14 @@ def _source_problems(
     for index, binding in enumerate(spec.parameters):
         if binding.optional or binding.source not in (None, source.name):
             continue
-        origin, from_field = binding.from_ or "", f"spec.parameters[{index}].from"
+        origin, parameter = binding.from_ or "", f"spec.parameters[{index}]"
+        exemptions = (f"{parameter}.optional", f"{parameter}.source")
         if (name := origin.removeprefix("file.groups.")) != origin and name not in groups:
-            yield FieldError(
-                from_field, f"source {source.name}'s regex has no group {quoted(name)}{did_you_mean(name, groups)}"
-            )
+            message = f"source {source.name}'s regex has no group {quoted(name)}{did_you_mean(name, groups)}"
+            yield FieldError(f"{parameter}.from", message, depends_on=(f"{field}.regex", *exemptions))
         is_remote = (
             connection and not traits_of(connection).volume and not BoundSource(source, connection).grant.download
         )
         if origin == "file.localPath" and is_remote:
-            yield FieldError(
-                from_field, f"source {source.name}'s files have no local path unless it says download: true"
-            )
+            message = f"source {source.name}'s files have no local path unless it says download: true"
+            yield FieldError(f"{parameter}.from", message, depends_on=(f"{field}.download", *exemptions))
