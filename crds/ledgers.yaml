@@ -15,10 +15,13 @@ spec:
     served: true
     storage: true
     additionalPrinterColumns:
-    - name: Role
+    - name: Trigger
       type: string
-      jsonPath: .metadata.labels.onset\.dev/role
-    - name: Owner
+      jsonPath: .metadata.labels.onset\.dev/trigger
+    - name: Trigger Deleted
+      type: string
+      jsonPath: .metadata.labels.onset\.dev/trigger-deleted
+    - name: Page Of
       type: string
       jsonPath: .metadata.ownerReferences[0].name
     - name: Age
@@ -27,7 +30,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Onset's memory for a trigger or a Connection. Don't edit or delete it.
+        description: Onset's memory for a trigger. Don't edit or delete it.
         required:
         - spec
         properties:
@@ -48,6 +51,12 @@ spec:
               records:
                 type: string
                 description: 'In a page: digests of seen files.'
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: a page can't change
+              arrivals:
+                type: string
+                description: 'In a page: waiting arrivals.'
                 x-kubernetes-validations:
                 - rule: self == oldSelf
                   message: a page can't change

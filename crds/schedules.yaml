@@ -426,6 +426,18 @@ spec:
                 - checkedThrough
                 type: object
                 description: The state of the overdue checks.
+              id:
+                type: string
+                description: What the trigger's Runs know it by, if that is not its UID. A re-creation or a restore keeps
+                  it.
+              formerNames:
+                items:
+                  type: string
+                type: array
+                description: The names that the trigger had before it was renamed. Their Runs count as its own.
+              reset:
+                type: string
+                description: The last request from `onset reset` that has been carried out.
               description:
                 type: string
                 description: The times, in words.

@@ -8,7 +8,7 @@ from pathlib import Path
 from e2e.bench.polls import poll_now
 from e2e.bench.tools import Row, new_space
 from e2e.support.kube import now, phase, until
-from e2e.support.proxy import SourceError
+from e2e.support.proxy import Fault
 from e2e.support.rig import Rig
 
 KNOWN = 100_000
@@ -53,9 +53,7 @@ def _deliver_backlog(rig):
         "start": (now() + timedelta(seconds=2)).isoformat(timespec="seconds"),
     }
     space.put("FileTrigger", "inbox", trigger)
-    rig.proxy.meddle = lambda call: (
-        SourceError(status=403) if call.resource == "events" and call.method == "POST" else None
-    )
+    rig.proxy.meddle = lambda call: Fault(status=403) if call.resource == "events" and call.method == "POST" else None
     rig.lone_operator()
     sensor = rig.sensor()
     until(lambda: space.get("FileTrigger", "inbox")["status"].get("sources", [{}])[0].get("passedOver") == KNOWN)

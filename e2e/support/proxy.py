@@ -38,7 +38,7 @@ class Call:
 
 
 @dataclass
-class SourceError:
+class Fault:
     before: object = None
     """Called instead of passing the request on."""
     after: object = None
@@ -118,7 +118,7 @@ class Proxy:
         caller = request.headers.get("Authorization", "").removeprefix("Bearer ")
         call = Call(caller, request.method, request.path, dict(request.query), json.loads(data) if data else None)
         self.calls.append(call)
-        fault = self.meddle(call) or SourceError()
+        fault = self.meddle(call) or Fault()
         if fault.before:
             fault.before()
             return _hang_up(request)

@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from e2e.support.kube import instant, name_of, now, until
-from e2e.support.proxy import SourceError
+from e2e.support.proxy import Fault
 from e2e.support.rig import Rig, free_port
 
 pytestmark = pytest.mark.standalone
@@ -58,11 +58,7 @@ class Saboteur:
         if not ways or program.process.poll() is not None:
             return None
         kill, way = program.kill, ways.pop(0)
-        return (
-            SourceError(before=kill)
-            if way == "killed before"
-            else SourceError(after=kill if way == "killed after" else bool)
-        )
+        return Fault(before=kill) if way == "killed before" else Fault(after=kill if way == "killed after" else bool)
 
     def exhaust(self, steps, send_event):
         """Send events until each of the steps has been spoilt in every way. Returns how many that took."""
@@ -214,7 +210,7 @@ def test_each_write_from_an_upstream_run_to_a_downstream_one(rig):
 def test_each_write_of_pruning_and_a_status_that_is_lost_meanwhile(rig):
     rig.ended_ago = timedelta(minutes=3)
     rig.pipeline("load", concurrencyPolicy="Allow", history={"failed": 0})
-    rig.proxy.meddle = lambda call: SourceError(status=500) if call.resource == "schedules/status" else None
+    rig.proxy.meddle = lambda call: Fault(status=500) if call.resource == "schedules/status" else None
     every(rig, 3)
     operator = rig.lone_operator()
     await_ended(rig, "often", 1)
@@ -241,7 +237,7 @@ def test_a_frozen_leader_that_wakes_after_its_successor_repeats_nothing(rig):
         if (call.caller, call.method, call.resource) == ("old", "POST", "runs") and not held:
             old.process.send_signal(signal.SIGSTOP)
             held.append(call)
-            return SourceError(hold=True)
+            return Fault(hold=True)
         return None
 
     rig.proxy.meddle = freeze_at_a_run
@@ -262,7 +258,7 @@ def test_a_frozen_leader_that_wakes_after_its_successor_repeats_nothing(rig):
 def test_throttling_and_server_errors_lose_nothing(rig):
     rig.pipeline("load", history={"failed": 100})
     answers = itertools.cycle([None, 429, None, 500, None, None, 503, None, 504, None, None])
-    rig.proxy.meddle = lambda call: SourceError(status=next(answers))
+    rig.proxy.meddle = lambda call: Fault(status=next(answers))
     every(rig, 3)
     rig.lone_operator()
 
@@ -273,7 +269,7 @@ def test_throttling_and_server_errors_lose_nothing(rig):
 
 @pytest.mark.parametrize(
     "fault",
-    [SourceError(expired=True), SourceError(status=410), SourceError(silent=True), SourceError()],
+    [Fault(expired=True), Fault(status=410), Fault(silent=True), Fault()],
     ids=["expired", "410", "silent", "reset"],
 )
 def test_triggers_made_and_deleted_during_a_gap_in_the_watch_are_noticed(rig, fault):
@@ -314,10 +310,10 @@ def test_liveness_fails_while_a_part_is_stuck_and_recovers(rig, part):
 
     assert health().ok
     if part == "watching":
-        rig.proxy.meddle = lambda call: SourceError(status=503) if call.is_watch and call.resource == "jobs" else None
+        rig.proxy.meddle = lambda call: Fault(status=503) if call.is_watch and call.resource == "jobs" else None
         rig.proxy.cut_watches()
     else:
-        rig.proxy.meddle = lambda call: SourceError(status=429, retry_after=11) if call.is_write else None
+        rig.proxy.meddle = lambda call: Fault(status=429, retry_after=11) if call.is_write else None
         rig.pipeline("another")
     until(lambda: (answer := health()).status_code == 503 and f"{part} has been stuck" in answer.text)
     rig.proxy.meddle = lambda call: None

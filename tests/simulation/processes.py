@@ -124,15 +124,16 @@ def sensor_of(bucket, weather, namespace):
         return result
 
     async def sensor(link, clock):
-        cache = Cache({kinds.LEDGER: lambda _: ()})
+        cache = Cache(dict.fromkeys(kinds.STORED_KINDS, lambda _: ()))
         client = Client(LimitedTransport(link), cache)
-        informer = Informer(client, kinds.LEDGER, namespace, labels.watched_by("store"))
+        informers = [Informer(client, kind, namespace, labels.watched_by("store")) for kind in kinds.STORED_KINDS]
         access = Access(CONNECTION, "salt", lambda: dict(bucket.secret), bucket.open, clock, in_thread)
         metrics = sensor_metrics.Metrics(namespace, "store")
         polling = Sensor(namespace, "store", CONNECTION, client, cache, access, metrics, clock, in_thread)
         async with asyncio.TaskGroup() as group:
-            group.create_task(informer.run())
-            await informer.synced.wait()
+            for informer in informers:
+                group.create_task(informer.run())
+            await _await_all(informers, asyncio.Event())
             await polling.run()
 
     return sensor

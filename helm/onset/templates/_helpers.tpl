@@ -41,7 +41,7 @@ subjects:
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
-{{/* No Secrets, and no way to change the Pipelines, triggers and Connections that users apply: only their status. */}}
+{{/* No way to read a Secret, or to change the Pipelines, triggers and Connections that users apply: only their status. */}}
 {{- define "onset.rules" -}}
 rules:
 - apiGroups: [onset.dev]
@@ -50,12 +50,12 @@ rules:
 - apiGroups: [onset.dev]
   resources: [pipelines/status, schedules/status, filetriggers/status, pipelinetriggers/status, connections/status, runs/status]
   verbs: [update]
-# It patches a Run only to remove a Pipeline as its owner.
+# It patches its own Runs, for example to note their outcome for backups.
 - apiGroups: [onset.dev]
   resources: [runs]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [onset.dev]
-  resources: [ledgers]
+  resources: [ledgers, reports]
   verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [batch]
   resources: [jobs]
@@ -73,6 +73,10 @@ rules:
 - apiGroups: [""]
   resources: [serviceaccounts]
   verbs: [create, patch]
+# A sensor that runs as a user's ServiceAccount gets an empty Secret, into which Kubernetes puts its own token.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, rolebindings]
   verbs: [create, patch]

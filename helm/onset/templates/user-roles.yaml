@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [onset.dev]
-  resources: [pipelines, schedules, filetriggers, pipelinetriggers, connections, runs]
+  resources: [pipelines, schedules, filetriggers, pipelinetriggers, connections, runs, ledgers]
   verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -23,7 +23,11 @@ rules:
 - apiGroups: [onset.dev]
   resources: [pipelines, schedules, filetriggers, pipelinetriggers, connections, runs]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+# `onset reset` deletes the Ledger of a deleted trigger.
 - apiGroups: [onset.dev]
   resources: [ledgers]
+  verbs: [get, list, watch, delete]
+- apiGroups: [onset.dev]
+  resources: [reports]
   verbs: [get, list, watch]
 {{- end }}

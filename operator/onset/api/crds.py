@@ -65,6 +65,12 @@ _COLUMNS: dict[AnyKind, list[Json]] = {
         _column("Message", ".status.message"),
     ],
     kinds.LEDGER: [
+        _column("Trigger", r".metadata.labels.onset\.dev/trigger"),
+        _column("Trigger Deleted", r".metadata.labels.onset\.dev/trigger-deleted"),
+        _column("Page Of", ".metadata.ownerReferences[0].name"),
+        _AGE,
+    ],
+    kinds.REPORT: [
         _column("Role", r".metadata.labels.onset\.dev/role"),
         _column("Owner", ".metadata.ownerReferences[0].name"),
         _AGE,
@@ -73,21 +79,7 @@ _COLUMNS: dict[AnyKind, list[Json]] = {
 
 # For what is always written whole. Tracking who owns each of its fields would take a quarter of a write's time.
 _ATOMIC = {"x-kubernetes-map-type": "atomic"}
-# Open, so that an older CRD never prunes what a newer operator stores.
-_LEDGER_SPEC: Json = {
-    "type": "object",
-    "required": ["format"],
-    "properties": {
-        "format": {"type": "integer", "description": "The version of the stored format."},
-        "records": {
-            "type": "string",
-            "description": "In a page: digests of seen files.",
-            "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "a page can't change"}],
-        },
-    },
-    "x-kubernetes-preserve-unknown-fields": True,
-    **_ATOMIC,
-}
+_PAGE_FIELDS = {"records": "In a page: digests of seen files.", "arrivals": "In a page: waiting arrivals."}
 _SELECTABLE_IN_RUNS = (".spec.pipeline", ".status.phase", ".status.failure")
 _SHORT_NAME = {"rule": "self.metadata.name.size() <= 63", "message": "the name must be at most 63 characters"}
 
@@ -100,7 +92,7 @@ def crd_of(kind: AnyKind) -> Json:
         "storage": True,
         "additionalPrinterColumns": _COLUMNS[kind],
     }
-    if kind is not kinds.LEDGER:
+    if kind in kinds.USER_KINDS:
         names |= {"shortNames": SHORT_NAMES[kind], "categories": ["onset"]}
         version["subresources"] = {"status": {}}
     if kind is kinds.RUN:
@@ -117,8 +109,8 @@ def crd_of(kind: AnyKind) -> Json:
 def _root_schema(kind: AnyKind) -> Json:
     properties: Json = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
     root: Json = {"type": "object", "description": kind.spec.__doc__, "required": ["spec"], "properties": properties}
-    if kind is kinds.LEDGER:
-        properties["spec"] = _LEDGER_SPEC
+    if kind in kinds.STORED_KINDS:
+        properties["spec"] = _stored_spec(kind)
         return root
     properties["spec"] = _defaults_in_words(schema_of(kind.spec))
     properties["status"] = _defaults_in_words(schema_of(kind.status)) | {"description": "What Onset has observed."}
@@ -128,6 +120,19 @@ def _root_schema(kind: AnyKind) -> Json:
     if kind is kinds.RUN:
         properties["spec"]["properties"]["event"] |= _ATOMIC
     return root | {"x-kubernetes-validations": [_SHORT_NAME]}
+
+
+def _stored_spec(kind: AnyKind) -> Json:
+    """Open, so that an older CRD never prunes what a newer operator stores."""
+    unchanging = {"x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "a page can't change"}]}
+    pages = {
+        field: {"type": "string", "description": description, **unchanging}
+        for field, description in _PAGE_FIELDS.items()
+        if field in kind.spec.model_fields
+    }
+    properties = {"format": {"type": "integer", "description": "The version of the stored format."}, **pages}
+    schema = {"type": "object", "required": ["format"], "properties": properties}
+    return schema | {"x-kubernetes-preserve-unknown-fields": True, **_ATOMIC}
 
 
 def _defaults_in_words(schema: Json) -> Json:

@@ -102,9 +102,11 @@ class SourceStatus(Model):
     held_back: int | None = None
     """New files left unseen at the source until there is room for them."""
     passed_over: int | None = None
-    """Files that existingFiles: Ignore passed over."""
+    """Files that didn't fire because of existingFiles: Ignore, or because they were copies in a new store."""
     last_change_time: Timestamp | None = None
     """When a poll last found a change."""
+    last_time_shift: Timestamp | None = None
+    """When the store last moved the times of most files by the same amount. Those files didn't fire."""
     error: str | None = None
     """What went wrong in the last poll."""
 

@@ -9,6 +9,7 @@ from onset.api.filetrigger import FileTriggerSpec, FileTriggerStatus
 from onset.api.ledger import LedgerSpec
 from onset.api.pipeline import PipelineSpec, PipelineStatus
 from onset.api.pipelinetrigger import PipelineTriggerSpec, PipelineTriggerStatus
+from onset.api.report import ReportSpec
 from onset.api.resource import AnyKind, Kind, Nothing, Resource
 from onset.api.run import RunSpec, RunStatus
 from onset.api.schedule import ScheduleSpec, ScheduleStatus
@@ -22,10 +23,12 @@ FILE_TRIGGER = Kind(API_VERSION, "FileTrigger", "filetriggers", FileTriggerSpec,
 PIPELINE_TRIGGER = Kind(API_VERSION, "PipelineTrigger", "pipelinetriggers", PipelineTriggerSpec, PipelineTriggerStatus)
 CONNECTION = Kind(API_VERSION, "Connection", "connections", ConnectionSpec, ConnectionStatus)
 LEDGER = Kind(API_VERSION, "Ledger", "ledgers", LedgerSpec, Nothing, label=labels.ROLE)
+REPORT = Kind(API_VERSION, "Report", "reports", ReportSpec, Nothing, label=labels.ROLE)
 
 TRIGGERS: dict[str, AnyKind] = {kind.name: kind for kind in (SCHEDULE, FILE_TRIGGER, PIPELINE_TRIGGER)}
 USER_KINDS: tuple[AnyKind, ...] = (PIPELINE, *TRIGGERS.values(), CONNECTION, RUN)
-OWN_KINDS: tuple[AnyKind, ...] = (*USER_KINDS, LEDGER)
+STORED_KINDS: tuple[AnyKind, ...] = (LEDGER, REPORT)
+OWN_KINDS: tuple[AnyKind, ...] = (*USER_KINDS, *STORED_KINDS)
 
 
 def _explains_a_stuck_pod(event: Json) -> bool:
@@ -48,6 +51,7 @@ EVENT = Kind(
     flat=True,
 )
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", Nothing, Nothing)
+SECRET = Kind("v1", "Secret", "secrets", Nothing, Nothing)
 ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles", Nothing, Nothing)
 ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings", Nothing, Nothing)
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", Nothing, Nothing)
@@ -61,6 +65,7 @@ Trigger: TypeAlias = Resource[Any, Any]
 """A Schedule, a FileTrigger or a PipelineTrigger."""
 Connection: TypeAlias = Resource[ConnectionSpec, ConnectionStatus]
 Ledger: TypeAlias = Resource[LedgerSpec, Nothing]
+Report: TypeAlias = Resource[ReportSpec, Nothing]
 Job: TypeAlias = Resource[native.JobSpec, native.JobStatus]
 Pod: TypeAlias = Resource[native.PodOutline, native.PodStatus]
 Deployment: TypeAlias = Resource[native.DeploymentSpec, native.Conditioned]

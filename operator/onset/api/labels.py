@@ -6,8 +6,10 @@ PIPELINE = f"{GROUP}/pipeline"
 TRIGGER = f"{GROUP}/trigger"
 RUN = f"{GROUP}/run"
 SENSOR = f"{GROUP}/sensor"
-# The operator watches only the Jobs, pods, Deployments and Ledgers that have this label. Pages lack it.
+# The operator watches only the Jobs, pods, Deployments, Ledgers and Reports that have this label. Pages lack it.
 ROLE = f"{GROUP}/role"
+# On the Ledger of a trigger that has been deleted.
+DELETED = f"{GROUP}/trigger-deleted"
 # On pages: the id of their Ledger, and the source and revision that they were written for.
 PAGE_OF = f"{GROUP}/page-of"
 PAGE_SOURCE = f"{GROUP}/source"
@@ -17,7 +19,7 @@ APPLIED = f"{GROUP}/applied"
 
 # On Runs that Onset makes: the Pipeline that they were made for. It tells a restored Run from a new one.
 PIPELINE_UID = f"{GROUP}/pipeline-uid"
-# On Runs that a trigger made by itself, as opposed to a rerun or a backfill.
+# On Runs that a trigger made by itself, unlike a rerun or a backfill: the trigger's status.id, or else its UID.
 TRIGGER_UID = f"{GROUP}/trigger-uid"
 # On a Schedule's Runs, for the gate.
 START_BY = f"{GROUP}/start-by"
@@ -35,6 +37,11 @@ RERUN_AS = f"{GROUP}/rerun-as"
 # On a Run whose rerun a quota has refused. The operator deletes a spare Run, and then removes this.
 ROOM_REQUESTED = f"{GROUP}/room-requested"
 
+# On a finished Run: its outcome, which a restore would drop with the status.
+OUTCOME = f"{GROUP}/outcome"
+# On the newest Run of a Schedule that was reset after its deletion. A new Schedule then doesn't continue from it.
+FORGOTTEN = f"{GROUP}/forgotten"
+
 # On Jobs: what was settled when the Job was made, and why Onset ended it.
 JOB_POLICY = f"{GROUP}/policy"
 ENDED_FOR = f"{GROUP}/ended-for"
@@ -44,12 +51,21 @@ EVENT = f"{GROUP}/event"
 
 # Set by users on a FileTrigger. Any new value asks for a poll at once.
 POLL_REQUESTED = f"{GROUP}/poll-requested"
+# Set by users on a trigger: the name of the trigger whose memory it takes over.
+RENAMED_FROM = f"{GROUP}/renamed-from"
+# Set by users on a trigger: a time. A later one than the last erases the trigger's memory.
+RESET_REQUESTED = f"{GROUP}/reset-requested"
 # Set by users on a Run. Any value closes it as an open failure.
 DISMISSED = f"{GROUP}/dismissed"
 # A label that users set to "true" on a Run of their own, so that `history` prunes it.
 PRUNE = f"{GROUP}/prune"
 
+# Velero sets this label on everything that it restores.
+RESTORE_NAME = "velero.io/restore-name"
+# Velero would restore a failed or unfinished Job, and Kubernetes would run it again.
+NOT_IN_BACKUPS = {"velero.io/exclude-from-backup": "true"}
+
 
 def watched_by(connection: str) -> str:
-    """The label by which a Connection's sensor finds its Ledgers."""
+    """The label by which a Connection's sensor finds its Ledgers and Reports."""
     return f"connection.{GROUP}/{connection}"

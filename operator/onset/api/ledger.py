@@ -1,55 +1,66 @@
-"""Ledger: what Onset must remember. Only Onset writes it, and only by compare-and-swap.
+"""Ledger: what the operator must remember for a trigger. Only the operator writes it, and only by compare-and-swap.
 
-A trigger's Ledger has `trigger`, a Connection's has `sensor`, and a page of seen files has `records`.
-These objects outlive releases: a change here needs a new FORMAT and a migration, unless it only adds optional fields.
+The Ledger of a FileTrigger or a PipelineTrigger has `trigger`. A page of waiting arrivals has `arrivals`. A Schedule
+has a Ledger, with `schedule`, only after it has been deleted.
 """
 
-from typing import Literal
+from typing import Any
 
-from onset.api.base import Model
-from onset.api.filetrigger import Change, Compare, Poll
-from onset.api.run import EventUpstream
-from onset.api.scalars import Duration, Timestamp
+from pydantic import model_validator
 
-FORMAT: Literal[1] = 1
+from onset.api import format_1
+from onset.api.base import Json
+from onset.api.report import SensorState, SourceState
+from onset.api.scalars import Timestamp
+from onset.api.sensor_config import SensorConfig
+from onset.api.stored import Format, Stored
 
 
-class FoundFile(Model):
+class FoundFile(Stored):
     connection: str
     path: str
     size: int
     modified: Timestamp | None = None
     version: str
     revision: int
-    """The source's revision that reported it. Files of one poll share it."""
+    """The source's revision that reported it. The files of one poll share it."""
 
 
-class EndedRun(Model):
+class RunSummary(Stored):
+    pipeline: str
+    run: str
+    outcome: str
+    reason: str | None = None
+    time: Timestamp
+    completion_time: Timestamp
+
+
+class EndedRun(Stored):
     uid: str
-    summary: EventUpstream
+    summary: RunSummary
     values: dict[str, str] = {}
-    """By `from` expression: just what the trigger maps or joins on."""
+    """By `from` expression: only what the trigger maps or joins on."""
     outputs_error: str | None = None
     trigger: str | None = None
     """What started the Run, as KIND/NAME. It tells where the work has gone if its Pipeline is renamed."""
 
 
-class Arrival(Model):
+class Arrival(Stored):
     source: str
     """A FileTrigger's source, or an upstream Pipeline."""
     noticed: Timestamp
     file: FoundFile | None = None
     upstream: EndedRun | None = None
     reused: bool | None = None
-    """A Run has had it, and it keeps counting."""
+    """A Run has had it, and it still counts."""
     gone: bool | None = None
     """The file has been deleted since."""
     sequence: int | None = None
-    """The Ledger's `sequence` in the write that added it."""
+    """Of the batch that reported the file."""
 
 
-class Dispatch(Model):
-    """Arrivals that are bound to Runs of certain names, which may or may not exist yet."""
+class Dispatch(Stored):
+    """Arrivals that are bound to Runs of certain names. Those Runs may or may not exist yet."""
 
     runs: list[str]
     sizes: list[int]
@@ -57,112 +68,37 @@ class Dispatch(Model):
     arrivals: list[Arrival]
 
 
-class Scope(Model):
-    """Which files a source sees."""
-
-    connection: str
-    path: str
-    regex: str | None = None
-    ignore: list[str] | None = None
-    literal: bool = False
-    compare: Compare = Compare.AUTO
-
-
-class SourceConfig(Model):
-    scope: Scope
-    epoch: int
-    """The orders' epoch in which the source got this scope."""
-    changes: list[Change]
-    settle: Duration
-
-
-class SensorConfig(Model):
-    """What the operator asks of the sensors."""
-
-    watches: dict[str, SourceConfig]
-    epoch: int
-    """Counts the edits that changed what some source sees."""
-    poll: Poll
-    active: bool
-    existing_before: Timestamp | None = None
-    """A scope's first listing passes over files dated before this."""
-    end: Timestamp | None = None
-    quota_files: int
-    quota_bytes: int
-    generation: int
-    poll_request: str | None = None
-    awake_since: Timestamp
-    """The last edit or poll request, from which the backoff and poll.timeout count."""
-    join_key: list[str] | None = None
-    """Set under match: All, to the names in join.key."""
-
-
-class PageRef(Model):
+class WaitingPage(Stored):
     name: str
-    records: int
+    count: int
+    taken: str = "0"
+    """In hexadecimal, one bit for each of the page's arrivals that no longer waits there."""
 
 
-class SourceError(Model):
-    reason: str
-    message: str
-    fatal: bool = True
-    """False when the rest of the listing went on."""
-
-
-class SettlingKey(Model):
-    key: dict[str, str]
-    """The values of join.key, cut short. Empty stands for every key."""
-    since: Timestamp
-    """When the oldest of its settling files was first seen."""
-
-
-class Report(Model):
-    matched: int | None = None
-    settling: int = 0
-    settling_keys: list[SettlingKey] | None = None
-    """Under match: All, the sets that the settling files belong to."""
-    held_back: int = 0
-    passed_over: int = 0
-    fault: SourceError | None = None
-
-
-class SourceState(Model):
-    """What one source has seen. The operator makes it, and from then on only sensors change it."""
-
-    rank: int
-    """Sources that were added together share it, and later ones have a higher."""
-    revision: int = 0
-    listed: SourceConfig | None = None
-    """What the last listing was for."""
-    unlisted: list[str] = []
-    """Directories that could not be read in that scope's first listing, and have not been since."""
-    unreadable: list[str] | None = None
-    """Digests of the directories that the last listing could not read, and that may hold seen files."""
-    newly_unreadable: bool | None = None
-    """One of them became unreadable in the last listing, so the files that it missed may only be hidden."""
-    pages: list[PageRef] = []
-    recent: str = ""
-    """Records newer than the pages', in base64."""
-    closed_at: Timestamp | None = None
-    """The trigger's `end`, once a listing after it has taken in everything."""
-    changed_at: Timestamp | None = None
-    report: Report = Report()
-    sequence: int | None = None
-    """The Ledger's `sequence` when the last recorded listing began."""
-
-
-class Span(Model):
+class Span(Stored):
     first: Timestamp
     last: Timestamp
 
 
-class TriggerLedger(Model):
+class TriggerLedger(Stored):
     id: str
     born: Timestamp
-    """When the trigger was first created. A restore from a backup doesn't move this."""
+    """When the trigger was first created. Neither a restore nor a re-creation moves this."""
     since: Timestamp
     """When the operator first saw the trigger."""
+    trigger_uid: str | None = None
+    """Of the trigger that used the Ledger last."""
+    former_names: list[str] | None = None
+    deleted_at: Timestamp | None = None
+    """When the trigger was found to be gone."""
+    reset: str | None = None
+    """The last request to reset the trigger that has been carried out."""
+
     waiting: list[Arrival] = []
+    pages: list[WaitingPage] = []
+    """Further waiting arrivals."""
+    page_revision: int = 0
+    """Counts the writes that added pages."""
     outbox: list[Dispatch] = []
     skipped: int = 0
     last_skip: str | None = None
@@ -170,52 +106,55 @@ class TriggerLedger(Model):
     """The trigger's Skipped Runs that are in `skipped` already and still exist, by the end of their names."""
     last_run: str | None = None
     last_run_time: Timestamp | None = None
-    orders: SensorConfig | None = None
-    memories: dict[str, SourceState] = {}
-    """By source, including some that the trigger no longer has, so that no edit makes a seen file fire again."""
-    suspended_since: Timestamp | None = None
-    """Of a PipelineTrigger. A Run that ended before that is still owed."""
-    noted: dict[str, str] = {}
-    """The upstream Runs taken in: their names by UID."""
-    upstreams: dict[str, Span] | None = None
-    """By PIPELINE/OUTCOME, from when the spec named it to when the operator saw that."""
-    sequence: int | None = None
-    """Under match: All, counts the writes that added files. It orders arrivals and listings without a clock."""
-    relist: dict[str, int] | None = None
-    """By source, asks for a listing that begins at this `sequence` or later.
 
-    It is outside `orders`, because a change of orders discards the listings that are under way.
+    # Of a FileTrigger
+    config: SensorConfig | None = None
+    report: str | None = None
+    """The name of its Report, once that has been created."""
+    acknowledged: dict[str, int] = {}
+    """By source, the sequence number of the last batch that was taken in."""
+    sequence: int = 0
+    """The highest sequence number that was ever acknowledged."""
+    relist: dict[str, int] | None = None
+    """By source, asks for a listing that begins at this sequence number or later.
+
+    It is outside `config`, because a change there discards the listings that are under way.
+    """
+    accepted_sources: list[Json] | None = None
+    """A copy of the trigger's status.acceptedSources, which a restore or a re-creation drops."""
+    inherited: dict[str, SourceState] | None = None
+    """What the sources had seen in format 1, until a sensor has copied it to the Report."""
+
+    # Of a PipelineTrigger
+    suspended_since: Timestamp | None = None
+    """A Run that ended before this still fires."""
+    noted: dict[str, str] = {}
+    """The upstream Runs that were taken in: their names by UID."""
+    upstreams: dict[str, Span] | None = None
+    """By PIPELINE/OUTCOME, the last time span in which such a Run may have been announced without this trigger.
+
+    A selector is written as the Pipeline `*`.
     """
 
 
-class Lockout(Model):
-    rejections: int
-    retry_at: Timestamp
-    message: str
-    credentials: str
-    """A short, slow, salted digest of the Secret and the Connection, by which a change is noticed."""
-    poll_requests: list[str] = []
+class DeletedSchedule(Stored):
+    deleted_at: Timestamp
+    status: Json
 
 
-class Rest(Model):
-    """The sensor's word that it has nothing to do for a while."""
+class LedgerSpec(Stored):
+    """Onset's memory for a trigger. Don't edit or delete it."""
 
-    orders: str
-    """A digest of the orders that this holds for."""
-    until: Timestamp
-    due: dict[str, Timestamp] = {}
-    """Each source's next poll, for the pod that comes next."""
-
-
-class SensorLedger(Model):
-    lockout: Lockout | None = None
-    rest: Rest | None = None
-
-
-class LedgerSpec(Model):
-    """Onset's memory for a trigger or a Connection. Don't edit or delete it."""
-
-    format: Literal[1]
+    format: Format
     trigger: TriggerLedger | None = None
-    sensor: SensorLedger | None = None
+    schedule: DeletedSchedule | None = None
+    arrivals: str | None = None
+    sensor: SensorState | None = None
+    """Only in format 1, in which a Connection had a Ledger too."""
     records: str | None = None
+    """Only in format 1, in which a page of seen files was a Ledger too."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_format_1(cls, value: Any) -> Any:
+        return format_1.in_todays_shape(value) if isinstance(value, dict) and value.get("format") == 1 else value

@@ -25,6 +25,8 @@ class Reason(StrEnum):
     ENDED = "Ended"
     QUEUE_FULL = "QueueFull"
     MOVING = "Moving"
+    RENAMING = "Renaming"
+    RESTORING = "Restoring"
     PIPELINE_NOT_FOUND = "PipelineNotFound"
     PIPELINE_INVALID = "PipelineInvalid"
     PARAMETER_MISMATCH = "ParameterMismatch"
@@ -38,6 +40,7 @@ class Reason(StrEnum):
     CONNECTION_NOT_FOUND = "ConnectionNotFound"
     CONNECTION_INVALID = "ConnectionInvalid"
     LEDGER_REFUSED = "LedgerRefused"
+    LEDGER_FULL = "LedgerFull"
     LEDGER_LOST = "LedgerLost"
     LEDGER_UNREADABLE = "LedgerUnreadable"
 

@@ -190,6 +190,8 @@ class RunStatus(Status):
     """The Run that takes over this one's event, because its trigger now names another Pipeline."""
     renamed_to: str | None = None
     """The Pipeline that the Run's trigger named when the Run ended, if that was another. Its followers fire too."""
+    restored_from: str | None = None
+    """If the Run and its outcome came from a backup, the UID that it first had."""
     announced_to: list[str] | None = None
     """The ids of the Ledgers that have taken the Run, while some trigger is slow to take it."""
     announced: bool | None = None

@@ -98,6 +98,12 @@ class TriggerStatus(Status):
     """How many events were dropped by a policy, stopped, or superseded by a newer version of their file."""
     overdue: OverdueStatus | None = None
     """The state of the overdue checks."""
+    id: str | None = None
+    """What the trigger's Runs know it by, if that is not its UID. A re-creation or a restore keeps it."""
+    former_names: list[str] | None = None
+    """The names that the trigger had before it was renamed. Their Runs count as its own."""
+    reset: str | None = None
+    """The last request from `onset reset` that has been carried out."""
 
 
 class JoinStatus(Model):
@@ -120,5 +126,7 @@ class JoiningStatus(TriggerStatus):
     """Arrivals that no Run has had yet."""
     joins: list[JoinStatus] | None = None
     """Under match: All, the incomplete sets: the oldest and the newest, 50 in all."""
+    incomplete_sets: int | None = None
+    """Under match: All, how many sets are incomplete."""
     last_skip: str | None = None
     """What was dropped last, and why."""

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from datetime import datetime
 
 from onset.actions import given_times
+from onset.actions.reset import DeletedTrigger, deleted_triggers
 from onset.api import kinds
 from onset.api.base import Json
 from onset.api.kinds import Run
@@ -20,7 +21,6 @@ from onset.explain.references import reference_to
 from onset.explain.snapshot import Snapshot
 from onset.rules.instants import latest
 from onset.rules.runs.failures import is_open
-from onset.rules.runs.properties import trigger_of
 from onset.text import plural, relative
 
 _RUNS_SHOWN = 10
@@ -29,10 +29,12 @@ _OUTCOME_COLOURS = {"Succeeded": "green", "Failed": "red"}
 
 async def show_status(cluster: Cluster, output: Format | None) -> None:
     seen, operator = await gather_namespace(cluster)
+    deleted = await deleted_triggers(cluster, seen)
     if not any(seen):
         await cluster.check_namespace()
     if output:
         groups = {kind.plural: list(map(_summary, seen.of(kind).values())) for kind in kinds.USER_KINDS}
+        groups["deletedTriggers"] = list(map(_deleted_summary, deleted))
         print_data({"namespace": cluster.namespace, "operator": operator and asdict(operator), **groups}, output)
         return
     if operator:
@@ -41,6 +43,7 @@ async def show_status(cluster: Cluster, output: Format | None) -> None:
     if not any(seen):
         remark(f"Namespace {cluster.namespace} has no Onset objects.")
     print_overview(seen, given_times.now())
+    _print_deleted(cluster, deleted, given_times.now())
     if broken := [each for each in seen if each.kind is not kinds.RUN and state_of(each)[0] == "Broken"]:
         remark("")
         remark(
@@ -53,14 +56,42 @@ async def show_status(cluster: Cluster, output: Format | None) -> None:
         remark(f"Pipeline {name} has {plural(count, 'open failure')}. {advice}")
 
 
+def _print_deleted(cluster: Cluster, deleted: Sequence[DeletedTrigger], now: datetime) -> None:
+    if not deleted:
+        return
+    rows = [
+        [
+            f"{kept.kind.lower()}/{kept.name}",
+            str(summary["waiting"]),
+            str(summary["openFailures"]),
+            relative(kept.kept_until, now),
+        ]
+        for kept, summary in zip(deleted, map(_deleted_summary, deleted), strict=True)
+    ]
+    say()
+    print_table(["DELETED TRIGGER", "WAITING", "OPEN FAILURES", "ERASED"], rows, {})
+    command = cluster.target.onset("reset", rows[0][0])
+    remark(f"A trigger of the same name takes this memory over. To erase it now: {command}")
+
+
+def _deleted_summary(kept: DeletedTrigger) -> Json:
+    return {
+        "kind": kept.kind,
+        "name": kept.name,
+        "waiting": kept.waiting + sum(not run.status.finished and not run.status.job for run in kept.runs),
+        "openFailures": sum(map(is_open, kept.runs)),
+        "keptUntil": format_time(kept.kept_until),
+    }
+
+
 def print_overview(seen: Snapshot, now: datetime) -> None:
     def ago(time: datetime | None) -> str:
         return relative(time, now) if time else ""
 
     caused: dict[tuple[str, str], datetime] = {
-        (cause.kind, cause.name): run.created
+        cause: run.created
         for run in sorted(seen.of(kinds.RUN).values(), key=lambda run: run.created)
-        if (cause := trigger_of(run))
+        if (cause := seen.cause_of(run))
     }
 
     def last_run(trigger: AnyResource) -> datetime | None:

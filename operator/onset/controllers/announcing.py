@@ -6,10 +6,13 @@ from datetime import datetime
 
 from onset.api import kinds
 from onset.api.kinds import Run
-from onset.api.reasons import Reason
 from onset.api.run import RunStatus
+from onset.controllers import index
 from onset.controllers.context import Context
-from onset.rules.upstreams import announcing, upstream_arrivals
+from onset.rules import names
+from onset.rules.runs.properties import end_of
+from onset.rules.upstreams import announcing, receiving
+from onset.rules.upstreams.graph import takes_runs
 
 
 def with_announcement(context: Context, run: Run) -> tuple[RunStatus, datetime | None]:
@@ -22,6 +25,7 @@ def with_announcement(context: Context, run: Run) -> tuple[RunStatus, datetime |
         has_pipeline=pipeline is not None and not pipeline.deleted,
         has_selectors=context.graphs.of(run.namespace).has_selectors,
         last_edit=context.graphs.last_edit(run.namespace),
+        restore_ends=context.restores.quiet_from(run),
     )
     run = replace(run, status=announcing.with_new_name(run, facts))
     return announcing.announce(run, list(_receipts(context, run)), facts, context.clock())
@@ -29,12 +33,20 @@ def with_announcement(context: Context, run: Run) -> tuple[RunStatus, datetime |
 
 def _receipts(context: Context, run: Run) -> Iterator[str | None]:
     """For each trigger that follows the Run, its Ledger's id if that has the Run, and otherwise None."""
-    graph = context.graphs.of(run.namespace)
-    for name in upstream_arrivals.followers_of(run, graph):
-        trigger = context.cache.get(kinds.PIPELINE_TRIGGER, run.namespace, name)
-        # One that has lost its Ledger can only begin again, and will then want nothing from before.
-        able = trigger and not trigger.deleted and trigger.status.ready_reason != Reason.LEDGER_LOST
-        if trigger and able and upstream_arrivals.is_interested(trigger, graph.follows[name], run):
-            ledger = context.ledger_state(kinds.PIPELINE_TRIGGER.name, run.namespace, name)
-            has_it = ledger and (run.uid in ledger.noted or ledger.id in (run.status.announced_to or ()))
-            yield ledger.id if ledger and has_it else None
+    graph, kind = context.graphs.of(run.namespace), kinds.PIPELINE_TRIGGER
+    for name in receiving.followers_of(run, graph):
+        trigger = context.cache.get(kind, run.namespace, name)
+        ledger = context.ledger_state(kind.name, run.namespace, name)
+        born = ledger.born if ledger else trigger and trigger.created
+        if trigger and born and takes_runs(trigger) and receiving.is_interested(graph.follows[name], born, run):
+            yield ledger.id if ledger and receiving.has_taken(ledger, run) else None
+    # The Runs that a deleted trigger had yet to take wait for the trigger that takes its place.
+    for entry in receiving.upstream_entries(run):
+        for kept in context.cache.find(kinds.LEDGER, run.namespace, index.follows(entry)):
+            state, trigger = kept.spec.trigger, context.cache.get(kind, run.namespace, names.trigger_of_ledger(kept)[1])
+            if (
+                state
+                and (trigger is None or trigger.deleted)
+                and state.born <= end_of(run) <= (state.deleted_at or end_of(run))
+            ):
+                yield state.id if receiving.has_taken(state, run) else None

@@ -1,19 +1,21 @@
 """Connections: run a sensor while one is needed, and say how it is doing."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 
 from onset.api import kinds, labels
 from onset.api.kinds import Connection, Deployment
-from onset.api.ledger import FORMAT, LedgerSpec, SensorLedger
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
+from onset.api.report import ReportSpec, SensorState
+from onset.api.stored import FORMAT
 from onset.controllers import index
 from onset.controllers.context import Context, Key
-from onset.controllers.ledgers import ensure_ledger
 from onset.controllers.pruning import make_room
 from onset.controllers.trigger import REFUSAL_RETRY
-from onset.kube.transport import ApiError
+from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules import names
 from onset.rules.conditions import invalid, not_ready
 from onset.rules.files import sensors
@@ -53,11 +55,13 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
 async def _reconcile(context: Context, connection: Connection) -> datetime | None:
     now = context.clock()
     ledgers = context.cache.find(kinds.LEDGER, connection.namespace, index.of_connection(connection.name))
-    polled_sources = sensors.sources_to_poll(ledgers, connection.name)
-    state = await _sensor_ledger(context, connection) if polled_sources else SensorLedger()
+    polled_sources = sensors.sources_to_poll(
+        ledgers, partial(context.cache.get, kinds.REPORT, connection.namespace), connection.name
+    )
+    state = await _sensor_state(context, connection) if polled_sources else SensorState()
     resting = sensors.resting_until(connection, polled_sources, state.rest, now) if polled_sources else None
     needed = bool(polled_sources) and not resting
-    if polled_sources:
+    if polled_sources or _deployment(context, connection):  # Rights that are no longer needed are taken away.
         await _grant_access(context, connection, polled_sources)
     deployment = await _scale(context, connection, int(needed))
 
@@ -78,22 +82,38 @@ async def _reconcile(context: Context, connection: Connection) -> datetime | Non
     return earliest(resting, now + _REAPPLY if polled_sources else None)
 
 
-async def _sensor_ledger(context: Context, connection: Connection) -> SensorLedger:
-    fresh = LedgerSpec(format=FORMAT, sensor=SensorLedger())
-    ledger = await ensure_ledger(context, connection, fresh, {labels.watched_by(connection.name): ""})
-    if ledger and ledger.readable and ledger.spec.sensor:
-        return ledger.spec.sensor
-    if ledger:
-        await context.client.delete(ledger)  # It holds nothing that an event depends on.
-    return SensorLedger()
+async def _sensor_state(context: Context, connection: Connection) -> SensorState:
+    """From the Connection's Report, which is created here. It holds nothing that an event depends on."""
+    namespace, name = connection.namespace, names.sensor_report(connection.name)
+    report = context.cache.get(kinds.REPORT, namespace, name)
+    of_format_1 = context.cache.get(kinds.LEDGER, namespace, names.ledger(kinds.CONNECTION.name, connection.name))
+    marks = {labels.ROLE: "report", labels.watched_by(connection.name): ""}
+    belonging = {"labels": marks, "ownerReferences": connection.as_owner()}
+    if report is None:
+        state = of_format_1.spec.sensor if of_format_1 and of_format_1.readable else None
+        spec = ReportSpec(format=FORMAT, sensor=state or SensorState()).to_json()
+        manifest = kinds.REPORT.manifest({"name": name, "namespace": namespace, **belonging}, spec=spec)
+        report = await context.client.create_or_get(kinds.REPORT, manifest)
+    if not connection.owns(report) or not marks.items() <= report.labels.items():
+        report = await context.client.patch(report, {"metadata": belonging})
+    if of_format_1:
+        await context.client.delete(of_format_1)
+    if report.readable and report.spec.sensor:
+        return report.spec.sensor
+    await context.client.delete(report)
+    return SensorState()
 
 
 async def _grant_access(context: Context, connection: Connection, polled_sources: Sequence[PolledSource]) -> None:
-    objects = sensor.access_objects(connection, (polled.ledger.name for polled in polled_sources))
+    objects = sensor.access_objects(connection, (polled.report.name for polled in polled_sources))
     digest = names.digest(objects)
     if not context.sensor_access.is_done(connection, digest, since=context.clock() - _REAPPLY / 2):
         for kind, manifest in objects:
-            await context.client.apply(kind, manifest)
+            if kind is not kinds.SECRET:
+                await context.client.apply(kind, manifest)
+                continue
+            with suppress(AlreadyExists):  # The operator may create Secrets, but never read or change one.
+                await context.client.create(kind, manifest)
         context.sensor_access.mark_done(connection, digest)
 
 

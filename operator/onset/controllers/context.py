@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from onset.api import kinds, labels
 from onset.api.connection import ConnectionSpec
-from onset.api.kinds import Job, Run, Schedule, Trigger
+from onset.api.kinds import Job, Ledger, Run, Schedule, Trigger
 from onset.api.ledger import TriggerLedger
 from onset.api.native import WarningBody
 from onset.api.reasons import Reason
@@ -15,7 +15,7 @@ from onset.api.resource import AnyResource, Resource
 from onset.api.status import Status
 from onset.controllers import index
 from onset.controllers.metrics import Metrics
-from onset.controllers.trackers import Chore, Graphs, JobRequests, PerObject, PodHistory
+from onset.controllers.trackers import Chore, DeletedSchedules, Graphs, JobRequests, PerObject, PodHistory, Restores
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
@@ -24,10 +24,13 @@ from onset.rules import names
 from onset.rules.conditions import Readiness, summarise
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import failures
-from onset.rules.runs.properties import event_time, trigger_of
+from onset.rules.runs.properties import event_time, is_own_run, names_of, trigger_of
+from onset.rules.triggers import memory
+from onset.rules.triggers.pages import PageIndex
 from onset.rules.validation.checks import connection_problems
 
 S = TypeVar("S", bound=Status)
+Term = Callable[[str, str], str]
 
 GATE = "Gate"
 GRAPH = "Graph"
@@ -109,6 +112,10 @@ class Context:
         # Triggers'
         self.graphs = Graphs(cache, clock)
         self.busy_since = PerObject[datetime](cache)
+        self.restores = Restores(cache)
+        self.deleted_schedules = DeletedSchedules(cache)
+        self.page_indexes = PerObject[tuple[object, PageIndex]](cache)
+        """For each Ledger that has pages, their index and the version of the spec that it is for."""
         self.page_sweeps = Chore(cache, clock)
         self.reserve = Reserve(cache)
         # Connections'
@@ -130,11 +137,30 @@ class Context:
     def schedule_of(self, run: Run) -> Schedule | None:
         cause = run.spec.event.trigger
         schedule = self.cache.get(kinds.SCHEDULE, run.namespace, cause.name) if cause else None
-        return schedule if schedule and schedule.uid == run.annotations.get(labels.TRIGGER_UID) else None
+        return schedule if schedule and is_own_run(run, schedule) else None
 
     def trigger_of(self, run: Run) -> Trigger | None:
         cause = trigger_of(run)
-        return self.cache.get(kinds.TRIGGERS[cause.kind], run.namespace, cause.name) if cause else None
+        return self.find_trigger(cause.kind, run.namespace, cause.name) if cause else None
+
+    def find_trigger(self, kind: str, namespace: str, name: str) -> Trigger | None:
+        """The trigger that has this name, or else the one that had it before a rename."""
+        if trigger := self.cache.get(kinds.TRIGGERS[kind], namespace, name):
+            return trigger
+        return next(iter(self.cache.find(kinds.TRIGGERS[kind], namespace, index.formerly(kind, name))), None)
+
+    def runs_of_trigger(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Run]:
+        """Under all the names that it has had, except for those that another trigger has now."""
+        trigger = self.find_trigger(kind, namespace, name)
+        own = (
+            [each for each in names_of(trigger) if self.find_trigger(kind, namespace, each) is trigger]
+            if trigger
+            else []
+        )
+        return [run for each in own or [name] for run in self.cache.find(kinds.RUN, namespace, term(kind, each))]
+
+    def ledgers_of(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Ledger]:
+        return self.cache.find(kinds.LEDGER, namespace, term(kind, name))
 
     def home_of(self, run: Run) -> str:
         return failures.home_of(run, self.trigger_of(run))
@@ -149,7 +175,7 @@ class Context:
         return any(job and job.status.ending for job in jobs)
 
     def ledger_state(self, kind: str, namespace: str, name: str) -> TriggerLedger | None:
-        ledger = self.cache.get(kinds.LEDGER, namespace, names.ledger(kind, name))
+        ledger = memory.oldest(self.ledgers_of(kind, namespace, name))
         return ledger.spec.trigger if ledger and ledger.readable else None
 
     def usable_connections(self, namespace: str, wanted: Iterable[str]) -> dict[str, ConnectionSpec]:

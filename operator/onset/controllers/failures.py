@@ -1,24 +1,22 @@
 """Closing one trigger's open failures, as its other Runs end and as people dismiss them."""
 
-from onset.api import kinds
 from onset.api.kinds import Run
-from onset.api.run import FailureState, RunStatus, TriggerRef
+from onset.api.run import FailureState, RunStatus
 from onset.controllers import index
 from onset.controllers.context import FAILURES, Context, Key
 from onset.kube.concurrency import each_of
 from onset.rules.runs import failures
 
 
-def key_for(namespace: str, trigger: TriggerRef) -> Key:
-    return Key(FAILURES, namespace, f"{trigger.kind}/{trigger.name}")
+def key_for(namespace: str, kind: str, name: str) -> Key:
+    return Key(FAILURES, namespace, f"{kind}/{name}")
 
 
-def pending(context: Context, namespace: str, kind: str, name: str) -> list[tuple[Run, RunStatus]]:
+def pending(context: Context, kind: str, namespace: str, name: str) -> list[tuple[Run, RunStatus]]:
     """The statuses that are yet to be written."""
-    if not context.cache.count(kinds.RUN, namespace, index.failed_by_trigger(kind, name)):
+    if not context.runs_of_trigger(kind, namespace, name, index.failed_by_trigger):
         return []
-    runs = context.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name))
-    return failures.updates(runs, context.cache.get(kinds.TRIGGERS[kind], namespace, name))
+    return failures.updates(context.runs_of_trigger(kind, namespace, name), context.find_trigger(kind, namespace, name))
 
 
 async def reconcile(context: Context, key: Key) -> None:
@@ -28,4 +26,5 @@ async def reconcile(context: Context, key: Key) -> None:
         if status.failure is not FailureState.OPEN:
             context.events.post(run, "FailureClosed", failures.closure(status))
 
-    await each_of(pending(context, key.namespace, *key.name.split("/")), write)
+    kind, _, name = key.name.partition("/")
+    await each_of(pending(context, kind, key.namespace, name), write)

@@ -1,23 +1,31 @@
-"""FileTriggers: give the sensors their orders, and turn what they report into Runs."""
+"""FileTriggers: tell the sensors what to look for, and turn what they report into Runs."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
 
-from onset.api import kinds
-from onset.api.kinds import FileTrigger
+from onset.api import kinds, labels
+from onset.api.base import Json
+from onset.api.filetrigger import AcceptedSource
+from onset.api.kinds import FileTrigger, Ledger, Report
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
-from onset.controllers import ledgers
+from onset.api.reasons import Reason
+from onset.api.stored import FORMAT
+from onset.controllers import arrivals, ledgers
 from onset.controllers.context import Context, Key
-from onset.controllers.trigger import report_blocked, runs_of, write_trigger_status
+from onset.controllers.pages import sweep_pages
+from onset.controllers.trigger import Blocked, report_blocked, runs_of
+from onset.kube.transport import ApiError
 from onset.rules import names
-from onset.rules.conditions import invalid
-from onset.rules.files import file_arrivals
-from onset.rules.files.coverage import accepted_sources, record_of
+from onset.rules.conditions import invalid, not_ready
+from onset.rules.files import configuring, coverage, receiving, source_status
+from onset.rules.files.file_arrivals import FileArrivals
+from onset.rules.files.sensors import source_states
 from onset.rules.instants import earliest
 from onset.rules.times import window_of
-from onset.rules.triggers import dispatch, summaries
+from onset.rules.triggers import summaries
+from onset.rules.triggers.dispatch import Step
+from onset.rules.triggers.pages import PageIndex
+from onset.rules.triggers.waiting import Received
 from onset.rules.validation.checks import file_trigger_problems
 
 
@@ -26,76 +34,108 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     if trigger is None or trigger.deleted:
         return None
     try:
+        wanted = (source.connection for source in trigger.spec.sources)
+        if problems := file_trigger_problems(trigger.spec, context.usable_connections(trigger.namespace, wanted)):
+            raise Invalid(*problems)
         return await _reconcile(context, trigger)
     except Invalid as error:
-        await _call_off_sensors(context, trigger)
-        return await report_blocked(context, trigger, trigger.status, invalid(error))
-    except ledgers.Blocked as blocked:
-        return await report_blocked(context, trigger, trigger.status, blocked.readiness)
+        await _stop_sensors(context, trigger)
+        return await report_blocked(context, trigger, trigger.status, Blocked(invalid(error)))
+    except Blocked as blocked:
+        trigger = context.cache.get(kinds.FILE_TRIGGER, key.namespace, key.name) or trigger
+        return await report_blocked(context, trigger, trigger.status, blocked)
 
 
 async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
-    spec = trigger.spec
-    wanted = [source.connection for source in spec.sources]
-    usable = context.usable_connections(trigger.namespace, (each.connection for each in accepted_sources(trigger)))
-    if problems := file_trigger_problems(spec, usable):
-        raise Invalid(*problems)
-    trigger = await _record_sources(context, trigger)
-    window, arrival_source, now = window_of(spec), file_arrivals.FileArrivals(trigger, usable), context.clock()
+    ledger = await ledgers.open_ledger(context, trigger)
+    # Before a sensor hears of a source, so that no later edit can leave its files without one.
+    record = coverage.record_with(trigger, ledgers.state_of(ledger).accepted_sources)
+    trigger = await ledgers.with_memory(context, trigger, ledgers.state_of(ledger), accepted_sources=record)
+    report = await _open_report(context, trigger, ledger)
+    spec, window, now = trigger.spec, window_of(trigger.spec), context.clock()
+    wanted = (source.connection for source in coverage.accepted_sources(trigger))
+    files = FileArrivals(trigger, context.usable_connections(trigger.namespace, wanted), report.spec)
 
-    def prepare(state: TriggerLedger) -> TriggerLedger:
-        return file_arrivals.with_sensor_config(state, arrival_source, window, now)
+    def receive(state: TriggerLedger, index: PageIndex) -> Received:
+        state = configuring.with_config(state.but(report=report.name), files, window, now)
+        return receiving.receive(state, index, trigger, report.spec)
 
-    dispatched = await ledgers.dispatch_arrivals(
-        context, await ledgers.open_ledger(context, trigger, prepare), arrival_source, prepare
-    )
+    def conclude(step: Step) -> TriggerLedger:
+        state = configuring.with_requests(step.ledger, files, step.grouping.waits, window, now)
+        kept = coverage.record_of(source_status.sources_to_keep(files, state, runs_of(context, trigger)))
+        return state.but(accepted_sources=[source.to_json() for source in kept])
+
+    dispatched = await arrivals.dispatch_arrivals(context, ledger, files, receive, conclude)
     state = ledgers.state_of(dispatched.ledger)
-    if ledgers.has_more_urgent_work(context, trigger, dispatched):
+    await _label_report(context, report, dispatched.ledger)
+    if arrivals.has_more_urgent_work(context, dispatched):
         return now
 
-    connections = {
-        name: each for name in wanted if (each := context.cache.get(kinds.CONNECTION, trigger.namespace, name))
-    }
-    sources = summaries.with_connection_errors(
-        file_arrivals.source_statuses(state, arrival_source.source_names), trigger, connections
+    found = (context.cache.get(kinds.CONNECTION, trigger.namespace, source.connection) for source in spec.sources)
+    connections = {connection.name: connection for connection in found if connection}
+    states = source_states(state, report.spec)
+    sources = source_status.source_statuses(files.source_names, states, dispatched.waiting)
+    status = trigger.status.but(
+        sources=summaries.with_connection_errors(sources, trigger, connections),
+        accepted_sources=list(map(AcceptedSource.model_validate, state.accepted_sources or ())),
     )
-    held_back = sum(source.held_back or 0 for source in sources)
-    accepted = record_of(file_arrivals.sources_to_keep(arrival_source, state, runs_of(context, trigger)))
-    status = trigger.status.but(sources=sources, accepted_sources=accepted)
-    status = ledgers.joining_status(status, dispatched, arrival_source, held_back)
-    watching = summaries.file_readiness(trigger, state, status, window, now, dispatched.step.grouping.waits)
+    status = arrivals.joining_status(status, dispatched, sum(source.held_back or 0 for source in sources))
+    watching = summaries.file_readiness(
+        trigger, state, report.spec, status, window, now, dispatched.step.grouping.waits
+    )
     readiness = (
         dispatched.blocker
         or (summaries.SUSPENDED if spec.suspend else None)
         or summaries.connection_blocker(trigger, connections)
-        or (ledgers.backlog_readiness(dispatched, status.waiting or 0) if watching.ready else None)
+        or (arrivals.backlog_readiness(dispatched, status) if watching.ready else None)
         or watching
     )
-    missing = partial(dispatch.missing_sources, state, status.joins or [], arrival_source.source_names)
-    wake = await write_trigger_status(context, trigger, status, readiness, dispatched.target.runs, missing=missing)
-    await ledgers.sweep_pages(context, dispatched.ledger)
+    wake = await arrivals.report_dispatched(context, dispatched, status, readiness)
+    for sentence in source_status.new_time_shifts(state, files):
+        context.events.post(trigger, "TimesShifted", sentence, warning=True)
+    await sweep_pages(context, dispatched.ledger, states)
     after_end = window.end and window.end + timedelta(seconds=1)
-    changes = (
-        window.start,
-        after_end,
-        file_arrivals.times_out_at(trigger, state, window),
-        dispatched.step.grouping.next_expiry,
-    )
-    return earliest(wake, dispatched.refill_at, *(time for time in changes if time and time > now))
+    timeout = configuring.times_out_at(trigger, state, window)
+    changes = (window.start, after_end, timeout, dispatched.step.grouping.next_expiry)
+    return earliest(wake, *(time for time in changes if time and time > now))
 
 
-async def _record_sources(context: Context, trigger: FileTrigger) -> FileTrigger:
-    """Before a sensor hears of a source, so that no later edit can leave its files without one."""
-    record = record_of(accepted_sources(trigger))
-    if all(source in (trigger.status.accepted_sources or ()) for source in record):
-        return trigger
-    written = await context.client.replace_status(trigger, trigger.status.but(accepted_sources=record), urgent=True)
-    return replace(written, edited=trigger.edited)
+async def _open_report(context: Context, trigger: FileTrigger, ledger: Ledger) -> Report:
+    """It is created before any sensor is told of the trigger. Raises Blocked if it has been lost since."""
+    state = ledgers.state_of(ledger)
+    name = state.report or names.report(ledger.name, state.id)
+    report = context.cache.get(kinds.REPORT, ledger.namespace, name)
+    if report is None and state.report:
+        report = await context.client.get(kinds.REPORT, ledger.namespace, name)
+    elif report is None:
+        marks = {labels.ROLE: "report", **{labels.watched_by(each.connection): "" for each in trigger.spec.sources}}
+        metadata = {"name": name, "namespace": ledger.namespace, "labels": marks, "ownerReferences": ledger.as_owner()}
+        manifest = kinds.REPORT.manifest(metadata, spec={"format": FORMAT})
+        try:
+            report = await context.client.create_or_get(kinds.REPORT, manifest)
+        except ApiError as error:
+            if not error.refused:
+                raise
+            raise Blocked(not_ready(Reason.LEDGER_REFUSED, f"The API server refuses the Report: {error}")) from error
+    if report is None:
+        raise Blocked(summaries.ledger_lost(trigger, f"Report {name}"))
+    if not report.readable:
+        raise Blocked(summaries.ledger_unreadable(trigger, report))
+    return report
 
 
-async def _call_off_sensors(context: Context, trigger: FileTrigger) -> None:
-    """Files stay unseen at the source until the spec is mended."""
-    ledger = context.cache.get(kinds.LEDGER, trigger.namespace, names.ledger(trigger.kind.name, trigger.name))
-    state = ledger.spec.trigger if ledger and ledger.readable and trigger.owns(ledger) else None
-    if ledger and state and state.orders:
-        await ledgers.store(context, ledger, state.but(orders=state.orders.but(active=False)))
+async def _label_report(context: Context, report: Report, ledger: Ledger) -> None:
+    """For the sensors that the Ledger names. After a restore, this also gives the Report its owner again."""
+    own = {labels.ROLE: "report", **configuring.sensor_labels(ledgers.state_of(ledger))}
+    wanted = ledgers.with_own_labels(report.labels, own)
+    if wanted != report.labels or not ledger.owns(report):
+        marks: Json = dict.fromkeys(report.labels.keys() - wanted.keys()) | own
+        await context.client.patch(report, {"metadata": {"labels": marks, "ownerReferences": ledger.as_owner()}})
+
+
+async def _stop_sensors(context: Context, trigger: FileTrigger) -> None:
+    """Files stay unseen at the source until the spec is fixed."""
+    for ledger in context.ledgers_of(trigger.kind.name, trigger.namespace, trigger.name):
+        state = ledger.spec.trigger if ledger.readable else None
+        if state and state.config:
+            await ledgers.store(context, ledger, state.but(config=state.config.but(active=False)))

@@ -21,8 +21,9 @@ from onset.kube.transport import ApiError, Conflict
 from onset.rules import names
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import Inputs, job_for
-from onset.rules.runs import admission, gate, slots
+from onset.rules.runs import admission, gate, restoring, slots
 from onset.rules.runs.admission import GateFacts, RunState, fails, waits
+from onset.rules.runs.attempts import Cause
 from onset.rules.runs.outcome import with_phase
 from onset.text import one_line
 
@@ -186,6 +187,8 @@ async def _create_job(context: Context, run: Run, manifest: Json, pipeline: Pipe
 
 def _status_for(run: Run, next_state: RunState, decision: gate.Decision, now: datetime) -> RunStatus | None:
     """The Run's status under the ruling, or None if it says that already."""
+    if next_state.cause.reason == Reason.RESTORED and (recorded := restoring.recorded_status(run)) and recorded.phase:
+        return with_phase(run, recorded, recorded.phase, Cause(recorded.reason or "", recorded.message or ""), now)
     before = run.status
     grants = decision.grants.get(run.uid) or before.grants
     successor = decision.successors.get(run.uid, before.successor)

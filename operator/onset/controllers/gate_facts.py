@@ -38,7 +38,8 @@ async def refresh(context: Context, key: Key, runs: Sequence[Run]) -> None:
     async def read(subject: tuple[AnyKind, str]) -> None:
         await context.client.refresh(subject[0], key.namespace, subject[1])
 
-    await each_of([(kinds.TRIGGERS[cause.kind], cause.name) for cause in _causes(runs)], read)
+    named = {(kinds.TRIGGERS[cause.kind], cause.name) for cause in _causes(runs)}
+    await each_of(list(named | {(each.kind, each.name) for each in _triggers(context, key, runs).values()}), read)
     triggers = _triggers(context, key, runs)
     subjects: list[tuple[AnyKind, str]] = [(kinds.PIPELINE, name) for name in _pipeline_names(key, triggers)]
     await each_of([*subjects, *((kinds.CONNECTION, name) for name in _connection_names(triggers, runs))], read)
@@ -49,7 +50,7 @@ def _causes(runs: Sequence[Run]) -> set[TriggerRef]:
 
 
 def _triggers(context: Context, key: Key, runs: Sequence[Run]) -> dict[TriggerRef, Trigger]:
-    found = {cause: context.cache.get(kinds.TRIGGERS[cause.kind], key.namespace, cause.name) for cause in _causes(runs)}
+    found = {cause: context.find_trigger(cause.kind, key.namespace, cause.name) for cause in _causes(runs)}
     return {cause: trigger for cause, trigger in found.items() if trigger and trigger.readable}
 
 
@@ -66,8 +67,8 @@ def _connection_names(triggers: dict[TriggerRef, Trigger], runs: Sequence[Run]) 
 def _is_locked_out(context: Context, namespace: str, name: str) -> bool:
     """Each download is a login, and a queue of them would soon lock the account."""
     connection = context.cache.get(kinds.CONNECTION, namespace, name)
-    ledger = context.cache.get(kinds.LEDGER, namespace, names.ledger(kinds.CONNECTION.name, name))
-    on_record = ledger.spec.sensor.lockout if ledger and ledger.readable and ledger.spec.sensor else None
+    report = context.cache.get(kinds.REPORT, namespace, names.sensor_report(name))
+    on_record = report.spec.sensor.lockout if report and report.readable and report.spec.sensor else None
     ready = connection.status.condition("Ready") if connection else None
     rejected_at = context.rejected_downloads.get(connection) if connection else None
     return lockout.holds_downloads(ready, on_record, rejected_at, context.clock())

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 from onset.api import kinds, labels
-from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Run, Trigger
+from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Report, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, Nothing, Resource
 from onset.kube.cache import Indexer
+from onset.rules import names
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
 from onset.rules.runs.history import upstreams_in_use
+from onset.rules.triggers import memory
 
 UNANNOUNCED = "unannounced"
 NEEDS_CONNECTION = "needs-connection"
@@ -31,7 +33,23 @@ def started(pipeline: str) -> str:
 
 
 def of_trigger(kind: str, name: str) -> str:
+    """Its Runs, and its Ledger."""
     return f"trigger/{kind}/{name}"
+
+
+def formerly(kind: str, name: str) -> str:
+    """The trigger that had this name before a rename, and its Ledger."""
+    return f"formerly/{kind}/{name}"
+
+
+def renamed_from(name: str) -> str:
+    """The triggers that ask to take over the memory of that one."""
+    return f"renamed-from/{name}"
+
+
+def follows(entry: str) -> str:
+    """The Ledgers that have this entry in `upstreams`."""
+    return f"follows/{entry}"
 
 
 def failed_by_trigger(kind: str, name: str) -> str:
@@ -86,6 +104,9 @@ def _run_terms(run: Run) -> Iterator[str]:
 
 
 def _trigger_terms(trigger: Trigger) -> Iterator[str]:
+    yield from (formerly(trigger.kind.name, name) for name in trigger.status.former_names or ())
+    if old_name := memory.renamed_from(trigger):
+        yield renamed_from(old_name)
     if trigger.readable:
         yield of_pipeline(trigger.spec.pipeline)
         if trigger.spec.overdue and trigger.spec.overdue.pipeline:
@@ -98,7 +119,16 @@ def _file_trigger_terms(trigger: FileTrigger) -> Iterator[str]:
         yield from (of_connection(source.connection) for source in accepted_sources(trigger))
 
 
-def connections_of(ledger: Ledger) -> list[str]:
+def _ledger_terms(ledger: Ledger) -> Iterator[str]:
+    kind, name = names.trigger_of_ledger(ledger)
+    yield of_trigger(kind, name)
+    yield from map(of_connection, connections_of(ledger))
+    if ledger.readable and (state := ledger.spec.trigger):
+        yield from (formerly(kind, former) for former in state.former_names or ())
+        yield from map(follows, state.upstreams or ())
+
+
+def connections_of(ledger: Ledger | Report) -> list[str]:
     prefix = labels.watched_by("")
     return [label.removeprefix(prefix) for label in ledger.labels if label.startswith(prefix)]
 
@@ -128,7 +158,8 @@ INDEXERS: dict[AnyKind, Indexer] = {
     kinds.FILE_TRIGGER: _file_trigger_terms,
     kinds.PIPELINE_TRIGGER: _trigger_terms,
     kinds.CONNECTION: lambda _: (),
-    kinds.LEDGER: lambda ledger: map(of_connection, connections_of(ledger)),
+    kinds.LEDGER: _ledger_terms,
+    kinds.REPORT: lambda _: (),
     kinds.JOB: _job_terms,
     kinds.POD: _pod_terms,
     kinds.DEPLOYMENT: lambda _: (),

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 from onset.api import kinds
-from onset.controllers import connection, failures, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
+from onset.controllers import connection, deleted, failures, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
 from onset.controllers.context import FAILURES, GATE, GRAPH, Context, Key
 from onset.controllers.index import INDEXERS
 from onset.controllers.metrics import Metrics
@@ -29,6 +29,7 @@ _RECONCILERS: dict[str, Callable[[Context, Key], Awaitable[datetime | None]]] = 
     kinds.SCHEDULE.name: schedule.reconcile,
     kinds.FILE_TRIGGER.name: filetrigger.reconcile,
     kinds.PIPELINE_TRIGGER.name: pipelinetrigger.reconcile,
+    kinds.LEDGER.name: deleted.reconcile,
     kinds.CONNECTION.name: connection.reconcile,
 }
 

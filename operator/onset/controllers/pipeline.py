@@ -114,5 +114,5 @@ def _open_failures(context: Context, pipeline: Pipeline) -> set[Run]:
     runs = find(kinds.RUN, namespace, index.failed_in(pipeline.name))
     for kind in kinds.TRIGGERS.values():
         for trigger in find(kind, namespace, index.of_pipeline(pipeline.name)):
-            runs += find(kinds.RUN, namespace, index.failed_by_trigger(kind.name, trigger.name))
+            runs += context.runs_of_trigger(kind.name, namespace, trigger.name, index.failed_by_trigger)
     return {run for run in runs if failures.is_open(run) and context.home_of(run) == pipeline.name}

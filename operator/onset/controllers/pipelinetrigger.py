@@ -9,14 +9,19 @@ from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
-from onset.controllers import index, ledgers
+from onset.controllers import arrivals, index, ledgers
 from onset.controllers.context import OUTCOME_WAIT, Context, Key
-from onset.controllers.trigger import report_blocked, write_trigger_status
+from onset.controllers.pages import sweep_pages
+from onset.controllers.trigger import Blocked, report_blocked
 from onset.rules.conditions import Readiness, invalid, stalled
 from onset.rules.instants import earliest
+from onset.rules.runs.properties import first_uid
 from onset.rules.times import window_of
-from onset.rules.triggers import dispatch, summaries
-from onset.rules.upstreams import upstream_arrivals
+from onset.rules.triggers import summaries
+from onset.rules.triggers.pages import PageIndex
+from onset.rules.triggers.waiting import Received
+from onset.rules.upstreams import receiving
+from onset.rules.upstreams.upstream_arrivals import Renames, UpstreamArrivals, rename_deadline
 from onset.rules.validation.checks import pipeline_trigger_problems
 from onset.text import listed
 
@@ -30,74 +35,59 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
             raise Invalid(*problems)
         return await _reconcile(context, trigger)
     except Invalid as error:
-        return await report_blocked(context, trigger, trigger.status, invalid(error))
-    except ledgers.Blocked as blocked:
-        return await report_blocked(context, trigger, trigger.status, blocked.readiness)
+        return await report_blocked(context, trigger, trigger.status, Blocked(invalid(error)))
+    except Blocked as blocked:
+        trigger = context.cache.get(kinds.PIPELINE_TRIGGER, key.namespace, key.name) or trigger
+        return await report_blocked(context, trigger, trigger.status, blocked)
 
 
 async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | None:
-    spec, namespace, now = trigger.spec, trigger.namespace, context.clock()
+    spec, namespace = trigger.spec, trigger.namespace
     window, graph = window_of(spec), context.graphs.of(namespace)
     follows, cycle = graph.follows[trigger.name], _cycle_readiness(graph.cycles.get(trigger.name))
-    ledger = await ledgers.open_ledger(
-        context, trigger, lambda state: upstream_arrivals.with_upstreams(state, trigger, now)
-    )
+    ledger = await ledgers.open_ledger(context, trigger)
+    trigger, now = await ledgers.with_memory(context, trigger, ledgers.state_of(ledger)), context.clock()
+    state = receiving.with_spec(ledgers.state_of(ledger), trigger, now)
 
     ended = _runs_under(context, namespace, follows, index.of_pipeline, index.renamed_to)
-    noted = (context.cache.get(kinds.RUN, namespace, name) for name in ledgers.state_of(ledger).noted.values())
-    rename_ends = upstream_arrivals.rename_deadline(
-        upstream_arrivals.with_upstreams(ledgers.state_of(ledger), trigger, now)
-    )
-    renames = upstream_arrivals.Renames(
-        partial(_pipeline_of, context, namespace), bool(rename_ends and now < rename_ends)
-    )
-    arrival_source = upstream_arrivals.UpstreamArrivals(
-        trigger, {run.uid: run for run in (*ended, *noted) if run and run.readable}, renames
-    )
-    followed = [run for run in ended if upstream_arrivals.is_interested(trigger, follows, run)]
+    noted = (context.cache.get(kinds.RUN, namespace, name) for name in state.noted.values())
+    rename_ends = rename_deadline(state)
+    renames = Renames(partial(_pipeline_of, context, namespace), bool(rename_ends and now < rename_ends))
+    runs = {first_uid(run): run for run in (*ended, *noted) if run and run.readable}
+    upstreams = UpstreamArrivals(trigger, runs, renames)
+    followed = [run for run in ended if receiving.is_interested(follows, state.born, run)]
     refusal = "the trigger is suspended" if spec.suspend else "the trigger closes a cycle" if cycle else None
-    received_so_far = []
 
-    def receive(state: TriggerLedger) -> TriggerLedger:
-        state = upstream_arrivals.with_upstreams(state, trigger, now)
-        owed = [run for run in followed if upstream_arrivals.is_owed(trigger, state, run)]
-        received_so_far.append(
-            arrival_source.receive(upstream_arrivals.with_suspension(state, trigger, now), owed, window, refusal)
-        )
-        return received_so_far[-1].ledger
+    def receive(state: TriggerLedger, pages: PageIndex) -> Received:
+        return receiving.receive(receiving.with_spec(state, trigger, now), pages, upstreams, followed, window, refusal)
 
     # After an outage, the other half of a join may have ended in time and not be recorded yet.
     going = _runs_under(context, namespace, follows, index.started, index.unstarted) if spec.join else []
     may_expire = not (spec.join and spec.join.within and context.outcomes_pending(going))
-    dispatched = await ledgers.dispatch_arrivals(context, ledger, arrival_source, receive, may_expire=may_expire)
-    for sentence in received_so_far[-1].drops:
-        context.events.post(trigger, "Skipped", sentence, warning=True)
-    if ledgers.has_more_urgent_work(context, trigger, dispatched):
+    dispatched = await arrivals.dispatch_arrivals(context, ledger, upstreams, receive, may_expire=may_expire)
+    if arrivals.has_more_urgent_work(context, dispatched):
         return now
 
-    status = trigger.status.but(follows=listed(sorted(follows)) or None)
-    status = ledgers.joining_status(status, dispatched, arrival_source, received_so_far[-1].left_over)
-    absent = [name for name in arrival_source.source_names if not context.cache.get(kinds.PIPELINE, namespace, name)]
+    status = arrivals.joining_status(trigger.status.but(follows=listed(sorted(follows)) or None), dispatched)
+    absent = [name for name in upstreams.source_names if not context.cache.get(kinds.PIPELINE, namespace, name)]
     readiness = (
         cycle
         or dispatched.blocker
         or (summaries.SUSPENDED if spec.suspend else None)
-        or ledgers.backlog_readiness(dispatched, status.waiting or 0)
+        or arrivals.backlog_readiness(dispatched, status)
         or summaries.upstream_readiness(status, sorted(follows), absent, window, now)
     )
-    missing = partial(
-        dispatch.missing_sources, ledgers.state_of(dispatched.ledger), status.joins or [], arrival_source.source_names
-    )
-    wake = await write_trigger_status(context, trigger, status, readiness, dispatched.target.runs, missing=missing)
+    wake = await arrivals.report_dispatched(context, dispatched, status, readiness)
+    await sweep_pages(context, dispatched.ledger, {})
     expiry = dispatched.step.grouping.next_expiry if may_expire else now + OUTCOME_WAIT
-    next_pass = now + OUTCOME_WAIT if received_so_far[-1].is_behind else None
+    next_pass = now + OUTCOME_WAIT if dispatched.received.is_behind else None
     changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry, next_pass, rename_ends)
-    return earliest(wake, dispatched.refill_at, *(time for time in changes if time and time > now))
+    return earliest(wake, *(time for time in changes if time and time > now))
 
 
 def _pipeline_of(context: Context, namespace: str, cause: str) -> str | None:
     kind, _, name = cause.partition("/")
-    trigger = context.cache.get(kinds.TRIGGERS[kind], namespace, name)
+    trigger = context.find_trigger(kind, namespace, name)
     return trigger.spec.pipeline if trigger and trigger.readable else None
 
 

@@ -64,24 +64,25 @@ def _need_test(context: Context) -> Callable[[Run], bool]:
     """Whether anything still depends on a finished Run. It is good for one pass."""
     has_failures_to_close = cache(lambda *trigger: bool(pending(context, *trigger)))
 
-    @cache
-    def unfinished(namespace: str, kind: str, name: str) -> list[Run]:
-        runs = context.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name))
-        return [run for run in runs if not run.status.finished]
-
+    siblings = cache(context.runs_of_trigger)
+    unfinished = cache(lambda *trigger: [run for run in siblings(*trigger) if not run.status.finished])
     undecided = cache(lambda *trigger: failures.Undecided(unfinished(*trigger)))
     # A successor's name must stay taken until the Run that moved has ended.
     successors = cache(lambda *trigger: {run.status.successor for run in unfinished(*trigger)})
+    position = cache(lambda *trigger: history.position_of_schedule(siblings(*trigger)))
 
     def is_needed(run: Run) -> bool:
-        if not run.status.announced:
+        restore_ends = context.restores.quiet_from(run)
+        if not run.status.announced or (restore_ends and context.clock() < restore_ends + history.KEEP_AT_LEAST):
             return True
         if (cause := run.spec.event.trigger) is None:
             return False
-        where = (run.namespace, cause.kind, cause.name)
-        trigger = context.cache.get(kinds.TRIGGERS[cause.kind], run.namespace, cause.name)
-        ledger = None if cause.kind == "Schedule" else context.ledger_state(cause.kind, run.namespace, cause.name)
-        if not history.is_recorded(run, trigger, ledger) or has_failures_to_close(*where):
+        where = (cause.kind, run.namespace, cause.name)
+        found = [*context.ledgers_of(*where), *context.ledgers_of(*where, term=index.formerly)]
+        ledgers = [ledger.spec.trigger for ledger in found if ledger.readable and ledger.spec.trigger]
+        if not history.is_recorded(run, context.find_trigger(*where), ledgers) or has_failures_to_close(*where):
+            return True
+        if cause.kind == kinds.SCHEDULE.name and run is position(*where):
             return True
         may_close_one = run.status.phase is Phase.SUCCEEDED and undecided(*where).may_need(run)
         return may_close_one or run.name in successors(*where)

@@ -14,7 +14,7 @@ from onset.api.kinds import Pipeline, Run, Schedule
 from onset.controllers.context import GATE, Context, Key
 from onset.kube.transport import ApiError
 from onset.rules import names
-from onset.rules.runs.properties import event_time
+from onset.rules.runs.properties import event_time, identity_of
 from onset.rules.schedules import firing
 
 LEAD = timedelta(seconds=20)
@@ -30,7 +30,9 @@ async def discard(context: Context, schedule: Schedule, reserve: Sequence[Run], 
 
 def release(context: Context, schedule: Schedule, times: Sequence[datetime]) -> None:
     for time in times:
-        run = context.cache.get(kinds.RUN, schedule.namespace, names.timed_run(schedule.name, schedule.uid, time))
+        run = context.cache.get(
+            kinds.RUN, schedule.namespace, names.timed_run(schedule.name, identity_of(schedule), time)
+        )
         if run and context.is_in_reserve(run):
             context.reserve.released.add(run.uid)
             context.wake(Key(GATE, run.namespace, run.spec.pipeline))

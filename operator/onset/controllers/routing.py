@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from onset.api import kinds, labels
-from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Run, Trigger
+from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Report, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import failures, index
@@ -13,7 +13,8 @@ from onset.controllers.trackers import changes_who_follows, differs
 from onset.kube.queue import WorkQueue
 from onset.rules import names
 from onset.rules.runs.history import upstreams_in_use
-from onset.rules.upstreams import upstream_arrivals
+from onset.rules.runs.properties import names_of
+from onset.rules.upstreams import receiving
 
 # For work that only brings a status up to date, so that a burst of changes makes one write.
 _SOON = 0.5
@@ -35,6 +36,7 @@ class Router:
             kinds.PIPELINE_TRIGGER: self._trigger,
             kinds.CONNECTION: self._connection,
             kinds.LEDGER: self._ledger,
+            kinds.REPORT: self._report,
             kinds.JOB: self._job,
             kinds.POD: self._pod,
             kinds.DEPLOYMENT: self._sensor_part,
@@ -66,20 +68,31 @@ class Router:
 
     def _trigger(self, trigger: Trigger, old: Trigger | None, new: Trigger | None) -> None:
         self._itself(trigger, old, new)
-        if not differs(old, new, "generation"):
+        if not _changed(old, new, _identity):
             return
+        kind, namespace = trigger.kind.name, trigger.namespace
         self._wake_gates_of(trigger)
+        self._wake_memory_of(trigger)
+        if new is None:
+            self._wake_all(trigger.kind, trigger, index.renamed_from(trigger.name))
         # Its open failures count for the Pipeline that it names.
-        failed = self._cache.find(
-            kinds.RUN, trigger.namespace, index.failed_by_trigger(trigger.kind.name, trigger.name)
-        )
-        named = {each.spec.pipeline for each in (old, new) if failed and each and each.readable}
-        for name in named | {run.spec.pipeline for run in failed}:
-            self._soon(kinds.PIPELINE.name, trigger, name)
+        if failed := self._context.runs_of_trigger(kind, namespace, trigger.name, index.failed_by_trigger):
+            named = {each.spec.pipeline for each in (old, new) if each and each.readable}
+            for name in named | {run.spec.pipeline for run in failed}:
+                self._soon(kinds.PIPELINE.name, trigger, name)
+            self._queue.add_after(failures.key_for(namespace, kind, trigger.name), _SOON)
+
+    def _wake_memory_of(self, trigger: Trigger) -> None:
+        kind, namespace = trigger.kind.name, trigger.namespace
+        for name in names_of(trigger):
+            for ledger in self._context.ledgers_of(kind, namespace, name):
+                self._now(kinds.LEDGER.name, ledger, ledger.name)
+            if trigger.kind is kinds.SCHEDULE and self._context.deleted_schedules.get(namespace, name):
+                self._now(kinds.LEDGER.name, trigger, names.ledger(kind, name))
 
     def _wake_gates_of(self, trigger: Trigger) -> None:
         """Its waiting Runs may be in any Pipeline that it has named."""
-        runs = self._cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
+        runs = self._context.runs_of_trigger(trigger.kind.name, trigger.namespace, trigger.name)
         for name in {run.spec.pipeline for run in runs if not run.status.finished}:
             self._now(GATE, trigger, name)
 
@@ -101,17 +114,19 @@ class Router:
         self._now(GATE, run, run.spec.pipeline)
         self._recount(run)
         is_news = new is None or run.status.finished or self._context.home_of(run) != run.spec.pipeline
-        if (cause := run.spec.event.trigger) and (is_news or self._context.is_in_reserve(run)):
-            self._soon(cause.kind, run, cause.name)
-        if cause and run.status.finished:
-            self._queue.add_after(failures.key_for(run.namespace, cause), _SOON)
+        if cause := run.spec.event.trigger:
+            trigger = self._context.find_trigger(cause.kind, run.namespace, cause.name)
+            if trigger and (is_news or self._context.is_in_reserve(run)):
+                self._soon(cause.kind, run, trigger.name)
+            if run.status.finished:
+                self._queue.add_after(failures.key_for(run.namespace, cause.kind, (trigger or cause).name), _SOON)
         if run.status.failure and (home := self._context.home_of(run)) != run.spec.pipeline:
             self._soon(kinds.PIPELINE.name, run, home)
         if new is None or run.status.finished:
             for upstream in upstreams_in_use(run):
                 self._soon(kinds.PIPELINE.name, run, upstream.pipeline)
         if new and run.status.finished and not run.status.announced:
-            for name in upstream_arrivals.followers_of(run, self._context.graphs.of(run.namespace)):
+            for name in receiving.followers_of(run, self._context.graphs.of(run.namespace)):
                 self._now(kinds.PIPELINE_TRIGGER.name, run, name)
 
     def _recount(self, run: Run) -> None:
@@ -127,14 +142,29 @@ class Router:
                 self._now(GATE, run, run.spec.pipeline)
 
     def _ledger(self, ledger: Ledger, old: Ledger | None, new: Ledger | None) -> None:
-        if owner := names.ledger_owner(ledger.name):
-            self._now(owner[0], ledger, owner[1])
-        for connection in {*index.connections_of(ledger), *(index.connections_of(old) if old else ())}:
-            self._soon(kinds.CONNECTION.name, ledger, connection)
+        self._wake_users_of(ledger, old, ledger)
+        if differs(old, new, "labels", "owner"):
+            kind, name = names.trigger_of_ledger(ledger)
+            for each in {
+                ledger.name,
+                *(other.name for other in self._context.ledgers_of(kind, ledger.namespace, name)),
+            }:
+                self._now(kinds.LEDGER.name, ledger, each)
         before = _noted(old) if new else {}
         for uid, name in _noted(new).items():
             if uid not in before:
                 self._now(kinds.RUN.name, ledger, name)
+
+    def _report(self, report: Report, old: Report | None, new: Report | None) -> None:
+        self._wake_users_of(
+            report, old, self._cache.get(kinds.LEDGER, report.namespace, names.ledger_of_report(report.name))
+        )
+
+    def _wake_users_of(self, stored: AnyResource, old: AnyResource | None, ledger: Ledger | None) -> None:
+        if ledger and (owner := names.trigger_of_ledger(ledger))[0]:
+            self._now(owner[0], ledger, owner[1])
+        for connection in {*index.connections_of(stored), *(index.connections_of(old) if old else ())}:
+            self._soon(kinds.CONNECTION.name, stored, connection)
 
     def _job(self, job: Job, old: Job | None, new: Job | None) -> None:
         run = self._cache.get(kinds.RUN, job.namespace, job.owner.name) if job.owner else None
@@ -179,6 +209,13 @@ class Router:
 
 def _changed(old: AnyResource | None, new: AnyResource | None, aspect: Callable[[Any], object]) -> bool:
     return old is None or new is None or aspect(old) != aspect(new)
+
+
+def _identity(trigger: Trigger) -> object:
+    """What the trigger's Runs and its Ledger depend on."""
+    status = trigger.status
+    has_begun = status.handled_through if trigger.kind is kinds.SCHEDULE else status.ledger
+    return trigger.generation, trigger.deleted, status.id, status.former_names, bool(has_begun)
 
 
 def _stage(run: Run) -> object:

@@ -16,7 +16,7 @@ from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import JobPolicy, successor
-from onset.rules.runs import failures, outcome
+from onset.rules.runs import failures, outcome, restoring
 from onset.rules.runs.attempts import Cause, interruption_in, last_pod_in
 from onset.rules.runs.history import KEEP_AT_LEAST
 from onset.rules.runs.properties import would_go_with_its_pipeline
@@ -138,13 +138,15 @@ async def end_job(context: Context, job: Job, cause: Cause) -> None:
 
 async def write_status(context: Context, run: Run, status: RunStatus) -> None:
     if status.finished:
-        if failures.is_failure(replace(run, status=status)):
+        if status.failure is None and failures.is_failure(replace(run, status=status)):
             status = status.but(failure=FailureState.OPEN)
         status, _ = with_announcement(context, replace(run, status=status))
     if status.to_json() == run.status.to_json():
         return
     # Downstream Runs and the next in the queue wait for an outcome.
     written = await context.client.replace_status(run, status, urgent=status.finished and status.job is not None)
+    if status.restored_from:
+        return
     if status.finished and run.readable:
         context.metrics.run_ended(written)
     if status.reason != run.status.reason and not Reason.is_routine(status.reason):
@@ -168,5 +170,14 @@ async def _wrap_up(context: Context, run: Run) -> datetime | None:
         status = outcome.with_phase(run, status, status.phase, cause, context.clock())
     status, wake = with_announcement(context, replace(run, status=status))
     if status != run.status:
-        await context.client.replace_status(run, status)
-    return wake
+        run = await context.client.replace_status(run, status)
+    return earliest(wake, await _prepare_for_backups(context, run, job))
+
+
+async def _prepare_for_backups(context: Context, run: Run, job: Job | None) -> datetime | None:
+    if job and not labels.NOT_IN_BACKUPS.items() <= job.labels.items():  # An earlier release made it.
+        await context.client.patch(job, {"metadata": {"labels": labels.NOT_IN_BACKUPS}})
+    if (due := restoring.record_time(run)) is None or context.clock() < due:
+        return due
+    await context.client.patch(run, {"metadata": {"annotations": {labels.OUTCOME: restoring.record_of(run)}}})
+    return None

@@ -1,14 +1,20 @@
 """Schedules: create the Run, and only then record its time."""
 
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from onset.api.kinds import Run, Schedule
-from onset.api.problems import Invalid
+from onset.api.problems import Invalid, parse
+from onset.api.schedule import ScheduleStatus
 from onset.controllers import reserve
 from onset.controllers.context import Context, Key
 from onset.controllers.trigger import (
+    Blocked,
     TriggerTarget,
+    await_predecessor,
+    await_restore,
     create_runs,
     report_blocked,
     runs_of,
@@ -18,9 +24,10 @@ from onset.controllers.trigger import (
 from onset.rules.conditions import Readiness, invalid
 from onset.rules.instants import earliest
 from onset.rules.runs.properties import event_time
-from onset.rules.schedules import firing
+from onset.rules.schedules import firing, memory
 from onset.rules.times import timetable_of
 from onset.rules.triggers import summaries
+from onset.rules.triggers.memory import reset_request
 from onset.rules.validation.checks import schedule_problems
 
 
@@ -31,9 +38,14 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     try:
         if problems := schedule_problems(schedule.spec):
             raise Invalid(*problems)
+        schedule = await _with_memory(context, schedule)
     except Invalid as error:
         await reserve.discard(context, schedule, _in_reserve(context, schedule), wanted=())
-        return await report_blocked(context, schedule, firing.while_invalid(schedule, context.clock()), invalid(error))
+        return await report_blocked(
+            context, schedule, firing.while_invalid(schedule, context.clock()), Blocked(invalid(error))
+        )
+    except Blocked as blocked:
+        return await report_blocked(context, schedule, schedule.status, blocked)
 
     now = context.clock()
     plan, target, blocker = await _fire(context, schedule, now)
@@ -52,6 +64,37 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     if due and target.pipeline and target.room > 0:
         early = await reserve.prepare(context, schedule, target.pipeline, due)
     return earliest(due, early, wake)
+
+
+async def _with_memory(context: Context, schedule: Schedule) -> Schedule:
+    """A Schedule that has yet to begin continues where the last one stopped. One that is reset begins again."""
+    if schedule.status.handled_through:
+        status = memory.after_reset(schedule, context.clock())
+    else:
+        await_restore(context, schedule)
+        names = filter(None, [schedule.name, await_predecessor(context, schedule)])
+        status = next(filter(None, (_inherited_status(context, schedule, name) for name in names)), None)
+        if status is None:
+            return replace(schedule, status=schedule.status.but(reset=reset_request(schedule, None)))
+    # Written first, because the names of its Runs and their owner come from status.id.
+    return await context.client.replace_status(schedule, status, urgent=True) if status else schedule
+
+
+def _inherited_status(context: Context, schedule: Schedule, name: str) -> ScheduleStatus | None:
+    kind, namespace = kinds.SCHEDULE.name, schedule.namespace
+    status = context.deleted_schedules.get(namespace, name)
+    for ledger in context.ledgers_of(kind, namespace, name):
+        if status is None and ledger.readable and ledger.spec.schedule:
+            with suppress(Invalid):
+                status = parse(ScheduleStatus, ledger.spec.schedule.status, "status")
+    if status:
+        return memory.from_status(schedule, name, status)
+    runs = [
+        run
+        for run in context.runs_of_trigger(kind, namespace, name)
+        if run.status.phase or labels.RESERVED not in run.annotations
+    ]
+    return memory.from_runs(schedule, name, runs, context.clock())
 
 
 async def _fire(

@@ -4,22 +4,29 @@ Each tracker follows the cache by itself, before the router wakes anyone for the
 """
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 from onset.api import kinds, labels
 from onset.api.kinds import Job, Pod, Run
-from onset.api.reasons import Reason
 from onset.api.resource import AnyResource
+from onset.api.schedule import ScheduleStatus
 from onset.kube.cache import Cache
 from onset.kube.queue import Clock
+from onset.rules import names
 from onset.rules.runs import attempts
 from onset.rules.runs.attempts import Attempt
 from onset.rules.runs.history import KEEP_AT_LEAST
 from onset.rules.runs.properties import end_of
+from onset.rules.schedules.memory import worth_keeping
 from onset.rules.upstreams import graph
 
 V = TypeVar("V")
+
+RESTORE_PAUSE = timedelta(minutes=1)
+"""A restore that has brought nothing for this long is taken to be finished."""
+RESTORE_PATIENCE = timedelta(minutes=10)
+"""The same, while a restored trigger still lacks its Ledger."""
 
 
 def differs(old: AnyResource | None, new: AnyResource | None, *aspects: str) -> bool:
@@ -203,6 +210,44 @@ def changes_who_follows(old: AnyResource | None, new: AnyResource | None) -> boo
     if subject and subject.kind is kinds.PIPELINE:
         return differs(old, new, "labels", "deleted")
     if subject and subject.kind is kinds.PIPELINE_TRIGGER:
-        has_lost_ledger = {trigger.status.ready_reason == Reason.LEDGER_LOST for trigger in (old, new) if trigger}
-        return differs(old, new, "generation", "deleted") or len(has_lost_ledger) > 1
+        abilities = {graph.takes_runs(trigger) for trigger in (old, new) if trigger}
+        return differs(old, new, "generation", "deleted") or len(abilities) > 1
+    if subject and subject.kind is kinds.LEDGER and names.ledger_owner(subject.name)[0] == kinds.PIPELINE_TRIGGER.name:
+        return new is None or (old is not None and old.labels != new.labels)  # A deleted trigger's Ledger follows too.
     return False
+
+
+class Restores:
+    """When each restore last brought an object back. It brings them in any order, and doesn't say when it is done."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._last_arrival: dict[str, datetime] = {}
+        cache.listen(self._on_change)
+
+    def quiet_from(self, resource: AnyResource, patience: timedelta = RESTORE_PAUSE) -> datetime | None:
+        """From when the restore that brought this object counts as finished. None if no restore brought it."""
+        last = self._last_arrival.get(resource.labels.get(labels.RESTORE_NAME, ""))
+        return last + patience if last else None
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        if old is None and new and new.kind in kinds.OWN_KINDS and (name := new.labels.get(labels.RESTORE_NAME)):
+            self._last_arrival[name] = max(new.created, self._last_arrival.get(name, new.created))
+
+
+class DeletedSchedules:
+    """The last status of each deleted Schedule, until a Ledger or another Schedule has it."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._statuses: dict[tuple[str, str], ScheduleStatus] = {}
+        cache.listen(self._on_change)
+
+    def get(self, namespace: str, name: str) -> ScheduleStatus | None:
+        return self._statuses.get((namespace, name))
+
+    def forget(self, namespace: str, name: str, status: ScheduleStatus | None) -> None:
+        if status and self.get(namespace, name) is status:  # The next Schedule may have been deleted meanwhile.
+            del self._statuses[namespace, name]
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        if old and new is None and old.kind is kinds.SCHEDULE and (status := worth_keeping(old)):
+            self._statuses[old.namespace, old.name] = status

@@ -9,11 +9,11 @@ from onset.api import kinds
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.reasons import Reason
-from onset.api.resource import Resource
+from onset.api.resource import AnyResource, Resource
 from onset.api.trigger import OverdueStatus, TriggerStatus
-from onset.controllers import index
 from onset.controllers.context import OUTCOME_WAIT, Context
 from onset.controllers.pruning import make_room
+from onset.controllers.trackers import RESTORE_PAUSE
 from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
@@ -21,7 +21,7 @@ from onset.rules.runs import moves
 from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.runs.history import counts_as_success
 from onset.rules.runs.properties import end_of, is_own_run
-from onset.rules.triggers import overdue
+from onset.rules.triggers import memory, overdue
 from onset.rules.triggers.summaries import run_limit, trigger_blocker
 from onset.rules.validation.checks import alert_mismatches, deadline_problems
 from onset.text import listed, one_line
@@ -29,6 +29,30 @@ from onset.text import listed, one_line
 S = TypeVar("S", bound=TriggerStatus)
 
 REFUSAL_RETRY = timedelta(seconds=15)
+
+
+class Blocked(Exception):
+    """The trigger can do nothing for now."""
+
+    def __init__(self, readiness: Readiness, until: datetime | None = None) -> None:
+        self.readiness = readiness
+        self.until = until
+
+
+def await_restore(context: Context, *restored: AnyResource, patience: timedelta = RESTORE_PAUSE) -> None:
+    """Raises Blocked while the restore that brought one of these may still bring the trigger's memory or its Runs."""
+    until = latest(*(context.restores.quiet_from(resource, patience) for resource in restored))
+    if until and context.clock() < until:
+        raise Blocked(Readiness(Reason.RESTORING, "Waiting for the rest of the restore that brought it back"), until)
+
+
+def await_predecessor(context: Context, trigger: Trigger) -> str | None:
+    """The name of the trigger that this one was renamed from, if any. Raises Blocked while that one exists."""
+    name = memory.renamed_from(trigger)
+    if name and context.cache.get(trigger.kind, trigger.namespace, name):
+        message = f"It takes over from {trigger.kind.name} {name} when that is deleted. Until then, that one fires"
+        raise Blocked(Readiness(Reason.RENAMING, message))
+    return name
 
 
 @dataclass(frozen=True)
@@ -45,7 +69,7 @@ class TriggerTarget:
 
 
 def runs_of(context: Context, trigger: Trigger) -> list[Run]:
-    return context.cache.find(kinds.RUN, trigger.namespace, index.of_trigger(trigger.kind.name, trigger.name))
+    return context.runs_of_trigger(trigger.kind.name, trigger.namespace, trigger.name)
 
 
 def target_of(context: Context, trigger: Trigger) -> TriggerTarget:
@@ -88,15 +112,15 @@ async def create_runs(context: Context, trigger: Trigger, manifests: Sequence[Js
     return None
 
 
-async def report_blocked(
-    context: Context, trigger: Resource[Any, S], status: S, readiness: Readiness
-) -> datetime | None:
+async def report_blocked(context: Context, trigger: Resource[Any, S], status: S, blocked: Blocked) -> datetime | None:
     """A trigger that can't fire is just what its deadlines are there to catch, so they are checked if they can be."""
-    retry = None if readiness.stalled else context.clock() + REFUSAL_RETRY
-    if trigger.readable and not deadline_problems(trigger.spec):
-        return earliest(
-            retry, await write_trigger_status(context, trigger, status, readiness, runs_of(context, trigger))
-        )
+    readiness = blocked.readiness
+    retry = blocked.until or (None if readiness.stalled or readiness.ready else context.clock() + REFUSAL_RETRY)
+    if not status.conditions:  # A request that came with the manifest is not for the memory that it may find.
+        status = status.but(reset=status.reset or memory.reset_request(trigger, None))
+    if trigger.readable and not readiness.ready and not deadline_problems(trigger.spec):
+        wake = await write_trigger_status(context, trigger, status, readiness, runs_of(context, trigger))
+        return earliest(retry, wake)
     await context.report(trigger, status.but(waiting_for=one_line(readiness.message)), readiness)
     return retry
 

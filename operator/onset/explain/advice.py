@@ -21,7 +21,7 @@ _IMAGE = f"Check the image's name and tag in Pipeline {{pipeline}}, and its imag
 _NOTHING = "Nothing to do"
 _POLICY = "A quota or an admission policy is in the way; change it as the message says. Onset keeps trying"
 _ADDRESS = f"Check the address in the Connection, and that the server is up. {_POLL}"
-_NEW_LEDGER = "Restore the Ledger from a backup, or delete the trigger and apply it anew"
+_NEW_LEDGER = "Restore it from a backup. Or start again with an empty memory: `onset reset {ref}`"
 _SENSOR = "`kubectl describe pods -l onset.dev/sensor={connection}`"
 
 # By reason, or by Kind/Reason where kinds differ.
@@ -41,7 +41,10 @@ ADVICE: Mapping[str, str] = {
     "RunRefused": _POLICY,
     "LedgerRefused": _POLICY,
     "LedgerLost": _NEW_LEDGER,
-    "LedgerUnreadable": _NEW_LEDGER,
+    "LedgerUnreadable": f"If a newer release of Onset wrote it, upgrade again. If it is damaged: {_NEW_LEDGER}",
+    "LedgerFull": "Deliver the missing partners, or set join.within so that sets that never complete are dropped",
+    "Renaming": "Delete the old trigger. To start with an empty memory instead, remove the annotation renamed-from",
+    "Restoring": "Wait until the restore has finished. Nothing is lost meanwhile",
     "OverduePipelineUnusable": "Apply or mend the Pipeline in spec.overdue.pipeline. The trigger fires meanwhile",
     "Overdue": "See to what is missing. The warning ends when one of the trigger's Runs succeeds",
     "NotStarted": "Wait for it, or change spec.start",
@@ -148,7 +151,7 @@ ADVICE: Mapping[str, str] = {
     "Superseded": f"catchUp: All in the Schedule would keep every time. To run it after all: {_AGAIN}",
     "StartingDeadline": f"Raise or remove the Schedule's startingDeadline. To run it after all: {_AGAIN}",
     "Moved": "Nothing to do: its successor does the work",
-    "Restored": f"It came back from a backup. If it never ran: {_AGAIN}",
+    "Restored": f"If its work was not done: {_AGAIN}. To close it as an open failure: `onset dismiss {{name}}`",
     "MissingValue": f"Fix the trigger's parameters, or add -p NAME=VALUE, and run: {_AGAIN}",
     "FileChanged": "A newer version fires by itself. To use what is there now: {anew}",
     "FileNotCovered": "A Run may reach only the files that its FileTrigger's sources cover. Check the trigger",

@@ -11,7 +11,7 @@ from onset.api.scalars import format_time
 from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
 from onset.rules.runs import failures
-from onset.rules.runs.properties import event_time, trigger_of
+from onset.rules.runs.properties import event_time
 from onset.rules.triggers import refit
 
 _FILES_SHOWN = 20
@@ -20,8 +20,8 @@ _FILES_SHOWN = 20
 def still_failed(seen: Snapshot, pipeline: str) -> list[Run]:
     """The Pipeline's open failures that need a rerun, and its other failed Runs that nothing has made up for."""
     open_failures, chosen = seen.open_failures_of(pipeline), []
-    for cause in dict.fromkeys(map(trigger_of, open_failures)):
-        runs = [run for run in seen.of(kinds.RUN).values() if trigger_of(run) == cause]
+    for cause in dict.fromkeys(map(seen.cause_of, open_failures)):
+        runs = [run for run in seen.of(kinds.RUN).values() if seen.cause_of(run) == cause]
         chosen += failures.worth_rerunning(runs, seen.trigger_of(runs[0]))
     others = [run for run in _last_failures(seen.runs_of(pipeline)) if not failures.is_failure(run)]
     return sorted([*set(chosen).intersection(open_failures), *others], key=lambda run: (event_time(run), run.name))

@@ -8,7 +8,7 @@ from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Run, Trigger
 from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 from onset.rules.runs import failures
-from onset.rules.runs.properties import event_time, trigger_of
+from onset.rules.runs.properties import event_time, names_of, trigger_of
 from onset.rules.upstreams.graph import Graph, by_seniority, graph_of
 from onset.rules.validation.checks import connection_problems
 
@@ -42,10 +42,23 @@ class Snapshot:
     def triggers_of(self, pipeline: str) -> list[Trigger]:
         return [trigger for trigger in self.triggers if trigger.readable and trigger.spec.pipeline == pipeline]
 
+    def find_trigger(self, kind: str, name: str) -> Trigger | None:
+        """The trigger that has this name, or else the one that had it before a rename."""
+        return self.of(kinds.TRIGGERS[kind]).get(name) or self._renamed.get((kind, name))
+
+    @cached_property
+    def _renamed(self) -> dict[tuple[str, str], Trigger]:
+        return {(trigger.kind.name, name): trigger for trigger in self.triggers for name in names_of(trigger)}
+
+    def cause_of(self, run: Run) -> tuple[str, str] | None:
+        """The kind of the Run's trigger, and the name that it has now."""
+        cause = trigger_of(run)
+        return (cause.kind, (self.find_trigger(cause.kind, cause.name) or cause).name) if cause else None
+
     def trigger_of(self, run: Run) -> Trigger | None:
         """The one that the Run's event names, if it can be read."""
         cause = trigger_of(run)
-        trigger = self.of(kinds.TRIGGERS[cause.kind]).get(cause.name) if cause else None
+        trigger = self.find_trigger(cause.kind, cause.name) if cause else None
         return trigger if trigger and trigger.readable else None
 
     def home_of(self, run: Run) -> str:
@@ -68,4 +81,4 @@ class Snapshot:
 
 def is_caused_by(run: Run, trigger: Trigger) -> bool:
     cause = trigger_of(run)
-    return cause is not None and (cause.kind, cause.name) == (trigger.kind.name, trigger.name)
+    return cause is not None and cause.kind == trigger.kind.name and cause.name in names_of(trigger)

@@ -4,11 +4,12 @@ import json
 from datetime import UTC, datetime
 from hashlib import sha256
 
-from onset.api.kinds import Run
+from onset.api import labels
+from onset.api.kinds import Ledger, Run
 
 # Leaves room in a 63-character host name for an Indexed Job's suffix.
 _RUN_NAME_LENGTH = 57
-_LEDGER_SUFFIXES = {"FileTrigger": "files", "PipelineTrigger": "upstreams", "Connection": "sensor"}
+_LEDGER_SUFFIXES = {"FileTrigger": "files", "PipelineTrigger": "upstreams", "Schedule": "times", "Connection": "sensor"}
 
 
 def digest(*parts: object, length: int = 12) -> str:
@@ -35,10 +36,29 @@ def ledger(owner_kind: str, owner: str) -> str:
     return f"{owner}.{_LEDGER_SUFFIXES[owner_kind]}"
 
 
-def ledger_owner(name: str) -> tuple[str, str] | None:
-    """The kind and name that a Ledger's name stands for. It holds even when a restore has dropped the owner."""
+def ledger_owner(name: str) -> tuple[str, str]:
+    """The kind and the name that a Ledger was created for."""
     owner, _, suffix = name.rpartition(".")
-    return next(((kind, owner) for kind, each in _LEDGER_SUFFIXES.items() if each == suffix), None)
+    return next((kind for kind, each in _LEDGER_SUFFIXES.items() if each == suffix), ""), owner
+
+
+def trigger_of_ledger(ledger: Ledger) -> tuple[str, str]:
+    """The kind and the name of the trigger that used it last. A Ledger of format 1 has no label for that."""
+    kind, name = ledger_owner(ledger.name)
+    return kind, ledger.labels.get(labels.TRIGGER, name)
+
+
+def report(ledger_name: str, ledger_id: str) -> str:
+    """With the id, so that a new Ledger doesn't meet the Report of an erased one."""
+    return f"{ledger_name}.{digest(ledger_id, length=8)}"
+
+
+def ledger_of_report(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def sensor_report(connection: str) -> str:
+    return f"{connection}.sensor"
 
 
 def page(ledger_name: str, *identity: object) -> str:

@@ -38,11 +38,11 @@ class Listing:
     def reasons(self) -> set[str]:
         return {fault.reason for fault in self._faults.values()}
 
-    async def add(self, source: Source) -> None:
+    async def add(self, source: Source, now: datetime) -> None:
         """This reads the source's revision, which must come before the listing."""
         polled = self._polled[source] = source.polled
         try:
-            self._diffs[source] = await source.begin(polled)
+            self._diffs[source] = await source.begin(polled, now)
         except StoreError as error:
             self._faults[source] = error
 
@@ -74,7 +74,7 @@ class Listing:
         return source in self._faults or source in self._diffs
 
     def _scan(self, store: Store) -> None:
-        scopes = [self._polled[source].watch.scope for source in self._diffs]
+        scopes = [self._polled[source].scope for source in self._diffs]
         counts: Counter[GapKind] = Counter()
         for found in store.scan(list(dict.fromkeys(map(matcher_of, scopes))), scopes[0].compare):
             if isinstance(found, Gap):

@@ -10,8 +10,9 @@ from datetime import UTC, datetime, timedelta
 
 from onset.api import kinds
 from onset.api.base import Json
-from onset.api.ledger import LedgerSpec, Rest, SensorLedger
+from onset.api.kinds import Report
 from onset.api.reasons import Reason
+from onset.api.report import ReportSpec, Rest, SensorState
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.concurrency import each_of
@@ -35,8 +36,8 @@ _FAILING_SCANS = 2
 # How soon a changed Secret is noticed, once the kubelet has brought it.
 _TICK_SECONDS = 1.0
 _RETRY = timedelta(seconds=2)
-_PAUSE_FACTOR = 8
-_LONGEST_PAUSE = timedelta(seconds=10)
+# Long enough for the watch to bring the change that outdated a listing.
+_RELIST = timedelta(seconds=0.25)
 _SHORTEST_REST = timedelta(seconds=5)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -52,7 +53,6 @@ class _Turn:
     busy: bool = False
     version_polled: int = 0
     request_polled: int | None = None
-    not_before: datetime | None = None
     failures: int = 0
     """Of the API server, in a row."""
 
@@ -83,7 +83,8 @@ class Sensor:
         self._clock = clock
         self._in_thread = in_thread
         self._turns: dict[str, _Turn] = {}
-        self._lanes = {False: asyncio.Semaphore(_HEALTHY_SCANS), True: asyncio.Semaphore(_FAILING_SCANS)}
+        self._healthy_lane = asyncio.Semaphore(_HEALTHY_SCANS)
+        self._failing_lane = asyncio.Semaphore(_FAILING_SCANS)
         self._stirred = asyncio.Event()
         self._changed = True
         cache.listen(self._on_change)
@@ -94,7 +95,7 @@ class Sensor:
             await asyncio.sleep(_TICK_SECONDS)
         self._access.lockout = own.lockout
         self._follow_config()
-        if own.rest and own.rest.orders == self._config_digest():
+        if own.rest and own.rest.config == self._config_digest():
             for key, turn in self._turns.items():
                 turn.due = turn.early_from = own.rest.due.get(key, turn.due)
         try:
@@ -113,9 +114,12 @@ class Sensor:
         self._changed = True
         self._stirred.set()
 
-    def _own_state(self) -> SensorLedger | None:
-        ledger = self._cache.get(kinds.LEDGER, self._namespace, names.ledger("Connection", self._connection))
-        return ledger.spec.sensor if ledger and ledger.readable else None
+    def _own_state(self) -> SensorState | None:
+        report = self._find_report(names.sensor_report(self._connection))
+        return report.spec.sensor if report and report.readable else None
+
+    def _find_report(self, name: str) -> Report | None:
+        return self._cache.get(kinds.REPORT, self._namespace, name)
 
     def _polled(self) -> list[PolledSource]:
         return [turn.source.polled for turn in self._turns.values()]
@@ -128,10 +132,10 @@ class Sensor:
             return
         self._changed, now = False, self._clock()
         before, self._turns = self._turns, {}
-        for polled in sensors.sources_to_poll(self._cache.all(kinds.LEDGER), self._connection):
+        for polled in sensors.sources_to_poll(self._cache.all(kinds.LEDGER), self._find_report, self._connection):
             turn = before.get(polled.key) or _Turn(Source(polled, self._client, self._cache, self._in_thread), now, now)
             known = turn.source.polled
-            if polled.ledger is not known.ledger and polled.orders != known.orders:
+            if polled.ledger is not known.ledger and polled.config != known.config:
                 turn.hurry(now)
             turn.source.polled = polled
             self._turns[polled.key] = turn
@@ -139,23 +143,22 @@ class Sensor:
     async def _due_groups(self) -> list[list[_Turn]]:
         self._follow_config()
         requests = {
-            f"{each.ledger.name}/{each.orders.poll_request}" for each in self._polled() if each.orders.poll_request
+            f"{each.ledger.name}/{each.config.poll_request}" for each in self._polled() if each.config.poll_request
         }
         secret_changed, now = await self._access.refresh(requests), self._clock()
         if not self._turns:
             await self._access.close()
         for turn in self._turns.values():
-            if secret_changed or (not turn.busy and self._has_room_again(turn)):
-                turn.hurry(now)
             # Only once for each request, so that a source that fails keeps its backoff.
-            elif not turn.busy and turn.source.polled.relist_request not in (None, turn.request_polled):
-                turn.hurry(max(now, turn.not_before or now))
+            is_asked = turn.source.polled.relist_request not in (None, turn.request_polled)
+            if secret_changed or (not turn.busy and (is_asked or self._has_room_again(turn))):
+                turn.hurry(now)
         idle = [turn for turn in self._turns.values() if not turn.busy and turn.early_from <= now]
         if not self._access.may_try or all(turn.due > now for turn in idle):
             return []
         groups: dict[Hashable, list[_Turn]] = {}
         for turn in idle:
-            scope = turn.source.polled.watch.scope
+            scope = turn.source.polled.scope
             groups.setdefault((matcher_of(scope).listing_key, scope.compare), []).append(turn)
         due = [group for group in groups.values() if any(turn.due <= now for turn in group)]
         for turn in (turn for group in due for turn in group):
@@ -164,9 +167,9 @@ class Sensor:
 
     def _has_room_again(self, turn: _Turn) -> bool:
         polled = turn.source.polled
-        if not polled.memory.report.held_back or _is_failing(polled) or polled.ledger.version == turn.version_polled:
+        if not polled.state.summary.held_back or _is_failing(polled) or polled.ledger.version == turn.version_polled:
             return False
-        return polling.is_half_free(polled.state, polled.source)
+        return polling.is_half_free(polled)
 
     async def _pause(self) -> None:
         waiting = (turn.due for turn in self._turns.values() if not turn.busy)
@@ -178,9 +181,10 @@ class Sensor:
 
     async def _poll(self, group: Sequence[_Turn]) -> None:
         try:
-            async with self._lanes[all(_is_failing(turn.source.polled) for turn in group)]:
+            is_failing = all(_is_failing(turn.source.polled) for turn in group)
+            async with self._failing_lane if is_failing else self._healthy_lane:
                 self._follow_config()
-                for turn in group:  # From here on, an order that changes brings the next poll forward again.
+                for turn in group:  # From here on, a change of the configuration brings the next poll forward again.
                     turn.due = turn.early_from = _NEVER
                     turn.version_polled = turn.source.polled.ledger.version
                     turn.request_polled = turn.source.polled.relist_request
@@ -198,7 +202,7 @@ class Sensor:
         listing = Listing()
         for turn in group:
             with self._retrying(turn):
-                await listing.add(turn.source)
+                await listing.add(turn.source, self._clock())
         await listing.take(self._access, self._clock)
         self._metrics.polled(listing.seconds, listing.reasons)
 
@@ -207,59 +211,52 @@ class Sensor:
                 if await listing.report(turn.source):
                     turn.failures = 0
 
-        began = self._clock()
         await each_of(group, report)
-        # The operator swaps the same Ledgers. With a slow API server, writing without a break would starve it.
-        pause = min((self._clock() - began) * _PAUSE_FACTOR, _LONGEST_PAUSE)
-        for turn in group:
-            turn.not_before = self._clock() + pause
 
     @contextmanager
     def _retrying(self, turn: _Turn) -> Iterator[None]:
         try:
             yield
         except Outdated:
-            turn.hurry(self._clock())
+            turn.hurry(self._clock() + _RELIST)
         except ApiError as error:
-            log.warning("can't use its Ledger: %s", error, extra={"object": turn.source.polled.subject})
+            log.warning("can't write its Report: %s", error, extra={"object": turn.source.polled.subject})
             turn.source.settles_at = None
             turn.failures += 1
             turn.hurry(self._clock() + _RETRY * 2 ** min(turn.failures - 1, 10))
 
     def _reschedule(self, turn: _Turn) -> None:
         polled, now = turn.source.polled, self._clock()
-        quiet_since = latest(polled.memory.changed_at, polled.orders.awake_since) or now
+        quiet_since = latest(polled.state.changed_at, polled.config.awake_since) or now
         # Those times are whole seconds, and the fraction mustn't count as quiet.
         quiet_for = max(now - quiet_since, timedelta(0)) // timedelta(seconds=1) * timedelta(seconds=1)
-        delay = polling.delay(polled.orders.poll, quiet_for, random.random())
-        end = polled.orders.end and polled.orders.end + timedelta(seconds=1)
+        delay = polling.delay(polled.config.poll, quiet_for, random.random())
+        end = polled.config.end and polled.config.end + timedelta(seconds=1)
         turn.due = earliest(turn.due, now + delay, turn.source.settles_at, end if end and end > now else None) or now
-        turn.due = max(turn.due, turn.not_before or now)
         turn.early_from = min(turn.due, now + delay / 2)
         turn.busy = False
 
     async def _publish(self) -> None:
         """Tell the operator, and the next pod, of a rejected login or of a chance to rest."""
-        ledger = self._cache.get(kinds.LEDGER, self._namespace, names.ledger("Connection", self._connection))
-        own = self._own_state()
-        if ledger is None or own is None:
+        report, own = self._find_report(names.sensor_report(self._connection)), self._own_state()
+        if report is None or own is None:
             return
-        wanted = SensorLedger(lockout=self._access.standing_lockout, rest=self._rest() or own.rest)
+        wanted = own.but(lockout=self._access.standing_lockout, rest=self._rest() or own.rest)
         if wanted != own:
 
-            def change(spec: LedgerSpec) -> LedgerSpec:
+            def change(spec: ReportSpec) -> ReportSpec:
                 return spec.but(sensor=wanted)
 
-            await self._client.swap(ledger, change)
+            await self._client.swap(report, change)
 
     def _rest(self) -> Rest | None:
         polled_sources = self._polled()
         if not polled_sources or not sensors.may_rest(polled_sources) or self._access.standing_lockout:
             return None
         for turn in self._turns.values():
-            report = turn.source.polled.memory.report
+            report = turn.source.polled.state.summary
             # The pod stays while a Secret is wrong, since only a pod can see it put right.
-            needs_secret = report.fault is not None and report.fault.reason == Reason.SECRET_INVALID
+            needs_secret = report.error is not None and report.error.reason == Reason.SECRET_INVALID
             if (
                 turn.busy
                 or turn.source.settles_at
@@ -270,10 +267,10 @@ class Sensor:
         due = {key: turn.due.replace(microsecond=0) for key, turn in self._turns.items()}
         until = min(due.values())
         return (
-            Rest(orders=self._config_digest(), until=until, due=due) if until - self._clock() > _SHORTEST_REST else None
+            Rest(config=self._config_digest(), until=until, due=due) if until - self._clock() > _SHORTEST_REST else None
         )
 
 
 def _is_failing(polled: PolledSource) -> bool:
-    fault = polled.memory.report.fault
+    fault = polled.state.summary.error
     return fault is not None and fault.fatal

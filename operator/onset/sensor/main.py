@@ -31,32 +31,38 @@ _STUCK_SECONDS = 300
 
 
 async def run(login: Login) -> None:
-    """Until it is signalled. The operator passes its orders in ONSET_SENSOR."""
-    orders = json.loads(os.environ["ONSET_SENSOR"])
-    namespace, name, settings = orders["namespace"], orders["name"], orders["connection"]
-    secret = partial(read_secret, Path(orders.get("secretDirectory", pods.SECRET_DIRECTORY)))
+    """Until it is signalled. The operator passes its settings in ONSET_SENSOR."""
+    given = json.loads(os.environ["ONSET_SENSOR"])
+    namespace, name, settings = given["namespace"], given["name"], given["connection"]
+    secret = partial(read_secret, Path(given.get("secretDirectory", pods.SECRET_DIRECTORY)))
     store = partial(open_store, ConnectionSpec.model_validate(settings))
     # Not the loop's own executor, whose threads a listing that hangs would keep it waiting for at the end.
     in_thread = partial(asyncio.get_running_loop().run_in_executor, ThreadPoolExecutor(_THREADS))
-    stop, metrics, cache = asyncio.Event(), Metrics(namespace, name), Cache({kinds.LEDGER: lambda _: ()})
+    stop, metrics, cache = (
+        asyncio.Event(),
+        Metrics(namespace, name),
+        Cache(dict.fromkeys(kinds.STORED_KINDS, lambda _: ())),
+    )
     stop_on_signals(stop)
 
     async with login.session() as session:
         client = Client(LimitedTransport(HttpTransport(session, login.server)), cache)
-        informer = Informer(client, kinds.LEDGER, namespace, labels.watched_by(name))
+        informers = [Informer(client, kind, namespace, labels.watched_by(name)) for kind in kinds.STORED_KINDS]
         access = Access(settings, f"{namespace}/{name}", secret, store, utc_now, in_thread)
         sensor = Sensor(namespace, name, settings, client, cache, access, metrics, utc_now, in_thread)
 
         def liveness_error() -> str | None:
-            return "the Ledgers can't be watched" if informer.stuck_for() > _STUCK_SECONDS else None
+            is_stuck = any(informer.stuck_for() > _STUCK_SECONDS for informer in informers)
+            return "the Ledgers or the Reports can't be watched" if is_stuck else None
 
         async def poll() -> None:
-            await informer.synced.wait()
+            for informer in informers:
+                await informer.synced.wait()
             log.info("polling", extra={"object": f"Connection {namespace}/{name}"})
             await sensor.run()
 
-        async with serve(orders.get("port", PORT), metrics.registry, liveness_error), asyncio.TaskGroup() as group:
-            tasks = [group.create_task(informer.run()), group.create_task(poll())]
+        async with serve(given.get("port", PORT), metrics.registry, liveness_error), asyncio.TaskGroup() as group:
+            tasks = [group.create_task(work) for work in (poll(), *(informer.run() for informer in informers))]
             await stop.wait()
             for task in tasks:
                 task.cancel()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from onset.api.base import Json
-from onset.api.ledger import Lockout
+from onset.api.report import Lockout
 from onset.kube.queue import Clock
 from onset.rules.files import lockout
 from onset.stores import LoginRejected, Store, StoreError

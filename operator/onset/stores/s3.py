@@ -31,6 +31,7 @@ from onset.stores.web import Web
 
 silence("boto3", "botocore")
 
+_MD5_DIGITS = 32
 _MOST_PROBES = 8
 _PAGE_BYTES = 32 * 2**20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -253,7 +254,9 @@ def _entries(page: dict[str, Any]) -> list[Entry]:
         for item in page.get("Contents", ()):
             if not item["Key"].endswith("/"):
                 size, time, etag = item["Size"], _milliseconds(item["LastModified"]), item.get("ETag", "").strip('"')
-                entries.append(Entry("/" + item["Key"], size, time * 10**6, f"{size}-{max(time, 0)}-{etag}"))
+                # The ETag of a multipart upload is longer, and depends on the size of the parts.
+                checksum = etag.lower() if len(etag) == _MD5_DIGITS else ""
+                entries.append(Entry("/" + item["Key"], size, time * 10**6, f"{size}-{max(time, 0)}-{etag}", checksum))
     except KeyError:
         raise _not_s3() from None
     return entries

@@ -105,7 +105,7 @@ class _Mount:
                     unclear.append(name)
                 elif child.is_file(follow_symlinks=False):
                     stat = child.stat(follow_symlinks=False)
-                    files.append(new(Entry, (directory + name, stat.st_size, stat.st_mtime_ns, "")))
+                    files.append(new(Entry, (directory + name, stat.st_size, stat.st_mtime_ns, "", "")))
                 elif child.is_dir(follow_symlinks=False):
                     directories.append(name)
                 elif child.is_symlink():

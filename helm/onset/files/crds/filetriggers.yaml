@@ -390,6 +390,18 @@ spec:
                 - checkedThrough
                 type: object
                 description: The state of the overdue checks.
+              id:
+                type: string
+                description: What the trigger's Runs know it by, if that is not its UID. A re-creation or a restore keeps
+                  it.
+              formerNames:
+                items:
+                  type: string
+                type: array
+                description: The names that the trigger had before it was renamed. Their Runs count as its own.
+              reset:
+                type: string
+                description: The last request from `onset reset` that has been carried out.
               ledger:
                 type: string
                 description: The id of the trigger's Ledger, by which its loss is noticed.
@@ -425,6 +437,9 @@ spec:
                   type: object
                 type: array
                 description: 'Under match: All, the incomplete sets: the oldest and the newest, 50 in all.'
+              incompleteSets:
+                type: integer
+                description: 'Under match: All, how many sets are incomplete.'
               lastSkip:
                 type: string
                 description: What was dropped last, and why.
@@ -448,11 +463,17 @@ spec:
                       description: New files left unseen at the source until there is room for them.
                     passedOver:
                       type: integer
-                      description: 'Files that existingFiles: Ignore passed over.'
+                      description: 'Files that didn''t fire because of existingFiles: Ignore, or because they were copies
+                        in a new store.'
                     lastChangeTime:
                       format: date-time
                       type: string
                       description: When a poll last found a change.
+                    lastTimeShift:
+                      format: date-time
+                      type: string
+                      description: When the store last moved the times of most files by the same amount. Those files didn't
+                        fire.
                     error:
                       type: string
                       description: What went wrong in the last poll.

@@ -388,6 +388,9 @@ spec:
                 type: string
                 description: The Pipeline that the Run's trigger named when the Run ended, if that was another. Its followers
                   fire too.
+              restoredFrom:
+                type: string
+                description: If the Run and its outcome came from a backup, the UID that it first had.
               announcedTo:
                 items:
                   type: string

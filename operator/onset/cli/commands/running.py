@@ -257,3 +257,26 @@ def poll(
     from onset.cli.connecting import on_cluster
 
     on_cluster(Target(namespace, context, kubeconfig), control.poll, names, output)
+
+
+@app.command(epilog=examples("onset reset uploads", "onset reset schedule/nightly"))
+def reset(
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TRIGGER", help="Triggers, also ones that were deleted.", autocompletion=names_of(*_TRIGGERS)
+        ),
+    ],
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Erase a trigger's memory, so that it starts again as if it were new.
+
+    It forgets the files that it has seen and the events that wait. Its waiting Runs are stopped, and its open failures
+    are dismissed. With existingFiles: Process, a FileTrigger then runs every file again.
+    """
+    from onset.cli import resetting
+    from onset.cli.connecting import on_cluster
+
+    on_cluster(Target(namespace, context, kubeconfig), resetting.reset, names)

@@ -74,7 +74,7 @@ def check_object(manifest: Manifest) -> Checked | None:
 def _is_meant_for_onset(manifest: Manifest) -> bool:
     group = manifest.api_version.partition("/")[0].lower()
     if group == labels.GROUP:
-        return manifest.kind != kinds.LEDGER.name
+        return all(manifest.kind != kind.name for kind in kinds.STORED_KINDS)
     if manifest.kind not in _KINDS:
         return False
     # Other projects have a Pipeline or a Schedule too. But a group without a dot is built in, and those have neither.

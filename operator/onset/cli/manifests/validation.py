@@ -6,9 +6,9 @@ from typing import Any
 
 from onset.api import kinds
 from onset.api.connection import ConnectionSpec
-from onset.api.ledger import Scope
 from onset.api.problems import FieldError, Invalid
 from onset.api.resource import AnyKind
+from onset.api.sensor_config import Scope
 from onset.cli.manifests.files import Complaint, Manifest
 from onset.cli.manifests.object_checks import Checked, check_object
 from onset.rules.files.sources import matcher_of
@@ -132,10 +132,10 @@ class _Namespace:
             else:
                 mistakes = parameters.mistakes(pipeline, spec.parameters, one_file=bool(spec.event.single_file))
             for mistake in mistakes:
-                yield FieldError(_parameter_field(spec, mistake), f"with Pipeline {spec.pipeline}, {mistake}")
+                yield FieldError(_parameter_field(spec, mistake.parameter), f"with Pipeline {spec.pipeline}, {mistake}")
         if (overdue := getattr(spec, "overdue", None)) and (alert := self._pipeline(overdue.pipeline, checked)):
-            for mistake in checks.alert_mismatches(alert):
-                yield FieldError("spec.overdue.pipeline", f"with Pipeline {overdue.pipeline}, {mistake}")
+            for sentence in checks.alert_mismatches(alert):
+                yield FieldError("spec.overdue.pipeline", f"with Pipeline {overdue.pipeline}, {sentence}")
 
     def _pipeline(self, name: str | None, user: Checked) -> Any:
         found = self._nearest(kinds.PIPELINE, name, user)
@@ -175,9 +175,7 @@ def _references_of(spec: Any) -> Iterator[tuple[str, AnyKind, str | None]]:
         yield f"spec.upstreams[{index}].pipeline", kinds.PIPELINE, upstream.pipeline
 
 
-def _parameter_field(spec: Any, mistake: str) -> str:
-    """The field of the parameter that a message from rules.parameters is about. The message quotes its name first."""
-    subject = "".join(mistake.split("'")[1:2])
+def _parameter_field(spec: Any, subject: str | None) -> str:
     if isinstance(spec.parameters, dict):
         return f"spec.parameters.{subject}" if subject in spec.parameters else "spec.parameters"
     names = [binding.name for binding in spec.parameters]

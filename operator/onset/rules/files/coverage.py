@@ -1,13 +1,14 @@
 """Which of a FileTrigger's sources a file belongs to, also after an edit.
 
 A file that was accepted keeps its source, whatever happens to the spec. The trigger's status lists those sources,
-because only the operator can write there: a sensor can write the Ledger, and anyone can write a Run.
+because only the operator can write there: a sensor writes the Report, and anyone can write a Run.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import accumulate
 
+from onset.api.base import Json
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import AcceptedSource, Source
 from onset.api.kinds import FileTrigger
@@ -28,7 +29,15 @@ def accepted_sources(trigger: FileTrigger) -> list[Source]:
     return [*trigger.spec.sources, *(Source.model_construct(**each.model_dump()) for each in earlier)]
 
 
-def record_of(sources: Iterable[Source]) -> list[AcceptedSource]:
+def record_with(trigger: FileTrigger, in_ledger: Iterable[Json] | None) -> list[AcceptedSource]:
+    """What the status must list before the trigger acts: the sources of its spec, of its status and of its Ledger."""
+    known = [*record_of(accepted_sources(trigger)), *map(AcceptedSource.model_validate, in_ledger or ())]
+    if all(source in (trigger.status.accepted_sources or ()) for source in known):
+        return trigger.status.accepted_sources or []
+    return record_of(source for position, source in enumerate(known) if source not in known[:position])
+
+
+def record_of(sources: Iterable[Source | AcceptedSource]) -> list[AcceptedSource]:
     """As the status keeps them."""
     records = [AcceptedSource.model_validate(source, from_attributes=True) for source in sources]
     sizes = accumulate(len(record.model_dump_json().encode()) for record in records)

@@ -1,17 +1,21 @@
 """Comparing one listing, as it streams by, with what a source has seen."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
 from onset.api import limits
 from onset.api.filetrigger import Change
+from onset.api.report import TimeShift
 from onset.rules.files import seen as records
 from onset.rules.files.entry import Entry
+from onset.rules.files.first_listing import FirstListingPolicy
 from onset.rules.files.matching import PathMatcher
-from onset.rules.files.seen import FORGOTTEN, HIDDEN, KEY_BYTES, MISSED, PRESENT, SHELVED, Seen
+from onset.rules.files.seen import FORGOTTEN, HIDDEN, MISSED, PRESENT, SHELVED, Seen
+from onset.rules.files.table import PREFIX_BYTES, Table
+from onset.rules.files.time_shifts import ShiftDetector
 from onset.rules.files.visibility import Visibility, is_under
 
 # Bounds memory when a listing is mostly new. The oldest go first, and the others stay unseen until their turn.
@@ -19,7 +23,7 @@ _CANDIDATES = 10_000
 _MASS_LOSS_ABOVE = 100
 
 KnownChunks = dict[int, bytes]
-"""By hash, the chunks in which every matching file was already seen, with those files' keys."""
+"""By hash, the chunks in which every matching file was already seen, with the prefixes of those files' keys."""
 
 
 class TooManyFiles(Exception):
@@ -35,30 +39,17 @@ class Candidate(NamedTuple):
     """It fires if the source asks for any of these."""
 
 
-@dataclass(frozen=True)
-class FirstListingPolicy:
-    """How to judge files that the source sees for the first time because it is new or edited."""
-
-    existing_before: datetime | None
-    earlier_matchers: Sequence[PathMatcher] = ()
-    """What the trigger saw before. A file that these match has not been brought into view: it has arrived."""
-    relatives: Sequence[Mapping[int, int]] = ()
-    """What the trigger's other and former sources have seen."""
-    only_under: tuple[str, ...] = ("",)
-    incomparable: bool = False
-    """Versions are now told apart in another way, so that they differ says nothing."""
-
-
 @dataclass
 class DiffResult:
     matched: int = 0
     passed_over: int = 0
-    changes: dict[int, int] = field(default_factory=dict)
+    changes: Table = field(default_factory=Table)
     """To the seen files, and firing nothing."""
     candidates: list[Candidate] = field(default_factory=list)
     """New and changed files, oldest first."""
     overflow: int = 0
     known_chunks: KnownChunks = field(default_factory=dict)
+    time_shift: TimeShift | None = None
 
 
 class ListingDiff:
@@ -70,8 +61,16 @@ class ListingDiff:
         first_listing: FirstListingPolicy | None,
         end: datetime | None,
         last: Visibility,
+        *,
+        shifts: ShiftDetector | None = None,
+        expects_copies: bool = False,
     ) -> None:
-        """With an `end`, files dated after it are left alone. `last` is of the listing before this one."""
+        """With an `end`, files dated after it are left alone. `last` is of the listing before this one.
+
+        With `expects_copies`, the source has moved lately, and the files that it knew may still be arriving.
+        """
+        self._shifts = shifts
+        self._expects_copies = expects_copies
         self._last = last
         self._seen = seen
         self._matcher = matcher
@@ -81,80 +80,105 @@ class ListingDiff:
         self._cutoff_ns = (
             _nanoseconds(first_listing.existing_before) if first_listing and first_listing.existing_before else None
         )
-        self._findings = DiffResult()
+        self._result = DiffResult()
         self._candidates: dict[int, Candidate] = {}
         self._listed: list[bytes] = []
         self._unshelved = 0
         self._unhidden = 0
 
     def take(self, chunk: Sequence[Entry], chunk_hash: int) -> None:
-        findings = self._findings
+        result = self._result
         keys = self._known_chunks.get(chunk_hash)
         if keys is None:
             keys, all_known = self._compare(chunk)
         else:
-            findings.matched += len(keys) // KEY_BYTES
+            result.matched += len(keys) // PREFIX_BYTES
             all_known = True
         self._listed.append(keys)
         if all_known:
-            findings.known_chunks[chunk_hash] = keys
-        if findings.matched > limits.FILES_IN_A_SOURCE:
+            result.known_chunks[chunk_hash] = keys
+        if result.matched > limits.FILES_IN_A_SOURCE:
             raise TooManyFiles
         if len(self._candidates) > 2 * _CANDIDATES:
             self._keep_oldest()
 
     def finish(self, now: datetime, visibility: Visibility, edited: bool) -> DiffResult:
-        findings, seen = self._findings, self._seen
+        result, seen = self._result, self._seen
         self._keep_oldest()
-        findings.candidates = list(self._candidates.values())
+        known_files = sum(map(len, self._listed)) // PREFIX_BYTES
+        if self._shifts and (shifted := self._shifts.result(known_files, now)):
+            result.time_shift = shifted[0]
+            self._accept_silently(shifted[1])
+        result.candidates = list(self._candidates.values())
         for key in self._candidates:
-            before = seen.values.get(key, FORGOTTEN)
-            if records.state_of(before) == MISSED and key not in findings.changes:
+            before = seen.values.value_of(key, FORGOTTEN)
+            if records.state_of(before) == MISSED and key not in result.changes:
                 # It stays absent until it is reported, but one more miss would not be the second in a row.
-                findings.changes[key] = records.in_state(before, records.vanished_at(now))
-        absent = seen.in_view - (sum(map(len, self._listed)) // KEY_BYTES - self._unshelved)
+                result.changes[key] = records.in_state(before, records.vanished_at(now))
+        absent = seen.in_view - (known_files - self._unshelved)
         if not edited and self._stays_hidden(visibility):
             absent -= seen.hidden - self._unhidden
         if absent:
             self._mark_absent(now, visibility, edited)
-        return findings
+        return result
 
     def _compare(self, chunk: Sequence[Entry]) -> tuple[bytes, bool]:
         """The keys of the chunk's files that have a record, and whether all is as recorded."""
-        findings, values, matches = self._findings, self._seen.values, self._matcher.matches
+        result, values, matches = self._result, self._seen.values, self._matcher.matches
         keys, all_known = [], True
         for entry in chunk:
             if not matches(entry.path):
                 continue
-            findings.matched += 1
+            result.matched += 1
             digest = records.key_of(entry.path)
-            key, value = int.from_bytes(digest), records.value_of(entry.version)
-            before = values.get(key, FORGOTTEN)
+            key, value = int.from_bytes(digest), records.value_of(entry)
+            before = values.value_of(key, FORGOTTEN)
             if before != FORGOTTEN:
-                keys.append(digest)
+                keys.append(digest[:PREFIX_BYTES])
             if before != value:
                 all_known = False
                 self._consider(entry, key, value, before)
         return b"".join(keys), all_known
 
     def _consider(self, entry: Entry, key: int, value: int, before: int) -> None:
-        findings, first_listing = self._findings, self._first_listing
+        result, first_listing = self._result, self._first_listing
+        if first_listing and not f"{entry.path}/".startswith(first_listing.only_under):
+            first_listing = None
+        originals = [table.value_of(key, FORGOTTEN) for table in first_listing.originals] if first_listing else []
+        if self._expects_copies and records.state_of(before) == SHELVED:
+            originals.append(before)
+        originals = [original for original in originals if original != FORGOTTEN]
         if records.state_of(before) != PRESENT:
             before = self._on_return(entry.path, key, before)
         versions = [before]
-        if first_listing and not f"{entry.path}/".startswith(first_listing.only_under):
-            first_listing = None
         if first_listing:
-            versions += [relative.get(key, FORGOTTEN) for relative in first_listing.relatives]
-        same = any(records.in_state(version, PRESENT) == value for version in versions)
-        if same or (first_listing and first_listing.incomparable and before != FORGOTTEN):
-            findings.changes[key] = value
-        elif first_listing and self._is_existing(entry, first_listing):
-            findings.changes[key] = value
-            findings.passed_over += 1
+            versions += [relative.value_of(key, FORGOTTEN) for relative in first_listing.relatives]
+
+        is_known = any(records.is_same_version(version, value) for version in versions)
+        if is_known or (first_listing and first_listing.incomparable and before != FORGOTTEN):
+            result.changes[key] = value
+        elif any(records.is_same_content(original, value) for original in originals) or (
+            first_listing and not originals and self._is_existing(entry, first_listing)
+        ):
+            result.changes[key] = value
+            result.passed_over += 1
         elif self._end_ns is None or (entry.modified_ns or 0) < self._end_ns:
             changes = changes_since(versions)
             self._candidates[key] = Candidate((entry.modified_ns or 0, entry.path), entry, key, value, changes)
+            if originals:  # It may be a copy that is still being written.
+                self._shelve(key, originals[0])
+            elif self._shifts and before != FORGOTTEN:
+                self._shifts.consider(entry, key, value, before)
+
+    def _shelve(self, key: int, original: int) -> None:
+        if self._seen.values.value_of(key, FORGOTTEN) != (shelved := records.in_state(original, SHELVED)):
+            self._result.changes[key] = shelved
+
+    def _accept_silently(self, files: Table) -> None:
+        for key, value in files.records():
+            self._result.changes[key] = value
+            if self._candidates.pop(key, None) is None:
+                self._result.overflow -= 1
 
     def _on_return(self, path: str, key: int, before: int) -> int:
         """The record to compare an absent file with, now that its path is known again."""
@@ -162,9 +186,9 @@ class ListingDiff:
         self._unshelved += state == SHELVED
         self._unhidden += state == HIDDEN
         if is_under(path, unreadable):
-            before = self._findings.changes[key] = records.in_state(before, PRESENT)
+            before = self._result.changes[key] = records.in_state(before, PRESENT)
         elif state == HIDDEN and unreadable:  # It was somewhere else, so it was really gone.
-            before = self._findings.changes[key] = FORGOTTEN
+            before = self._result.changes[key] = FORGOTTEN
         return before
 
     def _is_existing(self, entry: Entry, first_listing: FirstListingPolicy) -> bool:
@@ -174,24 +198,22 @@ class ListingDiff:
 
     def _keep_oldest(self) -> None:
         oldest = heapq.nsmallest(_CANDIDATES, self._candidates.values())
-        self._findings.overflow += len(self._candidates) - len(oldest)
+        self._result.overflow += len(self._candidates) - len(oldest)
         self._candidates = {candidate.key: candidate for candidate in oldest}
 
     def _stays_hidden(self, visibility: Visibility) -> bool:
         return visibility.missing or bool(visibility.unreadable and self._last.unreadable)
 
     def _mark_absent(self, now: datetime, visibility: Visibility, edited: bool) -> None:
-        absent = self._seen.values.copy()
-        for keys in self._listed:
-            for start in range(0, len(keys), KEY_BYTES):
-                absent.pop(int.from_bytes(keys[start : start + KEY_BYTES]), None)
+        absent = Table()
+        absent.update(self._seen.values.without(self._listed))
         listed = len(self._seen.values) - len(absent)
         newly_absent = (PRESENT,) if self._stays_hidden(visibility) else (PRESENT, HIDDEN)
-        just_now = sum(records.state_of(value) in newly_absent for value in absent.values())
+        just_now = sum(records.state_of(value) in newly_absent for _, value in absent.records())
         # More likely an unmounted volume or a move in progress than a clean-up.
         mass_loss = just_now + listed > _MASS_LOSS_ABOVE and just_now > listed
         first_absence = records.vanished_at(now) if mass_loss else MISSED
-        for key, value in absent.items():
+        for key, value in absent.records():
             state = after = records.state_of(value)
             if edited or state == SHELVED:
                 after = SHELVED
@@ -199,11 +221,11 @@ class ListingDiff:
                 after = HIDDEN if visibility.missing else first_absence
             elif state == MISSED or records.vanished_over_a_day_ago(state, now):
                 if (kept := state_to_keep(state, visibility, self._last)) is None:
-                    self._findings.changes[key] = FORGOTTEN
+                    self._result.changes[key] = FORGOTTEN
                     continue
                 after = kept
             if after != state:
-                self._findings.changes[key] = records.in_state(value, after)
+                self._result.changes[key] = records.in_state(value, after)
 
 
 def changes_since(versions: Sequence[int]) -> tuple[Change, ...]:

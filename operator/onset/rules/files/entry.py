@@ -20,6 +20,8 @@ class Entry(NamedTuple):
     size: int
     modified_ns: int | None
     tag: str = ""
+    checksum: str = ""
+    """The MD5 of the content, if the listing tells it. Unlike the version, it is the same for a copy."""
 
     @property
     def version(self) -> str:

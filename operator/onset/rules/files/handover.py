@@ -5,9 +5,13 @@ therefore waits until none of its files is settling, and every source has been l
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from onset.api.ledger import Arrival, Report, SettlingKey, TriggerLedger
+from onset.api.ledger import Arrival, TriggerLedger
+from onset.api.report import ListingSummary, ReportSpec, SettlingKey, SourceState
+from onset.api.sensor_config import SensorConfig
+from onset.rules.files.sensors import source_states, unacknowledged
 from onset.rules.triggers.join import Wait
 
 PATIENCE = timedelta(minutes=5)
@@ -17,25 +21,41 @@ _KEYS_REPORTED = 100
 _VALUE_LENGTH = 64
 
 
-def wait_for(ledger: TriggerLedger, key: Mapping[str, str], arrivals: Sequence[Arrival], completed: datetime) -> Wait:
+@dataclass(frozen=True)
+class Listings:
+    """How far the sensors have come."""
+
+    config: SensorConfig | None
+    states: Mapping[str, SourceState]
+    full: frozenset[str] = frozenset()
+    """The sources whose reported files the Ledger has no room for."""
+
+    @classmethod
+    def of(cls, ledger: TriggerLedger, report: ReportSpec) -> "Listings":
+        full = frozenset(batch.source for batch in unacknowledged(ledger, report))
+        return cls(ledger.config, source_states(ledger, report), full)
+
+
+def wait_for(listings: Listings, key: Mapping[str, str], arrivals: Sequence[Arrival], completed: datetime) -> Wait:
     """What the set of these arrivals still waits for."""
-    wait, orders = Wait(key), ledger.orders
-    if orders is None:
+    wait, config = Wait(key), listings.config
+    if config is None:
         return wait
     cutoff = completed + PATIENCE
     last_arrivals = _last_arrivals(arrivals, cutoff)
     still_delivering = {arrival.source for arrival in arrivals if arrival.noticed > cutoff}
-    for source, watch in orders.watches.items():
-        memory = ledger.memories[source]
-        if orders.end and memory.closed_at == orders.end:
+    for source, source_config in config.sources.items():
+        state = listings.states.get(source) or SourceState()
+        # A full source can add nothing until a set leaves. Its other files follow in later Runs.
+        if source in listings.full or (config.end and state.closed_at == config.end):
             continue
-        # A source with a full Ledger can add nothing until a set leaves. Its other files follow in later Runs.
-        since = None if memory.report.held_back else settling_since(memory.report, key, completed)
-        if since and (since <= cutoff or source not in still_delivering):
+        since = settling_since(state.summary, key, completed)
+        has_more_to_report = state.summary.held_back and (state.changed_at or completed) <= cutoff
+        if has_more_to_report or (since and (since <= cutoff or source not in still_delivering)):
             wait.settling.append(source)
         # A source's own arrivals need no further listing: the listing that found them counts.
         needed = max((sequence for other, sequence in last_arrivals.items() if other != source), default=0)
-        if (memory.sequence or 0) < needed or memory.listed is None or memory.listed.epoch != watch.epoch:
+        if (state.sequence or 0) < needed or state.listed is None or state.listed.epoch != source_config.epoch:
             wait.listings[source] = needed
     return wait
 
@@ -52,14 +72,14 @@ def _last_arrivals(arrivals: Sequence[Arrival], cutoff: datetime) -> dict[str, i
     return last
 
 
-def settling_since(report: Report, key: Mapping[str, str], default: datetime) -> datetime | None:
+def settling_since(summary: ListingSummary, key: Mapping[str, str], default: datetime) -> datetime | None:
     """When the oldest file that is settling for this key was first seen. `default` is for a report without keys."""
-    if report.settling_keys is None:
-        return default if report.settling else None
+    if summary.settling_keys is None:
+        return default if summary.settling else None
     # After an edit of join.key, the report has other names until the next listing. Those may match any key.
     times = (
         settling.since
-        for settling in report.settling_keys
+        for settling in summary.settling_keys
         if all(name not in key or key[name][:_VALUE_LENGTH] == value for name, value in settling.key.items())
     )
     return min(times, default=None)
@@ -82,7 +102,8 @@ def settling_keys(
 def with_requests(ledger: TriggerLedger, waits: Iterable[Wait]) -> TriggerLedger:
     """The Ledger with requests for the listings that these sets wait for."""
     # A request stays after it is met, because removing it would wake a resting sensor.
-    requests = {source: sequence for source, sequence in (ledger.relist or {}).items() if source in ledger.memories}
+    sources = ledger.config.sources if ledger.config else {}
+    requests = {source: sequence for source, sequence in (ledger.relist or {}).items() if source in sources}
     for wait in waits:
         if wait.settling:
             continue  # The settling files will arrive later, and then need listings of their own.

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from hashlib import scrypt
 
 from onset.api.base import Json
-from onset.api.ledger import Lockout
 from onset.api.reasons import Reason
+from onset.api.report import Lockout
 from onset.api.status import Condition
 
 _FIRST_WAIT = timedelta(minutes=15)
@@ -15,7 +15,7 @@ _LATER_WAITS = timedelta(hours=1)
 
 
 def fingerprint(connection: Json, secret: Mapping[str, bytes], salt: str) -> str:
-    """Slow and short, so that the Ledger it is stored in is no help in guessing a password."""
+    """Slow and short, so that the Report it is stored in is no help in guessing a password."""
     text = json.dumps([connection, {key: value.hex() for key, value in secret.items()}], sort_keys=True)
     return scrypt(text.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=3).hex()
 

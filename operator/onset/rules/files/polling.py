@@ -1,25 +1,28 @@
-"""What a sensor does with a listing, and when it looks again."""
+"""Which of a listing's new files a sensor reports now, and when it looks again."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from onset.api.filetrigger import Poll
-from onset.api.ledger import Arrival, FoundFile, SourceConfig, SourceState, TriggerLedger
-from onset.rules.files.diff import Candidate, DiffResult
-from onset.rules.files.seen import FORGOTTEN, HIDDEN, key_of, state_of
-from onset.rules.files.visibility import is_under
-from onset.rules.triggers.dispatch import size_of
+from onset.api.report import ListedFile
+from onset.api.sensor_config import PollConfig, SensorConfig, SourceConfig
+from onset.rules.files.diff import DiffResult
+from onset.rules.files.entry import Entry
+from onset.rules.files.sensors import PolledSource, unacknowledged
+from onset.rules.files.table import Table
 
 _JITTER = 0.2
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_SECOND = 253402300799  # Of the year 9999.
+# What a file's entry takes besides its path and version, in a batch and as an arrival; and a batch's own fields.
+_IN_A_BATCH, _AS_AN_ARRIVAL, _BATCH_BYTES = 45, 200, 200
+_LOSS_BYTES = 24
 
 Settling = dict[int, tuple[int, datetime]]
 """By key, the version of each file that has yet to be reported, and since when it has been seen unchanged."""
 
 
-def delay(poll: Poll, quiet_for: timedelta, chance: float) -> timedelta:
+def delay(poll: PollConfig, quiet_for: timedelta, chance: float) -> timedelta:
     """The wait after a poll. `chance` is random in [0, 1).
 
     Adding the time since the last change to the interval doubles it at each quiet poll, with no count to keep.
@@ -32,29 +35,49 @@ def delay(poll: Poll, quiet_for: timedelta, chance: float) -> timedelta:
 
 @dataclass(frozen=True)
 class Quota:
+    """What a source may still add to its Report."""
+
     files: int
     size: int
     is_empty: bool
+    overhead: int = _AS_AN_ARRIVAL
 
     @classmethod
-    def of(cls, ledger: TriggerLedger, source: str) -> "Quota":
-        assert ledger.orders is not None
-        waiting = [arrival for arrival in ledger.waiting if arrival.source == source and not arrival.reused]
-        size = sum(map(size_of, waiting))
-        return cls(ledger.orders.quota_files - len(waiting), ledger.orders.quota_bytes - size, not waiting)
+    def of(cls, polled: PolledSource) -> "Quota":
+        config = polled.config
+        batches = [each for each in unacknowledged(polled.trigger, polled.report.spec) if each.source == polled.source]
+        files = [file for batch in batches for file in batch.files]
+        losses = sum(len(batch.gone or ()) + len(batch.hidden or ()) for batch in batches)
+        overhead = _overhead(config)
+        size = sum(_size_of(file, overhead) for file in files) + losses * _LOSS_BYTES + len(batches) * _BATCH_BYTES
+        return cls(config.quota_files - len(files), config.quota_bytes - size, not batches, overhead)
+
+    @property
+    def losses(self) -> int:
+        """How many deleted files a batch may name."""
+        return max(self.size, 0) // _LOSS_BYTES // 2
 
 
-def is_half_free(ledger: TriggerLedger, source: str) -> bool:
+def _overhead(config: SensorConfig) -> int:
+    """A join's arrivals go to pages. Without a join a batch may become one Run, so it must fit in the Ledger itself."""
+    return _AS_AN_ARRIVAL if config.join_key is None else _IN_A_BATCH
+
+
+def _size_of(file: ListedFile, overhead: int) -> int:
+    path, _, _, version = file
+    return len(repr(path).encode()) + len(version.encode()) + overhead
+
+
+def is_half_free(polled: PolledSource) -> bool:
     """Whether it is worth listing again for the files that were held back."""
-    assert ledger.orders is not None
-    room = Quota.of(ledger, source)
-    return room.files * 2 >= ledger.orders.quota_files and room.size * 2 >= ledger.orders.quota_bytes
+    room = Quota.of(polled)
+    return room.files * 2 >= polled.config.quota_files and room.size * 2 >= polled.config.quota_bytes
 
 
 @dataclass
 class AcceptedFiles:
-    changes: dict[int, int]
-    arrivals: list[Arrival] = field(default_factory=list)
+    changes: Table
+    files: list[ListedFile] = field(default_factory=list)
     settling: Settling = field(default_factory=dict)
     unsettled: int = 0
     unsettled_paths: list[str] = field(default_factory=list)
@@ -65,43 +88,41 @@ class AcceptedFiles:
 
 
 def accept_files(
-    source: str,
-    watch: SourceConfig,
-    memory: SourceState,
-    findings: DiffResult,
+    source: SourceConfig,
+    diff: DiffResult,
     settling: Mapping[int, tuple[int, datetime]],
     room: Quota,
     listing: tuple[datetime, datetime],
 ) -> AcceptedFiles:
-    """`listing` is when the listing began and ended: a file was seen at some unknown moment in between."""
+    """`listing` is when the listing began and ended. A file was seen at some unknown moment in between."""
     began, ended = listing
-    result = AcceptedFiles(findings.changes)
+    result = AcceptedFiles(diff.changes)
     files, size = room.files, room.size
-    for candidate in findings.candidates:
+    for candidate in diff.candidates:
         version, since = settling.get(candidate.key, (None, ended))
         if version != candidate.value:
             since = ended
-        if watch.settle and began - since < watch.settle:
+        if source.settle and began - since < source.settle:
             result.settling[candidate.key] = (candidate.value, since)
             result.unsettled += 1
             result.unsettled_paths.append(candidate.entry.path)
-            result.settles_at = min(since + watch.settle, result.settles_at or since + watch.settle)
+            result.settles_at = min(since + source.settle, result.settles_at or since + source.settle)
             continue
-        if any(change in watch.changes for change in candidate.changes):
-            arrival = _arrival(source, watch, memory.revision + 1, candidate, ended) if files > 0 else None
-            size -= size_of(arrival) if arrival else 0
-            if arrival is None or (size < 0 and (result.arrivals or not room.is_empty)):
+        if any(change in source.changes for change in candidate.changes):
+            file = _listed_file(candidate.entry) if files > 0 else None
+            size -= _size_of(file, room.overhead) if file else 0
+            if file is None or (size < 0 and (result.files or not room.is_empty)):
                 files = 0
                 result.settling[candidate.key] = (candidate.value, since)
                 result.held_back += 1
                 continue
             files -= 1
-            result.arrivals.append(arrival)
+            result.files.append(file)
         result.changes[candidate.key] = candidate.value
     if result.unsettled and not result.held_back:
-        result.unsettled += findings.overflow
+        result.unsettled += diff.overflow
     else:
-        result.held_back += findings.overflow
+        result.held_back += diff.overflow
     return result
 
 
@@ -110,38 +131,7 @@ def took_everything(result: AcceptedFiles, unreadable: Collection[str]) -> bool:
     return not (result.unsettled or result.held_back or unreadable)
 
 
-def with_arrivals(ledger: TriggerLedger, arrivals: Sequence[Arrival]) -> TriggerLedger:
-    if arrivals and ledger.orders and ledger.orders.join_key is not None:
-        ledger = ledger.but(sequence=(ledger.sequence or 0) + 1)
-        arrivals = [arrival.but(sequence=ledger.sequence) for arrival in arrivals]
-    return ledger.but(waiting=[*ledger.waiting, *arrivals])
-
-
-def with_losses(
-    waiting: Sequence[Arrival], source: str, changes: Mapping[int, int], unreadable: Collection[str]
-) -> list[Arrival]:
-    """The waiting arrivals, with those marked whose file the source now knows to be gone."""
-
-    def is_lost(arrival: Arrival) -> bool:
-        file = arrival.file if arrival.source == source else None
-        if file is None or (value := changes.get(int.from_bytes(key_of(file.path)))) is None:
-            return False
-        if state_of(value) == HIDDEN and unreadable:
-            return not is_under(file.path, unreadable)
-        return value == FORGOTTEN
-
-    return [arrival.but(gone=True) if is_lost(arrival) else arrival for arrival in waiting]
-
-
-def _arrival(source: str, watch: SourceConfig, revision: int, candidate: Candidate, noticed: datetime) -> Arrival:
-    entry = candidate.entry
+def _listed_file(entry: Entry) -> ListedFile:
     seconds = None if entry.modified_ns is None else entry.modified_ns // 10**9
-    file = FoundFile(
-        connection=watch.scope.connection,
-        path=entry.path,
-        size=entry.size,
-        modified=None if seconds is None else _EPOCH + timedelta(seconds=min(max(seconds, 0), _LAST_SECOND)),
-        version=entry.version,
-        revision=revision,
-    )
-    return Arrival(source=source, noticed=noticed.replace(microsecond=0), file=file)
+    modified = None if seconds is None else _EPOCH + timedelta(seconds=min(max(seconds, 0), _LAST_SECOND))
+    return entry.path, entry.size, modified, entry.version

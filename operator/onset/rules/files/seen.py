@@ -1,40 +1,47 @@
 """The files that a source has seen, and how they are stored.
 
-A record is 16 bytes: 10 of the path's digest, 5 of the version's, and one of state. Records form a log in which the
-later wins: first the immutable pages, then the few recent ones in the Ledger itself.
+A record has 22 bytes: 10 for the path, 3 for the size, 3 for the checksum, 5 for the version and 1 for the state. All
+but the state are digests. Records form a log in which the later one wins: first the immutable pages, and then the few
+recent records in the Report itself.
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
+from zlib import crc32
 
-from onset.api.ledger import PageRef, SourceState
+from onset.api import format_1
+from onset.api.report import PageRef, SourceState
+from onset.api.stored import FORMAT
+from onset.rules.files.entry import Entry
+from onset.rules.files.table import KEY_BYTES, RECORD_BYTES, Table, decode
 
 PRESENT = 0
 MISSED = 1
-"""The last listing lacked it."""
+"""The last listing lacked the file."""
 SHELVED = 2
-"""An edit took it out of view. It is kept, so that another edit can't make it fire again."""
+"""An edit took the file out of view. Its record is kept, so that another edit can't make it fire again."""
 _VANISHED = 3
-"""From here up to HIDDEN: it vanished with most of the others, in the hour that the rest of the number tells."""
+"""From here up to HIDDEN: the file vanished with most of the others. The rest of the number tells in which hour."""
 HIDDEN = 255
-"""It is absent, and kept because a directory is unreadable or missing.
+"""The file is absent, and its record is kept because a directory is unreadable or missing.
 
-Once no directory is, it counts as newly absent. That is also safe for stored records in which 255 means an hour.
+When all directories can be read again, it counts as newly absent. That is also safe for records of format 1, in which
+255 means an hour.
 """
 _HOURS = 256 - _VANISHED
 
 FORGOTTEN = 0
-"""In place of a whole value. No real value is 0."""
+"""Stands for no record. No real value is 0."""
 
-KEY_BYTES = 10
-_RECORD_BYTES = 16
-_VALUE_BITS = 48
+_VERSION = 0xFF_FFFF_FFFF << 8
+_CHECKSUM_SHIFT, _SIZE_SHIFT = 48, 72
+_DIGEST = 0xFF_FFFF
 _RECENT_RECORDS = 256
 _PAGE_RECORDS = 16_384
-# In base64 a record takes 21.3 bytes, so this keeps a file under 32.
+# In base64 a record takes 29.3 bytes, so this keeps a file under 42.
 _SLACK = 1.4
 
 
@@ -42,9 +49,21 @@ def key_of(path: str) -> bytes:
     return blake2b(path.encode(), digest_size=KEY_BYTES).digest()
 
 
-def value_of(version: str) -> int:
-    """With the state PRESENT."""
-    return (int.from_bytes(blake2b(version.encode(), digest_size=5).digest()) or 1) << 8
+def value_of(entry: Entry) -> int:
+    """With the state PRESENT. In the size and in the checksum, 0 means that it is unknown."""
+    version = int.from_bytes(blake2b(entry.version.encode(), digest_size=5).digest()) or 1
+    checksum = crc32(entry.checksum.encode()) % _DIGEST + 1 if entry.checksum else 0
+    return (entry.size % _DIGEST + 1) << _SIZE_SHIFT | checksum << _CHECKSUM_SHIFT | version << 8
+
+
+def is_same_version(one: int, other: int) -> bool:
+    return one & _VERSION == other & _VERSION
+
+
+def is_same_content(one: int, other: int) -> bool:
+    """Whether the sizes agree, and the checksums too if both records have one."""
+    checksums = {one >> _CHECKSUM_SHIFT & _DIGEST, other >> _CHECKSUM_SHIFT & _DIGEST}
+    return one >> _SIZE_SHIFT == other >> _SIZE_SHIFT and (len(checksums) == 1 or 0 in checksums)
 
 
 def state_of(value: int) -> int:
@@ -76,49 +95,52 @@ class Layout:
 
 class Seen:
     def __init__(self) -> None:
-        self.values: dict[int, int] = {}
+        self.values = Table()
         self.in_view = 0
-        """How many are not shelved."""
+        """How many files are not shelved."""
         self.hidden = 0
         self._last_page = b""
 
-    def load_page(self, text: str) -> None:
-        self._last_page = b64decode(text, validate=True)
-        self._apply(_decode(self._last_page))
+    def load_page(self, text: str, format: int = FORMAT) -> None:
+        records = b64decode(text, validate=True)
+        self._last_page = format_1.widened(records) if format == 1 else records
+        self._apply(decode(self._last_page))
 
     def load_recent(self, text: str) -> None:
-        self._apply(_decode(b64decode(text, validate=True)))
+        self._apply(decode(b64decode(text, validate=True)))
 
-    def record(self, changes: dict[int, int], memory: SourceState) -> Layout:
+    def record(self, changes: Table, state: SourceState) -> Layout:
         """Take the changes over. If the layout then can't be stored, this object is of no further use."""
-        if self.values or FORGOTTEN in changes.values():
-            self._apply(changes.items())
+        if self.values or any(state_of(value) != PRESENT or value == FORGOTTEN for _, value in changes.records()):
+            self._apply(changes.records())
         else:  # A first listing can be huge, and a copy of it would be the sensor's peak of memory.
-            self.values, self.in_view = changes, sum(state_of(value) != SHELVED for value in changes.values())
-        recent = b64decode(memory.recent)
-        unpaged = len(recent) // _RECORD_BYTES + len(changes)
-        stored = unpaged + sum(page.records for page in memory.pages)
+            self.values, self.in_view = changes, len(changes)
+        recent = b64decode(state.recent)
+        unpaged = len(recent) // RECORD_BYTES + len(changes)
+        stored = unpaged + sum(page.records for page in state.pages)
         if stored > len(self.values) * _SLACK + _RECENT_RECORDS:
-            kept, log = [], _encode(b"", self.values)
-        elif unpaged > _RECENT_RECORDS and memory.pages and memory.pages[-1].records < _PAGE_RECORDS:
-            kept, log = memory.pages[:-1], _encode(self._last_page + recent, changes)
+            kept, log = [], self.values.encoded()
+        elif unpaged > _RECENT_RECORDS and state.pages and state.pages[-1].records < _PAGE_RECORDS:
+            kept, log = state.pages[:-1], self._last_page + recent + changes.encoded()
         else:
-            kept, log = memory.pages, _encode(recent, changes)
-        if len(log) <= _RECENT_RECORDS * _RECORD_BYTES:
-            return Layout(kept, [], as_text(log))
-        size = _PAGE_RECORDS * _RECORD_BYTES
-        pages = [log[start : start + size] for start in range(0, len(log), size)]
+            kept, log = state.pages, recent + changes.encoded()
+        view, size = memoryview(log), _PAGE_RECORDS * RECORD_BYTES
+        if len(log) <= _RECENT_RECORDS * RECORD_BYTES:
+            return Layout(kept, [], as_text(view))
+        pages = [view[start : start + size] for start in range(0, len(log), size)]
         self._last_page = bytes(pages[-1])
         return Layout(kept, pages, "")
 
     def _apply(self, changes: Iterable[tuple[int, int]]) -> None:
         values = self.values
         for key, value in changes:
-            before = values.pop(key, FORGOTTEN) if value == FORGOTTEN else values.get(key, FORGOTTEN)
+            before = values.value_of(key, FORGOTTEN)
             if value != FORGOTTEN:
                 values[key] = value
                 self.in_view += value & 0xFF != SHELVED
                 self.hidden += value & 0xFF == HIDDEN
+            elif before != FORGOTTEN:
+                del values[key]
             if before != FORGOTTEN:
                 self.in_view -= before & 0xFF != SHELVED
                 self.hidden -= before & 0xFF == HIDDEN
@@ -129,20 +151,4 @@ def as_text(records: memoryview) -> str:
 
 
 def count(records: memoryview) -> int:
-    return len(records) // _RECORD_BYTES
-
-
-def _encode(earlier: bytes, records: Mapping[int, int]) -> memoryview:
-    """A view, so that cutting it into pages copies nothing."""
-    log = bytearray(earlier)
-    for key, value in records.items():
-        log += (key << _VALUE_BITS | value).to_bytes(_RECORD_BYTES)
-    return memoryview(log)
-
-
-def _decode(log: bytes) -> Iterator[tuple[int, int]]:
-    if len(log) % _RECORD_BYTES:
-        raise ValueError("the records are cut short")
-    for start in range(0, len(log), _RECORD_BYTES):
-        middle = start + KEY_BYTES
-        yield int.from_bytes(log[start:middle]), int.from_bytes(log[middle : start + _RECORD_BYTES])
+    return len(records) // RECORD_BYTES

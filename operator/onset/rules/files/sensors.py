@@ -1,14 +1,29 @@
-"""A Connection's sensor: the objects that make it, and when its pod should exist."""
+"""Which sources a Connection's sensor polls, and when its pod should exist."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from onset.api.base import Json
-from onset.api.kinds import Connection, Ledger
-from onset.api.ledger import Rest, SensorConfig, SourceConfig, SourceState, TriggerLedger
+from onset.api.kinds import Connection, Ledger, Report
+from onset.api.ledger import TriggerLedger
+from onset.api.report import Batch, ReportSpec, Rest, SourceState
+from onset.api.sensor_config import Scope, SensorConfig, SourceConfig
 from onset.rules import names
 from onset.rules.manifests import pods
+
+
+def source_states(ledger: TriggerLedger, report: ReportSpec) -> Mapping[str, SourceState]:
+    return report.sources or ledger.inherited or {}
+
+
+def unacknowledged(ledger: TriggerLedger, report: ReportSpec) -> list[Batch]:
+    return [batch for batch in report.batches if batch.sequence > ledger.acknowledged.get(batch.source, 0)]
+
+
+def sequence_of(ledger: TriggerLedger, report: ReportSpec) -> int:
+    """The Ledger is ahead while the Report's watch lags, after the migration, and if a backup has an older Report."""
+    return max(report.sequence, ledger.sequence)
 
 
 @dataclass(frozen=True)
@@ -16,10 +31,9 @@ class PolledSource:
     """One source that a Connection's sensor is to poll."""
 
     ledger: Ledger
+    report: Report
     source: str
-    orders: SensorConfig
-    watch: SourceConfig
-    memory: SourceState
+    config: SensorConfig
 
     @property
     def key(self) -> str:
@@ -28,55 +42,71 @@ class PolledSource:
     @property
     def subject(self) -> str:
         """For the log."""
-        return f"FileTrigger {self.ledger.namespace}/{self.ledger.owner and self.ledger.owner.name}"
+        return f"FileTrigger {self.ledger.namespace}/{names.trigger_of_ledger(self.ledger)[1]}"
 
     @property
-    def state(self) -> TriggerLedger:
+    def trigger(self) -> TriggerLedger:
         assert self.ledger.spec.trigger is not None
         return self.ledger.spec.trigger
 
     @property
+    def source_config(self) -> SourceConfig:
+        return self.config.sources[self.source]
+
+    @property
+    def scope(self) -> Scope:
+        return self.source_config.scope
+
+    @property
+    def states(self) -> Mapping[str, SourceState]:
+        return source_states(self.trigger, self.report.spec)
+
+    @property
+    def state(self) -> SourceState:
+        return self.states.get(self.source) or SourceState(rank=self.config.ranks.get(self.source, 0))
+
+    @property
     def is_new_scope(self) -> bool:
-        return self.memory.listed is None or self.memory.listed.epoch != self.watch.epoch
+        listed = self.state.listed
+        return listed is None or listed.epoch != self.source_config.epoch
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the trigger has ended, and the source has been listed a last time."""
+        return self.config.end is not None and self.state.closed_at == self.config.end
 
     @property
     def relist_request(self) -> int | None:
         """The sequence number of the operator's request for a listing, until a listing has met it."""
-        requested = (self.state.relist or {}).get(self.source, 0)
-        return requested if requested > (self.memory.sequence or 0) else None
+        requested = (self.trigger.relist or {}).get(self.source, 0)
+        return requested if requested > (self.state.sequence or 0) else None
 
 
-def is_closed(polled: PolledSource) -> bool:
-    """Whether the trigger has ended, and the source has been listed a last time."""
-    return polled.orders.end is not None and polled.memory.closed_at == polled.orders.end
-
-
-def sources_to_poll(ledgers: Iterable[Ledger], connection: str) -> list[PolledSource]:
+def sources_to_poll(
+    ledgers: Iterable[Ledger], find_report: Callable[[str], Report | None], connection: str
+) -> list[PolledSource]:
     polled_sources = []
     for ledger in ledgers:
         state = ledger.spec.trigger if ledger.readable else None
-        if state and state.orders and state.orders.active and ledger.owner:
+        report = find_report(state.report) if state and state.report else None
+        if state and state.config and state.config.active and report and report.readable:
             polled_sources += [
-                PolledSource(ledger, source, state.orders, watch, state.memories[source])
-                for source, watch in state.orders.watches.items()
-                if watch.scope.connection == connection and source in state.memories
+                PolledSource(ledger, report, name, state.config)
+                for name, source in state.config.sources.items()
+                if source.scope.connection == connection
             ]
-    return [polled for polled in polled_sources if not is_closed(polled)]
+    return [polled for polled in polled_sources if not polled.is_closed]
 
 
 def config_digest(polled_sources: Sequence[PolledSource], store: Json) -> str:
     """A rest ends when this changes."""
-    orders = {polled.ledger.uid: polled.orders.to_json() for polled in polled_sources}
-    requests = {
-        polled.key: sequence
-        for polled in polled_sources
-        if (sequence := (polled.state.relist or {}).get(polled.source))
-    }
-    return names.digest(store, orders | requests)
+    configs = {polled.ledger.uid: polled.config.to_json() for polled in polled_sources}
+    requests = {polled.key: (polled.trigger.relist or {}).get(polled.source) for polled in polled_sources}
+    return names.digest(store, configs, requests)
 
 
 def may_rest(polled_sources: Sequence[PolledSource]) -> bool:
-    return all(polled.orders.poll.mode == "Reschedule" for polled in polled_sources)
+    return all(polled.config.poll.mode == "Reschedule" for polled in polled_sources)
 
 
 def resting_until(
@@ -84,4 +114,4 @@ def resting_until(
 ) -> datetime | None:
     if not rest or now >= rest.until or not may_rest(polled_sources):
         return None
-    return rest.until if rest.orders == config_digest(polled_sources, pods.store_settings(connection.spec)) else None
+    return rest.until if rest.config == config_digest(polled_sources, pods.store_settings(connection.spec)) else None

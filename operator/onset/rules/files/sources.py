@@ -6,8 +6,8 @@ from functools import cached_property, lru_cache
 
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Source
-from onset.api.ledger import Scope
 from onset.api.run import EventFile, Grant
+from onset.api.sensor_config import Scope
 from onset.rules.files.entry import download_path
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.traits import StoreTraits, traits_of
@@ -45,6 +45,7 @@ class BoundSource:
         source = self.source
         return Scope(
             connection=source.connection,
+            location=self.store.location,
             path=source.path,
             regex=source.regex,
             ignore=source.ignore,

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
-from onset.api.ledger import SourceState
+from onset.api.report import SourceState
 from onset.text import printable
 
 
@@ -22,15 +22,15 @@ class Visibility:
     """One of them could be read in the listing before."""
 
 
-def last_visibility(memory: SourceState) -> Visibility:
-    return Visibility(unreadable=frozenset(memory.unreadable or ()), newly_unreadable=bool(memory.newly_unreadable))
+def last_visibility(state: SourceState) -> Visibility:
+    return Visibility(unreadable=frozenset(state.unreadable or ()), newly_unreadable=bool(state.newly_unreadable))
 
 
-def visibility_of(memory: SourceState, unreadable: Sequence[str], *, missing: bool) -> Visibility:
+def visibility_of(state: SourceState, unreadable: Sequence[str], *, missing: bool) -> Visibility:
     """For a listing that couldn't read these paths. "/" stands for too many to name."""
-    before = last_visibility(memory).unreadable
+    before = last_visibility(state).unreadable
     # A directory that has never been readable, such as lost+found, holds no seen file.
-    never_read = tuple(directory for directory in memory.unlisted if directory != "/")
+    never_read = tuple(directory for directory in state.unlisted if directory != "/")
     hiding = [path for path in unreadable if is_under(path, before) or not f"{path}/".startswith(never_read)]
     any_may_be_new = "/" in hiding or is_under("/", before)
     newly_unreadable = any(any_may_be_new or not is_under(path, before) for path in hiding)

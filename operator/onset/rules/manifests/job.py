@@ -126,7 +126,7 @@ def _build(name: str, created: datetime, pipeline: Pipeline, inputs: Inputs, ima
     _apply_policy(spec, pipeline.spec)
     _give_files(spec, inputs, image)
 
-    marks = {labels.ROLE: "job", labels.PIPELINE: pipeline.name, labels.RUN: name}
+    marks = {labels.ROLE: "job", labels.PIPELINE: pipeline.name, labels.RUN: name, **labels.NOT_IN_BACKUPS}
     if trigger:
         marks[labels.TRIGGER] = trigger
     spec["template"]["metadata"] = _metadata(spec["template"], marks, {labels.EVENT: event_json(event)})

@@ -11,23 +11,31 @@ from onset.rules.files.traits import traits_of
 from onset.rules.manifests import pods
 
 PORT = 8080
+_TOKEN_DIRECTORY = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
-def access_objects(connection: Connection, ledgers: Iterable[str]) -> list[tuple[AnyKind, Json]]:
-    """A sensor may read Ledgers and add pages. It may change only the Ledgers that it reports to."""
-    name = names.sensor(connection.name)
-    metadata = _metadata(connection)
-    scope = {"apiGroups": [labels.GROUP], "resources": [kinds.LEDGER.plural]}
-    own = sorted({names.ledger("Connection", connection.name), *ledgers})
-    rules = [scope | {"verbs": ["get", "list", "watch", "create"]}, scope | {"verbs": ["update"], "resourceNames": own}]
-    subject = {"kind": "ServiceAccount", "name": _account(connection), "namespace": connection.namespace}
+def access_objects(connection: Connection, reports: Iterable[str]) -> list[tuple[AnyKind, Json]]:
+    """A sensor may read Ledgers and Reports, and add pages. It may change only its own Reports."""
+    name, metadata = names.sensor(connection.name), _metadata(connection)
+    own = sorted({names.sensor_report(connection.name), *reports})
+    rules = [
+        {"apiGroups": [labels.GROUP], "resources": [kinds.LEDGER.plural], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": [labels.GROUP], "resources": [kinds.REPORT.plural], "verbs": ["get", "list", "watch", "create"]},
+        {"apiGroups": [labels.GROUP], "resources": [kinds.REPORT.plural], "verbs": ["update"], "resourceNames": own},
+    ]
+    subject = {"kind": "ServiceAccount", "name": name, "namespace": connection.namespace}
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name}
     objects: list[tuple[AnyKind, Json]] = [
+        (kinds.SERVICE_ACCOUNT, kinds.SERVICE_ACCOUNT.manifest(metadata)),
         (kinds.ROLE, kinds.ROLE.manifest(metadata, rules=rules)),
         (kinds.ROLE_BINDING, kinds.ROLE_BINDING.manifest(metadata, subjects=[subject], roleRef=role)),
     ]
-    if subject["name"] == name:
-        objects.insert(0, (kinds.SERVICE_ACCOUNT, kinds.SERVICE_ACCOUNT.manifest(metadata)))
+    if traits_of(connection.spec).service_account:
+        token = metadata | {
+            "name": _token_name(connection),
+            "annotations": {"kubernetes.io/service-account.name": name},
+        }
+        objects.append((kinds.SECRET, kinds.SECRET.manifest(token, type="kubernetes.io/service-account-token")))
     return objects
 
 
@@ -45,10 +53,14 @@ def deployment(connection: Connection, image: pods.Image, replicas: int) -> Json
     if volume := traits_of(spec).volume:
         volumes.append({**volume.source, "name": "files"})
         mounts.append({"name": "files", "mountPath": volume.mount_path, "readOnly": True})
+    # Jobs that download run as the user's account too, so it gets no rights. The sensor brings a token of its own.
+    if users_account := traits_of(spec).service_account:
+        volumes.append({"name": "api-token", "secret": {"secretName": _token_name(connection)}})
+        mounts.append({"name": "api-token", "mountPath": _TOKEN_DIRECTORY, "readOnly": True})
     security = custom.security_context or {}
     pod = {
-        "serviceAccountName": _account(connection),
-        "automountServiceAccountToken": True,
+        "serviceAccountName": users_account or names.sensor(connection.name),
+        "automountServiceAccountToken": not users_account,
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": 10,
         "securityContext": {"runAsNonRoot": security.get("runAsUser") != 0} | security,
@@ -77,14 +89,20 @@ def deployment(connection: Connection, image: pods.Image, replicas: int) -> Json
     return kinds.DEPLOYMENT.manifest(metadata, spec=rollout)
 
 
-def _account(connection: Connection) -> str:
-    return traits_of(connection.spec).service_account or names.sensor(connection.name)
+def _token_name(connection: Connection) -> str:
+    """With the UID, because the token of an earlier ServiceAccount of the same name doesn't work."""
+    return f"{names.sensor(connection.name)}-{names.digest(connection.uid, length=5)}"
 
 
 def _metadata(connection: Connection) -> Json:
     return {
         "name": names.sensor(connection.name),
         "namespace": connection.namespace,
-        "labels": {labels.ROLE: "sensor", labels.SENSOR: connection.name, "app.kubernetes.io/name": "onset-sensor"},
+        "labels": {
+            labels.ROLE: "sensor",
+            labels.SENSOR: connection.name,
+            "app.kubernetes.io/name": "onset-sensor",
+            **labels.NOT_IN_BACKUPS,
+        },
         "ownerReferences": connection.as_owner(),
     }

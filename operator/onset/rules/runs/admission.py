@@ -16,7 +16,7 @@ from onset.rules.manifests.job import Inputs, event_json
 from onset.rules.runs import parameters
 from onset.rules.runs.attempts import Cause
 from onset.rules.runs.outcome import STOP_REQUESTED
-from onset.rules.runs.properties import is_from_onset, is_own_run, trigger_of
+from onset.rules.runs.properties import is_from_a_restore, is_from_onset, trigger_of
 from onset.rules.triggers import refit
 from onset.rules.triggers.values import EventValues
 from onset.rules.validation.checks import parameter_mismatches, value_problems
@@ -93,23 +93,25 @@ def start_by(run: Run) -> datetime | None:
 
 
 def is_restored(run: Run, facts: GateFacts) -> bool:
-    """Whether it is a copy from a backup, made for a Pipeline and by a trigger that no longer exist.
+    """Whether it is a copy from a backup: it is labelled so, or its Pipeline and its trigger have both been replaced.
 
-    That is judged when the gate first sees the Run, since one that has waited is known not to have run.
+    That is judged when the gate first sees the Run, because a Run that has waited is known not to have run.
     """
-    if run.status.phase or run.made_by_onset or not is_from_onset(run):
+    if run.status.phase or run.made_by_onset:
         return False
+    if is_from_a_restore(run) or not is_from_onset(run):
+        return is_from_a_restore(run)
     pipeline, trigger = facts.pipeline, facts.trigger_of(run)
     same_pipeline = pipeline is not None and pipeline.uid == run.annotations[labels.PIPELINE_UID]
-    return not same_pipeline and not (trigger and is_own_run(run, trigger))
+    return not same_pipeline and not (trigger and trigger.uid == run.annotations.get(labels.TRIGGER_UID))
 
 
 def dismissal(run: Run, facts: GateFacts, now: datetime) -> RunState | None:
     """What ends a waiting Run whatever state its Pipeline is in."""
+    if is_restored(run, facts):
+        return skips(Reason.RESTORED, "It was restored from a backup that doesn't tell its outcome, so it may have run")
     if run.spec.stop:
         return RunState(Phase.STOPPED, STOP_REQUESTED)
-    if is_restored(run, facts):
-        return skips(Reason.RESTORED, f"Made for an earlier Pipeline {run.spec.pipeline}, so it may have run already")
     if (deadline := start_by(run)) and now > deadline:
         return skips(Reason.STARTING_DEADLINE, f"It could not start by {format_time(deadline)}")
     if run.spec.event.errors and not (is_from_onset(run) and refit.may_supply_values(run, facts.trigger_of(run))):
@@ -131,6 +133,8 @@ def grants_of(run: Run, facts: GateFacts) -> Mapping[str, Grant] | RunState:
         file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
         return access.grants_for(run.spec, file_trigger, facts.connections)
     except access.NotCovered as error:
+        if file_trigger and file_trigger.status.accepted_sources is None and is_from_onset(run):
+            return waits(Reason.TRIGGER_NOT_FOUND, "Its FileTrigger has yet to take over the memory of the last one")
         return _no_connection(missing[0]) if missing else fails(Reason.FILE_NOT_COVERED, str(error))
     except access.ConnectionMissing as error:
         return _no_connection(str(error))

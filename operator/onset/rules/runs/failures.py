@@ -18,8 +18,8 @@ from onset.rules.runs.properties import end_of, event_time, trigger_of
 
 
 def is_failure(run: Run) -> bool:
-    """Whether the Run ended without doing its work, and its event won't come again."""
-    failed = run.status.phase is Phase.FAILED or run.status.reason == Reason.JOB_DELETED
+    """Whether the Run isn't known to have done its work, and its event won't come again."""
+    failed = run.status.phase is Phase.FAILED or run.status.reason in (Reason.JOB_DELETED, Reason.RESTORED)
     return failed and trigger_of(run) is not None and run.annotations.get(labels.LATEST_ONLY) != "true"
 
 

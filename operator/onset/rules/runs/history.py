@@ -36,8 +36,10 @@ def surplus(history: History, finished: Sequence[Run]) -> list[Run]:
     return over[::-1]
 
 
-def is_recorded(run: Run, trigger: Trigger | None, ledger: TriggerLedger | None) -> bool:
+def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedger]) -> bool:
     """Whether the trigger named in the Run's event can do without it: it won't make it again, or miss its outcome."""
+    if any(run.name in dispatch.runs for ledger in ledgers for dispatch in ledger.outbox):
+        return False
     if trigger is None:
         return True
     status = trigger.status
@@ -46,13 +48,21 @@ def is_recorded(run: Run, trigger: Trigger | None, ledger: TriggerLedger | None)
         return False
     if run.spec.event.overdue:
         return status.overdue is None or event_time(run) <= status.overdue.checked_through
-    if ledger and counts_as_skipped(run, trigger) and names.tail(run.name) not in ledger.counted:
+    if (
+        ledgers
+        and counts_as_skipped(run, trigger)
+        and not any(names.tail(run.name) in each.counted for each in ledgers)
+    ):
         return False
-    if not is_own_run(run, trigger):
-        return True
-    if isinstance(status, ScheduleStatus):
+    if is_own_run(run, trigger) and isinstance(status, ScheduleStatus):
         return _schedule_has_recorded(run, status)
-    return ledger is None or all(run.name not in dispatch.runs for dispatch in ledger.outbox)
+    return True
+
+
+def position_of_schedule(runs: Sequence[Run]) -> Run | None:
+    """A restored Schedule continues from its newest Run. So that one must stay for as long as an older one does."""
+    own = [run for run in runs if labels.TRIGGER_UID in run.annotations]
+    return max(own, key=event_time) if len(own) > 1 else None
 
 
 def _schedule_has_recorded(run: Run, status: ScheduleStatus) -> bool:

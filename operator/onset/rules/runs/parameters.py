@@ -9,6 +9,17 @@ from onset.text import did_you_mean, listed, quoted
 TRIGGER_FILE = "triggerfile"
 
 
+class Mistake(str):
+    """A sentence on what is wrong, which also knows the parameter that it is about."""
+
+    parameter: str | None
+
+    def __new__(cls, sentence: str, parameter: str | None = None) -> "Mistake":
+        mistake = super().__new__(cls, sentence)
+        mistake.parameter = parameter
+        return mistake
+
+
 def values_for(pipeline: PipelineSpec, given: Mapping[str, str]) -> dict[str, str]:
     defaults = {each.name: each.default for each in pipeline.parameters if each.default is not None}
     return defaults | dict(given)
@@ -16,25 +27,25 @@ def values_for(pipeline: PipelineSpec, given: Mapping[str, str]) -> dict[str, st
 
 def mistakes(
     pipeline: PipelineSpec, given: Mapping[str, str], supplied: Collection[str] = (), *, one_file: bool = False
-) -> list[str]:
+) -> list[Mistake]:
     """What keeps `given` from being a Run's parameters. `supplied` names those whose values come later.
 
     A Run for `one_file` gets triggerfile, whether or not that is declared.
     """
     declared = {each.name: each for each in pipeline.parameters}
     found = [
-        f"the Pipeline declares no parameter {quoted(name)}{did_you_mean(name, declared)}"
+        Mistake(f"the Pipeline declares no parameter {quoted(name)}{did_you_mean(name, declared)}", name)
         for name in (*given, *supplied)
         if name not in declared
     ]
     for name, parameter in declared.items():
         if name in given:
-            found += value_mistakes(parameter, given[name])
+            found += (Mistake(sentence, name) for sentence in value_mistakes(parameter, given[name]))
         elif parameter.default is None and name not in supplied and not (one_file and name == TRIGGER_FILE):
-            found.append(f"the required parameter {name!r} has no value")
+            found.append(Mistake(f"the required parameter {name!r} has no value", name))
     size = sum(len(value.encode()) for value in values_for(pipeline, given).values())
     if size > limits.ALL_VALUES_BYTES:
-        found.append(f"the parameters take {size} bytes together, over the limit of {limits.ALL_VALUES_BYTES}")
+        found.append(Mistake(f"the parameters take {size} bytes together, over the limit of {limits.ALL_VALUES_BYTES}"))
     return found
 
 

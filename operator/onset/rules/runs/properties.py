@@ -5,6 +5,7 @@ from datetime import datetime
 from onset.api import labels
 from onset.api.kinds import PIPELINE, Run, Trigger
 from onset.api.reasons import Reason
+from onset.api.resource import AnyResource
 from onset.api.run import Phase, TriggerRef
 
 
@@ -28,15 +29,31 @@ def is_from_onset(run: Run) -> bool:
 
 def is_own_run(run: Run, trigger: Trigger) -> bool:
     """Whether the trigger made it by itself, unlike a rerun or a backfill."""
-    return run.annotations.get(labels.TRIGGER_UID) == trigger.uid
+    return run.annotations.get(labels.TRIGGER_UID) in (trigger.uid, identity_of(trigger))
+
+
+def identity_of(trigger: Trigger) -> str:
+    """It stays the same when the trigger is re-created, renamed or restored."""
+    return str(trigger.status.id or trigger.uid)
+
+
+def names_of(trigger: Trigger) -> list[str]:
+    return [trigger.name, *(trigger.status.former_names or ())]
+
+
+def first_uid(run: Run) -> str:
+    """The UID that the Run had before any restore. Ledgers know it by that."""
+    return run.status.restored_from or run.uid
+
+
+def is_from_a_restore(resource: AnyResource) -> bool:
+    return labels.RESTORE_NAME in resource.labels
 
 
 def is_dropped(run: Run) -> bool:
     """Whether a policy or a person chose not to let it do its work."""
-    return run.status.phase in (Phase.SKIPPED, Phase.STOPPED) and run.status.reason not in (
-        Reason.MOVED,
-        Reason.JOB_DELETED,
-    )
+    was_not_chosen = run.status.reason in (Reason.MOVED, Reason.JOB_DELETED, Reason.RESTORED)
+    return run.status.phase in (Phase.SKIPPED, Phase.STOPPED) and not was_not_chosen
 
 
 def would_go_with_its_pipeline(run: Run) -> bool:

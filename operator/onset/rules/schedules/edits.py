@@ -31,7 +31,7 @@ def owed_by(schedule: Schedule, timetable: Timetable, position: datetime, edited
     """`timetable` is that of the spec, and `edited` is when that was written."""
     status = schedule.status
     former = [each for each in status.former_times or () if each.through > position]
-    is_new = (status.observed_generation or -1) < 0
+    is_new = (status.observed_generation or -1) < 0 and status.times_digest is None
     if is_new or status.times_digest == times_digest(schedule.spec) or edited <= position:
         return Owed(_narrowed(timetable, former), position, former)
     if status.times is None:

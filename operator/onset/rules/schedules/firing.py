@@ -14,7 +14,7 @@ from onset.api.scalars import format_duration, format_time
 from onset.api.schedule import CatchUp, Pause, ScheduleSpec, ScheduleStatus
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
-from onset.rules.runs.properties import event_time, is_dropped
+from onset.rules.runs.properties import event_time, identity_of, is_dropped
 from onset.rules.schedules.edits import Owed, owed_by, times_before_edit
 from onset.rules.times import Timetable, jitter_delay, times_digest, times_json, timetable_of, zone_named
 from onset.rules.triggers.values import EventValues, reads_time, resolve
@@ -189,7 +189,7 @@ def _newly_skipped(own_runs: Sequence[Run], settled: datetime | None) -> list[Ru
     """Those that the gate has skipped, up to the first that still waits, so that one time can mark the count."""
     unstarted = (None, Phase.WAITING, Phase.SKIPPED)
     open_ = [run for run in own_runs if run.status.phase in unstarted and (not settled or event_time(run) > settled)]
-    open_ = [run for run in open_ if run.status.reason != Reason.MOVED]
+    open_ = [run for run in open_ if run.status.reason not in (Reason.MOVED, Reason.RESTORED)]
     skipped = []
     for run in sorted(open_, key=event_time):
         if run.status.phase is not Phase.SKIPPED:
@@ -230,7 +230,7 @@ def catch_up_notes(schedule: Schedule, pipeline: Pipeline, time: datetime) -> di
 
 def scheduled_run(schedule: Schedule, pipeline: Pipeline, time: datetime) -> Json:
     spec = schedule.spec
-    notes = {labels.TRIGGER_UID: schedule.uid} | catch_up_notes(schedule, pipeline, time)
+    notes = {labels.TRIGGER_UID: identity_of(schedule)} | catch_up_notes(schedule, pipeline, time)
     if spec.starting_deadline:
         notes[labels.START_BY] = format_time(time + delay_of(schedule) + spec.starting_deadline)
-    return run_at(schedule, pipeline, time, names.timed_run(schedule.name, schedule.uid, time), notes)
+    return run_at(schedule, pipeline, time, names.timed_run(schedule.name, identity_of(schedule), time), notes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import takewhile
 from typing import Protocol
 
@@ -13,24 +13,20 @@ from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run, Trigger
 from onset.api.ledger import Arrival, Dispatch, TriggerLedger
 from onset.api.run import Event, EventFile, EventUpstream, Part, TriggerRef
 from onset.api.scalars import format_time
-from onset.api.trigger import JoinStatus
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs.failures import closure
 from onset.rules.runs.history import counts_as_skipped
+from onset.rules.runs.properties import identity_of
 from onset.rules.times import zone_named
-from onset.rules.triggers.join import Grouping, Key, age
+from onset.rules.triggers.join import Backlogged, Grouping, Key, age
 from onset.rules.triggers.values import EventValues, resolve
-from onset.text import listed, plural, quoted
-
-# For all of a Ledger's waiting arrivals. The outbox can hold as much again, and etcd takes 1.5 MiB.
-WAITING_BYTES = 400 * 1024
+from onset.text import listed, quoted
 
 _RUNS_IN_A_STEP = 50
 # Leaves room for the rest of the event, and for a Connection whose address has grown since.
 _PART_BYTES = limits.EVENT_BYTES * 3 // 4
 _REUSED = 500
-_JOINS_SHOWN = 50
 
 
 class ArrivalSource(Protocol):
@@ -42,10 +38,18 @@ class ArrivalSource(Protocol):
     @property
     def source_names(self) -> Sequence[str]: ...
 
+    @property
+    def keeps_newest(self) -> bool:
+        """Whether a set that is too large drops its oldest arrivals. Otherwise it becomes several Runs."""
+
+    @property
+    def version(self) -> object:
+        """It changes whenever `claim` or `key_of` may give another answer."""
+
     def claim(self, arrival: Arrival) -> Arrival | None:
         """The arrival under the trigger's spec as it is now, or None if an edit has left it out."""
 
-    def group(self, ledger: TriggerLedger, now: datetime) -> Grouping: ...
+    def group(self, ledger: TriggerLedger, backlogged: Backlogged, now: datetime) -> Grouping: ...
 
     def key_of(self, arrival: Arrival) -> Key | None: ...
 
@@ -92,21 +96,28 @@ def count_skipped_runs(ledger: TriggerLedger, trigger: Trigger, runs: Sequence[R
 
 
 def advance(
-    ledger: TriggerLedger, arrival_source: ArrivalSource, room: int, now: datetime, *, may_expire: bool = True
+    ledger: TriggerLedger,
+    arrival_source: ArrivalSource,
+    room: int,
+    now: datetime,
+    *,
+    may_expire: bool = True,
+    backlogged: Backlogged | None = None,
 ) -> Step:
     """Drop what must go, and move as many complete sets as there is room for into the outbox."""
     claimed = [(arrival, arrival_source.claim(arrival)) for arrival in ledger.waiting]
     unwanted = [before for before, after in claimed if after is None and not before.reused]
     ledger = ledger.but(waiting=[after for _, after in claimed if after is not None])
-    grouping = arrival_source.group(ledger, now)
+    grouping = arrival_source.group(ledger, backlogged or {}, now)
     expired = grouping.expired if may_expire else []
 
     leaving, kept, outdated = [*expired, *grouping.spent], [], []
     outbox, held = list(ledger.outbox), 0
-    budget = 0 if outbox else _RUNS_IN_A_STEP
+    budget, free_bytes = 0 if outbox else _RUNS_IN_A_STEP, limits.DISPATCH_BYTES
     for ready in grouping.ready:
         sizes = _split(ready.handed, arrival_source) if room > 0 and budget > 0 else None
-        if not sizes or len(sizes) > room:
+        free_bytes -= sum(map(size_of, ready.handed)) if sizes and len(sizes) <= room else 0
+        if not sizes or len(sizes) > room or (outbox and free_bytes < 0):
             held += 1
             continue
         identity = names.digest(ledger.id, sorted(map(_identity, ready.handed)), length=32)
@@ -169,7 +180,7 @@ def delivered(ledger: TriggerLedger, now: datetime, exists: Callable[[str], bool
 
 
 def runs_of(dispatch: Dispatch, arrival_source: ArrivalSource, pipeline: Pipeline) -> Iterator[Json]:
-    notes = {labels.TRIGGER_UID: arrival_source.trigger.uid}
+    notes = {labels.TRIGGER_UID: identity_of(arrival_source.trigger)}
     # A source may have been renamed since the arrivals were dispatched.
     dispatch = dispatch.but(arrivals=[arrival_source.claim(arrival) or arrival for arrival in dispatch.arrivals])
     for name, (values, event) in zip(dispatch.runs, contents(dispatch, arrival_source, pipeline), strict=False):
@@ -221,42 +232,3 @@ def _bare(arrival: Arrival) -> EventFile:
     """For a file whose source or Connection went away after it was dispatched. The gate will say so."""
     file = arrival.file
     return EventFile(source=arrival.source, path=file.path if file else "", version=file.version if file else None)
-
-
-def join_statuses(grouping: Grouping, arrival_source: ArrivalSource) -> list[JoinStatus]:
-    partial, half = grouping.partial, _JOINS_SHOWN // 2
-    key_names = arrival_source.trigger.spec.join.key if arrival_source.trigger.spec.join else []
-    statuses = []
-    for each in partial if len(partial) <= _JOINS_SHOWN else partial[:half] + partial[-half:]:
-        counts = {
-            name: sum(arrival.source == name for arrival in each.arrivals) for name in arrival_source.source_names
-        }
-        statuses.append(
-            JoinStatus(
-                key={name: text[:200] for name, text in zip(key_names, each.key, strict=True)} or None,
-                arrived={name: count for name, count in counts.items() if count},
-                awaited=[name for name, count in counts.items() if not count],
-                since=min(arrival.noticed for arrival in each.arrivals if not arrival.reused),
-            )
-        )
-    return statuses
-
-
-def awaiting(joins: Sequence[JoinStatus]) -> str:
-    """The incomplete sets, in one line."""
-    newest = max(joins, key=lambda each: each.since)
-    key = " for " + ", ".join(f"{name}={text}" for name, text in newest.key.items()) if newest.key else ""
-    more = f", and {plural(len(joins) - 1, 'other set')} incomplete" if len(joins) > 1 else ""
-    return f"Waiting for {listed(newest.awaited)}{key}; {listed(newest.arrived)} arrived{more}"
-
-
-def missing_sources(
-    ledger: TriggerLedger, joins: Sequence[JoinStatus], sources: Sequence[str], deadline: datetime, within: timedelta
-) -> list[str]:
-    """For an overdue alert. Sets that were begun in the period under review speak first."""
-    recent = [each for each in joins if each.since >= deadline - within] or joins
-    if recent:
-        return [name for name in sources if any(name in each.awaited for each in recent)]
-    if ledger.last_run_time and ledger.last_run_time >= deadline - within:
-        return []  # Everything came, and the Run failed or is still going.
-    return [name for name in sources if all(arrival.source != name for arrival in ledger.waiting)]

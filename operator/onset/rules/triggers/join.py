@@ -1,6 +1,6 @@
 """Which waiting arrivals belong together in a Run. Files and upstream Runs share this."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -8,6 +8,8 @@ from typing import TypeVar
 from onset.api.ledger import Arrival
 
 Key = tuple[str, ...]
+Backlogged = Mapping[Key, frozenset[str]]
+"""By key, the sources that have more arrivals than one step can take."""
 K = TypeVar("K", bound=Hashable)
 
 
@@ -25,12 +27,6 @@ class Ready:
 
 
 @dataclass(frozen=True)
-class Partial:
-    key: Key
-    arrivals: list[Arrival]
-
-
-@dataclass(frozen=True)
 class Wait:
     """What a complete set waits for, because more of it may be on the way."""
 
@@ -45,7 +41,6 @@ class Wait:
 class Grouping:
     ready: list[Ready] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
-    partial: list[Partial] = field(default_factory=list)
     expired: list[Arrival] = field(default_factory=list)
     spent: list[Arrival] = field(default_factory=list)
     """Reused arrivals that no longer count."""
@@ -58,13 +53,13 @@ class JoinRules:
     key_of: Callable[[Arrival], Key | None] = lambda _: ()
     within: timedelta | None = None
     reuse: frozenset[str] = frozenset()
-    backlogged: frozenset[str] = frozenset()
-    """Sources with more files than the Ledger has room for. The others' newest wait for the rest of them."""
+    backlogged: Callable[[Key], Set[str]] = lambda _: frozenset()
+    """The sources that have further arrivals for a key. The others' newest are kept to be joined with those."""
     wait_for: Callable[[Key, Sequence[Arrival], datetime], Wait] = lambda *_: Wait({})
     """Given a set, and when it became complete."""
 
-    def reuses(self, source: str) -> bool:
-        return source in self.reuse or bool(self.backlogged - {source})
+    def reuses(self, source: str, key: Key) -> bool:
+        return source in self.reuse or bool(self.backlogged(key) - {source})
 
 
 def age(arrival: Arrival) -> tuple[datetime, datetime]:
@@ -105,19 +100,15 @@ def join(waiting: Sequence[Arrival], rules: JoinRules, now: datetime) -> Groupin
             if wait.settling or wait.listings:
                 grouping.waits.append(wait)
             else:
-                grouping.ready.append(_hand_over(alive, rules))
+                grouping.ready.append(_hand_over(key, alive, rules))
             continue
-        spent = [each for each in alive if each.reused and not rules.reuses(each.source)]
+        spent = [each for each in alive if each.reused and not rules.reuses(each.source, key)]
         # The rest of a backlog may be settling, as it does again after a sensor restart. It still needs these.
         if spent and not rules.wait_for(key, alive, now).settling:
             grouping.spent += spent
-        if fresh := [each for each in alive if not each.reused]:
-            grouping.partial.append(
-                Partial(key, [each for each in alive if not each.reused or rules.reuses(each.source)])
-            )
-            if rules.within and (mortal := [each for each in fresh if id(each) not in lasting]):
-                expiry = mortal[0].noticed + rules.within + timedelta(milliseconds=1)
-                grouping.next_expiry = min(expiry, grouping.next_expiry or expiry)
+        if rules.within and (mortal := [each for each in alive if not each.reused and id(each) not in lasting]):
+            expiry = mortal[0].noticed + rules.within + timedelta(milliseconds=1)
+            grouping.next_expiry = min(expiry, grouping.next_expiry or expiry)
     return grouping
 
 
@@ -149,7 +140,7 @@ def _completion(group: Sequence[Arrival], rules: JoinRules) -> datetime | None:
     return None
 
 
-def _hand_over(alive: list[Arrival], rules: JoinRules) -> Ready:
+def _hand_over(key: Key, alive: list[Arrival], rules: JoinRules) -> Ready:
     ready = Ready([], alive)
     for source, arrivals in _partition(alive, lambda each: each.source).items():
         fresh = [each for each in arrivals if not each.reused]
@@ -159,7 +150,7 @@ def _hand_over(alive: list[Arrival], rules: JoinRules) -> Ready:
         chosen = set(map(id, handed))
         ready.handed.extend(handed)
         ready.outdated.extend(each for each in fresh if id(each) not in chosen)
-        if rules.reuses(source):
+        if rules.reuses(source, key):
             ready.kept.append(handed[-1].but(reused=True))
     return ready
 

@@ -10,6 +10,7 @@ from onset.api.run import Event, Lateness, TriggerRef
 from onset.api.scalars import format_duration, format_time
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
+from onset.rules.runs.properties import identity_of
 from onset.rules.times import cron_timetable, window_of
 
 # After a long outage, older deadlines would only bury the alerts that matter.
@@ -60,5 +61,5 @@ def alert_run(trigger: Trigger, pipeline: Pipeline, deadline: datetime, late: La
     offered = dict(zip(ALERT_PARAMETERS, facts, strict=True))
     values = {each.name: offered[each.name] for each in pipeline.spec.parameters if each.name in offered}
     cause = TriggerRef.model_validate({"kind": trigger.kind.name, "name": trigger.name})
-    name = names.timed_run(f"{trigger.name}-overdue", trigger.uid, deadline, "overdue")
+    name = names.timed_run(f"{trigger.name}-overdue", identity_of(trigger), deadline, "overdue")
     return run_manifest(pipeline, name, values, Event(trigger=cause, time=deadline, overdue=late))

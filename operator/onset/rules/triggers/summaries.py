@@ -5,19 +5,21 @@ from datetime import datetime
 
 from onset.api import limits
 from onset.api.filetrigger import FileTriggerStatus, SourceStatus
-from onset.api.kinds import Connection, Deployment, FileTrigger, Pipeline, Trigger
-from onset.api.ledger import Lockout, TriggerLedger
+from onset.api.kinds import FILE_TRIGGER, Connection, Deployment, FileTrigger, Pipeline, Trigger
+from onset.api.ledger import TriggerLedger
 from onset.api.reasons import Reason
+from onset.api.report import Lockout, ReportSpec, SourceState
+from onset.api.resource import AnyResource
 from onset.api.scalars import format_duration, format_time
 from onset.api.status import Condition
 from onset.api.trigger import JoiningStatus
 from onset.rules.conditions import Readiness, not_ready, stalled
-from onset.rules.files.file_arrivals import has_ended
-from onset.rules.files.sensors import PolledSource
+from onset.rules.files.configuring import has_ended
+from onset.rules.files.sensors import PolledSource, source_states
 from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.runs.attempts import Cause
 from onset.rules.times import Window
-from onset.rules.triggers.dispatch import awaiting
+from onset.rules.triggers.incomplete_sets import awaiting
 from onset.rules.triggers.join import Wait
 from onset.rules.validation.checks import parameter_mismatches
 from onset.text import listed, plural, quoted
@@ -27,9 +29,39 @@ SUSPENDED = Readiness(Reason.SUSPENDED, "Suspended: set spec.suspend to false to
 _CONNECTION_WIDE = (Reason.LOGIN_REJECTED, Reason.SENSOR_NOT_RUNNING, Reason.INVALID_SPEC, Reason.SENSOR_REFUSED)
 
 
-def begin_again(trigger_kind: str) -> str:
-    advice = " (existingFiles decides what then happens to the files that are there)"
-    return f"To begin again, delete the {trigger_kind} and apply it anew{advice * (trigger_kind == 'FileTrigger')}"
+def _start_again(trigger: Trigger) -> str:
+    command = f"To start again with an empty memory, run: onset reset {trigger.kind.name.lower()}/{trigger.name}"
+    if trigger.kind is FILE_TRIGGER:
+        return f"{command} (existingFiles then decides what happens to the files that are there)"
+    return command
+
+
+def ledger_lost(trigger: Trigger, what: str = "Ledger") -> Readiness:
+    message = f"Its {what} is gone, and with it what the trigger has seen. {_start_again(trigger)}"
+    return stalled(Reason.LEDGER_LOST, message)
+
+
+def ledger_unreadable(trigger: Trigger, stored: AnyResource) -> Readiness:
+    why = "it is empty" if stored.readable else stored.parsed
+    return stalled(
+        Reason.LEDGER_UNREADABLE,
+        f"Onset can't read {stored.kind.name} {stored.name}, and leaves it as it is ({why}). "
+        f"If a newer release wrote it, upgrade Onset. {_start_again(trigger)}",
+    )
+
+
+def page_unreadable(trigger: Trigger, name: str, why: str) -> Readiness:
+    """Not stalled, because pages aren't watched, and a restore may yet bring this one."""
+    message = f"Ledger {name} holds some of its waiting arrivals, and can't be read: {why}. {_start_again(trigger)}"
+    return not_ready(Reason.LEDGER_UNREADABLE, message)
+
+
+def ledger_full(sources: Sequence[str], status: JoiningStatus) -> Readiness:
+    return not_ready(
+        Reason.LEDGER_FULL,
+        f"{plural(status.incomplete_sets or 0, 'set')} wait for partners, and the Ledger has no room for more from "
+        f"{listed(map(quoted, sources))}. Further arrivals wait at their source",
+    )
 
 
 def trigger_blocker(trigger: Trigger, pipeline: Pipeline | None) -> Readiness | None:
@@ -80,7 +112,7 @@ def upstream_readiness(
             Reason.UPSTREAM_NOT_FOUND, f"Upstream Pipeline {listed(absent)} doesn't exist in this namespace"
         )
     if status.joins:
-        return Readiness(Reason.JOINING, awaiting(status.joins))
+        return Readiness(Reason.JOINING, awaiting(status.joins, status.incomplete_sets or 0))
     if not follows:
         return Readiness(Reason.WATCHING, "No Pipeline matches the selector yet")
     return Readiness(Reason.WATCHING, f"Waiting for a Run of {listed(follows, 'or')} to end")
@@ -116,32 +148,33 @@ def _connection_wide_error(connection: Connection | None) -> Condition | None:
 def file_readiness(
     trigger: FileTrigger,
     ledger: TriggerLedger,
+    report: ReportSpec,
     status: FileTriggerStatus,
     window: Window,
     now: datetime,
     waits: Sequence[Wait] = (),
 ) -> Readiness:
-    spec, orders = trigger.spec, ledger.orders
+    spec, config = trigger.spec, ledger.config
     outside = _outside(window, now)
-    if outside and (outside.reason == Reason.NOT_STARTED or has_ended(ledger)):
+    if outside and (outside.reason == Reason.NOT_STARTED or has_ended(ledger, report)):
         return outside
-    if orders and not orders.active and spec.poll.timeout:
+    if config and not config.active and spec.poll.timeout:
         message = f"No Run in {format_duration(spec.poll.timeout)}, so it stopped checking"
         return not_ready(Reason.TIMED_OUT, f"{message}. Edit it, or run: onset poll {trigger.name}")
-    memories = {source.name: ledger.memories[source.name] for source in spec.sources}
-    faults = {name: memory.report.fault for name, memory in memories.items() if memory.report.fault}
+    states = {source.name: source_states(ledger, report).get(source.name) or SourceState() for source in spec.sources}
+    faults = {name: state.summary.error for name, state in states.items() if state.summary.error}
     for name, fault in faults.items():
         if fault.reason == Reason.LEDGER_UNREADABLE:
-            return stalled(fault.reason, f"Source {name}: {fault.message}. {begin_again('FileTrigger')}")
+            return stalled(fault.reason, f"Source {name}: {fault.message}. {_start_again(trigger)}")
         if fault.fatal:
-            # TimedOut, of a trigger, means poll.timeout.
+            # For a trigger, TimedOut means poll.timeout.
             reason = Reason.LISTING_TIMED_OUT if fault.reason == Reason.TIMED_OUT else fault.reason
             return not_ready(reason, f"Source {name}: {fault.message}")
-    watches = orders.watches if orders else {}
+    configs = config.sources if config else {}
     unlisted = [
         name
-        for name, each in memories.items()
-        if not each.listed or name not in watches or each.listed.epoch != watches[name].epoch
+        for name, state in states.items()
+        if not state.listed or name not in configs or state.listed.epoch != configs[name].epoch
     ]
     if unlisted:
         return not_ready(Reason.SENSOR_STARTING, f"Waiting for the first listing of {listed(unlisted)}")
@@ -170,14 +203,12 @@ def _set_waiting(waits: Sequence[Wait]) -> Readiness:
 def _file_activity(trigger: FileTrigger, status: FileTriggerStatus) -> Readiness:
     sources = status.sources or []
     if status.joins:
-        full = [source.name for source in sources if source.held_back]
-        note = f". The Ledger is full for {listed(full)}, whose further files stay unseen" if full else ""
-        return Readiness(Reason.JOINING, awaiting(status.joins) + note)
+        return Readiness(Reason.JOINING, awaiting(status.joins, status.incomplete_sets or 0))
     if settling := sum(source.settling or 0 for source in sources):
         return Readiness(Reason.SETTLING, f"Waiting for {plural(settling, 'file')} to stop changing")
     if matched := sum(source.matched or 0 for source in sources):
         old = sum(source.passed_over or 0 for source in sources)
-        note = f"; {old} there before the trigger passed over" if old else ""
+        note = f", {plural(old, 'existing file')} ignored" if old else ""
         return Readiness(Reason.WATCHING, f"Waiting for a new or changed file ({matched} matched{note})")
     return Readiness(
         Reason.NO_MATCH, f"No file matches {listed((quoted(each.path) for each in trigger.spec.sources), 'or', 3)}"
@@ -202,13 +233,10 @@ def connection_readiness(
     if lockout:
         retry = f"Next try at {format_time(lockout.retry_at)}, or as soon as the Secret or the Connection changes"
         return not_ready(Reason.LOGIN_REJECTED, f"{lockout.message.rstrip('.')}. {retry}")
-    reports = [polled.memory.report for polled in polled_sources]
-    faults = [
-        each.fault
-        for each in reports
-        if each.fault and each.fault.fatal and each.fault.reason != Reason.LEDGER_UNREADABLE
-    ]
-    if any(each.matched is not None and each.fault not in faults for each in reports):
+    listings = [polled.state.summary for polled in polled_sources]
+    errors = (listing.error for listing in listings)
+    faults = [error for error in errors if error and error.fatal and error.reason != Reason.LEDGER_UNREADABLE]
+    if any(listing.matched is not None and listing.error not in faults for listing in listings):
         if resting:
             return Readiness(Reason.RESTING, f"The sensor pod returns for the next poll at {format_time(resting)}")
         return Readiness(Reason.POLLING, f"Polling {plural(len(polled_sources), 'source')}")

@@ -25,6 +25,8 @@ class FollowerFacts:
     """Whether a trigger in the namespace selects its upstreams by label, which it can't do while they are missing."""
     last_edit: datetime | None = None
     """Of any PipelineTrigger in the namespace."""
+    restore_ends: datetime | None = None
+    """If a restore brought the Run, until when it may still bring its followers."""
 
 
 def with_new_name(run: Run, facts: FollowerFacts) -> RunStatus:
@@ -54,7 +56,7 @@ def _held_until(run: Run, facts: FollowerFacts) -> datetime | None:
     if run.status.phase is Phase.SKIPPED:  # Nothing can follow it.
         return None
     has_moved = facts.home != run.spec.pipeline
-    after_edit = facts.last_edit + _TIME_FOR_EDITS if facts.last_edit else None
+    after_edit = latest(facts.restore_ends, facts.last_edit + _TIME_FOR_EDITS if facts.last_edit else None)
     if not facts.has_pipeline and not has_moved and facts.has_selectors:
         return latest(after_edit, end_of(run) + _TIME_FOR_A_PIPELINE_TO_RETURN)
     return latest(after_edit, end_of(run) + _TIME_FOR_EDITS if has_moved or not facts.has_pipeline else None)

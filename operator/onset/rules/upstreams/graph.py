@@ -35,6 +35,11 @@ def is_established(trigger: PipelineTrigger) -> bool:
     return trigger.status.observed_generation == trigger.generation and trigger.status.ready_reason != Reason.CYCLE
 
 
+def takes_runs(trigger: PipelineTrigger) -> bool:
+    """A trigger that has lost its Ledger can only start again. During a rename, the old trigger takes them."""
+    return not trigger.deleted and trigger.status.ready_reason not in (Reason.LEDGER_LOST, Reason.RENAMING)
+
+
 def graph_of(triggers: Mapping[str, PipelineTriggerSpec], pipelines: Mapping[str, Mapping[str, str]]) -> Graph:
     """`triggers` are in order of seniority, and `pipelines` gives each Pipeline's labels."""
     graph = Graph()

@@ -6,12 +6,12 @@ from dataclasses import replace
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare, FileTriggerSpec, Source
 from onset.api.kinds import Trigger
-from onset.api.ledger import Scope
 from onset.api.pipeline import PipelineSpec
 from onset.api.pipelinetrigger import PipelineTriggerSpec
 from onset.api.problems import FieldError, Invalid
 from onset.api.scalars import format_duration
 from onset.api.schedule import ScheduleSpec
+from onset.api.sensor_config import Scope
 from onset.api.trigger import Match, TriggerSpec
 from onset.rules.files.sources import BoundSource, matcher_of
 from onset.rules.files.traits import traits_of
@@ -93,7 +93,7 @@ def connection_problems(spec: ConnectionSpec) -> list[FieldError]:
     return problems
 
 
-def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[str]:
+def parameter_mismatches(spec: TriggerSpec, pipeline: PipelineSpec) -> list[parameters.Mistake]:
     """Mismatches between a trigger's parameters and those that its Pipeline declares."""
     fixed = {binding.name: binding.value for binding in spec.parameters if binding.value is not None}
     supplied = [binding.name for binding in spec.parameters if binding.value is None]

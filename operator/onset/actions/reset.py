@@ -1,0 +1,85 @@
+"""Erasing a trigger's memory on purpose, and showing the memory that deleted triggers have left."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from onset.api import kinds, labels
+from onset.api.kinds import Ledger, Run, Trigger
+from onset.api.scalars import format_time
+from onset.explain.cluster import Cluster
+from onset.explain.snapshot import Snapshot
+from onset.kube.concurrency import each_of
+from onset.kube.transport import ApiError
+from onset.rules import names
+from onset.rules.runs import failures
+from onset.rules.runs.properties import event_time
+from onset.rules.triggers import memory
+from onset.rules.triggers.pages import waiting_in
+
+
+@dataclass(frozen=True)
+class DeletedTrigger:
+    kind: str
+    name: str
+    ledger: Ledger
+    kept_until: datetime
+    waiting: int
+    """In its Ledger."""
+    runs: list[Run]
+
+
+async def deleted_triggers(cluster: Cluster, seen: Snapshot) -> list[DeletedTrigger]:
+    try:
+        ledgers = await cluster.all(kinds.LEDGER, labels=labels.DELETED)
+    except ApiError as error:
+        if error.status != 403:  # A role may cover only what users apply.
+            raise
+        return []
+    found = []
+    for ledger in ledgers:
+        kind, name = names.trigger_of_ledger(ledger)
+        if kind in kinds.TRIGGERS and (end := memory.kept_until(ledger)) and not seen.find_trigger(kind, name):
+            state = ledger.spec.trigger
+            runs = runs_named(seen, kind, [name, *((state and state.former_names) or ())])
+            found.append(DeletedTrigger(kind, name, ledger, end, waiting_in(state) if state else 0, runs))
+    return found
+
+
+def runs_named(seen: Snapshot, kind: str, trigger_names: list[str]) -> list[Run]:
+    causes = {(kind, name) for name in trigger_names}
+    return [run for run in seen.of(kinds.RUN).values() if seen.cause_of(run) in causes]
+
+
+@dataclass(frozen=True)
+class Erased:
+    dismissed: int
+    stopped: int
+
+
+async def reset_trigger(cluster: Cluster, trigger: Trigger, seen: Snapshot, now: datetime) -> Erased:
+    """The operator does the erasing, because only it writes a trigger's status and its Ledger."""
+    erased = await _give_up(cluster, runs_named(seen, trigger.kind.name, [trigger.name]), now)
+    last = max(trigger.status.reset or "", trigger.annotations.get(labels.RESET_REQUESTED, ""))
+    # A request counts only if it sorts after the last one, which a clock that is ahead may have dated.
+    request = max(f"{now:%Y-%m-%dT%H:%M:%S.%fZ}", f"{last}+")
+    await cluster.client.patch(trigger, {"metadata": {"annotations": {labels.RESET_REQUESTED: request}}}, urgent=True)
+    return erased
+
+
+async def reset_deleted(cluster: Cluster, deleted: DeletedTrigger, now: datetime) -> Erased:
+    erased = await _give_up(cluster, deleted.runs, now)
+    made = [run for run in deleted.runs if labels.TRIGGER_UID in run.annotations]
+    if deleted.kind == kinds.SCHEDULE.name and made:
+        note = {"metadata": {"annotations": {labels.FORGOTTEN: "true"}}}
+        await cluster.client.patch(max(made, key=event_time), note, urgent=True)
+    await cluster.client.delete(deleted.ledger)
+    return erased
+
+
+async def _give_up(cluster: Cluster, runs: list[Run], now: datetime) -> Erased:
+    open_failures = list(filter(failures.is_open, runs))
+    waiting = [run for run in runs if not run.status.finished and not run.status.job]
+    dismissal = {"metadata": {"annotations": {labels.DISMISSED: format_time(now)}}}
+    await each_of(open_failures, lambda run: cluster.client.patch(run, dismissal, urgent=True))
+    await each_of(waiting, lambda run: cluster.client.patch(run, {"spec": {"stop": True}}, urgent=True))
+    return Erased(len(open_failures), len(waiting))

@@ -1,0 +1,137 @@
+"""Report: what a sensor tells the operator. Sensors write it by compare-and-swap, and the operator only reads it.
+
+A FileTrigger's Report has `sources` and `batches`. A Connection's has `sensor`. A page of seen files has `records`.
+"""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from onset.api.scalars import Timestamp
+from onset.api.sensor_config import SourceConfig
+from onset.api.stored import FORMAT, Format, Stored
+
+ListedFile = tuple[str, int, Timestamp | None, str]
+"""A file's path, size, modification time and version."""
+
+
+class Batch(Stored):
+    """What one listing of one source found."""
+
+    sequence: int
+    """The Report's `sequence` in the write that added it. The operator acknowledges it by this number."""
+    source: Annotated[str, Field(max_length=63)]
+    connection: str
+    revision: int
+    noticed: Timestamp
+    files: list[ListedFile] = []
+    gone: list[str] | None = None
+    """The keys of the files that have been deleted."""
+    hidden: list[str] | None = None
+    """The keys of the files that have been deleted unless they are in one of the `unreadable` directories."""
+    unreadable: list[str] | None = None
+
+
+class PageRef(Stored):
+    name: str
+    records: int
+    format: int = FORMAT
+    """A page of format 1 is a Ledger, and has shorter records."""
+
+
+class SourceError(Stored):
+    reason: str
+    message: str
+    fatal: bool = True
+    """False if the rest of the listing went on."""
+
+
+class SettlingKey(Stored):
+    key: dict[str, str]
+    """The values of join.key, cut short. Empty stands for every key."""
+    since: Timestamp
+    """When the oldest of its settling files was first seen."""
+
+
+class ListingSummary(Stored):
+    matched: int | None = None
+    settling: int = 0
+    settling_keys: list[SettlingKey] | None = None
+    """Under match: All, the sets that the settling files belong to."""
+    held_back: int = 0
+    passed_over: int = 0
+    error: SourceError | None = None
+
+
+class TimeShift(Stored):
+    """The store moved the times of most files by the same amount."""
+
+    noticed: Timestamp
+    seconds: int
+    files: int
+
+
+class SourceState(Stored):
+    """What one source has seen."""
+
+    rank: int = 0
+    revision: int = 0
+    listed: SourceConfig | None = None
+    """What the last listing was for."""
+    unlisted: list[str] = []
+    """Directories that could not be read in that scope's first listing, and have not been read since."""
+    unreadable: list[str] | None = None
+    """Digests of the directories that the last listing could not read, and that may hold seen files."""
+    newly_unreadable: bool | None = None
+    """One of them became unreadable in the last listing, so the files that it missed may only be hidden."""
+    pages: list[PageRef] = []
+    recent: str = ""
+    """The records that are newer than the pages, in base64."""
+    closed_at: Timestamp | None = None
+    """The trigger's `end`, once a listing after it has taken in everything."""
+    changed_at: Timestamp | None = None
+    moved_at: Timestamp | None = None
+    """When the source first listed another store."""
+    time_shift: TimeShift | None = None
+    summary: ListingSummary = ListingSummary()
+    sequence: int | None = None
+    """The Report's `sequence` when the last recorded listing began."""
+
+
+class Lockout(Stored):
+    rejections: int
+    retry_at: Timestamp
+    message: str
+    credentials: str
+    """A short, slow, salted digest of the Secret and the Connection. It shows when either has changed."""
+    poll_requests: list[str] = []
+
+
+class Rest(Stored):
+    """The sensor has nothing to do for a while."""
+
+    config: str
+    """A digest of the configuration that this holds for."""
+    until: Timestamp
+    due: dict[str, Timestamp] = {}
+    """Each source's next poll, for the pod that comes next."""
+
+
+class SensorState(Stored):
+    lockout: Lockout | None = None
+    rest: Rest | None = None
+
+
+class ReportSpec(Stored):
+    """What a sensor has seen. Don't edit or delete it."""
+
+    format: Format
+    sources: dict[str, SourceState] = {}
+    """Also some that the trigger no longer has, so that no edit makes a seen file fire again."""
+    batches: list[Batch] = Field([], max_length=20_000)
+    sequence: int = 0
+    """Counts the writes that added a batch. It orders arrivals and listings without a clock."""
+    epoch: int = 0
+    """The newest config that a sensor has written for. From then on, none writes for an older one."""
+    sensor: SensorState | None = None
+    records: str | None = None

@@ -1,0 +1,141 @@
+"""The one way from an arrival to its Run, for every kind of trigger that has a Ledger."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TypeVar
+
+from onset.api.kinds import Ledger, Trigger
+from onset.api.ledger import TriggerLedger
+from onset.api.reasons import Reason
+from onset.api.trigger import JoiningStatus, Match
+from onset.controllers import pages
+from onset.controllers.context import Context
+from onset.controllers.ledgers import state_of, store
+from onset.controllers.trigger import Blocked, TriggerTarget, create_runs, target_of, write_trigger_status
+from onset.kube.transport import ApiError
+from onset.rules.conditions import Readiness, not_ready
+from onset.rules.instants import earliest
+from onset.rules.triggers import dispatch, summaries, waiting
+from onset.rules.triggers.dispatch import ArrivalSource, Step
+from onset.rules.triggers.incomplete_sets import incomplete_sets, missing_sources
+from onset.rules.triggers.pages import PageIndex
+from onset.rules.triggers.waiting import Received
+from onset.text import plural
+
+S = TypeVar("S", bound=JoiningStatus)
+
+_STATUS_DELAY = timedelta(seconds=5)
+
+
+@dataclass(frozen=True)
+class Dispatched:
+    arrival_source: ArrivalSource
+    ledger: Ledger
+    index: PageIndex
+    received: Received
+    step: Step
+    target: TriggerTarget
+    blocker: Readiness | None
+    refill_at: datetime | None
+
+    @property
+    def waiting(self) -> Counter[str]:
+        """By source, the arrivals that no Run has had, wherever they are."""
+        return waiting.Usage(state_of(self.ledger), self.index).counts + self.received.left_over
+
+
+async def dispatch_arrivals(
+    context: Context,
+    ledger: Ledger,
+    arrival_source: ArrivalSource,
+    receive: Callable[[TriggerLedger, PageIndex], Received],
+    conclude: Callable[[Step], TriggerLedger] = lambda step: step.ledger,
+    *,
+    may_expire: bool = True,
+) -> Dispatched:
+    """Create the outbox's Runs. Then, in one write, clear the outbox, receive new arrivals and fill it again."""
+    trigger, state = arrival_source.trigger, state_of(ledger)
+    target = target_of(context, trigger)
+    blocker = target.blocker
+    if state.outbox and (pipeline := target.pipeline):
+        manifests = [run for entry in state.outbox for run in dispatch.runs_of(entry, arrival_source, pipeline)]
+        blocker = await create_runs(context, trigger, manifests)
+        target = target_of(context, trigger)
+        # After a refusal too, or the Runs that were made could never be pruned to make room in a quota.
+        made = {run.name for run in target.runs}
+        state = dispatch.delivered(state, context.clock(), lambda name: blocker is None or name in made)
+
+    index, now = await pages.load_index(context, ledger, arrival_source), context.clock()
+    received = receive(dispatch.count_skipped_runs(state, trigger, target.runs), index)
+    queued = sum(not run.status.job and not run.status.finished for run in target.own_runs)
+    refill_at = waiting.refill_time(received.ledger, target.room, queued, now)
+    # A join must wait until it has all of its arrivals, or it would take outdated ones and drop others.
+    is_incomplete = received.is_behind and trigger.spec.match is Match.ALL
+    room = 0 if trigger.spec.suspend or refill_at or is_incomplete else target.room
+    step = waiting.advance(
+        received.ledger, index, arrival_source, room, now, may_expire=may_expire and not is_incomplete
+    )
+    state, new_pages = waiting.repacked(conclude(step), ledger.name, index, trigger.spec.match)
+    try:
+        await pages.create_pages(context, ledger, new_pages)
+        ledger = await store(context, ledger, state)
+    except ApiError as error:
+        if error.refused:
+            raise Blocked(not_ready(Reason.LEDGER_REFUSED, f"The API server refuses the Ledger: {error}")) from error
+        raise
+    for page in new_pages:
+        index.add(page.name, page.text)
+    pages.keep_index(context, ledger, arrival_source, index)
+    for reason, sentences in (("Dropped", step.drops), ("Skipped", received.drops)):
+        for sentence in sentences:
+            context.events.post(trigger, reason, sentence, warning=True)
+    return Dispatched(arrival_source, ledger, index, received, step, target, blocker, refill_at)
+
+
+def has_more_urgent_work(context: Context, dispatched: Dispatched) -> bool:
+    """Runs come before the status. But a backlog mustn't keep the status, and the deadlines, waiting for long."""
+    trigger, now = dispatched.arrival_source.trigger, context.clock()
+    busy = state_of(dispatched.ledger).outbox and not dispatched.blocker
+    if busy and now < context.busy_since.setdefault(trigger, now) + _STATUS_DELAY:
+        return True
+    context.busy_since.discard(trigger)
+    return False
+
+
+def joining_status(status: S, dispatched: Dispatched, held_back: int = 0) -> S:
+    """`held_back` counts the events that wait at their source."""
+    state = state_of(dispatched.ledger)
+    count, joins = incomplete_sets(state, dispatched.index, dispatched.arrival_source)
+    return status.but(
+        ledger=state.id,
+        last_run=state.last_run,
+        last_run_time=state.last_run_time,
+        skipped=state.skipped,
+        last_skip=state.last_skip,
+        waiting=dispatched.waiting.total() + held_back,
+        joins=joins or None,
+        incomplete_sets=count or None,
+    )
+
+
+def backlog_readiness(dispatched: Dispatched, status: JoiningStatus) -> Readiness | None:
+    state, pipeline = state_of(dispatched.ledger), dispatched.target.pipeline
+    if dispatched.step.held and pipeline and not state.outbox and not dispatched.received.is_behind:
+        return summaries.queue_full(pipeline, f"{plural(status.waiting or 0, 'arrival')} must wait")
+    usage = waiting.Usage(state, dispatched.index)
+    full = [source for source in dispatched.received.left_over if not usage.may_join(source)]
+    return summaries.ledger_full(full, status) if full else None
+
+
+async def report_dispatched(
+    context: Context, dispatched: Dispatched, status: JoiningStatus, readiness: Readiness
+) -> datetime | None:
+    """Write the trigger's status. Returns when a deadline or the backlog next needs a pass."""
+    source, state = dispatched.arrival_source, state_of(dispatched.ledger)
+    missing = partial(missing_sources, state, status.joins or [], source.source_names, dispatched.waiting)
+    trigger: Trigger = source.trigger
+    wake = await write_trigger_status(context, trigger, status, readiness, dispatched.target.runs, missing=missing)
+    return earliest(wake, dispatched.refill_at)

@@ -1,0 +1,77 @@
+"""A sensor's write to a Report. It marks files as seen and hands them to the operator, both at once."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from itertools import islice
+
+from onset.api.report import Batch, ListedFile, ReportSpec, SourceState
+from onset.rules.files import seen
+from onset.rules.files.sensors import PolledSource, sequence_of, source_states
+from onset.rules.files.table import Table
+
+_RETIRED_SOURCES = 20
+# A backup copies Ledgers first and Reports later. Its Report should still have what its Ledger hasn't acknowledged.
+_KEEP_ACKNOWLEDGED = timedelta(minutes=10)
+_ACKNOWLEDGED_BYTES = 128 * 1024
+
+
+def batch_of(
+    polled: PolledSource, state: SourceState, files: list[ListedFile], changes: Table, most_losses: int, now: datetime
+) -> Batch | None:
+    """What the operator must hear of. It gets its sequence number when it is written."""
+    gone: list[str] = []
+    hidden: list[str] = []
+    if polled.source_config.report_losses:
+        gone = list(islice((f"{key:x}" for key, value in changes.records() if value == seen.FORGOTTEN), most_losses))
+        absent = (f"{key:x}" for key, value in changes.records() if seen.state_of(value) == seen.HIDDEN)
+        hidden = list(islice(absent, most_losses - len(gone))) if state.unreadable else []
+    if not (files or gone or hidden):
+        return None
+    return Batch(
+        sequence=0,
+        source=polled.source,
+        connection=polled.scope.connection,
+        revision=polled.state.revision + 1,
+        noticed=now.replace(microsecond=0),
+        files=files,
+        gone=gone or None,
+        hidden=hidden or None,
+        unreadable=state.unreadable if hidden else None,
+    )
+
+
+def with_listing(
+    report: ReportSpec, polled: PolledSource, state: SourceState, batch: Batch | None, based_on: Mapping[str, int]
+) -> ReportSpec | None:
+    """The Report with one source's new state, or None if the listing is out of date and must be done again.
+
+    `based_on` has the revisions of the sources whose seen files the listing was compared with.
+    """
+    states = source_states(polled.trigger, report)
+    revisions = {name: states[name].revision if name in states else 0 for name in based_on}
+    if report.epoch > polled.config.epoch or revisions != based_on:
+        return None
+    sequence = sequence_of(polled.trigger, report) + (batch is not None)
+    batches = _still_needed(report.batches, polled.trigger.acknowledged, state.changed_at)
+    return report.but(
+        sources=_without_oldest_retired({**states, polled.source: state}, polled.config.ranks),
+        batches=[*batches, batch.but(sequence=sequence)] if batch else batches,
+        sequence=sequence,
+        epoch=polled.config.epoch,
+    )
+
+
+def _still_needed(batches: Sequence[Batch], acknowledged: Mapping[str, int], now: datetime | None) -> list[Batch]:
+    kept, room = [], _ACKNOWLEDGED_BYTES
+    for batch in reversed(batches):
+        if batch.sequence <= acknowledged.get(batch.source, 0):
+            room -= len(batch.model_dump_json(exclude_none=True))
+            if room < 0 or (now and now - batch.noticed > _KEEP_ACKNOWLEDGED):
+                continue
+        kept.append(batch)
+    return kept[::-1]
+
+
+def _without_oldest_retired(states: dict[str, SourceState], current: Mapping[str, int]) -> dict[str, SourceState]:
+    retired = sorted((name for name in states if name not in current), key=lambda name: states[name].rank)
+    return {name: state for name, state in states.items() if name not in retired[:-_RETIRED_SOURCES]}

@@ -1,0 +1,53 @@
+"""Where a Schedule without a status begins, if it takes the place of one that was deleted, renamed or backed up."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from onset.api import labels
+from onset.api.kinds import Run, Schedule
+from onset.api.schedule import ScheduleStatus
+from onset.rules.runs.properties import event_time, identity_of, is_from_a_restore
+from onset.rules.triggers import memory
+
+
+def worth_keeping(schedule: Schedule) -> ScheduleStatus | None:
+    """What a deleted Schedule leaves to the next."""
+    if schedule.status.handled_through is None:
+        return None
+    return schedule.status.but(id=identity_of(schedule), conditions=[], observed_generation=None)
+
+
+def from_status(schedule: Schedule, last_name: str, kept: ScheduleStatus) -> ScheduleStatus:
+    former_names = memory.with_former_name(kept.former_names, last_name, schedule.name)
+    reset = memory.reset_request(schedule, kept.reset) or kept.reset  # A request that came with the manifest is old.
+    return kept.but(former_names=former_names, reset=reset, observed_generation=schedule.status.observed_generation)
+
+
+def from_runs(schedule: Schedule, last_name: str, runs: Sequence[Run], now: datetime) -> ScheduleStatus | None:
+    """A restore drops the status, and so does a deletion that no operator saw. The newest Run then tells the most."""
+    made = [run for run in runs if labels.TRIGGER_UID in run.annotations and event_time(run) <= now]
+    newest = max(made, key=event_time, default=None)
+    if newest is None or newest.annotations[labels.TRIGGER_UID] == schedule.uid:
+        return None
+    time = event_time(newest)
+    if labels.FORGOTTEN in newest.annotations or (now - time > memory.KEPT_FOR and not is_from_a_restore(schedule)):
+        return None
+    return schedule.status.but(
+        id=newest.annotations[labels.TRIGGER_UID],
+        former_names=memory.with_former_name(None, last_name, schedule.name),
+        # Nothing tells since when it has been suspended.
+        handled_through=max(time, schedule.created) if schedule.spec.suspend else time,
+        last_schedule_time=time,
+        reset=memory.reset_request(schedule, None),
+    )
+
+
+def after_reset(schedule: Schedule, now: datetime) -> ScheduleStatus | None:
+    """The status once a new request to reset the Schedule has been carried out."""
+    status = schedule.status
+    if (request := memory.reset_request(schedule, status.reset)) is None:
+        return None
+    now = now.replace(microsecond=0)
+    kept = {"id", "former_names", "counted", "conditions", "observed_generation", "times", "times_digest"}
+    forgotten = dict.fromkeys(ScheduleStatus.model_fields.keys() - kept)
+    return status.but(**forgotten).but(reset=request, handled_through=now, settled_through=now)
