@@ -50,6 +50,7 @@ class ApiServer:
         self.admit = lambda plural, request: None
         self.quotas = {}
         """By namespace and plural, how many objects there may be."""
+        self.missing_namespaces = set()
         self.version = 1
         self._uids = itertools.count(1)
         self._news = defaultdict(asyncio.Event)
@@ -58,6 +59,8 @@ class ApiServer:
         namespace, plural, name, status = _PATH.fullmatch(request.path).groups()
         body, stored = copy(request.body), self.objects[plural].get(key_for(namespace, name))
         self.admit(plural, request)
+        if namespace in self.missing_namespaces and request.method != "GET" and stored is None:
+            raise ApiError(404, f"namespace {namespace} not found")
         if request.method == "POST":
             self.check_quota(namespace, plural)
             if "dryRun" in request.query or plural == "events":

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from onset.api import kinds, labels
 from tests.simulation.apiserver import key_for
 from tests.simulation.tenants import HISTORY, STORM_SECONDS, Loads, Policies, Returns, Times, time_at
+from tests.simulation.upheavals import Upheavals
 
 # The other reasons are rulings of the gate, and nothing in a storm deserves one.
 ORDINARY_ENDS = {"Completed", "Error", "JobDeleted", "Stopped", "Replaced", "Busy", "Superseded", "Moved"}
@@ -16,6 +17,9 @@ ORDINARY_ENDS = {"Completed", "Error", "JobDeleted", "Stopped", "Replaced", "Bus
 
 def audit(world, tenant):
     space = tenant.space
+    if isinstance(tenant, Upheavals):
+        _audit_upheavals(tenant)
+        return
     _audit_jobs(world, tenant)
     audits = {Policies: _audit_policies, Loads: _audit_loads, Times: _audit_times, Returns: _audit_returns}
     audits[type(tenant)](tenant)
@@ -176,15 +180,16 @@ def _ended(space, *pipelines):
     return sorted(name_of(run) for run in runs if run["status"]["phase"] != "Skipped")
 
 
+def reported_files(space):
+    """The path and the version of every file that a sensor has ever reported."""
+    reports = (body for _, _, body in space.server.history["reports"] if body["metadata"]["namespace"] == space.name)
+    batches = (batch for report in reports for batch in report["spec"].get("batches", ()))
+    return {(path, version) for batch in batches for path, _, _, version in batch["files"]}
+
+
 def _audit_loads(tenant):
     space = tenant.space
-    ledgers = (
-        body["spec"].get("trigger")
-        for _, _, body in space.server.history["ledgers"]
-        if body["metadata"]["namespace"] == space.name
-    )
-    files = (arrival.get("file") for ledger in ledgers if ledger for arrival in ledger["waiting"])
-    accepted = {(file["path"], file["version"]) for file in files if file}
+    accepted = reported_files(space)
     # A file that an edit took out of view before any listing had found it was never an event.
     in_view = {path for path in tenant.sent if path.endswith(f".{tenant.extension}")}
     assert in_view <= {path for path, _ in accepted}, "a file was never noticed"
@@ -224,3 +229,35 @@ def _audit_returns(tenant):
     assert report["spec"]["parameters"] == {"newest": newest}, "a join took an outdated value"
     skipped = space.status(kinds.PIPELINE_TRIGGER, "both")["skipped"]
     assert len(_events(report)) + skipped == len(often) + 1, "an upstream Run vanished from the join"
+
+
+def _audit_upheavals(tenant):
+    """A restored Run is a new object with the old name, so Runs count by name here."""
+    space = tenant.space
+    runs = {name_of(run): run for run in space.runs()}
+    jobs = Counter(map(name_of, space.ever_made(kinds.JOB)))
+    assert max(jobs.values()) == 1, f"Run {jobs.most_common(1)[0][0]} ran twice"
+
+    def fired(pipeline):
+        events = (event for run in runs.values() if run["spec"]["pipeline"] == pipeline and "event" in run["spec"] for event in _events(run))
+        return sorted(event[0] if isinstance(event, tuple) else event for event in events)
+
+    assert fired("load") == sorted(tenant.sent), "a file was lost or repeated in an upheaval"
+    assert fired("joined") == sorted(tenant.paired), "half of a join was lost or repeated in an upheaval"
+    assert fired("tick") == list(map(time_at, range(20, STORM_SECONDS + 1, 20))), "a time was lost or repeated in an upheaval"
+    loads = {name: run["status"] for name, run in runs.items() if run["spec"]["pipeline"] == "load"}
+    ended = {name for name, status in loads.items() if status["reason"] != "Restored"}
+    followed = fired("report")
+    assert len(set(followed)) == len(followed) and ended <= set(followed), "an upstream Run was lost or repeated in an upheaval"
+    for name, run in runs.items():
+        status = run["status"]
+        assert status["reason"] in ("Completed", "Error", "Restored"), f"Run {name} ended as {status['reason']}"
+        if status["phase"] != "Succeeded" and name != "by-hand":
+            assert space.get(kinds.RUN, name) and status["failure"] == "Open", f"Run {name} is forgotten"
+    for name in tenant.known_to_have_succeeded:
+        assert runs[name]["status"]["phase"] == "Succeeded", f"the outcome of Run {name} was lost in a restore"
+    for kind in kinds.TRIGGERS.values():
+        for trigger in space.all(kind):
+            assert trigger["status"]["conditions"][0]["status"] == "True", f"not Ready at the end: {trigger['status']}"
+    heads = [ledger for ledger in space.all(kinds.LEDGER) if "arrivals" not in ledger["spec"]]
+    assert len(heads) == 3, f"a Ledger was left behind: {list(map(name_of, heads))}"

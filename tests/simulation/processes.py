@@ -116,24 +116,35 @@ class _Session:
         pass
 
 
-def sensor_of(bucket, weather, namespace):
+def sensor_of(space, weather):
     async def in_thread(function, *arguments):
         result = function(*arguments)
         # A slow listing is one that another sensor can overtake.
         await asyncio.sleep(weather.chance.uniform(0, 10) if weather.strikes("slow step", 0.05) else 0.001)
         return result
 
+    def current_settings():
+        connection = space.get(kinds.CONNECTION, space.connection)
+        return connection and connection["spec"]
+
     async def sensor(link, clock):
+        """It ends a little after its Connection has changed, as its pod would."""
+        if (settings := current_settings()) is None:
+            return
+        name, bucket = space.connection, space.bucket
         cache = Cache(dict.fromkeys(kinds.STORED_KINDS, lambda _: ()))
         client = Client(LimitedTransport(link), cache)
-        informers = [Informer(client, kind, namespace, labels.watched_by("store")) for kind in kinds.STORED_KINDS]
-        access = Access(CONNECTION, "salt", lambda: dict(bucket.secret), bucket.open, clock, in_thread)
-        metrics = sensor_metrics.Metrics(namespace, "store")
-        polling = Sensor(namespace, "store", CONNECTION, client, cache, access, metrics, clock, in_thread)
+        informers = [Informer(client, kind, space.name, labels.watched_by(name)) for kind in kinds.STORED_KINDS]
+        access = Access(settings, "salt", lambda: dict(bucket.secret), bucket.open, clock, in_thread)
+        metrics = sensor_metrics.Metrics(space.name, name)
+        polling = Sensor(space.name, name, settings, client, cache, access, metrics, clock, in_thread)
         async with asyncio.TaskGroup() as group:
-            for informer in informers:
-                group.create_task(informer.run())
+            tasks = [group.create_task(informer.run()) for informer in informers]
             await _await_all(informers, asyncio.Event())
-            await polling.run()
+            tasks.append(group.create_task(polling.run()))
+            while current_settings() == settings:
+                await asyncio.sleep(10)
+            for task in tasks:
+                task.cancel()
 
     return sensor

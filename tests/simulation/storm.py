@@ -10,15 +10,18 @@ from unittest.mock import patch
 from rich.progress import track
 
 from onset.controllers import reserve
-from onset.rules.upstreams import upstream_arrivals
+from onset.api import limits
+from onset.api.trigger import Match
+from onset.rules.triggers import pages, waiting
 from tests.simulation.audit import audit
 from tests.simulation.tenants import STORM_SECONDS, Loads, Policies, Returns, Times
+from tests.simulation.upheavals import Restores, Upheavals
 from tests.simulation.world import Simulation, simulate
 
 CALM_SECONDS = 900
 
 
-async def storm(seed, kinds_of_tenant=(Policies, Loads, Times, Returns)):
+async def storm(seed, kinds_of_tenant=(Policies, Loads, Times, Returns, Upheavals, Restores)):
     """Each tenant has a namespace of its own. Returns how often each fault and each edit happened."""
     world = Simulation(seed, severity=1)
     world.spaces.clear()
@@ -26,8 +29,11 @@ async def storm(seed, kinds_of_tenant=(Policies, Loads, Times, Returns)):
     # In every other storm, two Schedules are crowd enough to make their Runs ahead of time.
     crowd = patch.object(reserve, "CROWD", 2 if seed % 2 else reserve.CROWD)
     # A join that holds 500 Runs of an upstream would take hours to fill.
-    small_joins = patch.object(upstream_arrivals, "_QUOTA_RUNS", 10)
-    with crowd, small_joins, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+    small_joins = patch.object(limits, "RUNS_IN_A_SET", 10)
+    # So that a few waiting arrivals already lie in several pages.
+    small_pages = patch.object(pages, "_PAGE_BYTES", 800)
+    small_ledgers = patch.dict(waiting._INLINE_BYTES, {Match.ALL: 700})
+    with crowd, small_joins, small_pages, small_ledgers, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         async with world.running(operators=2, sensors=2):
             await asyncio.gather(_blow(world), *(habit for tenant in tenants for habit in tenant.habits()))
             await asyncio.sleep(CALM_SECONDS)

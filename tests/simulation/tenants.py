@@ -340,11 +340,9 @@ class Returns(Tenant):
 
     async def until_matched(self, trigger, count):
         def matched():
-            ledger = self.space.get(kinds.LEDGER, f"{trigger}.files")
-            memories = ledger["spec"]["trigger"]["memories"].values() if ledger else ()
-            return [memory["report"].get("matched") for memory in memories] == [count] and not any(
-                memory["report"]["settling"] for memory in memories
-            )
+            reports = (each for each in self.space.all(kinds.REPORT) if each["metadata"]["name"].startswith(trigger))
+            listings = [state["summary"] for report in reports for state in report["spec"].get("sources", {}).values()]
+            return [(listing.get("matched"), listing["settling"]) for listing in listings] == [(count, 0)]
 
         while not matched():
             await asyncio.sleep(0.2)

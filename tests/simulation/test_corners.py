@@ -117,7 +117,7 @@ async def test_a_page_that_a_quota_refuses_shows_and_hurries_no_poll(world):
     watch(world)
     async with world.running():
         await asyncio.sleep(5)
-        refuse(world, ApiError(403, 'ledgers.onset.dev "page" is forbidden: exceeded quota'), "ledgers")
+        refuse(world, ApiError(403, 'reports.onset.dev "page" is forbidden: exceeded quota'), "reports")
         for number in range(300):
             world.bucket.put(f"/in/{number}")
         await asyncio.sleep(200)
@@ -259,7 +259,7 @@ async def test_runs_made_ahead_for_a_crowd_start_on_time_and_only_if_still_wante
 
 
 @simulated
-async def test_a_busy_sensor_leaves_a_slow_operator_time_to_write_the_ledger(world, monkeypatch):
+async def test_a_busy_sensor_does_not_starve_a_slow_operator(world, monkeypatch):
     async def travel(link):
         await asyncio.sleep(0.9 if link is world.processes[0].link else 0.2)
 

@@ -189,7 +189,7 @@ async def test_a_run_whose_pipeline_owns_it_is_set_free(world):
     assert world.status(kinds.RUN, "stored")["job"] == "stored"
 
 
-@pytest.mark.parametrize("plural", ["runs", "jobs", "ledgers"])
+@pytest.mark.parametrize("plural", ["runs", "jobs", "reports"])
 @pytest.mark.parametrize("conflicts", [1, 9])
 @simulated
 async def test_a_conflict_from_a_quota_loses_nothing(world, plural, conflicts):

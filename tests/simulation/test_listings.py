@@ -24,7 +24,7 @@ def sets(world):
 
 
 def ledger_version(world):
-    return world.server.objects["ledgers"]["inbox.files"]["metadata"]["resourceVersion"]
+    return [each["metadata"]["resourceVersion"] for kind in kinds.STORED_KINDS for each in world.all(kind)]
 
 
 def sensor_replicas(world):

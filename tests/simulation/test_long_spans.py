@@ -83,7 +83,7 @@ async def test_past_200_unfinished_runs_files_wait_their_turn_and_the_status_say
     status = world.status(kinds.FILE_TRIGGER, "inbox")
     assert world.files_of("inbox") == [f"/in/{number:03}" for number in range(200)]
     assert (status["conditions"][0]["reason"], status["waiting"]) == ("QueueFull", 600)
-    assert status["sources"][0]["waiting"] <= 500 and status["sources"][0]["heldBack"] >= 100
+    assert len(world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["waiting"]) <= 500
 
 
 @simulated
@@ -116,11 +116,45 @@ async def test_pages_that_compaction_leaves_behind_are_removed(world):
             for path in list(world.bucket.files)[: len(world.bucket.files) * 2 // 5]:
                 del world.bucket.files[path]
         await asyncio.sleep(20)
-    ledgers = world.server.objects["ledgers"]
-    pages = ledgers["inbox.files"]["spec"]["trigger"]["memories"]["in"]["pages"]
-    assert set(ledgers) == {"inbox.files", "store.sensor", *(page["name"] for page in pages)}
+    reports, name = world.server.objects["reports"], world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["report"]
+    pages = reports[name]["spec"]["sources"]["in"]["pages"]
+    assert set(reports) == {name, "store.sensor", *(page["name"] for page in pages)}
     assert sum(page["records"] for page in pages) <= len(world.bucket.files) * 1.4 + 256
-    assert len(world.server.ever_made("ledgers")) > len(ledgers)
+    assert len(world.server.ever_made("reports")) > len(reports)
+
+
+@simulated
+async def test_pairs_that_arrive_in_opposite_orders_all_meet_and_the_counts_are_true(world):
+    sources = [source(name) | {"regex": r"/(?P<key>\d+)"} for name in ("left", "right")]
+    watch(world, sources=sources, match="All", join={"key": ["key"], "within": "1d"})
+    async with world.running():
+        await asyncio.sleep(5)
+        for number in range(5000):
+            world.bucket.put(f"/left/{number}")
+        await asyncio.sleep(100)
+        world.processes[0].kill()
+        for number in range(4999, 4899, -1):
+            world.bucket.put(f"/right/{number}")
+        await asyncio.sleep(500)
+
+    status = world.status(kinds.FILE_TRIGGER, "inbox")
+    assert sorted(int(run["spec"]["event"]["key"]["key"]) for run in world.runs()) == list(range(4900, 5000))
+    assert (status["waiting"], status["incompleteSets"], status["skipped"]) == (4900, 4900, 0)
+
+
+@simulated
+async def test_waiting_arrivals_expire_from_their_pages_and_the_pages_are_removed(world):
+    sources = [source(name) | {"regex": r"/(?P<key>\d+)"} for name in ("left", "right")]
+    watch(world, sources=sources, match="All", join={"key": ["key"], "within": "10m"})
+    async with world.running():
+        await asyncio.sleep(5)
+        for number in range(2000):
+            world.bucket.put(f"/left/{number}")
+        await asyncio.sleep(100)
+        assert len(world.all(kinds.LEDGER)) > 1
+        await asyncio.sleep(600)
+
+    assert (world.status(kinds.FILE_TRIGGER, "inbox")["skipped"], len(world.all(kinds.LEDGER))) == (2000, 1)
 
 
 @pytest.mark.parametrize("cause", ["suspended", "down"])

@@ -11,22 +11,23 @@ import pytest
 
 from onset.api import labels
 from onset.api.filetrigger import Change
-from onset.controllers import announcing, filetrigger, gate, pipeline, pruning, run, trigger
+from onset.controllers import announcing, gate, ledgers, pipeline, pruning, run, schedule, trigger
 from onset.kube import client
 from onset.kube.transport import Conflict
 from onset.rules import names
-from onset.rules.files import diff, handover
+from onset.rules.files import coverage, diff, first_listing, handover
 from onset.rules.manifests.run import run_manifest
-from onset.rules.runs import admission, failures, history, moves, slots
+from onset.rules.runs import admission, failures, history, moves, restoring, slots
 from onset.rules.runs import gate as gate_rules
 from onset.rules.schedules import firing
 from onset.rules.schedules.edits import Owed, owed_by
-from onset.rules.triggers import dispatch, join, refit
+from onset.rules.triggers import dispatch, join, memory, pages, refit, selection
 from onset.rules.upstreams import announcing as announcing_rules
-from onset.rules.upstreams import upstream_arrivals
+from onset.rules.upstreams import receiving as upstream_receiving
 from tests.simulation.apiserver import ApiServer, key_of
 from tests.simulation.storm import storm
 from tests.simulation.tenants import Loads, Policies, Returns, Times
+from tests.simulation.upheavals import Restores, Upheavals
 from tests.simulation.world import simulate
 
 
@@ -36,6 +37,7 @@ def test_every_event_is_accounted_for(seed):
 
     faults = {"reply lost", "request late", "watch lags", "watch expired", "crash after a write", "quota conflict"}
     edits = {"Pipeline renamed", "Pipeline deleted and applied again", "times edited", "rerun", "Runs refused"}
+    edits |= {"trigger deleted and applied again", "namespace restored"}
     assert faults | edits <= set(happened)
 
 
@@ -44,7 +46,7 @@ def _never_the_same(*_):
 
 
 def _newest_write_wins(server, stored, body):
-    if body and "trigger" in body.get("spec", {}):
+    if body and body.get("kind") in ("Ledger", "Report"):
         return
     _check_preconditions(server, stored, body)
 
@@ -55,9 +57,9 @@ def _rename_a_second_job(server, plural, body):
     return _create(server, plural, body)
 
 
-def _owed_until_announced(follower, ledger, upstream):
-    # Only in a join. A trigger that makes a Run for each would make the same one for ever.
-    return not upstream.status.announced if follower.spec.match == "All" else _is_owed(follower, ledger, upstream)
+def _due_until_announced(ledger, upstream):
+    # Only in the join. A trigger that makes a Run for each would make the same one for ever.
+    return not upstream.status.announced if "tick/Failed" in ledger.upstreams else _is_due(ledger, upstream)
 
 
 def _owned_run(pipeline, *rest):
@@ -75,8 +77,16 @@ def _uncounted_edit(*arguments):
     return replace(owed_by(*arguments), dropped=0)
 
 
-def _never_displacing(pool, size, _):
-    _start_pool(pool, size, lambda _: None)
+def _keeping_the_oldest(selection, slots, rules):
+    return _without_surplus(selection, slots[::-1], rules)[::-1]
+
+
+def _only_inline(slots):
+    return [slot for slot in slots if slot.page is None]
+
+
+def _never_waiting(*_, **__):
+    return None
 
 
 async def _nothing(*_, **__):
@@ -90,14 +100,14 @@ def _no(*_):
 _create = ApiServer.create
 _serial = itertools.count()
 _check_preconditions = ApiServer._check_preconditions
-_is_owed = upstream_arrivals.is_owed
-_start_pool = upstream_arrivals._Pool.__init__
+_is_due = upstream_receiving.is_due
+_without_surplus = selection._without_surplus
 
 # Each: whose storm shows it, what the audit then says, and the replacements that take it out.
 MECHANISMS = {
     "a Run's name comes from its time": (Policies, "a time was", [(names, "timed_run", _never_the_same)]),
     "a Job's name comes from its Run": (Policies, "Jobs", [(ApiServer, "create", _rename_a_second_job)]),
-    "the Ledger changes by compare-and-swap": (
+    "Ledgers and Reports change by compare-and-swap": (
         Policies,
         "a file|upstream|a set",
         [(ApiServer, "_check_preconditions", _newest_write_wins)],
@@ -110,7 +120,7 @@ MECHANISMS = {
     "the Ledger notes the Runs that it has": (
         Policies,
         "upstream",
-        [(upstream_arrivals, "is_owed", _owed_until_announced)],
+        [(upstream_receiving, "is_due", _due_until_announced)],
     ),
     "the gate counts the slots taken": (
         Times,
@@ -164,7 +174,7 @@ MECHANISMS = {
     "a Run that outlasts a rename fires the new name's followers": (
         Loads,
         "in a rename",
-        [(upstream_arrivals, "_pipelines_of", lambda run: [run.spec.pipeline])],
+        [(announcing_rules, "with_new_name", lambda run, _: run.status)],
     ),
     "a trigger brings a Run's parameters up to date": (
         Loads,
@@ -174,7 +184,7 @@ MECHANISMS = {
     "a file keeps the source that accepted it": (
         Loads,
         "accepted was lost|ruled FileNotCovered",
-        [(filetrigger, "record_of", lambda _: [])],
+        [(coverage, "record_of", lambda _: [])],
     ),
     "a final ruling waits for current specs": (Times, "ruled InvalidParameters", [(gate, "refresh", _nothing)]),
     "a user's Run waits for the rest of an apply": (
@@ -212,7 +222,7 @@ MECHANISMS = {
     "a full join makes way for the newest Run": (
         Returns,
         "outdated value",
-        [(upstream_arrivals._Pool, "__init__", _never_displacing)],
+        [(selection, "_without_surplus", _keeping_the_oldest)],
     ),
     "a file that returns changed is Created": (
         Returns,
@@ -224,6 +234,13 @@ MECHANISMS = {
         "hid the wrong",
         [(diff, "state_to_keep", lambda *_: None)],
     ),
+    "the copies in a new store don't fire": (Upheavals, "a file was lost or repeated", [(first_listing, "_has_left", _no)]),
+    "a renamed trigger takes the memory over": (Upheavals, "upheaval|left behind", [(memory, "renamed_from", _no)]),
+    "a re-created Schedule goes on": (Upheavals, "a time was lost", [(schedule, "_inherited_status", _no)]),
+    "arrivals in pages meet their partners": (Upheavals, "half of a join", [(selection, "_oldest_first", _only_inline)]),
+    "a restored trigger waits for its memory": (Restores, "upheaval|twice|left behind", [(ledgers, "await_restore", _never_waiting), (schedule, "await_restore", _never_waiting)]),
+    "a Run's outcome is in its backup": (Restores, "outcome of Run", [(restoring, "recorded_status", _no)]),
+    "a restored Run doesn't run again": (Restores, "ran twice", [(admission, "is_restored", _no)]),
 }
 
 

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import random
 import selectors
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from itertools import groupby
 from datetime import UTC, datetime, timedelta
 
 from onset.api import kinds, labels
@@ -14,7 +15,8 @@ from onset.cli.starting import StartOptions
 from onset.explain.cluster import Cluster
 from onset.explain.target import Target
 from onset.kube.client import Client
-from tests.simulation.apiserver import ApiServer, key_for
+from tests.simulation.apiserver import ApiServer, copy, key_for
+from onset.kube.transport import AlreadyExists
 from tests.simulation.network import Link, Weather
 from tests.simulation.node import Node
 from tests.simulation.processes import CONNECTION, Bucket, Process, operator, sensor_of
@@ -62,12 +64,15 @@ class Space:
     def __init__(self, world, name):
         self.name = name
         self.server = world.server
+        self.connection = "store"
         self.bucket = Bucket(world.clock, world.weather)
+        self._weather = world.weather
 
-    def apply(self, kind, name, **spec):
+    def apply(self, kind, name, annotations=None, **spec):
         if kind is kinds.PIPELINE:
             spec.setdefault("jobTemplate", TEMPLATE)
-        self.server.create(kind.plural, kind.manifest({"name": name, "namespace": self.name}, spec=spec))
+        metadata = {"name": name, "namespace": self.name} | ({"annotations": annotations} if annotations else {})
+        self.server.create(kind.plural, kind.manifest(metadata, spec=spec))
 
     def edit(self, kind, name, **spec):
         managers = [{"time": format_time(self.server.clock()), "fieldsV1": {"f:spec": {}}}]
@@ -77,6 +82,34 @@ class Space:
 
     def delete(self, kind, name):
         self.server.delete(kind.plural, key_for(self.name, name))
+
+    def move_store(self):
+        """Copy every file to a new bucket, where it has a new time, and point the Connection there."""
+        old, self.bucket = self.bucket, Bucket(self.server.clock, self._weather)
+        for entry in old.files.values():
+            self.bucket.put(entry.path, entry.size)
+        self.edit(kinds.CONNECTION, self.connection, s3={"bucket": f"moved-{self.server.version}"})
+
+    def back_up_and_destroy(self):
+        """Returns what Velero would restore: no UIDs, statuses or owners, and its own labels."""
+        backup, restore = [], {"velero.io/backup-name": "nightly", labels.RESTORE_NAME: f"restore-{self.server.version}"}
+        for kind in (*kinds.OWN_KINDS, kinds.JOB, kinds.DEPLOYMENT):
+            for body in self.all(kind):
+                kept = {key: body["metadata"].get(key, {}) for key in ("name", "namespace", "labels", "annotations")}
+                if not labels.NOT_IN_BACKUPS.items() <= kept["labels"].items():
+                    backup.append((kind, kind.manifest(kept | {"labels": kept["labels"] | restore}, spec=body["spec"])))
+        for kind, manifest in backup:
+            if self.get(kind, manifest["metadata"]["name"]):
+                self.delete(kind, manifest["metadata"]["name"])
+        return sorted(backup, key=lambda item: item[0].plural)
+
+    async def restore(self, backup, pause):
+        """In the given order, with `pause()` seconds between kinds. As Velero does, it skips what exists."""
+        for kind, items in groupby(backup, key=lambda item: item[0]):
+            for _, manifest in items:
+                with suppress(AlreadyExists):
+                    self.server.create(kind.plural, copy(manifest))
+            await asyncio.sleep(pause())
 
     def get(self, kind, name):
         return self.server.objects[kind.plural].get(key_for(self.name, name))
@@ -142,9 +175,9 @@ class Simulation(Space):
         """With `sensors` in each namespace."""
         programs = [operator] * operators
         for space in self.spaces:
-            if not space.get(kinds.CONNECTION, "store"):
-                space.apply(kinds.CONNECTION, "store", **CONNECTION)
-            programs += [sensor_of(space.bucket, self.weather, space.name)] * sensors
+            if not space.get(kinds.CONNECTION, space.connection):
+                space.apply(kinds.CONNECTION, space.connection, **CONNECTION)
+            programs += [sensor_of(space, self.weather)] * sensors
         self.processes = [Process(self.server, self.weather, program) for program in programs]
         log, tracebacks = logging.getLogger("onset"), _Tracebacks()
         log.handlers, log.propagate = [tracebacks], False

@@ -154,6 +154,8 @@ class ScheduleStatus(TriggerStatus):
     """The times before each edit that a Schedule which is behind has yet to reach."""
     times_digest: str | None = None
     """A digest of the fields that set the times, by which an edit is noticed."""
+    renamed_at: Timestamp | None = None
+    """When it took over from a Schedule of another name. Runs for earlier times keep that name."""
     suspended: bool | None = None
     """Whether the Schedule was suspended when this was written."""
     pauses: list[Pause] | None = None

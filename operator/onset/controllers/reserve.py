@@ -31,7 +31,7 @@ async def discard(context: Context, schedule: Schedule, reserve: Sequence[Run], 
 def release(context: Context, schedule: Schedule, times: Sequence[datetime]) -> None:
     for time in times:
         run = context.cache.get(
-            kinds.RUN, schedule.namespace, names.timed_run(schedule.name, identity_of(schedule), time)
+            kinds.RUN, schedule.namespace, firing.run_name(schedule, time)
         )
         if run and context.is_in_reserve(run):
             context.reserve.released.add(run.uid)

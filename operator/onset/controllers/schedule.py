@@ -88,7 +88,7 @@ def _inherited_status(context: Context, schedule: Schedule, name: str) -> Schedu
             with suppress(Invalid):
                 status = parse(ScheduleStatus, ledger.spec.schedule.status, "status")
     if status:
-        return memory.from_status(schedule, name, status)
+        return memory.from_status(schedule, name, status, context.clock())
     runs = [
         run
         for run in context.runs_of_trigger(kind, namespace, name)

@@ -17,7 +17,11 @@ def digest(*parts: object, length: int = 12) -> str:
 
 
 def timed_run(trigger: str, uid: str, time: datetime, purpose: str = "") -> str:
-    return _suffixed(trigger, f"{time.astimezone(UTC):%Y%m%d-%H%M%S}-{digest(uid, purpose, length=8)}")
+    return _suffixed(trigger, time_suffix(uid, time, purpose))
+
+
+def time_suffix(uid: str, time: datetime, purpose: str = "") -> str:
+    return f"{time.astimezone(UTC):%Y%m%d-%H%M%S}-{digest(uid, purpose, length=8)}"
 
 
 def event_run(trigger: str, *identity: object) -> str:

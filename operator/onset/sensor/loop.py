@@ -22,6 +22,8 @@ from onset.rules import names
 from onset.rules.files import polling, sensors
 from onset.rules.files.sensors import PolledSource
 from onset.rules.files.sources import matcher_of
+from onset.rules.files.traits import traits_of
+from onset.api.connection import ConnectionSpec
 from onset.rules.instants import earliest, latest
 from onset.sensor.listing import Listing
 from onset.sensor.metrics import Metrics
@@ -76,6 +78,7 @@ class Sensor:
         self._namespace = namespace
         self._connection = connection
         self._settings = settings
+        self._location = traits_of(ConnectionSpec.model_validate(settings)).location
         self._client = client
         self._cache = cache
         self._access = access
@@ -133,6 +136,9 @@ class Sensor:
         self._changed, now = False, self._clock()
         before, self._turns = self._turns, {}
         for polled in sensors.sources_to_poll(self._cache.all(kinds.LEDGER), self._find_report, self._connection):
+            # After an edit of the Connection, the pod and the Ledger don't change at the same moment.
+            if polled.scope.location != self._location:
+                continue
             turn = before.get(polled.key) or _Turn(Source(polled, self._client, self._cache, self._in_thread), now, now)
             known = turn.source.polled
             if polled.ledger is not known.ledger and polled.config != known.config:

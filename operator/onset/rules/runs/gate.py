@@ -118,7 +118,7 @@ def _is_latest_only(run: Run) -> bool:
     trigger, uid = run.spec.event.trigger, run.annotations.get(labels.TRIGGER_UID, "")
     if trigger is None or labels.LATEST_ONLY not in run.annotations:
         return False
-    is_original = run.name == names.timed_run(trigger.name, uid, event_time(run))  # A copy keeps the annotations.
+    is_original = run.name.endswith(names.time_suffix(uid, event_time(run)))  # A copy keeps the annotations.
     return is_original or (labels.MOVED_FROM in run.annotations and bool(uid))
 
 

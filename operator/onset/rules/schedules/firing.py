@@ -233,4 +233,11 @@ def scheduled_run(schedule: Schedule, pipeline: Pipeline, time: datetime) -> Jso
     notes = {labels.TRIGGER_UID: identity_of(schedule)} | catch_up_notes(schedule, pipeline, time)
     if spec.starting_deadline:
         notes[labels.START_BY] = format_time(time + delay_of(schedule) + spec.starting_deadline)
-    return run_at(schedule, pipeline, time, names.timed_run(schedule.name, identity_of(schedule), time), notes)
+    return run_at(schedule, pipeline, time, run_name(schedule, time), notes)
+
+
+def run_name(schedule: Schedule, time: datetime) -> str:
+    """After a rename, a request of the old Schedule may still land. So the times that it knew keep their names."""
+    status = schedule.status
+    name = status.former_names[-1] if status.former_names and status.renamed_at and time <= status.renamed_at else schedule.name
+    return names.timed_run(name, identity_of(schedule), time)

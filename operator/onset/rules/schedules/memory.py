@@ -17,7 +17,9 @@ def worth_keeping(schedule: Schedule) -> ScheduleStatus | None:
     return schedule.status.but(id=identity_of(schedule), conditions=[], observed_generation=None)
 
 
-def from_status(schedule: Schedule, last_name: str, kept: ScheduleStatus) -> ScheduleStatus:
+def from_status(schedule: Schedule, last_name: str, kept: ScheduleStatus, now: datetime) -> ScheduleStatus:
+    if last_name != schedule.name:
+        kept = kept.but(renamed_at=now.replace(microsecond=0))
     former_names = memory.with_former_name(kept.former_names, last_name, schedule.name)
     reset = memory.reset_request(schedule, kept.reset) or kept.reset  # A request that came with the manifest is old.
     return kept.but(former_names=former_names, reset=reset, observed_generation=schedule.status.observed_generation)
@@ -35,6 +37,7 @@ def from_runs(schedule: Schedule, last_name: str, runs: Sequence[Run], now: date
     return schedule.status.but(
         id=newest.annotations[labels.TRIGGER_UID],
         former_names=memory.with_former_name(None, last_name, schedule.name),
+        renamed_at=now.replace(microsecond=0) if last_name != schedule.name else None,
         # Nothing tells since when it has been suspended.
         handled_through=max(time, schedule.created) if schedule.spec.suspend else time,
         last_schedule_time=time,
