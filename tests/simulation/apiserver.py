@@ -57,8 +57,8 @@ class ApiServer:
 
     def handle(self, request):
         namespace, plural, name, status = _PATH.fullmatch(request.path).groups()
-        body, stored = copy(request.body), self.objects[plural].get(key_for(namespace, name))
         self.admit(plural, request)
+        body, stored = copy(request.body), self.objects[plural].get(key_for(namespace, name))
         if namespace in self.missing_namespaces and request.method != "GET" and stored is None:
             raise ApiError(404, f"namespace {namespace} not found")
         if request.method == "POST":

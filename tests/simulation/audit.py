@@ -239,16 +239,25 @@ def _audit_upheavals(tenant):
     assert max(jobs.values()) == 1, f"Run {jobs.most_common(1)[0][0]} ran twice"
 
     def fired(pipeline):
-        events = (event for run in runs.values() if run["spec"]["pipeline"] == pipeline and "event" in run["spec"] for event in _events(run))
+        events = (
+            event
+            for run in runs.values()
+            if run["spec"]["pipeline"] == pipeline and "event" in run["spec"]
+            for event in _events(run)
+        )
         return sorted(event[0] if isinstance(event, tuple) else event for event in events)
 
     assert fired("load") == sorted(tenant.sent), "a file was lost or repeated in an upheaval"
     assert fired("joined") == sorted(tenant.paired), "half of a join was lost or repeated in an upheaval"
-    assert fired("tick") == list(map(time_at, range(20, STORM_SECONDS + 1, 20))), "a time was lost or repeated in an upheaval"
+    assert fired("tick") == list(map(time_at, range(20, STORM_SECONDS + 1, 20))), (
+        "a time was lost or repeated in an upheaval"
+    )
     loads = {name: run["status"] for name, run in runs.items() if run["spec"]["pipeline"] == "load"}
     ended = {name for name, status in loads.items() if status["reason"] != "Restored"}
     followed = fired("report")
-    assert len(set(followed)) == len(followed) and ended <= set(followed), "an upstream Run was lost or repeated in an upheaval"
+    assert len(set(followed)) == len(followed) and ended <= set(followed), (
+        "an upstream Run was lost or repeated in an upheaval"
+    )
     for name, run in runs.items():
         status = run["status"]
         assert status["reason"] in ("Completed", "Error", "Restored"), f"Run {name} ended as {status['reason']}"

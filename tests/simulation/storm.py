@@ -9,9 +9,9 @@ from unittest.mock import patch
 
 from rich.progress import track
 
-from onset.controllers import reserve
 from onset.api import limits
 from onset.api.trigger import Match
+from onset.rules.schedules import reserve
 from onset.rules.triggers import pages, waiting
 from tests.simulation.audit import audit
 from tests.simulation.tenants import STORM_SECONDS, Loads, Policies, Returns, Times

@@ -67,7 +67,9 @@ async def test_status_shows_a_deleted_trigger_until_its_memory_is_erased_after_a
     assert len(world.bucket.listings) == listings
 
     async def deleted(cluster):
-        return [(kept.name, len(kept.runs)) for kept in await overview.deleted_triggers(cluster, await cluster.snapshot())]
+        return [
+            (kept.name, len(kept.runs)) for kept in await overview.deleted_triggers(cluster, await cluster.snapshot())
+        ]
 
     assert await world.onset(deleted) == [("inbox", 2)]
     await asyncio.sleep(WEEK)

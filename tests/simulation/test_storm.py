@@ -21,7 +21,7 @@ from onset.rules.runs import admission, failures, history, moves, restoring, slo
 from onset.rules.runs import gate as gate_rules
 from onset.rules.schedules import firing
 from onset.rules.schedules.edits import Owed, owed_by
-from onset.rules.triggers import dispatch, join, memory, pages, refit, selection
+from onset.rules.triggers import dispatch, join, memory, refit, selection
 from onset.rules.upstreams import announcing as announcing_rules
 from onset.rules.upstreams import receiving as upstream_receiving
 from tests.simulation.apiserver import ApiServer, key_of
@@ -234,11 +234,23 @@ MECHANISMS = {
         "hid the wrong",
         [(diff, "state_to_keep", lambda *_: None)],
     ),
-    "the copies in a new store don't fire": (Upheavals, "a file was lost or repeated", [(first_listing, "_has_left", _no)]),
+    "the copies in a new store don't fire": (
+        Upheavals,
+        "a file was lost or repeated",
+        [(first_listing, "_has_left", _no)],
+    ),
     "a renamed trigger takes the memory over": (Upheavals, "upheaval|left behind", [(memory, "renamed_from", _no)]),
     "a re-created Schedule goes on": (Upheavals, "a time was lost", [(schedule, "_inherited_status", _no)]),
-    "arrivals in pages meet their partners": (Upheavals, "half of a join", [(selection, "_oldest_first", _only_inline)]),
-    "a restored trigger waits for its memory": (Restores, "upheaval|twice|left behind", [(ledgers, "await_restore", _never_waiting), (schedule, "await_restore", _never_waiting)]),
+    "arrivals in pages meet their partners": (
+        Upheavals,
+        "half of a join",
+        [(selection, "_oldest_first", _only_inline)],
+    ),
+    "a restored trigger waits for its memory": (
+        Restores,
+        "upheaval|twice|left behind",
+        [(ledgers, "await_restore", _never_waiting), (schedule, "await_restore", _never_waiting)],
+    ),
     "a Run's outcome is in its backup": (Restores, "outcome of Run", [(restoring, "recorded_status", _no)]),
     "a restored Run doesn't run again": (Restores, "ran twice", [(admission, "is_restored", _no)]),
 }

@@ -18,9 +18,15 @@ class Upheavals(Tenant):
         files = {"poll": POLL, "existingFiles": self.chance.choice(["Ignore", "Process"])}
         self.triggers = {
             "each": (kinds.FILE_TRIGGER, {"pipeline": "load", "sources": [source("in")], **files}),
-            "join": (kinds.FILE_TRIGGER, {"pipeline": "joined", "sources": halves, "match": "All", "join": {"key": ["key"]}, **files}),
+            "join": (
+                kinds.FILE_TRIGGER,
+                {"pipeline": "joined", "sources": halves, "match": "All", "join": {"key": ["key"]}, **files},
+            ),
             "after": (kinds.PIPELINE_TRIGGER, {"pipeline": "report", "upstreams": [followed("load")]}),
-            "often": (kinds.SCHEDULE, {"pipeline": "tick", "interval": {"every": "20s"}, "catchUp": "All", "end": time_at(STORM_SECONDS)}),
+            "often": (
+                kinds.SCHEDULE,
+                {"pipeline": "tick", "interval": {"every": "20s"}, "catchUp": "All", "end": time_at(STORM_SECONDS)},
+            ),
         }
         for name, (kind, spec) in self.triggers.items():
             self.space.apply(kind, name, **spec)
@@ -90,7 +96,8 @@ class Restores(Upheavals):
         self.known_to_have_succeeded = [
             run["metadata"]["name"]
             for run in runs
-            if run.get("status", {}).get("phase") == "Succeeded" and labels.OUTCOME in run["metadata"].get("annotations", {})
+            if run.get("status", {}).get("phase") == "Succeeded"
+            and labels.OUTCOME in run["metadata"].get("annotations", {})
         ]
         backup = self.space.back_up_and_destroy()
         self.space.server.missing_namespaces.add(self.space.name)

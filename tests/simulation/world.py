@@ -5,8 +5,8 @@ import logging
 import random
 import selectors
 from contextlib import asynccontextmanager, suppress
-from itertools import groupby
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 
 from onset.api import kinds, labels
 from onset.api.scalars import format_time
@@ -15,8 +15,8 @@ from onset.cli.starting import StartOptions
 from onset.explain.cluster import Cluster
 from onset.explain.target import Target
 from onset.kube.client import Client
-from tests.simulation.apiserver import ApiServer, copy, key_for
 from onset.kube.transport import AlreadyExists
+from tests.simulation.apiserver import ApiServer, copy, key_for
 from tests.simulation.network import Link, Weather
 from tests.simulation.node import Node
 from tests.simulation.processes import CONNECTION, Bucket, Process, operator, sensor_of
@@ -92,7 +92,10 @@ class Space:
 
     def back_up_and_destroy(self):
         """Returns what Velero would restore: no UIDs, statuses or owners, and its own labels."""
-        backup, restore = [], {"velero.io/backup-name": "nightly", labels.RESTORE_NAME: f"restore-{self.server.version}"}
+        backup, restore = (
+            [],
+            {"velero.io/backup-name": "nightly", labels.RESTORE_NAME: f"restore-{self.server.version}"},
+        )
         for kind in (*kinds.OWN_KINDS, kinds.JOB, kinds.DEPLOYMENT):
             for body in self.all(kind):
                 kept = {key: body["metadata"].get(key, {}) for key in ("name", "namespace", "labels", "annotations")}

@@ -25,8 +25,11 @@ TRIGGER_UID = f"{GROUP}/trigger-uid"
 START_BY = f"{GROUP}/start-by"
 # On a Run for a time under catchUp: Latest. "true" if a later time makes up for it, and "last" if there is none.
 LATEST_ONLY = f"{GROUP}/latest-only"
-# On a Run that was made ahead of its time: the generation of the Schedule that it was made from.
+# On a Run that was made ahead of its time: the UID and generation of the Schedule that it was made from, when it is
+# due, and under catchUp: Latest when the next time is.
 RESERVED = f"{GROUP}/reserved"
+NOT_BEFORE = f"{GROUP}/not-before"
+NEXT_DUE = f"{GROUP}/next-due"
 # On a Run that took over a waiting Run's event in another Pipeline: the name of that Run.
 MOVED_FROM = f"{GROUP}/moved-from"
 # On a backfill's Runs: its first time.

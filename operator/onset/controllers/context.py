@@ -1,21 +1,32 @@
 """What every reconciler works with during one term as leader."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
-from onset.api import kinds, labels
+from onset.api import kinds
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Job, Ledger, Run, Schedule, Trigger
 from onset.api.ledger import TriggerLedger
 from onset.api.native import WarningBody
+from onset.api.problems import Invalid, parse
 from onset.api.reasons import Reason
-from onset.api.resource import AnyResource, Resource
+from onset.api.resource import Resource
+from onset.api.schedule import ScheduleStatus
 from onset.api.status import Status
 from onset.controllers import index
 from onset.controllers.metrics import Metrics
-from onset.controllers.trackers import Chore, DeletedSchedules, Graphs, JobRequests, PerObject, PodHistory, Restores
+from onset.controllers.trackers import (
+    Chore,
+    Crowds,
+    DeletedSchedules,
+    Graphs,
+    JobRequests,
+    PerObject,
+    PodHistory,
+    Restores,
+)
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
@@ -24,7 +35,8 @@ from onset.rules import names
 from onset.rules.conditions import Readiness, summarise
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import failures
-from onset.rules.runs.properties import event_time, is_own_run, names_of, trigger_of
+from onset.rules.runs.properties import is_own_run, names_of, trigger_of
+from onset.rules.schedules import reserve
 from onset.rules.triggers import memory
 from onset.rules.triggers.pages import PageIndex
 from onset.rules.validation.checks import connection_problems
@@ -49,34 +61,6 @@ class Key(NamedTuple):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
-class Reserve:
-    """How many Schedules are next due at each instant, and which of their Runs have left the reserve."""
-
-    def __init__(self, cache: Cache) -> None:
-        self.released: set[str] = set()
-        self._due: dict[str, datetime] = {}
-        self._sizes: Counter[datetime] = Counter()
-        cache.listen(self._on_change)
-
-    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
-        if old and new is None:
-            self.leave(old.uid)
-        if old and old.kind is kinds.RUN and (new is None or new.status.phase):
-            self.released.discard(old.uid)
-
-    def join(self, uid: str, due: datetime) -> int:
-        self.leave(uid)
-        self._due[uid] = due
-        self._sizes[due] += 1
-        return self._sizes[due]
-
-    def leave(self, uid: str) -> None:
-        if due := self._due.pop(uid, None):
-            self._sizes[due] -= 1
-            if not self._sizes[due]:
-                del self._sizes[due]
-
-
 class Context:
     def __init__(
         self,
@@ -86,7 +70,6 @@ class Context:
         metrics: Metrics,
         clock: Clock,
         image: Image,
-        wake: Callable[[Key], None],
     ) -> None:
         self.client = client
         self.cache = cache
@@ -94,7 +77,6 @@ class Context:
         self.metrics = metrics
         self.clock = clock
         self.image = image
-        self.wake = wake
 
         # The gate's
         self.job_requests = JobRequests(cache, clock)
@@ -117,7 +99,7 @@ class Context:
         self.page_indexes = PerObject[tuple[object, PageIndex]](cache)
         """For each Ledger that has pages, their index and the version of the spec that it is for."""
         self.page_sweeps = Chore(cache, clock)
-        self.reserve = Reserve(cache)
+        self.crowds = Crowds(cache)
         # Connections'
         self.sensor_access = Chore(cache, clock)
         self.room_for_sensors = Chore(cache, clock)
@@ -127,17 +109,24 @@ class Context:
         return job if job and run.owns(job) else None
 
     def is_in_reserve(self, run: Run) -> bool:
-        """See reserve.py."""
-        if labels.RESERVED not in run.annotations or run.status.phase or run.uid in self.reserve.released:
+        if not reserve.may_be_in_reserve(run) or self.job_of(run) or self.job_requests.is_unanswered(run):
             return False
-        if self.job_of(run) or (schedule := self.schedule_of(run)) is None:
-            return False
-        return event_time(run) > (schedule.status.handled_through or schedule.created)
+        schedule, cause = self.schedule_of(run), run.spec.event.trigger
+        status = schedule.status if schedule else cause and self.status_of_deleted_schedule(run.namespace, cause.name)
+        return reserve.is_in_reserve(run, schedule, status.handled_through if status else None, self.clock())
 
     def schedule_of(self, run: Run) -> Schedule | None:
-        cause = run.spec.event.trigger
-        schedule = self.cache.get(kinds.SCHEDULE, run.namespace, cause.name) if cause else None
-        return schedule if schedule and is_own_run(run, schedule) else None
+        trigger = self.trigger_of(run)
+        return trigger if trigger and trigger.kind is kinds.SCHEDULE and is_own_run(run, trigger) else None
+
+    def status_of_deleted_schedule(self, namespace: str, name: str) -> ScheduleStatus | None:
+        if status := self.deleted_schedules.get(namespace, name):
+            return status
+        for ledger in self.ledgers_of(kinds.SCHEDULE.name, namespace, name):
+            with suppress(Invalid):
+                if ledger.spec.schedule:
+                    return parse(ScheduleStatus, ledger.spec.schedule.status, "status")
+        return None
 
     def trigger_of(self, run: Run) -> Trigger | None:
         cause = trigger_of(run)

@@ -25,6 +25,7 @@ from onset.rules.runs import admission, gate, restoring, slots
 from onset.rules.runs.admission import GateFacts, RunState, fails, waits
 from onset.rules.runs.attempts import Cause
 from onset.rules.runs.outcome import with_phase
+from onset.rules.runs.properties import time_in
 from onset.text import one_line
 
 log = logging.getLogger(__name__)
@@ -42,11 +43,13 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     unsure = [run for run in runs if run.uid in unanswered]
     await each_of(unsure, lambda run: context.client.get(kinds.JOB, run.namespace, names.job(run)))
     waiting = _without_jobs(context, runs)
-    orphans = [run for run in waiting if _is_orphaned_reserve(context, run)]
-    await each_of(orphans, context.client.delete)
-    waiting = [run for run in waiting if run not in orphans and not context.is_in_reserve(run)]
+    began, in_reserve = context.clock(), set(filter(context.is_in_reserve, waiting))
+    waiting = [run for run in waiting if run not in in_reserve]
+    due = (time_in(run, labels.NOT_BEFORE) for run in in_reserve)
+    next_due = earliest(*(time for time in due if time and time > began))
+    await each_of([run for run in in_reserve if context.schedule_of(run) is None], context.client.delete)
     if not waiting:
-        return None
+        return next_due
     facts, decision = _decide(context, key, waiting)
     if decision.needs_current_specs:
         await refresh(context, key, waiting)
@@ -66,7 +69,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         if (status := _status_for(run, next_state, decision, now)) is not None
     ]
     again = await _write_statuses(context, key, changed)
-    return earliest(again, decision.wake, retry, more, now + _REFUSAL_RETRY if facts.locked_out else None)
+    return earliest(again, next_due, decision.wake, retry, more, now + _REFUSAL_RETRY if facts.locked_out else None)
 
 
 def _without_jobs(context: Context, runs: Sequence[Run]) -> list[Run]:
@@ -106,11 +109,6 @@ async def _write_statuses(context: Context, key: Key, changes: Sequence[tuple[Ru
         context.metrics.errors.labels(key.kind).inc()
         return context.clock() + _STATUS_RETRY
     return context.clock() if len(changes) > _STATUSES_IN_A_PASS else None
-
-
-def _is_orphaned_reserve(context: Context, run: Run) -> bool:
-    unreleased = labels.RESERVED in run.annotations and not run.status.phase and run.uid not in context.reserve.released
-    return unreleased and context.schedule_of(run) is None
 
 
 def _policy(pipeline: Pipeline | None) -> ConcurrencyPolicy | None:

@@ -41,7 +41,7 @@ class Manager:
         paced = LimitedTransport(transport, before_write)
         cache = Cache(INDEXERS)
         self.queue = WorkQueue(self._work, clock)
-        self.context = Context(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image, self.queue.add)
+        self.context = Context(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image)
         self._router = Router(self.context, self.queue)
         cache.listen(self._router.route)
         cache.listen(metrics.forget_if_deleted)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from onset.api import kinds, labels
-from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Report, Run, Trigger
+from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Report, Run, Schedule, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import failures, index
@@ -14,6 +14,7 @@ from onset.kube.queue import WorkQueue
 from onset.rules import names
 from onset.rules.runs.history import upstreams_in_use
 from onset.rules.runs.properties import names_of
+from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.upstreams import receiving
 
 # For work that only brings a status up to date, so that a burst of changes makes one write.
@@ -31,7 +32,7 @@ class Router:
         self._routes: dict[AnyKind, Callable[[Any, Any, Any], None]] = {
             kinds.PIPELINE: self._pipeline,
             kinds.RUN: self._run,
-            kinds.SCHEDULE: self._trigger,
+            kinds.SCHEDULE: self._schedule,
             kinds.FILE_TRIGGER: self._trigger,
             kinds.PIPELINE_TRIGGER: self._trigger,
             kinds.CONNECTION: self._connection,
@@ -81,6 +82,13 @@ class Router:
             for name in named | {run.spec.pipeline for run in failed}:
                 self._soon(kinds.PIPELINE.name, trigger, name)
             self._queue.add_after(failures.key_for(namespace, kind, trigger.name), _SOON)
+
+    def _schedule(self, schedule: Schedule, old: Schedule | None, new: Schedule | None) -> None:
+        self._trigger(schedule, old, new)
+        if _changed(old, new, lambda each: each.status.handled_through):
+            runs = self._context.runs_of_trigger(schedule.kind.name, schedule.namespace, schedule.name)
+            for run in filter(may_be_in_reserve, runs):
+                self._now(GATE, run, run.spec.pipeline)
 
     def _wake_memory_of(self, trigger: Trigger) -> None:
         kind, namespace = trigger.kind.name, trigger.namespace

@@ -1,14 +1,14 @@
 """Schedules: create the Run, and only then record its time."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from onset.api import kinds, labels
-from onset.api.kinds import Run, Schedule
-from onset.api.problems import Invalid, parse
+from onset.api import kinds
+from onset.api.kinds import Pipeline, Run, Schedule
+from onset.api.problems import Invalid
 from onset.api.schedule import ScheduleStatus
-from onset.controllers import reserve
 from onset.controllers.context import Context, Key
 from onset.controllers.trigger import (
     Blocked,
@@ -21,10 +21,11 @@ from onset.controllers.trigger import (
     target_of,
     write_trigger_status,
 )
+from onset.kube.transport import ApiError
 from onset.rules.conditions import Readiness, invalid
 from onset.rules.instants import earliest
 from onset.rules.runs.properties import event_time
-from onset.rules.schedules import firing, memory
+from onset.rules.schedules import firing, memory, reserve
 from onset.rules.times import timetable_of
 from onset.rules.triggers import summaries
 from onset.rules.triggers.memory import reset_request
@@ -40,7 +41,8 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
             raise Invalid(*problems)
         schedule = await _with_memory(context, schedule)
     except Invalid as error:
-        await reserve.discard(context, schedule, _in_reserve(context, schedule), wanted=())
+        for run in _in_reserve(context, schedule):
+            await context.client.delete(run)
         return await report_blocked(
             context, schedule, firing.while_invalid(schedule, context.clock()), Blocked(invalid(error))
         )
@@ -62,7 +64,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         readiness = blocker or summaries.schedule_readiness(due and due - firing.delay_of(schedule), due)
     wake = await write_trigger_status(context, schedule, status, readiness, target.runs, plan.drops)
     if due and target.pipeline and target.room > 0:
-        early = await reserve.prepare(context, schedule, target.pipeline, due)
+        early = await _make_ahead(context, schedule, target.pipeline, due)
     return earliest(due, early, wake)
 
 
@@ -81,20 +83,10 @@ async def _with_memory(context: Context, schedule: Schedule) -> Schedule:
 
 
 def _inherited_status(context: Context, schedule: Schedule, name: str) -> ScheduleStatus | None:
-    kind, namespace = kinds.SCHEDULE.name, schedule.namespace
-    status = context.deleted_schedules.get(namespace, name)
-    for ledger in context.ledgers_of(kind, namespace, name):
-        if status is None and ledger.readable and ledger.spec.schedule:
-            with suppress(Invalid):
-                status = parse(ScheduleStatus, ledger.spec.schedule.status, "status")
-    if status:
+    if status := context.status_of_deleted_schedule(schedule.namespace, name):
         return memory.from_status(schedule, name, status, context.clock())
-    runs = [
-        run
-        for run in context.runs_of_trigger(kind, namespace, name)
-        if run.status.phase or labels.RESERVED not in run.annotations
-    ]
-    return memory.from_runs(schedule, name, runs, context.clock())
+    runs = context.runs_of_trigger(kinds.SCHEDULE.name, schedule.namespace, name)
+    return memory.from_runs(schedule, name, [run for run in runs if not context.is_in_reserve(run)], context.clock())
 
 
 async def _fire(
@@ -102,25 +94,38 @@ async def _fire(
 ) -> tuple[firing.Plan, TriggerTarget, Readiness | None]:
     """Give each time that is due its Run. Returns what then holds, and what is in the way, if anything."""
     timetable, target = timetable_of(schedule.spec), target_of(context, schedule)
-    # One that wasn't discarded before a later Run was made had been released, by a leader that didn't live to say so.
-    newest = max((time for time in map(event_time, target.own_runs) if time <= now), default=schedule.created)
-    if overtaken := [time for time in map(event_time, _in_reserve(context, schedule)) if time < newest]:
-        reserve.release(context, schedule, overtaken)
-        target = target_of(context, schedule)
+    in_reserve = _in_reserve(context, schedule, target.own_runs)
+    accepted = reserve.overtaken(in_reserve, target.own_runs, now)
     policy = firing.catch_up(schedule.spec, target.pipeline)
-    plan = firing.plan(schedule, timetable, policy, target.own_runs, target.room, now)
-    coming = [plan.next_due - firing.delay_of(schedule)] if plan.next_due else []
-    await reserve.discard(context, schedule, _in_reserve(context, schedule), wanted=[*plan.times, *coming])
+    plan = firing.plan(schedule, timetable, policy, [*target.own_runs, *accepted], target.room, now)
+    wanted = [*plan.times, *([plan.next_due - firing.delay_of(schedule)] if plan.next_due else [])]
+    for run in in_reserve:
+        is_wanted = run in accepted or (event_time(run) in wanted and reserve.is_current(run, schedule))
+        if not is_wanted and context.is_in_reserve(run):
+            await context.client.delete(run)
     if not plan.times or target.pipeline is None:
         return plan, target, target.blocker
     manifests = [firing.scheduled_run(schedule, target.pipeline, time) for time in plan.times]
     refusal = await create_runs(context, schedule, manifests)
-    reserve.release(context, schedule, plan.times[:1] if refusal else plan.times)
     target = target_of(context, schedule)
     if refusal:  # Record only the Runs that were made.
-        plan = firing.plan(schedule, timetable, policy, target.own_runs, 0, now)
+        plan = firing.plan(schedule, timetable, policy, [*target.own_runs, *accepted], 0, now)
     return plan, target, refusal
 
 
-def _in_reserve(context: Context, schedule: Schedule) -> list[Run]:
-    return list(filter(context.is_in_reserve, runs_of(context, schedule)))
+def _in_reserve(context: Context, schedule: Schedule, own_runs: Sequence[Run] = ()) -> list[Run]:
+    counted = set(own_runs)
+    return [run for run in runs_of(context, schedule) if run not in counted and context.is_in_reserve(run)]
+
+
+async def _make_ahead(context: Context, schedule: Schedule, pipeline: Pipeline, due: datetime) -> datetime | None:
+    """Put the Run that is `due` next in reserve, if that second is crowded. Returns when to ask again."""
+    crowd = context.crowds.join(schedule, due)
+    if context.clock() < due - reserve.LEAD:
+        return due - reserve.LEAD
+    if crowd >= reserve.CROWD and context.clock() < due:
+        manifest = reserve.reserved_run(schedule, pipeline, due)
+        if not context.cache.get(kinds.RUN, schedule.namespace, manifest["metadata"]["name"]):
+            with suppress(ApiError):  # It is then made when it is due.
+                await context.client.create(kinds.RUN, manifest, urgent=False)
+    return None

@@ -3,12 +3,13 @@
 Each tracker follows the cache by itself, before the router wakes anyone for the same change.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 from onset.api import kinds, labels
-from onset.api.kinds import Job, Pod, Run
+from onset.api.kinds import Job, Pod, Run, Schedule
 from onset.api.resource import AnyResource
 from onset.api.schedule import ScheduleStatus
 from onset.kube.cache import Cache
@@ -129,6 +130,9 @@ class JobRequests:
         """By Run UID, until when a late request, perhaps of the last leader's, may still create the Run's Job."""
         return self._may_land_until
 
+    def is_unanswered(self, run: Run) -> bool:
+        return run.uid in self._unanswered
+
     def has_vanished(self, run: Run) -> bool:
         """Whether the Run's Job was deleted before the Run had recorded it."""
         return run.uid in self._vanished
@@ -232,6 +236,31 @@ class Restores:
     def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
         if old is None and new and new.kind in kinds.OWN_KINDS and (name := new.labels.get(labels.RESTORE_NAME)):
             self._last_arrival[name] = max(new.created, self._last_arrival.get(name, new.created))
+
+
+class Crowds:
+    """How many Schedules are next due at each instant."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._due: dict[str, datetime] = {}
+        self._sizes: Counter[datetime] = Counter()
+        cache.listen(self._on_change)
+
+    def join(self, schedule: Schedule, due: datetime) -> int:
+        self._leave(schedule)
+        self._due[schedule.uid] = due
+        self._sizes[due] += 1
+        return self._sizes[due]
+
+    def _leave(self, schedule: AnyResource) -> None:
+        if due := self._due.pop(schedule.uid, None):
+            self._sizes[due] -= 1
+            if not self._sizes[due]:
+                del self._sizes[due]
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        if old and new is None:
+            self._leave(old)
 
 
 class DeletedSchedules:

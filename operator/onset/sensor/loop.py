@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from onset.api import kinds
 from onset.api.base import Json
+from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Report
 from onset.api.reasons import Reason
 from onset.api.report import ReportSpec, Rest, SensorState
@@ -23,7 +24,6 @@ from onset.rules.files import polling, sensors
 from onset.rules.files.sensors import PolledSource
 from onset.rules.files.sources import matcher_of
 from onset.rules.files.traits import traits_of
-from onset.api.connection import ConnectionSpec
 from onset.rules.instants import earliest, latest
 from onset.sensor.listing import Listing
 from onset.sensor.metrics import Metrics

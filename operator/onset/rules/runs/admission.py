@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 
 from onset.api import kinds, labels, limits
 from onset.api.connection import ConnectionSpec
@@ -16,7 +16,7 @@ from onset.rules.manifests.job import Inputs, event_json
 from onset.rules.runs import parameters
 from onset.rules.runs.attempts import Cause
 from onset.rules.runs.outcome import STOP_REQUESTED
-from onset.rules.runs.properties import is_from_a_restore, is_from_onset, trigger_of
+from onset.rules.runs.properties import is_from_a_restore, is_from_onset, time_in, trigger_of
 from onset.rules.triggers import refit
 from onset.rules.triggers.values import EventValues
 from onset.rules.validation.checks import parameter_mismatches, value_problems
@@ -86,10 +86,7 @@ def template_passed(pipeline: Pipeline) -> bool:
 
 
 def start_by(run: Run) -> datetime | None:
-    try:
-        return datetime.fromisoformat(run.annotations[labels.START_BY]).astimezone(UTC).replace(microsecond=0)
-    except (KeyError, ValueError, OverflowError):
-        return None
+    return time_in(run, labels.START_BY)
 
 
 def is_restored(run: Run, facts: GateFacts) -> bool:

@@ -1,6 +1,6 @@
 """The Runs that triggers and the command line make."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from onset.api import labels
 from onset.api.kinds import PIPELINE, Run, Trigger
@@ -15,6 +15,13 @@ def event_time(run: Run) -> datetime:
 
 def end_of(run: Run) -> datetime:
     return run.status.completion_time or run.created
+
+
+def time_in(run: Run, annotation: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(run.annotations[annotation]).astimezone(UTC).replace(microsecond=0)
+    except (KeyError, ValueError, OverflowError):
+        return None
 
 
 def trigger_of(run: Run) -> TriggerRef | None:

@@ -239,5 +239,9 @@ def scheduled_run(schedule: Schedule, pipeline: Pipeline, time: datetime) -> Jso
 def run_name(schedule: Schedule, time: datetime) -> str:
     """After a rename, a request of the old Schedule may still land. So the times that it knew keep their names."""
     status = schedule.status
-    name = status.former_names[-1] if status.former_names and status.renamed_at and time <= status.renamed_at else schedule.name
+    name = (
+        status.former_names[-1]
+        if status.former_names and status.renamed_at and time <= status.renamed_at
+        else schedule.name
+    )
     return names.timed_run(name, identity_of(schedule), time)
