@@ -3,16 +3,16 @@
 image:
   # -- Onset's image. Sensors and downloads run it too, in users' namespaces.
   repository: localhost/onset
-  # -- Its tag, which may end in `@sha256:...`. Quote one like `"1.10"`, which YAML would read as 1.1.
+  # -- The image's tag. It may end in `@sha256:...`. Quote a tag like `"1.10"`, or YAML reads it as 1.1.
   tag: dev
   # -- Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 # -- Entries such as `{name: registry}`. Sensors and downloads look for Secrets of these names in their own namespace.
 imagePullSecrets: []
 
-# -- One leads, and the others stand by.
+# -- How many operator pods to run. One is the leader, and the others are standbys.
 replicas: 2
-# -- The namespaces to serve, which must exist. The operator then gets only Roles. Empty means all.
+# -- The namespaces to serve. They must exist, and the operator then gets only Roles. Empty means all namespaces.
 watchNamespaces: []
 # -- debug, info, warning or error.
 logLevel: info
@@ -22,7 +22,7 @@ resources:
   requests: {cpu: 50m, memory: 160Mi}
   limits: {memory: 1Gi}
 sensor:
-  # -- Of sensors and downloads, unless a Connection sets its own.
+  # -- The resources of sensors and downloads, unless a Connection sets its own.
   resources:
     requests: {cpu: 20m, memory: 96Mi}
     limits: {memory: 768Mi}
@@ -54,13 +54,13 @@ securityContext:
   capabilities: {drop: [ALL]}
 
 crds:
-  # -- Install and upgrade the CRDs with the chart. They stay at uninstall, and so do your objects.
+  # -- Install and upgrade the CRDs with the chart. Uninstalling keeps the CRDs and your objects.
   install: true
 rbac:
   # -- Add Onset's kinds to the built-in view, edit and admin roles.
   aggregate: true
 podDisruptionBudget:
-  # -- Keep a replica through a drain. It applies only with two or more.
+  # -- Keep one replica running during a node drain. It applies only with two or more replicas.
   enabled: true
 
 networkPolicy:

@@ -17,7 +17,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Jobs are being made over 30 seconds after they were due.
-      description: These Runs had a free place, so the operator is short of CPU or the API server is slow.
+      description: These Runs had a free slot, so the operator is short of CPU or the API server is slow.
   - alert: OnsetReconcileErrors
     expr: sum by (namespace, kind) (rate(onset_reconcile_errors_total[10m])) > 0
     for: 15m
@@ -72,7 +72,7 @@ groups:
       summary: Pipeline {{ $labels.namespace }}/{{ $labels.pipeline }} has had Runs waiting for an hour.
       description: "Run: onset why pipeline/{{ $labels.pipeline }} -n {{ $labels.namespace }}"
   - alert: OnsetEventsSkipped
-    # The count comes from the trigger's status, so it carries on from one leader to the next.
+    # The count comes from the trigger's status, so it continues from one leader to the next.
     expr: |
       max by (namespace, kind, name) (onset_skipped_total)
       > min by (namespace, kind, name) (min_over_time(onset_skipped_total[15m]))

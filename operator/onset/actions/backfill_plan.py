@@ -1,4 +1,4 @@
-"""Which times a backfill covers, and where one that was interrupted goes on."""
+"""Which times a backfill covers, and where an interrupted backfill continues."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +44,10 @@ class Backfill:
         return is_backfilled and self.times[0] <= event_time(run) <= self.times[-1]
 
     def remaining(self, marked: Sequence[Run], resume_at: datetime | None) -> list[datetime]:
-        """Runs are made in order, so the newest vouches for all before it, even those that `history` has pruned."""
+        """The times that still need a Run.
+
+        Runs are created in order. So every time before the newest Run has had one, even if `history` has pruned it.
+        """
         made = [event_time(run) for run in marked if run.readable and run.name == self.name_at(event_time(run))]
         newest = max(made, default=None)
         return [time for time in self.times if (not newest or time > newest) and (not resume_at or time >= resume_at)]

@@ -1,4 +1,4 @@
-"""From any of the names that a file goes by back to its path within a Connection."""
+"""Turns a file's path, URL or local path into its path within a Connection."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,8 @@ def _readings(bound: BoundSource, pasted: str) -> Iterator[str]:
         yield from store.paths_in_url(pasted)
     else:
         absolute = "/" + pasted.removeprefix("/")
-        # A directory in the Job's pod is the likelier meaning. A bucket's name may also be a directory in it.
+        # Try the directories in the Job's pod first, as they are more likely. A bucket's name may also be a directory
+        # in that bucket.
         local_roots = [f"{DOWNLOADS}/{source.name}", *(store.roots if store.volume else ())]
         for root in (*local_roots, "", *store.roots):
             if absolute.startswith(f"{root}/"):

@@ -49,7 +49,7 @@ def checked(manifest: Json, pipeline: Pipeline) -> Json:
     if errors := spec.event.errors:
         raise CommandError("; ".join(errors), "Give the value yourself with -p NAME=VALUE.")
     if mistakes := parameters.mistakes(pipeline.spec, spec.parameters, one_file=spec.event.single_file is not None):
-        declared = listed((each.name for each in pipeline.spec.parameters), most=20) or "no parameters"
+        declared = listed((parameter.name for parameter in pipeline.spec.parameters), most=20) or "no parameters"
         raise CommandError(
             "; ".join(mistakes), f"Pipeline {pipeline.name} takes {declared}. Set one with -p NAME=VALUE."
         )
@@ -82,7 +82,7 @@ def _span(time: str, trigger: Trigger) -> tuple[datetime, datetime]:
 
 
 class _NamedFiles(FileArrivals):
-    """Files that no listing has seen. They have no version, so the Job gets whatever is there."""
+    """Files that the user named, not a listing. They have no version, so the Job gets their current content."""
 
     def describe(self, arrival: Arrival) -> EventFile | None:
         return self.bound[arrival.source].describe(arrival.file.path) if arrival.file else None
@@ -98,35 +98,38 @@ def file_runs(
     spec, arrival_source = trigger.spec, _NamedFiles(trigger, connections)
     if absent := [source.connection for source in spec.sources if source.name not in arrival_source.bound]:
         raise CommandError(f"Connection {absent[0]} doesn't exist in this namespace, or is invalid")
-    places = list(dict.fromkeys(place for file in files for place in _places_of(file, arrival_source)))
+    paths = list(dict.fromkeys(pair for file in files for pair in _paths_of(file, arrival_source)))
     # An HTTP source has only one address, so it needs no --file.
     if spec.match is Match.ALL or (not files and len(spec.sources) == 1):
-        named = {name for name, _ in places}
-        places += [
-            (n, b.source.path) for n, b in arrival_source.bound.items() if b.store.paths_are_urls and n not in named
+        named = {name for name, _ in paths}
+        paths += [
+            (name, bound.source.path)
+            for name, bound in arrival_source.bound.items()
+            if bound.store.paths_are_urls and name not in named
         ]
-    lacking = [source for source in spec.sources if all(name != source.name for name, _ in places)]
-    if not places or (spec.match is Match.ALL and lacking):
-        wanted = listed((f"{each.name} ({each.path})" for each in lacking), "and" if spec.match is Match.ALL else "or")
+    lacking = [source for source in spec.sources if all(name != source.name for name, _ in paths)]
+    if not paths or (spec.match is Match.ALL and lacking):
+        conjunction = "and" if spec.match is Match.ALL else "or"
+        wanted = listed((f"{source.name} ({source.path})" for source in lacking), conjunction)
         raise CommandError(f"FileTrigger {trigger.name} needs a --file for source {wanted}")
 
     noticed, _ = _span(time or "now", trigger)
     arrivals = [
         Arrival(source=name, noticed=noticed, file=FoundFile(connection="", path=path, size=0, version="", revision=0))
-        for name, path in places
+        for name, path in paths
     ]
     sets = [[arrival] for arrival in arrivals] if spec.per_file else [arrivals]
-    return [_run_for(each, arrival_source, pipeline) for each in sets]
+    return [_run_for(members, arrival_source, pipeline) for members in sets]
 
 
-def _places_of(pasted: str, arrival_source: FileArrivals) -> list[tuple[str, str]]:
+def _paths_of(pasted: str, arrival_source: FileArrivals) -> list[tuple[str, str]]:
     found = [
         (name, path) for name, bound in arrival_source.bound.items() if (path := path_within(bound, pasted)) is not None
     ]
     if not found:
         sources = [
-            f"Source {each.name} takes {each.path}" + (f" with regex {each.regex}" if each.regex else "")
-            for each in arrival_source.trigger.spec.sources
+            f"Source {source.name} takes {source.path}" + (f" with regex {source.regex}" if source.regex else "")
+            for source in arrival_source.trigger.spec.sources
         ]
         raise CommandError(f"no source of FileTrigger {arrival_source.trigger.name} covers {quoted(pasted)}", *sources)
     return found if arrival_source.trigger.spec.match is Match.ALL else found[:1]
@@ -140,7 +143,7 @@ def upstream_runs(
     named: Sequence[str],
     time: str | None,
 ) -> list[Json]:
-    """`runs` are the namespace's, by name."""
+    """`runs` has all Runs of the namespace, by name."""
     followed = [run for run in runs.values() if run.readable and run.status.phase in follows.get(run.spec.pipeline, ())]
     arrival_source = UpstreamArrivals(trigger, {run.uid: run for run in followed})
     chosen = [arrival_source.arrival_of(_named_upstream(name, runs, follows)) for name in dict.fromkeys(named)]
@@ -156,19 +159,19 @@ def upstream_runs(
         sets = _completed(chosen, newest_first, arrival_source)
     if not sets:
         every = "and" if trigger.spec.match is Match.ALL else "or"
-        wanted = listed((f"{name} ({' or '.join(sorted(each))})" for name, each in sorted(follows.items())), every)
+        wanted = listed((f"{name} ({' or '.join(sorted(phases))})" for name, phases in sorted(follows.items())), every)
         conditions = (f" for {time}" if time else "") + (" that agree on join.key" if trigger.spec.join else "")
         raise CommandError(
             f"PipelineTrigger {trigger.name} needs Runs of {wanted or 'its upstreams'}{conditions}; found none"
         )
-    return [_run_for(each, arrival_source, pipeline) for each in sets]
+    return [_run_for(members, arrival_source, pipeline) for members in sets]
 
 
 def _named_upstream(name: str, runs: Mapping[str, Run], follows: Mapping[str, set[str]]) -> Run:
     if (run := runs.get(name)) is None:
         raise CommandError(f"there is no Run named {quoted(name)}{did_you_mean(name, runs)}")
     if (outcomes := follows.get(run.spec.pipeline)) is None:
-        raise CommandError(f"Run {name} is of Pipeline {run.spec.pipeline}, which the trigger doesn't follow")
+        raise CommandError(f"Run {name} belongs to Pipeline {run.spec.pipeline}, which the trigger doesn't follow")
     if run.status.phase not in outcomes:
         raise CommandError(
             f"Run {name} is {run.status.phase or 'new'}, and the trigger takes {listed(sorted(outcomes), 'or')}"
@@ -180,9 +183,12 @@ def _completed(
     chosen: list[Arrival], newest_first: list[Arrival], arrival_source: UpstreamArrivals
 ) -> list[list[Arrival]]:
     """The newest set that has every upstream, or none."""
-    lacking = [name for name in arrival_source.source_names if all(each.source != name for each in chosen)]
+    present = {arrival.source for arrival in chosen}
+    lacking = [name for name in arrival_source.source_names if name not in present]
     for key in dict.fromkeys(map(arrival_source.key_of, chosen[:1] or newest_first)):
-        newest = {each.source: each for each in reversed(newest_first) if arrival_source.key_of(each) == key}
+        newest = {
+            arrival.source: arrival for arrival in reversed(newest_first) if arrival_source.key_of(arrival) == key
+        }
         if key is not None and all(name in newest for name in lacking):
             return [chosen + [newest[name] for name in lacking]]
     return []

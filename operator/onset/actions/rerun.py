@@ -24,7 +24,7 @@ from onset.rules.validation.checks import value_problems
 
 
 async def pipeline_or_its_remains(cluster: Cluster, word: str) -> tuple[str, Snapshot]:
-    """Open failures outlive their Pipeline, so its name still stands for them."""
+    """Open failures outlive their Pipeline, so the name of a deleted Pipeline still selects them."""
     reference, seen = read_reference(word, [kinds.PIPELINE]), await cluster.snapshot()
     if reference.name not in seen.of(kinds.PIPELINE) and not seen.open_failures_of(reference.name):
         raise await cluster.not_found(reference)
@@ -52,7 +52,7 @@ async def rerun_request(cluster: Cluster, run: Run, values: Mapping[str, str], s
 
 
 def _event_to_repeat(run: Run, trigger: Trigger | None) -> Event:
-    """A batch leaves out the files that other Runs have loaded since. The files of a join belong together."""
+    """A batch leaves out the files that other Runs have loaded since. A join keeps all of its files."""
     is_batch = trigger and trigger.kind is kinds.FILE_TRIGGER and trigger.spec.match is Match.ANY
     return failures.unfinished_part(run) if is_batch else run.spec.event
 
@@ -62,7 +62,7 @@ def _repeated(run: Run, pipeline: Pipeline, overrides: Mapping[str, str], seen: 
     if (trigger := seen.trigger_of(run)) and not value_problems(trigger):
         event_values = refit.event_values_of(run, trigger, seen.usable_connections, seen.of(kinds.RUN).get)
         given, errors = refit.refit(given, event_values, replay.with_values(trigger, overrides), pipeline.spec)
-    # A manual Run's time is that of its creation, which the new one must not take for its own.
+    # A manual Run's event time is its creation time. Set it here, or the new Run would use its own.
     event = _event_to_repeat(run, trigger).but(time=event_time(run), errors=errors or None)
     notes = {key: value for key, value in run.annotations.items() if key == labels.LATEST_ONLY}
     return run_manifest(pipeline, None, {**given, **overrides}, event, notes)

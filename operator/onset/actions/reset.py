@@ -1,4 +1,4 @@
-"""Erasing a trigger's memory on purpose, and showing the memory that deleted triggers have left."""
+"""Resetting a trigger's memory, and listing the memory that deleted triggers left behind."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,7 +24,7 @@ class DeletedTrigger:
     ledger: Ledger
     kept_until: datetime
     waiting: int
-    """In its Ledger."""
+    """How many arrivals wait in its Ledger."""
     runs: list[Run]
 
 
@@ -58,16 +58,16 @@ class Erased:
 
 async def reset_trigger(cluster: Cluster, trigger: Trigger, seen: Snapshot, now: datetime) -> Erased:
     """The operator does the erasing, because only it writes a trigger's status and its Ledger."""
-    erased = await _give_up(cluster, runs_named(seen, trigger.kind.name, [trigger.name]), now)
+    erased = await _dismiss_and_stop(cluster, runs_named(seen, trigger.kind.name, [trigger.name]), now)
     last = max(trigger.status.reset or "", trigger.annotations.get(labels.RESET_REQUESTED, ""))
-    # A request counts only if it sorts after the last one, which a clock that is ahead may have dated.
+    # A request counts only if it sorts after the last one, which may come from a clock that is ahead.
     request = max(f"{now:%Y-%m-%dT%H:%M:%S.%fZ}", f"{last}+")
     await cluster.client.patch(trigger, {"metadata": {"annotations": {labels.RESET_REQUESTED: request}}}, urgent=True)
     return erased
 
 
 async def reset_deleted(cluster: Cluster, deleted: DeletedTrigger, now: datetime) -> Erased:
-    erased = await _give_up(cluster, deleted.runs, now)
+    erased = await _dismiss_and_stop(cluster, deleted.runs, now)
     made = [run for run in deleted.runs if labels.TRIGGER_UID in run.annotations]
     if deleted.kind == kinds.SCHEDULE.name and made:
         note = {"metadata": {"annotations": {labels.FORGOTTEN: "true"}}}
@@ -76,7 +76,7 @@ async def reset_deleted(cluster: Cluster, deleted: DeletedTrigger, now: datetime
     return erased
 
 
-async def _give_up(cluster: Cluster, runs: list[Run], now: datetime) -> Erased:
+async def _dismiss_and_stop(cluster: Cluster, runs: list[Run], now: datetime) -> Erased:
     open_failures = list(filter(failures.is_open, runs))
     waiting = [run for run in runs if not run.status.finished and not run.status.job]
     dismissal = {"metadata": {"annotations": {labels.DISMISSED: format_time(now)}}}

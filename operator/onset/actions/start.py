@@ -1,4 +1,4 @@
-"""The Runs that someone asks for, checked and then created."""
+"""Checks and creates the Runs that a user asks for."""
 
 import asyncio
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _SECONDS_TO_MAKE_ROOM = 4
 
 @dataclass(frozen=True)
 class GivenEvent:
-    """What stands in for a trigger's event."""
+    """The values that the user gives in place of a trigger's event."""
 
     time: str | None = None
     files: Sequence[str] = ()
@@ -74,7 +74,7 @@ async def create(cluster: Cluster, request: RunRequest) -> Run:
 
 
 async def _create_within_quota(cluster: Cluster, request: RunRequest) -> Run:
-    """If finished Runs fill a quota, a rerun asks the operator to delete one. Only it knows which are spare."""
+    """If finished Runs fill a quota, a rerun asks the operator to delete one. Only the operator knows which can go."""
     for _ in range(_ROOM_REQUESTS):
         try:
             return await cluster.client.create(kinds.RUN, request.manifest)

@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 
 class Model(BaseModel):
-    """What Onset or Kubernetes writes. Unknown fields are passed over."""
+    """What Onset or Kubernetes writes. Unknown fields are ignored."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,

@@ -25,7 +25,7 @@ class S3(Spec):
     secret_name: LongName | None = None
     """A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and optionally AWS_SESSION_TOKEN and ca.crt."""
     service_account_name: LongName | None = None
-    """A ServiceAccount with workload identity. The node's own identity is never borrowed."""
+    """A ServiceAccount with workload identity. The node's own identity is never used."""
     anonymous: Flag = False
     """Send no credentials, for a public bucket."""
 
@@ -40,7 +40,7 @@ class Sftp(Spec):
     secret_name: LongName
     """A Secret with password, or with ssh-privatekey and optionally passphrase."""
     host_keys: list[str] = Field([], max_length=20)
-    """SHA256 fingerprints or known_hosts lines. Without a match no credentials are sent, and the status shows the
+    """SHA256 fingerprints or known_hosts lines. If none matches, Onset sends no credentials, and the status shows the
     fingerprint that the server offered."""
 
 
@@ -108,7 +108,7 @@ class ConnectionSpec(Spec):
 
 class ConnectionStatus(Status):
     address: str | None = None
-    """Where the Connection leads."""
+    """The address that the Connection points to."""
     triggers: int | None = None
     """How many FileTriggers poll it."""
     sensor: str | None = None
@@ -116,4 +116,4 @@ class ConnectionStatus(Status):
     next_login_time: Timestamp | None = None
     """When a rejected login will be tried again."""
     next_poll_time: Timestamp | None = None
-    """When the sensor pod will return, while it is away in Reschedule mode."""
+    """In Reschedule mode, when the sensor pod will start again."""

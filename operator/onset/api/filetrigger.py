@@ -40,18 +40,20 @@ class Source(Spec):
     regex: Pattern | None = None
     """Narrows the matches (RE2, searched in the path). Its named groups become file.groups.NAME."""
     ignore: list[Pattern] | None = Field(None, max_length=limits.IGNORE_PATTERNS)
-    """Globs to pass over, in place of the defaults: dot files, *.tmp, *.part, *.filepart, *.crdownload and
-    _temporary/, unless path asks for them."""
+    """Globs for files to ignore. They replace the defaults: dot files, *.tmp, *.part, *.filepart, *.crdownload and
+    _temporary/. A default doesn't apply if path asks for those files."""
     changes: list[Change] = Field([Change.CREATED, Change.MODIFIED], min_length=1, max_length=2)
-    """What fires. Deletions never do."""
+    """Which changes start a Run. Deletions never do."""
     settle: Duration | None = None
-    """How long size and time must be seen unchanged first. 30s for SFTP and volumes, 0s for S3 and HTTP."""
+    """How long a file's size and time must stay unchanged before it fires. The default is 30s for SFTP and volumes, and
+    0s for S3 and HTTP."""
     download: Flag | None = None
-    """Fetch the file into the Job's pod first. True for SFTP and HTTP, false for S3 and volumes."""
+    """Download the file into the Job's pod first. The default is true for SFTP and HTTP, and false for S3 and
+    volumes."""
     reuse: Flag = False
-    """With match: All, this source's newest file (for each key) keeps counting after a Run has had it."""
+    """With match: All, this source's newest file (for each key) can be used again by later Runs."""
     compare: Compare = Compare.AUTO
-    """For HTTP, what tells that the resource changed. With Auto only a different body counts."""
+    """For HTTP, how to detect that the resource changed. With Auto, only a different body counts."""
 
 
 class Poll(Spec):
@@ -60,11 +62,11 @@ class Poll(Spec):
     backoff: Flag = True
     """Double the interval, with jitter, while nothing changes. Any change resets it."""
     max_interval: PositiveDuration | None = None
-    """The ceiling of the backoff. 8 x interval by default."""
+    """The longest interval that backoff can reach. 8 x interval by default."""
     timeout: PositiveDuration | None = None
-    """Stop checking after this long without a Run, until an edit or `onset poll`."""
+    """Stop polling after this long without a Run. An edit or `onset poll` starts it again."""
     mode: Literal["Poke", "Reschedule"] = "Poke"
-    """Poke keeps the sensor pod. Reschedule frees it between polls."""
+    """Poke keeps the sensor pod running. Reschedule removes it between polls."""
 
 
 class FileTriggerSpec(TriggerSpec):
@@ -75,11 +77,11 @@ class FileTriggerSpec(TriggerSpec):
     sources: Annotated[list[Source], keyed_by("name")] = Field(min_length=1, max_length=limits.SOURCES)
     """Where to look."""
     match: Match = Match.ANY
-    """Any source starts a Run, or All must have something waiting."""
+    """With Any, a file from any source starts a Run. With All, every source must have a file waiting."""
     run_per: Literal["File", "Batch"] = "File"
     """With match: Any, a Run for each File, or for each Batch that one poll found."""
     join: Join | None = None
-    """With match: All, which files meet and how long they wait."""
+    """With match: All, which files are joined and how long they wait."""
     existing_files: Literal["Ignore", "Process"] = "Ignore"
     """What to do with files that are older than the trigger."""
     poll: Poll = Poll()
@@ -100,13 +102,13 @@ class SourceStatus(Model):
     waiting: int | None = None
     """Files that wait for a Run."""
     held_back: int | None = None
-    """New files left unseen at the source until there is room for them."""
+    """New files that Onset hasn't recorded yet, because it has no room for them. They stay at the source."""
     passed_over: int | None = None
     """Files that didn't fire because of existingFiles: Ignore, or because they were copies in a new store."""
     last_change_time: Timestamp | None = None
     """When a poll last found a change."""
     last_time_shift: Timestamp | None = None
-    """When the store last moved the times of most files by the same amount. Those files didn't fire."""
+    """When the store last shifted the modification times of most files by the same amount. Those files didn't fire."""
     error: str | None = None
     """What went wrong in the last poll."""
 
@@ -130,4 +132,4 @@ class FileTriggerStatus(JoiningStatus):
     sources: list[SourceStatus] | None = None
     """The state of each source."""
     accepted_sources: list[AcceptedSource] | None = None
-    """The sources that files were accepted from: those of the spec, and earlier ones that unfinished work needs."""
+    """The sources that files were accepted from: those in the spec, and earlier sources that unfinished work needs."""

@@ -20,7 +20,7 @@ class Conditioned(Model):
     conditions: list[NativeCondition] = []
 
     def condition(self, type: str, status: str = "True") -> NativeCondition | None:
-        return next((each for each in self.conditions if (each.type, each.status) == (type, status)), None)
+        return next((found for found in self.conditions if (found.type, found.status) == (type, status)), None)
 
 
 class EnvVar(Model):

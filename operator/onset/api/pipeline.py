@@ -18,7 +18,7 @@ _Kept = Annotated[Integer, Field(ge=0, le=limits.HISTORY)]
 
 class Parameter(Spec):
     name: ParameterName
-    """Also the name of the environment variable that every container gets."""
+    """The parameter's name. Every container gets an environment variable with this name."""
     default: Value | None = None
     """Used when a Run gives no value. Without it, every Run must give one."""
     enum: list[Value] | None = Field(None, min_length=1, max_length=limits.ENUM_VALUES)
@@ -38,7 +38,7 @@ class History(Spec):
     succeeded: _Kept = 10
     """How many Succeeded Runs to keep."""
     failed: _Kept = 100
-    """How many Failed Runs to keep. An open failure past this stays, and loses only its Job and pods."""
+    """How many Failed Runs to keep. An open failure over this limit is kept, but its Job and pods are deleted."""
     stopped: _Kept = 10
     """How many Stopped Runs to keep."""
     skipped: _Kept = 10
@@ -51,18 +51,18 @@ class PipelineSpec(Spec):
     parameters: Annotated[list[Parameter], keyed_by("name")] = Field([], max_length=limits.PARAMETERS)
     """The values that a Run may set."""
     concurrency_policy: ConcurrencyPolicy = ConcurrencyPolicy.QUEUE
-    """What a new Run does when maxActive Runs are going: wait (Queue), give up (Skip), or stop the oldest (Replace).
-    Allow has no limit."""
+    """What happens to a new Run when maxActive Runs are active. Queue makes it wait, Skip skips it, and Replace stops
+    the oldest Run. Allow has no limit."""
     max_active: Integer = Field(1, ge=1, le=limits.MAX_ACTIVE)
-    """How many Runs may go at once."""
+    """How many Runs may be active at once."""
     timeout: PositiveDuration | None = None
     """The longest that one attempt may take, image pulls included."""
     start_timeout: PositiveDuration = timedelta(hours=1)
-    """A pod that can't be created, scheduled or started within this fails the Run, so that the queue moves."""
+    """The Run fails if its pod can't be created, scheduled or started in this time. This keeps the queue moving."""
     retries: Integer = Field(0, ge=0, le=1000)
-    """Further attempts after a failure or a timeout."""
+    """How many more attempts to make after a failure or a timeout."""
     redeliver: Flag = False
-    """Run a pod again, using no retry, when it is lost to eviction, preemption or a dead node."""
+    """Run a pod again if it is lost to eviction, preemption or a dead node. This doesn't use a retry."""
     history: History = History()
     """How many finished Runs to keep. Runs that you applied yourself are pruned only if they have the label
     onset.dev/prune=true."""
@@ -74,17 +74,17 @@ class PipelineSpec(Spec):
 
 class PipelineStatus(Status):
     warnings: list[str] | None = None
-    """What the API server warned of in a dry run of the template."""
+    """The API server's warnings from a dry run of the template."""
     unchecked: bool | None = None
-    """True while the API server won't do that dry run, for instance because a quota is full."""
+    """True while the API server refuses to do the dry run, for example because a quota is full."""
     active: int | None = None
     """Runs that have a Job and haven't ended."""
     waiting: int | None = None
     """Runs that have no Job yet."""
     open_failures: int | None = None
-    """Failed events of its triggers that nobody has rerun with success or dismissed."""
+    """How many events of its triggers have failed, and haven't been successfully rerun or dismissed."""
     last_run: str | None = None
-    """The Run that ended last, Skipped ones aside."""
+    """The Run that ended last, not counting Skipped Runs."""
     last_outcome: str | None = None
     """How that Run ended."""
     last_run_time: Timestamp | None = None

@@ -35,10 +35,10 @@ class Upstream(Spec):
     pipeline: Name | None = None
     """The Pipeline to follow."""
     selector: Selector | None = None
-    """Follow Pipelines by their labels; {} is every one. It leaves out the trigger's own Pipeline and all that follow
-    it. With match: Any only."""
+    """Follow Pipelines by their labels. {} selects all. The trigger's own Pipeline, and every Pipeline downstream of
+    it, is left out. Only with match: Any."""
     outcomes: list[Outcome] = Field(["Succeeded"], min_length=1, max_length=3)
-    """The endings that count."""
+    """The upstream outcomes that fire the trigger."""
 
 
 class PipelineTriggerSpec(TriggerSpec):
@@ -49,9 +49,9 @@ class PipelineTriggerSpec(TriggerSpec):
     upstreams: list[Upstream] = Field(min_length=1, max_length=limits.SOURCES)
     """The Pipelines to follow."""
     match: Match = Match.ANY
-    """Any upstream Run starts a Run, or All upstreams must have one waiting."""
+    """With Any, each upstream Run starts a Run. With All, every upstream must have a Run waiting."""
     join: Join | None = None
-    """With match: All, which Runs meet and how long they wait."""
+    """With match: All, which Runs are joined and how long they wait."""
 
 
 class PipelineTriggerStatus(JoiningStatus):

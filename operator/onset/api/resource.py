@@ -14,7 +14,7 @@ SpecT = TypeVar("SpecT", bound=Model)
 StatusT = TypeVar("StatusT", bound=Model)
 
 FIELD_MANAGER = "onset"
-# The API server dates a manager's entry before admission, and the object after it.
+# The API server sets a managedFields time before admission, and the creation time after it.
 _ADMISSION_TIME = timedelta(seconds=10)
 
 
@@ -33,7 +33,7 @@ class Kind(Generic[SpecT, StatusT]):
     label: str | None = None
     field_selector: str | None = None
     wanted: Callable[[Json], bool] | None = None
-    # An Event has no spec: its fields stand at the top.
+    # An Event has no spec: its fields are at the top level.
     flat: bool = False
 
     def __repr__(self) -> str:
@@ -55,7 +55,7 @@ class Kind(Generic[SpecT, StatusT]):
         except Invalid as error:
             spec = Invalid(*error.problems)  # Without the traceback, which would keep the whole body alive.
         status = self.status()
-        with suppress(Invalid):  # A status that someone damaged is written anew.
+        with suppress(Invalid):  # A damaged status is read as empty, and written again.
             status = parse(self.status, body.get("status") or {}, "status")
         owners = meta.get("ownerReferences")
         return Resource(
@@ -94,9 +94,9 @@ class Resource(Generic[SpecT, StatusT]):
     generation: int
     created: datetime
     edited: datetime | None
-    """When the spec was written, if that was after the status was."""
+    """When the spec was written, if that was after the last status write."""
     made_by_onset: bool
-    """Whether Onset itself created this very object. It didn't create a copy that was restored from a backup."""
+    """Whether Onset itself created this object. False for a copy that was restored from a backup."""
     deleted: datetime | None
     """When deletion was asked for."""
     labels: dict[str, str]
@@ -110,7 +110,7 @@ class Resource(Generic[SpecT, StatusT]):
 
     @property
     def spec(self) -> SpecT:
-        """Raises Invalid for a spec that the API server let through and the model doesn't."""
+        """Raises Invalid if the API server accepted the spec but the model doesn't."""
         if isinstance(self.parsed, Invalid):
             raise Invalid(*self.parsed.problems)
         return self.parsed
@@ -138,7 +138,7 @@ def _own_annotations(meta: Json) -> dict[str, str]:
 
 
 def _edit_time(meta: Json) -> datetime | None:
-    # Merely removing a field moves no manager's time, so a time older than the status says nothing of the edit.
+    # Removing a field updates no managedFields time. So a time older than the status may not be that of the last edit.
     edit = report = ""
     for entry in meta.get("managedFields") or ():
         if entry.get("subresource") == "status":

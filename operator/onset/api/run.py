@@ -44,7 +44,7 @@ class EventFile(Spec):
     path: str
     """The path within the Connection."""
     url: str | None = None
-    """Where the file lives."""
+    """The file's URL."""
     local_path: str | None = None
     """Where the Job has the file, if it is on a volume or downloaded."""
     size: int | None = None
@@ -52,7 +52,7 @@ class EventFile(Spec):
     modified: Timestamp | None = None
     """When the store says that it was written."""
     version: str | None = None
-    """What identifies this content to the store. A download checks it."""
+    """The store's identifier for this content. A download checks it."""
     groups: dict[str, str] | None = None
     """The named groups of the source's regex."""
 
@@ -61,7 +61,7 @@ class EventUpstream(Spec):
     pipeline: str
     """The upstream Pipeline."""
     run: str
-    """Its Run."""
+    """The upstream Run."""
     outcome: str
     """Succeeded, Failed or Stopped."""
     reason: str | None = None
@@ -81,7 +81,7 @@ class Part(Spec):
 
 class Lateness(Spec):
     missing: list[str] = []
-    """The sources or upstreams that had brought nothing."""
+    """The sources or upstreams from which nothing had arrived."""
     message: str
     """What is overdue and why, in a sentence."""
 
@@ -94,7 +94,7 @@ class Event(Spec):
     files: list[EventFile] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
     """The files that the Run is for."""
     batch: Flag | None = None
-    """True when the Run is for a set of files, however small. It then has no triggerfile."""
+    """True when the Run is for a set of files, even a set of one. It then has no triggerfile."""
     upstreams: list[EventUpstream] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
     """The Runs that this one follows."""
     key: dict[str, str] | None = None
@@ -138,7 +138,7 @@ class ContainerRecord(Model):
     env: dict[str, str] | None = None
     """The template's variables that have a literal value."""
     args: dict[str, str] | None = None
-    """By position, the arguments that are literal once references to variables are expanded."""
+    """The arguments that have a literal value after variables are expanded, by position."""
 
 
 class Grant(Model):
@@ -150,11 +150,11 @@ class Grant(Model):
 
 class RunStatus(Status):
     phase: Phase | None = None
-    """Waiting, Running, then for good one of Succeeded, Failed, Stopped and Skipped."""
+    """Waiting or Running, then one of the final phases: Succeeded, Failed, Stopped or Skipped."""
     reason: str | None = None
     """Why the Run waits or how it ended, as one word."""
     message: str | None = None
-    """The same in a sentence."""
+    """The reason, as a sentence."""
     job: str | None = None
     """The Run's Job."""
     attempts: int | None = None
@@ -174,14 +174,15 @@ class RunStatus(Status):
     grants: dict[str, Grant] | None = None
     """For each source of the event's files, the access that its FileTrigger allowed."""
     interruption: str | None = None
-    """Set when a pod was told to end early and exited 0, which Kubernetes takes for success."""
+    """Set when a pod was told to end early and exited 0. Kubernetes counts that as success."""
     interruption_reason: str | None = None
     """Evicted or PodDeleted."""
     redeliveries: int | None = None
-    """How many times such a pod was run again in a further Job."""
+    """How many times an interrupted pod was run again in a new Job."""
     failure: FailureState | None = None
-    """Set on a failure whose event won't come again. It is Open until a Run for that event succeeds (Resolved) or
-    fails (FailedAgain), a newer version of its file succeeds (Superseded), or someone dismisses it."""
+    """Set on a failed Run whose event won't come again. It is Open until a Run for that event succeeds (Resolved) or
+    fails (FailedAgain), a Run for a newer version of its file succeeds (Superseded), or someone dismisses it
+    (Dismissed)."""
     closed_by: str | None = None
     """The Run that closed the failure."""
     done_elsewhere: list[int] | None = None
@@ -189,13 +190,14 @@ class RunStatus(Status):
     successor: str | None = None
     """The Run that takes over this one's event, because its trigger now names another Pipeline."""
     renamed_to: str | None = None
-    """The Pipeline that the Run's trigger named when the Run ended, if that was another. Its followers fire too."""
+    """Set if the Run's trigger named a different Pipeline when the Run ended. Triggers that follow that Pipeline fire
+    too."""
     restored_from: str | None = None
-    """If the Run and its outcome came from a backup, the UID that it first had."""
+    """The Run's original UID, if the Run and its outcome came from a backup."""
     announced_to: list[str] | None = None
-    """The ids of the Ledgers that have taken the Run, while some trigger is slow to take it."""
+    """The ids of the Ledgers that have recorded the Run. Set only while another trigger is slow to record it."""
     announced: bool | None = None
-    """True once every PipelineTrigger that follows the Run has it."""
+    """True after every PipelineTrigger that follows the Run has recorded it."""
 
     @property
     def finished(self) -> bool:

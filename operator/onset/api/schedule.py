@@ -18,11 +18,13 @@ _WEEKDAY_WITH_NTH = Rule("has(self.weekday) == has(self.nth)", "weekday and nth 
 
 class Interval(Spec):
     every: PositiveDuration
-    """The step. Alone, it is elapsed time from start, or else from local midnight on 2024-01-01."""
+    """The time between Runs. Without from, until or days, it is elapsed time, counted from start or else from local
+    midnight on 2024-01-01."""
     from_: Word | None = Field(None, alias="from")
-    """The first time of each day. With from, until or days, the steps begin anew each day, on the wall clock."""
+    """The first time of each day. With from, until or days, the steps start again each day and follow the wall
+    clock."""
     until: Word | None = None
-    """The last time of each day that may fire. If it is before from, the steps run on into the next day."""
+    """The last time of each day that may fire. If it is before from, the steps continue into the next day."""
     days: list[Word] | None = Field(None, min_length=1, max_length=7)
     """The days of the week. All by default."""
 
@@ -45,11 +47,12 @@ class Monthly(Spec):
     days: list[DayOfMonth] = Field([1], min_length=1, max_length=62)
     """The days of the month. 31 means the last day in a shorter month, and -1 is the last day."""
     weekday: Word | None = None
-    """A day of the week, with nth."""
+    """A day of the week. Use it with nth."""
     nth: Nth | None = None
-    """Which such weekday of the month: 1 is the first and -1 the last."""
+    """Which occurrence of weekday in the month: 1 is the first and -1 the last."""
     business_day: Integer | None = Field(None, ge=-23, le=23)
-    """Which of the month's weekdays that aren't excluded: 3 is the third and -1 the last."""
+    """Which business day of the month: 3 is the third and -1 the last. A business day is a weekday that isn't
+    excluded."""
     at: Word = "00:00"
     """The time of day."""
 
@@ -62,9 +65,9 @@ class Yearly(Spec):
     day: DayOfMonth = 1
     """The day of the month. -1 is the last, and 29 February comes in leap years only."""
     weekday: Word | None = None
-    """A day of the week, with nth."""
+    """A day of the week. Use it with nth."""
     nth: Nth | None = None
-    """Which such weekday of the month: 1 is the first and -1 the last."""
+    """Which occurrence of weekday in the month: 1 is the first and -1 the last."""
     at: Word = "00:00"
     """The time of day."""
 
@@ -78,7 +81,7 @@ class Exclude(Spec):
     """Exclude Saturdays and Sundays."""
     shift: Literal["Skip", "Next", "Previous"] | None = None
     """What happens to a time on an excluded day: Skip it (the default), or move it to the Next or Previous day that
-    isn't excluded. yearly, and monthly without businessDay, must say which."""
+    isn't excluded. Required for yearly, and for monthly without businessDay."""
 
 
 class CatchUp(StrEnum):
@@ -95,7 +98,7 @@ class ScheduleSpec(TriggerSpec):
     rules = (Choice(TIME_FORMS),)
 
     cron: Cron | None = None
-    """Five fields, or @daily and its kin: Unix cron. Six or seven fields: Quartz, with seconds first."""
+    """Unix cron (five fields, or a macro such as @daily) or Quartz cron (six or seven fields, with seconds first)."""
     interval: Interval | None = None
     """Evenly spaced times."""
     daily: Daily | None = None
@@ -109,12 +112,12 @@ class ScheduleSpec(TriggerSpec):
     once: Word | None = None
     """One time only. RFC 3339, or a date and time in timeZone."""
     catch_up: CatchUp | None = None
-    """When behind, run only the Latest time or All of them. The default is All if a parameter reads time or the
-    Pipeline's template mentions ONSET_TIME or ONSET_EVENT, else Latest."""
+    """When the Schedule is behind, run only the Latest time or All of them. The default is All if a parameter reads
+    time, or if the Pipeline's template mentions ONSET_TIME or ONSET_EVENT. Otherwise it is Latest."""
     starting_deadline: PositiveDuration | None = None
     """A Run that can't start within this long after its time is Skipped."""
     jitter: Duration | None = None
-    """A steady delay of up to this much, derived from the Schedule's namespace and name."""
+    """Delays every Run by the same amount, up to this much. The amount depends on the Schedule's namespace and name."""
     exclude: Exclude | None = None
     """Days on which nothing fires."""
 
@@ -137,7 +140,7 @@ class ScheduleStatus(TriggerStatus):
     description: str | None = None
     """The times, in words."""
     catch_up: CatchUp | None = None
-    """The policy in force, whether it was set or is the default."""
+    """The policy in effect, whether it was set or is the default."""
     next_times: list[Timestamp] | None = None
     """The next three times, before jitter."""
     last_schedule_time: Timestamp | None = None
@@ -151,12 +154,12 @@ class ScheduleStatus(TriggerStatus):
     times: str | None = None
     """The fields that set the times, as JSON, so that an edit can be compared with them."""
     former_times: list[FormerTimes] | None = None
-    """The times before each edit that a Schedule which is behind has yet to reach."""
+    """The times from before each edit, kept until the Schedule has caught up to that edit."""
     times_digest: str | None = None
-    """A digest of the fields that set the times, by which an edit is noticed."""
+    """A digest of the fields that set the times, used to detect an edit."""
     renamed_at: Timestamp | None = None
     """When it took over from a Schedule of another name. Runs for earlier times keep that name."""
     suspended: bool | None = None
     """Whether the Schedule was suspended when this was written."""
     pauses: list[Pause] | None = None
-    """Suspensions that a Schedule which was behind has yet to reach."""
+    """Past suspensions, kept until the Schedule has caught up to them."""

@@ -16,9 +16,9 @@ class Condition(Model):
     message: str
     """The cause, in a sentence."""
     last_transition_time: Timestamp
-    """When the status last flipped."""
+    """When the condition's status last changed."""
     observed_generation: int | None = None
-    """The generation that this was judged on."""
+    """The generation of the spec that this condition describes."""
 
 
 class Status(Model):

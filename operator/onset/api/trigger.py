@@ -40,9 +40,9 @@ class Overdue(Spec):
     cron: Cron
     """When to check, in timeZone."""
     within: PositiveDuration
-    """One of the trigger's Runs must have succeeded in this long before each check."""
+    """One of the trigger's Runs must have succeeded within this time before each check."""
     pipeline: Name | None = None
-    """A Pipeline to start when none has."""
+    """A Pipeline to start when a check fails."""
 
 
 class TriggerSpec(Spec):
@@ -53,9 +53,9 @@ class TriggerSpec(Spec):
     time_zone: ShortText = "UTC"
     """The IANA zone in which times are read and written."""
     start: ShortText | None = None
-    """Nothing before this counts. RFC 3339, or a date or a date and time in timeZone."""
+    """Events before this time are ignored. RFC 3339, or a date or a date and time in timeZone."""
     end: ShortText | None = None
-    """Nothing after this counts. A date alone means the end of that day."""
+    """Events after this time are ignored. A date alone means the end of that day."""
     parameters: Annotated[list[Binding], keyed_by("name")] = Field([], max_length=limits.PARAMETERS)
     """Values for the Pipeline's parameters."""
     overdue: Overdue | None = None
@@ -69,20 +69,21 @@ class Match(StrEnum):
 
 class Join(Spec):
     key: list[ShortText] = Field([], max_length=limits.JOIN_KEYS)
-    """Only arrivals that agree on these meet: regex groups of files, or parameters or outputs of upstream Runs."""
+    """Arrivals are joined only if these values are equal. Each is a regex group of a file, or a parameter or output of
+    an upstream Run."""
     within: PositiveDuration | None = None
-    """What has waited longer is dropped, with a Warning. By default nothing is."""
+    """An arrival that waits longer than this is dropped, with a Warning. By default nothing is dropped."""
 
 
 class OverdueStatus(Model):
     checked_through: Timestamp
     """Checks up to this time are done."""
     missed: Timestamp | None = None
-    """The last check that failed, until a Run succeeds."""
+    """The last check that failed. It is cleared when a Run succeeds."""
     message: str | None = None
     """What was missing then."""
     alert_owed: bool | None = None
-    """True while the Pipeline that should have been started for it can't be."""
+    """True while the alert is pending, because the Pipeline in overdue.pipeline can't be started."""
 
 
 class TriggerStatus(Status):
@@ -99,7 +100,7 @@ class TriggerStatus(Status):
     overdue: OverdueStatus | None = None
     """The state of the overdue checks."""
     id: str | None = None
-    """What the trigger's Runs know it by, if that is not its UID. A re-creation or a restore keeps it."""
+    """The id that the trigger's Runs refer to, if that is not its UID. It survives a re-creation or a restore."""
     former_names: list[str] | None = None
     """The names that the trigger had before it was renamed. Their Runs count as its own."""
     reset: str | None = None
@@ -112,18 +113,18 @@ class JoinStatus(Model):
     arrived: dict[str, int]
     """How many arrivals each source has waiting."""
     awaited: list[str]
-    """The sources that have none."""
+    """The sources that have no arrival waiting."""
     since: Timestamp
-    """When the first of them came."""
+    """When the set's first arrival came."""
 
 
 class JoiningStatus(TriggerStatus):
     """The status of a trigger that has a Ledger."""
 
     ledger: str | None = None
-    """The id of the trigger's Ledger, by which its loss is noticed."""
+    """The id of the trigger's Ledger, used to detect that the Ledger is lost."""
     waiting: int | None = None
-    """Arrivals that no Run has had yet."""
+    """How many arrivals are waiting for a Run."""
     joins: list[JoinStatus] | None = None
     """Under match: All, the incomplete sets: the oldest and the newest, 50 in all."""
     incomplete_sets: int | None = None

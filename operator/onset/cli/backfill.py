@@ -58,7 +58,8 @@ async def backfill(cluster: Cluster, request: BackfillRequest) -> int:
     if done := len(plan.times) - len(times):
         remark(f"{done} of {plural(len(plan.times), 'time')} had a Run from this backfill already.")
         if not times:
-            remark(f"To do it all again, first: {cluster.target.kubectl('delete', 'orun', '-l', plan.selector)}")
+            command = cluster.target.kubectl("delete", "orun", "-l", plan.selector)
+            remark(f"To repeat the whole backfill, first run: {command}")
     if request.dry_run:
         _show(times, manifests, request.output)
         return 0
@@ -70,8 +71,10 @@ async def backfill(cluster: Cluster, request: BackfillRequest) -> int:
     except BaseException:
         if feeder.pending:
             words = ["backfill", schedule.name, "--from", format_time(first), "--to", format_time(last)]
-            words += ["--resume-at", format_time(feeder.pending[0]), *["--wait"] * request.wait]
-            remark(f"Interrupted with {plural(len(feeder.pending), 'time')} to go. To go on:")
+            words += ["--resume-at", format_time(feeder.pending[0])]
+            if request.wait:
+                words.append("--wait")
+            remark(f"Interrupted with {plural(len(feeder.pending), 'time')} left. To continue:")
             remark(f"  {cluster.target.onset(*words)}")
         raise
     feeder.report(request.output)
@@ -108,8 +111,8 @@ def _warn_of_policy(pipeline: Pipeline) -> None:
     if drops_runs(pipeline):
         policy = pipeline.spec.concurrency_policy
         remark(
-            f"warning: concurrencyPolicy is {policy}, so each Run is made only when there is a place for it. "
-            f"A Run from elsewhere {'is skipped' if policy == 'Skip' else 'stops one of them'} if it comes meanwhile"
+            f"warning: concurrencyPolicy is {policy}, so each Run is made only when a slot is free. "
+            f"Another Run that arrives during the backfill {'is skipped' if policy == 'Skip' else 'stops one of them'}"
         )
 
 
@@ -159,13 +162,13 @@ class _Feeder:
             say(f"run/{name} {result}")
 
     async def _note_outcomes(self) -> None:
-        """As they come, since `history` may prune a Run long before the last one ends."""
+        """Record each outcome at once, because `history` may prune a Run long before the last one ends."""
         # An overlapping backfill's Runs count too.
         selector = f"{labels.TRIGGER}={self._plan.schedule.name},{labels.BACKFILL}"
         runs = await patiently(lambda: self._cluster.all(kinds.RUN, selector))
         wanted = self._unfinished | {run.name for run in runs if self._plan.has(run)}
         statuses = {run.name: run.status for run in runs if run.name in wanted}
-        self.outcomes |= {name: each.phase for name, each in statuses.items() if each.phase and each.finished}
+        self.outcomes |= {name: status.phase for name, status in statuses.items() if status.phase and status.finished}
         self.outcomes |= dict.fromkeys(self._unfinished - statuses.keys(), Phase.STOPPED)  # Deleted by someone.
         self._unfinished = statuses.keys() - self.outcomes.keys()
 
@@ -175,7 +178,7 @@ class _Feeder:
             print_data({"created": self._created, "outcomes": outcomes}, output)
             return
         tally = Counter(self.outcomes.values())
-        ends = f" {listed(f'{tally[each]} {each}' for each in Phase if each in tally)}." if tally else ""
+        ends = f" {listed(f'{tally[phase]} {phase}' for phase in Phase if phase in tally)}." if tally else ""
         remark(f"Created {plural(len(self._created), 'Run')} of {reference_to(self._plan.schedule)}.{ends}")
         if tally[Phase.FAILED]:
             remark(f"To try those again: {self._cluster.target.onset('rerun', '--failed', self._pipeline.name)}")

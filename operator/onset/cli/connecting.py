@@ -1,4 +1,4 @@
-"""Connecting to the cluster, with every way that this can fail put into words."""
+"""Connecting to the cluster. A connection that fails gets a readable error."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,7 +16,7 @@ from onset.text import quoted
 
 T = TypeVar("T")
 Rest = TypeVarTuple("Rest")
-_PATIENCE_SECONDS = 120
+_RETRY_FOR_SECONDS = 120
 _RETRY_SECONDS = 2
 
 
@@ -28,8 +28,8 @@ def on_cluster(target: Target, work: Callable[[Cluster, *Rest], Awaitable[T]], *
 
 
 async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
-    """For a command that waits, and so should outlast a restart of the API server."""
-    for attempt in range(_PATIENCE_SECONDS // _RETRY_SECONDS):
+    """Retries, so that a command that waits survives a restart of the API server."""
+    for attempt in range(_RETRY_FOR_SECONDS // _RETRY_SECONDS):
         try:
             return await ask()
         except ApiError as error:
@@ -42,7 +42,7 @@ async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
 
 
 async def _connected(target: Target, work: Callable[[Cluster], Awaitable[T]]) -> T:
-    # When several tasks fail at once, the first is reported, and asyncio would print a traceback for each other.
+    # If several tasks fail at once, the first error is reported. Without this, asyncio prints the others' tracebacks.
     asyncio.get_running_loop().set_exception_handler(lambda *_: None)
     advice = "Name a cluster with KUBECONFIG, --kubeconfig or --context, as for kubectl."
     try:
@@ -50,7 +50,7 @@ async def _connected(target: Target, work: Callable[[Cluster], Awaitable[T]]) ->
         session = login.session()
     except NoCluster as error:
         raise CommandError(str(error), advice) from error
-    except Exception as error:  # The loader lets through whatever a damaged file makes it meet.
+    except Exception as error:  # A damaged file can make the loader raise any exception.
         raise CommandError(f"can't use the kubeconfig: {' '.join(str(error).split())}", advice) from error
     async with session:
         if not OBJECT_NAME.fullmatch(namespace := target.namespace or login.namespace):

@@ -17,15 +17,17 @@ from onset.explain.snapshot import is_caused_by
 from onset.rules.runs.gate import in_order
 
 _WHILE_SUSPENDED = {
-    kinds.PIPELINE: "Runs that are going carry on. New ones wait, and none is lost.",
-    kinds.SCHEDULE: "Times that pass meanwhile are skipped. To keep them, suspend the Pipeline instead.",
-    kinds.FILE_TRIGGER: "Files that arrive meanwhile fire once it is resumed.",
-    kinds.PIPELINE_TRIGGER: "Upstream Runs that end meanwhile are skipped. To keep them, suspend the Pipeline instead.",
+    kinds.PIPELINE: "Active Runs continue. New Runs wait, and none is lost.",
+    kinds.SCHEDULE: "Times that pass while it is suspended are skipped. To keep them, suspend the Pipeline instead.",
+    kinds.FILE_TRIGGER: "Files that arrive while it is suspended start Runs when you resume it.",
+    kinds.PIPELINE_TRIGGER: (
+        "Upstream Runs that end while it is suspended are skipped. To keep them, suspend the Pipeline instead."
+    ),
 }
 
 
 async def stop(cluster: Cluster, words: Sequence[str], wait: bool, output: Format | None) -> None:
-    runs: list[Run] = [await cluster.find(each) for each in read_references(words, [kinds.RUN])]
+    runs: list[Run] = [await cluster.find(reference) for reference in read_references(words, [kinds.RUN])]
     for run in runs:
         if run.status.finished:
             tell(run, f"had already ended: {run.status.phase}", output)
@@ -38,7 +40,8 @@ async def stop(cluster: Cluster, words: Sequence[str], wait: bool, output: Forma
 
 
 async def set_suspended(cluster: Cluster, words: Sequence[str], suspend: bool, output: Format | None) -> None:
-    found = [await cluster.find(each) for each in read_references(words, [kinds.PIPELINE, *TRIGGERS])]
+    references = read_references(words, [kinds.PIPELINE, *TRIGGERS])
+    found = [await cluster.find(reference) for reference in references]
     for resource in found:
         if resource.readable and resource.spec.suspend == suspend:
             tell(resource, "was already suspended" if suspend else "was not suspended", output)
@@ -46,7 +49,7 @@ async def set_suspended(cluster: Cluster, words: Sequence[str], suspend: bool, o
         # Removing the field leaves the object as it was applied.
         await cluster.client.patch(resource, {"spec": {"suspend": suspend or None}})
         tell(resource, "suspended" if suspend else "resumed", output)
-    for kind in dict.fromkeys(each.kind for each in found) if suspend else ():
+    for kind in dict.fromkeys(resource.kind for resource in found) if suspend else ():
         remark(_WHILE_SUSPENDED[kind])
     await print_current(cluster, found, output)
 
@@ -63,13 +66,14 @@ async def poll(cluster: Cluster, words: Sequence[str], output: Format | None) ->
         tell(trigger, "asked to poll", output)
         if trigger.readable and trigger.spec.suspend:
             command = cluster.target.onset("resume", reference_to(trigger))
-            remark(f"warning: it is suspended, and won't poll until: {command}")
+            remark(f"warning: it is suspended, and won't poll until you run: {command}")
     await print_current(cluster, list(triggers.values()), output)
 
 
 async def _users_of(cluster: Cluster, connection: str) -> list[FileTrigger]:
-    readable = (each for each in await cluster.all(kinds.FILE_TRIGGER) if each.readable)
-    if users := [each for each in readable if any(source.connection == connection for source in each.spec.sources)]:
+    readable = (trigger for trigger in await cluster.all(kinds.FILE_TRIGGER) if trigger.readable)
+    users = [trigger for trigger in readable if any(source.connection == connection for source in trigger.spec.sources)]
+    if users:
         return users
     raise CommandError(f"no FileTrigger uses Connection {connection}, so there is nothing to poll")
 
@@ -95,14 +99,14 @@ async def logs(cluster: Cluster, words: Sequence[str], follow: bool, container: 
 
 
 async def _current_run(cluster: Cluster, owner: AnyResource, follow: bool) -> Run:
-    """The newest that has had a Job; but with `follow`, rather the next in line than one that has ended."""
+    """The newest Run that has had a Job. With `follow`, the next waiting Run is preferred to a finished one."""
     if owner.kind is kinds.PIPELINE:
         runs = await cluster.runs_of(owner.name)
     else:
         labelled = await cluster.all(kinds.RUN, f"{labels.TRIGGER}={owner.name}")
         runs = [run for run in labelled if is_caused_by(run, owner)]
     if not runs:
-        advice = f"Ask: {cluster.target.onset('why', reference_to(owner))}"
+        advice = f"To see why: {cluster.target.onset('why', reference_to(owner))}"
         raise CommandError(f"{owner.kind.name} {owner.name} has no Runs", advice)
     started = sorted((run for run in runs if run.status.job), key=lambda run: run.status.start_time or run.created)
     going = [run for run in started if run.status.phase is Phase.RUNNING]
@@ -119,5 +123,5 @@ def tell(resource: AnyResource, what: str, output: Format | None) -> None:
 
 async def print_current(cluster: Cluster, resources: Sequence[AnyResource], output: Format | None) -> None:
     if output:
-        bodies = [await cluster.client.get_json(each.kind, each.namespace, each.name) for each in resources]
+        bodies = [await cluster.client.get_json(item.kind, item.namespace, item.name) for item in resources]
         print_objects(list(filter(None, bodies)), output)

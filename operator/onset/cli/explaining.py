@@ -28,8 +28,9 @@ async def why(cluster: Cluster, words: Sequence[str], output: Format | None) -> 
             raise await cluster.not_found(reference)
         earlier = len(findings)
         for resource in named:
-            # A Pipeline's story takes in the trigger of the same name.
-            if not any(each.mentions(f"{resource.kind.name} {resource.name}") for each in findings[earlier:]):
+            # A Pipeline's explanation already includes a trigger of the same name.
+            subject = f"{resource.kind.name} {resource.name}"
+            if not any(finding.mentions(subject) for finding in findings[earlier:]):
                 findings.append(diagnose(resource, seen, given_times.now(), cluster.target))
     if output:
         print_data(list(map(asdict, findings)), output)

@@ -29,12 +29,12 @@ class _Commands(TyperGroup):
         except (typer.Exit, typer.Abort, typer.TyperException, BrokenPipeError):
             raise
         except Exception as error:
-            # In a pod's log, a traceback is what one wants.
+            # In a pod's log, a traceback is more useful.
             if ctx.invoked_subcommand in _POD_COMMANDS or os.environ.get("ONSET_TRACEBACK"):
                 raise
             bug = (
                 f"{type(error).__name__}: {error}",
-                "This is unexpected. Set ONSET_TRACEBACK=1 to see where it arose.",
+                "This is unexpected. Set ONSET_TRACEBACK=1 to see the traceback.",
             )
             message, *advice = error.args if isinstance(error, CommandError) else bug
             for line in (f"error: {message}", *advice):
@@ -43,7 +43,7 @@ class _Commands(TyperGroup):
 
 
 def _command_first(args: list[str]) -> list[str]:
-    """As with kubectl, the shared options may stand before the command."""
+    """As with kubectl, the shared options may come before the command."""
     position = 0
     while position < len(args) and args[position].startswith(options.SHARED):
         position += 2 if args[position] in options.SHARED else 1

@@ -44,11 +44,11 @@ async def show_status(cluster: Cluster, output: Format | None) -> None:
         remark(f"Namespace {cluster.namespace} has no Onset objects.")
     print_overview(seen, given_times.now())
     _print_deleted(cluster, deleted, given_times.now())
-    if broken := [each for each in seen if each.kind is not kinds.RUN and state_of(each)[0] == "Broken"]:
+    not_runs = (resource for resource in seen if resource.kind is not kinds.RUN)
+    if broken := [resource for resource in not_runs if state_of(resource)[0] == "Broken"]:
         remark("")
-        remark(
-            f"{plural(len(broken), 'object')} not ready. Ask: {cluster.target.onset('why', reference_to(broken[0]))}"
-        )
+        command = cluster.target.onset("why", reference_to(broken[0]))
+        remark(f"{plural(len(broken), 'object')} not ready. To see why: {command}")
     for name, count in Counter(map(seen.home_of, seen.open_failures)).items():
         rerun = cluster.target.onset("rerun", "--failed", name)
         advice = f"To rerun: {rerun}" if name in seen.of(kinds.PIPELINE) else f"Apply the Pipeline, then run: {rerun}"
@@ -71,7 +71,7 @@ def _print_deleted(cluster: Cluster, deleted: Sequence[DeletedTrigger], now: dat
     say()
     print_table(["DELETED TRIGGER", "WAITING", "OPEN FAILURES", "ERASED"], rows, {})
     command = cluster.target.onset("reset", rows[0][0])
-    remark(f"A trigger of the same name takes this memory over. To erase it now: {command}")
+    remark(f"A new trigger with the same name takes over this memory. To erase it now: {command}")
 
 
 def _deleted_summary(kept: DeletedTrigger) -> Json:
@@ -95,29 +95,29 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
     }
 
     def last_run(trigger: AnyResource) -> datetime | None:
-        """Its status knows nothing of backfills and reruns."""
+        """The trigger's status doesn't count backfills and reruns."""
         return latest(trigger.status.last_run_time, caused.get((trigger.kind.name, trigger.name)))
 
     open_failures = Counter(map(seen.home_of, seen.open_failures))
     pipelines = [
         [
-            each.name,
-            state_of(each)[1],
-            str(each.status.active or 0),
-            str(each.status.waiting or 0),
-            str(open_failures[each.name]),
-            each.status.last_outcome or "",
-            ago(each.status.last_run_time),
+            pipeline.name,
+            state_of(pipeline)[1],
+            str(pipeline.status.active or 0),
+            str(pipeline.status.waiting or 0),
+            str(open_failures[pipeline.name]),
+            pipeline.status.last_outcome or "",
+            ago(pipeline.status.last_run_time),
         ]
-        for each in seen.of(kinds.PIPELINE).values()
+        for pipeline in seen.of(kinds.PIPELINE).values()
     ]
     triggers = [
-        [reference_to(each), _pipeline(each), _state(each), ago(last_run(each)), state_of(each)[2]]
-        for each in seen.triggers
+        [reference_to(trigger), _pipeline(trigger), _state(trigger), ago(last_run(trigger)), state_of(trigger)[2]]
+        for trigger in seen.triggers
     ]
-    connections = [[each.name, *state_of(each)[1:]] for each in seen.of(kinds.CONNECTION).values()]
+    connections = [[connection.name, *state_of(connection)[1:]] for connection in seen.of(kinds.CONNECTION).values()]
     chosen = _notable(list(seen.of(kinds.RUN).values()))
-    runs = [[each.name, each.status.phase or "New", ago(each.created), state_of(each)[2]] for each in chosen]
+    runs = [[run.name, run.status.phase or "New", ago(run.created), state_of(run)[2]] for run in chosen]
     tables = [
         (["PIPELINE", "STATE", "ACTIVE", "WAITING", "OPEN FAILURES", "LAST OUTCOME", "ENDED"], pipelines),
         (["TRIGGER", "PIPELINE", "STATE", "LAST RUN", "MESSAGE"], triggers),
@@ -142,7 +142,7 @@ def _pipeline(resource: AnyResource) -> str:
 
 
 def _notable(runs: Sequence[Run]) -> list[Run]:
-    """Those that are going, then open failures, then the newest."""
+    """Running Runs first, then open failures, then the newest."""
 
     def rank(run: Run) -> tuple[bool, bool, datetime, str]:
         return run.status.phase is Phase.RUNNING, is_open(run), run.created, run.name

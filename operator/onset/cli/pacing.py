@@ -11,7 +11,7 @@ from onset.explain.cluster import Cluster
 
 POLL_SECONDS = 1
 
-_UNFINISHED = ",".join(f"status.phase!={each}" for each in Phase if each not in (Phase.WAITING, Phase.RUNNING))
+_UNFINISHED = ",".join(f"status.phase!={phase}" for phase in Phase if phase not in (Phase.WAITING, Phase.RUNNING))
 
 
 def drops_runs(pipeline: Pipeline) -> bool:
@@ -20,7 +20,7 @@ def drops_runs(pipeline: Pipeline) -> bool:
 
 async def room_in(cluster: Cluster, pipeline: Pipeline, own: str = "") -> int:
     """How many Runs may be made now. `own` is a label selector for those made so far."""
-    # Under Skip and Replace, any Run that holds a place would cost one of them its turn.
+    # Under Skip and Replace, every unfinished Run counts. With no free slot, a Run would be skipped or stopped.
     most, selector = (pipeline.spec.max_active, "") if drops_runs(pipeline) else (limits.UNFINISHED_RUNS, own)
     fields = f"spec.pipeline={pipeline.name},{_UNFINISHED}"
     unfinished = await patiently(lambda: cluster.bodies(kinds.RUN, selector, fields, names_only=True))

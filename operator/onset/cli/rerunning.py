@@ -43,8 +43,8 @@ async def dismiss(cluster: Cluster, words: Sequence[str], output: Format | None)
         if not run.status.finished:
             raise CommandError(f"Run {run.name} hasn't ended", f"To stop it: {cluster.target.onset('stop', run.name)}")
         if not failures.is_failure(run):
-            kinds_of_event = "a failed Run for a file, an upstream Run, or a time under catchUp: All"
-            raise CommandError(f"Run {run.name} is not an open failure, which is {kinds_of_event}")
+            definition = "An open failure is a failed Run for a file, an upstream Run, or a time under catchUp: All."
+            raise CommandError(f"Run {run.name} is not an open failure", definition)
     await _dismiss(cluster, runs, output)
 
 

@@ -30,7 +30,7 @@ async def reset(cluster: Cluster, words: Sequence[str]) -> None:
         if trigger := seen.find_trigger(kind, name):
             erased = [await actions.reset_trigger(cluster, trigger, seen, now)]
         else:
-            kept = (each for each in deleted if (each.kind, each.name) == (kind, name))
-            erased = [await actions.reset_deleted(cluster, each, now) for each in kept]
+            kept = (memory for memory in deleted if (memory.kind, memory.name) == (kind, name))
+            erased = [await actions.reset_deleted(cluster, memory, now) for memory in kept]
         dismissed, stopped = plural(erased[0].dismissed, "open failure"), plural(erased[0].stopped, "waiting Run")
         say(f"{word} reset: {dismissed} dismissed, {stopped} stopped")

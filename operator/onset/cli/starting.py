@@ -62,14 +62,14 @@ async def start(cluster: Cluster, requests: Sequence[RunRequest], options: Start
         return 0
     for name in dict.fromkeys(request.pipeline.name for request in requests if request.pipeline.spec.suspend):
         command = cluster.target.onset("resume", f"pipeline/{name}")
-        remark(f"warning: Pipeline {name} is suspended, so its Runs wait until: {command}")
+        remark(f"warning: Pipeline {name} is suspended, so its Runs wait until you run: {command}")
     runs = []
     for request in requests:
         if len(requests) > 1 and drops_runs(request.pipeline):
             await await_room(cluster, request.pipeline)
         runs.append(await create(cluster, request))
         if not options.output:
-            # With --logs, standard output is the containers' alone.
+            # With --logs, standard output has only the containers' logs.
             (remark if options.logs else say)(f"{reference_to(runs[-1])} created")
     waits = options.wait or options.logs
     outcomes = [await await_outcome(cluster, run, logs=options.logs) for run in runs] if waits else []

@@ -21,13 +21,13 @@ _POLLS_UNSEEN = 15
 
 
 def exit_code(outcomes: Iterable[Phase]) -> int:
-    return min((EXIT_CODES[each] for each in outcomes if each in EXIT_CODES), default=0)
+    return min((EXIT_CODES[outcome] for outcome in outcomes if outcome in EXIT_CODES), default=0)
 
 
 async def await_outcome(cluster: Cluster, run: Run, *, logs: bool = False, container: str | None = None) -> Phase:
-    """Tells of each change on the way. A Run that is deleted meanwhile counts as Stopped."""
+    """Prints each change while it waits. A Run that is deleted during the wait counts as Stopped."""
     reader = LogReader(cluster, run, container) if logs else None
-    told = None
+    printed = None
     for polls in count():
         current = await patiently(lambda: cluster.client.get(kinds.RUN, run.namespace, run.name))
         if current is None or current.uid != run.uid:
@@ -35,12 +35,13 @@ async def await_outcome(cluster: Cluster, run: Run, *, logs: bool = False, conta
         status = current.status
         if reader and status.job:
             await (reader.finish() if status.finished else reader.keep_up())
-        if status.phase and told != (told := (status.phase, status.reason)):
+        if status.phase and printed != (printed := (status.phase, status.reason)):
             remark(f"{reference_to(run)} {status.phase} ({status.reason}): {status.message}")
         if status.phase and status.finished:
             return status.phase
         if status.phase is None and polls == _POLLS_UNSEEN:
-            remark(f"The operator has yet to see the Run. Ask: {cluster.target.onset('why', reference_to(run))}")
+            command = cluster.target.onset("why", reference_to(run))
+            remark(f"The operator hasn't seen the Run yet. To see why: {command}")
         await asyncio.sleep(POLL_SECONDS)
     remark(f"{reference_to(run)} was deleted")
     return Phase.STOPPED

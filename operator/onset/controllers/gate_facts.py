@@ -33,13 +33,14 @@ def gate_facts_of(context: Context, key: Key, waiting: Sequence[Run]) -> GateFac
 
 
 async def refresh(context: Context, key: Key, runs: Sequence[Run]) -> None:
-    """Bring all that decides these Runs' fate up to date in the cache, since a watch can lag behind an edit."""
+    """Refresh the cached objects that decide what happens to these Runs, because a watch can lag behind an edit."""
 
     async def read(subject: tuple[AnyKind, str]) -> None:
         await context.client.refresh(subject[0], key.namespace, subject[1])
 
     named = {(kinds.TRIGGERS[cause.kind], cause.name) for cause in _causes(runs)}
-    await each_of(list(named | {(each.kind, each.name) for each in _triggers(context, key, runs).values()}), read)
+    cached = {(trigger.kind, trigger.name) for trigger in _triggers(context, key, runs).values()}
+    await each_of(list(named | cached), read)
     triggers = _triggers(context, key, runs)
     subjects: list[tuple[AnyKind, str]] = [(kinds.PIPELINE, name) for name in _pipeline_names(key, triggers)]
     await each_of([*subjects, *((kinds.CONNECTION, name) for name in _connection_names(triggers, runs))], read)

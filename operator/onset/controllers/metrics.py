@@ -29,7 +29,7 @@ _MANUAL = "Manual"
 
 
 class Metrics(Collector):
-    """Lives as long as the process. What describes objects is read from the leader's cache at each scrape."""
+    """Lives as long as the process. Metrics about objects are read from the leader's cache at each scrape."""
 
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
@@ -44,14 +44,14 @@ class Metrics(Collector):
         )
         self._duration = Histogram(
             "onset_run_duration_seconds",
-            "From a Run's Job being made to its end.",
+            "The time from the creation of a Run's Job to the end of the Run.",
             _PIPELINE,
             buckets=(10, 60, 300, 1800, 7200, 28800),
             registry=registry,
         )
         self._lag = Histogram(
             "onset_start_lag_seconds",
-            "From when a Run was due to its Job being made. queued tells whether it had been Waiting.",
+            "The time from when a Run was due until its Job was created. queued is true if the Run was Waiting.",
             ["kind", "queued"],
             buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200),
             registry=registry,
@@ -89,7 +89,7 @@ class Metrics(Collector):
             self._ended.pop((namespace, pipeline, outcome), None)
 
     def follow(self, cache: Cache | None) -> None:
-        """Call it at the start and at the end of each term."""
+        """Call this when the replica becomes the leader, and when it stops leading."""
         self.cache = cache
         self._ended.clear()
         self._duration.clear()
@@ -102,15 +102,15 @@ class Metrics(Collector):
             yield from _trigger_progress(cache)
 
     def _has_pipeline(self, run: Run) -> bool:
-        """Without one, nothing would ever remove the Run's series."""
+        """Without a Pipeline, nothing would ever remove the Run's series."""
         return bool(self.cache and self.cache.get(kinds.PIPELINE, run.namespace, run.spec.pipeline))
 
     def _due(self, run: Run) -> datetime:
         event = run.spec.event
         if labels.TRIGGER_UID not in run.annotations or event.trigger is None:
-            return run.created  # A rerun or a backfill isn't due at the time that it is for.
+            return run.created  # A rerun or a backfill is due when it is created, not at its event's time.
         if event.upstreams:
-            return max(each.completion_time for each in event.upstreams)
+            return max(upstream.completion_time for upstream in event.upstreams)
         if self.cache and event.trigger.kind == kinds.SCHEDULE.name and not event.overdue:
             schedule = self.cache.get(kinds.SCHEDULE, run.namespace, event.trigger.name)
             if schedule and schedule.readable:
@@ -130,7 +130,7 @@ class Metrics(Collector):
 
 
 def _open_failures(cache: Cache) -> Metric:
-    """From the Runs and not from a status, so that those of a deleted Pipeline still raise the alert."""
+    """Counted from the Runs, not from a status, so that a deleted Pipeline's failures still raise the alert."""
     counts = {(pipeline.namespace, pipeline.name): 0 for pipeline in cache.all(kinds.PIPELINE)}
     for run in filter(failures.is_open, cache.all(kinds.RUN)):
         cause = trigger_of(run)
@@ -146,25 +146,26 @@ def _open_failures(cache: Cache) -> Metric:
 def _states(cache: Cache) -> Iterator[Metric]:
     ready = GaugeMetricFamily("onset_ready", "1 if the object is Ready, else 0 and why.", labels=[*_OBJECT, "reason"])
     suspended = GaugeMetricFamily("onset_suspended", "1, for as long as the object is suspended.", labels=_OBJECT)
-    for each in (each for kind in kinds.USER_KINDS if kind is not kinds.RUN for each in cache.all(kind)):
-        condition = each.status.condition("Ready")
+    resources = (resource for kind in kinds.USER_KINDS if kind is not kinds.RUN for resource in cache.all(kind))
+    for resource in resources:
+        condition = resource.status.condition("Ready")
         if condition and condition.status == "True":
-            ready.add_metric([*_identity(each), ""], 1)
+            ready.add_metric([*_identity(resource), ""], 1)
         else:
-            ready.add_metric([*_identity(each), condition.reason if condition else "Unobserved"], 0)
-        if each.kind is not kinds.CONNECTION and each.readable and each.spec.suspend:
-            suspended.add_metric(_identity(each), 1)
+            ready.add_metric([*_identity(resource), condition.reason if condition else "Unobserved"], 0)
+        if resource.kind is not kinds.CONNECTION and resource.readable and resource.spec.suspend:
+            suspended.add_metric(_identity(resource), 1)
     yield from (ready, suspended)
 
 
 def _trigger_progress(cache: Cache) -> Iterator[Metric]:
     skipped = CounterMetricFamily("onset_skipped", "Events that a policy dropped.", labels=_OBJECT)
-    waiting = GaugeMetricFamily("onset_waiting_arrivals", "Arrivals that no Run has had yet.", labels=_OBJECT)
+    waiting = GaugeMetricFamily("onset_waiting_arrivals", "Arrivals that are waiting for a Run.", labels=_OBJECT)
     overdue = GaugeMetricFamily("onset_overdue", "1 from a missed deadline to the next success.", labels=_OBJECT)
     success = GaugeMetricFamily(
         "onset_last_success_timestamp_seconds", "When a trigger's Run last succeeded.", labels=_OBJECT
     )
-    for trigger in (each for kind in kinds.TRIGGERS.values() for each in cache.all(kind)):
+    for trigger in (trigger for kind in kinds.TRIGGERS.values() for trigger in cache.all(kind)):
         status, identity = trigger.status, _identity(trigger)
         skipped.add_metric(identity, status.skipped or 0)
         if isinstance(status, JoiningStatus):

@@ -13,7 +13,7 @@ from onset.rules.runs.outcome import STOP_REQUESTED
 
 
 async def hand_over(context: Context, run: Run, facts: GateFacts) -> RunState:
-    """Create the successor that the Run has recorded. Returns what then becomes of the Run."""
+    """Create the successor that the Run has recorded. Returns the Run's next state."""
     name = run.status.successor or ""
     if successor := context.cache.get(kinds.RUN, run.namespace, name):
         return moves.moved(successor)
@@ -28,6 +28,6 @@ async def hand_over(context: Context, run: Run, facts: GateFacts) -> RunState:
             blocker = waits(
                 Reason.RUN_REFUSED, f"The API server refuses the Run that is to take over its event: {error}"
             )
-    # An earlier try may have made it.
+    # An earlier attempt may have created the successor.
     successor = await context.client.get(kinds.RUN, run.namespace, name)
     return moves.moved(successor) if successor else blocker

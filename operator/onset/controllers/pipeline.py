@@ -1,4 +1,4 @@
-"""Pipelines: checking the template, summing up the Runs, and having them pruned."""
+"""Reconciles a Pipeline: checks its template, counts its Runs and prunes them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from onset.rules.runs.properties import end_of
 from onset.rules.validation.template import pipeline_problems
 from onset.text import one_line
 
-# The cause may be an admission policy, which can change without our knowing.
+# A rejection may come from an admission policy, and Onset isn't told when a policy changes.
 _RECHECK = timedelta(minutes=1)
 
 
@@ -43,7 +43,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
 
 
 async def _clean_up_after(context: Context, key: Key) -> datetime | None:
-    """A Pipeline that is being replaced is soon back, and then keeps its history."""
+    """Wait before pruning a deleted Pipeline's Runs. If it is only being replaced, it keeps its history."""
     finished = context.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
     if not finished:
         context.pipelines_missing_since.pop(key, None)
@@ -82,7 +82,7 @@ async def _check(context: Context, pipeline: Pipeline) -> _Check:
         if not error.refused:
             raise
         context.template_checks.mark_done(pipeline)
-        if not error.invalid:  # For instance a full quota, which is no fault of the template's.
+        if not error.invalid:  # For example a full quota. The template may be fine.
             return _Check(warnings=[one_line(f"The template could not be checked: {error}")], unchecked=True)
         return _Check(stalled(Reason.TEMPLATE_REJECTED, f"The API server refuses the Job: {error}"))
     return _Check(warnings=[one_line(warning) for warning in warnings[:20]])
@@ -109,7 +109,10 @@ def _tally(context: Context, pipeline: Pipeline, finished: list[Run]) -> Pipelin
 
 
 def _open_failures(context: Context, pipeline: Pipeline) -> set[Run]:
-    """With those that its triggers had in other Pipelines, and without those whose triggers have moved on."""
+    """Includes its triggers' failures in other Pipelines.
+
+    Excludes failures whose trigger now names another Pipeline.
+    """
     find, namespace = context.cache.find, pipeline.namespace
     runs = find(kinds.RUN, namespace, index.failed_in(pipeline.name))
     for kind in kinds.TRIGGERS.values():

@@ -1,6 +1,6 @@
 """The next step for each reason that a status can give.
 
-A command between backticks is made to reach the user's namespace. {ref} is the object itself, as kind/name.
+Onset adds the user's namespace to each command between backticks. {ref} is the object itself, as kind/name.
 """
 
 import re
@@ -10,16 +10,16 @@ from collections.abc import Mapping
 from onset.api.reasons import Reason
 from onset.explain.target import Target
 
-_EDIT = "Mend the fields named above and apply it again. `onset validate FILE` finds such mistakes without a cluster"
+_EDIT = "Fix the fields named above and apply it again. `onset validate FILE` finds such mistakes without a cluster"
 _RESUME = "Resume it: `onset resume {ref}`"
 _AGAIN = "`onset rerun {name}`"
-_LOGS = f"Read its log: `onset logs {{ref}}`. Once that is mended: {_AGAIN}"
+_LOGS = f"Read its log: `onset logs {{ref}}`. After you fix the cause: {_AGAIN}"
 _PODS = "`kubectl describe pods -l onset.dev/run={name}`"
-_POLL = "To look again at once: `onset poll {ref}`"
-_RESTART = f"A Job keeps the template that it began with, so after an edit: `onset stop {{name}} --wait`, then {_AGAIN}"
+_POLL = "To poll now: `onset poll {ref}`"
+_RESTART = f"An edit doesn't change a Job that exists. After you edit, run `onset stop {{name}} --wait`, then {_AGAIN}"
 _IMAGE = f"Check the image's name and tag in Pipeline {{pipeline}}, and its imagePullSecrets. {_RESTART}"
 _NOTHING = "Nothing to do"
-_POLICY = "A quota or an admission policy is in the way; change it as the message says. Onset keeps trying"
+_POLICY = "A quota or an admission policy blocks it. Change that as the message says. Onset keeps trying"
 _ADDRESS = f"Check the address in the Connection, and that the server is up. {_POLL}"
 _NEW_LEDGER = "Restore it from a backup. Or start again with an empty memory: `onset reset {ref}`"
 _SENSOR = "`kubectl describe pods -l onset.dev/sensor={connection}`"
@@ -31,57 +31,65 @@ ADVICE: Mapping[str, str] = {
     "Suspended": _RESUME,
     # Pipelines.
     "Valid": "To run it now: `onset run {name}`",
-    "Warning": "It can run, but heed the warning: a pod that breaks Pod Security, for one, will be refused",
-    "TemplateRejected": "Mend spec.jobTemplate as the API server says, and apply it again. Its Runs wait meanwhile",
+    "Warning": "It can run, but read the warning. For example, Kubernetes will refuse a pod that breaks Pod Security",
+    "TemplateRejected": "Fix spec.jobTemplate as the API server says, and apply it again. Its Runs wait until then",
     # Triggers.
-    "PipelineNotFound": "Apply Pipeline {pipeline}, or correct spec.pipeline. Nothing is lost meanwhile",
-    "PipelineInvalid": "Mend Pipeline {pipeline}; see `onset why pipeline/{pipeline}`",
-    "ParameterMismatch": "Make this spec.parameters agree with what Pipeline {pipeline} declares, in either of them",
-    "QueueFull": "Events wait and none is lost. To catch up, free Pipeline {pipeline}'s places or raise maxActive",
+    "PipelineNotFound": "Apply Pipeline {pipeline}, or correct spec.pipeline. No event is lost until then",
+    "PipelineInvalid": "Fix Pipeline {pipeline}; see `onset why pipeline/{pipeline}`",
+    "ParameterMismatch": (
+        "Edit this trigger's spec.parameters, or the parameters of Pipeline {pipeline}, so that they match"
+    ),
+    "QueueFull": "Events wait, and none is lost. To catch up, free slots in Pipeline {pipeline} or raise its maxActive",
     "RunRefused": _POLICY,
     "LedgerRefused": _POLICY,
     "LedgerLost": _NEW_LEDGER,
     "LedgerUnreadable": f"If a newer release of Onset wrote it, upgrade again. If it is damaged: {_NEW_LEDGER}",
-    "LedgerFull": "Deliver the missing partners, or set join.within so that sets that never complete are dropped",
+    "LedgerFull": "Deliver what the incomplete sets are missing, or set join.within to drop sets that never complete",
     "Renaming": "Delete the old trigger. To start with an empty memory instead, remove the annotation renamed-from",
-    "Restoring": "Wait until the restore has finished. Nothing is lost meanwhile",
-    "OverduePipelineUnusable": "Apply or mend the Pipeline in spec.overdue.pipeline. The trigger fires meanwhile",
-    "Overdue": "See to what is missing. The warning ends when one of the trigger's Runs succeeds",
-    "NotStarted": "Wait for it, or change spec.start",
-    "Ended": "To go on, move or remove spec.end",
-    "Schedule/Ended": "To go on, change its times or spec.end. To run it now: `onset run --trigger {ref}`",
+    "Restoring": "Wait until the restore has finished. No event is lost until then",
+    "OverduePipelineUnusable": "Apply or fix the Pipeline in spec.overdue.pipeline. The trigger still fires until then",
+    "Overdue": "Check what is missing, and why. The warning ends when one of the trigger's Runs succeeds",
+    "NotStarted": "Wait until spec.start, or change it",
+    "Ended": "To keep it running, move or remove spec.end",
+    "Schedule/Ended": "To keep it running, change its times or spec.end. To run it now: `onset run --trigger {ref}`",
     "Scheduled": "It isn't due yet. To run it now: `onset run --trigger {ref}`",
     "UpstreamNotFound": "Apply that Pipeline, or correct spec.upstreams",
     "Cycle": "Remove one link of the cycle. `onset graph` shows them all",
-    "Joining": "Wait for the rest of the set. To make the Run from Runs that exist: `onset run --trigger {ref}`",
+    "Joining": "Wait for the other upstreams. To start a Run from existing upstream Runs: `onset run --trigger {ref}`",
     "FileTrigger/Joining": (
-        "Deliver what is missing, under a name that gives the same join.key. To make the Run from files that are "
-        "there: `onset run --trigger {ref} --file PATH --file PATH`"
+        "Deliver the missing files, with names that give the same join.key. To start a Run from existing files: "
+        "`onset run --trigger {ref} --file PATH --file PATH`"
     ),
     "Watching": "To fire it for the newest upstream Run: `onset run --trigger {ref}`",
     "FileTrigger/Watching": (
-        "Only a new or changed file fires. To look now: `onset poll {ref}`. To process a file that is there: "
+        "Only a new or changed file starts a Run. To poll now: `onset poll {ref}`. To process an existing file: "
         "`onset run --trigger {ref} --file PATH`"
     ),
     "Settling": (
-        "It fires after the files stop changing and, under match: All, every source has been listed again. If files "
-        "arrive whole, shorten the source's settle"
+        "It fires after the files stop changing. With match: All, it also waits until every source is listed again. "
+        "If your files are complete when they appear, shorten the source's settle"
     ),
-    "NoMatch": f"Compare the path with a file that you expect: case counts, and only ** crosses a /. {_POLL}",
-    "FileTrigger/TimedOut": "Wake it: `onset poll {ref}`. To keep it awake, raise or remove spec.poll.timeout",
+    "NoMatch": (
+        f"Compare the path with a file that you expect. Paths are case-sensitive, and only ** matches a /. {_POLL}"
+    ),
+    "FileTrigger/TimedOut": (
+        "To start polling again: `onset poll {ref}`. To keep it polling, raise or remove spec.poll.timeout"
+    ),
     "ListingTimedOut": f"The store answers too slowly. Check it, or narrow the source's path. {_POLL}",
     "ConnectionNotFound": "Apply that Connection, or correct the source's connection",
-    "ConnectionInvalid": "Mend the Connection; see `onset why connection/{connection}`",
+    "ConnectionInvalid": "Fix the Connection; see `onset why connection/{connection}`",
     # Connections, and their sensors.
-    "Idle": "It is tried once a FileTrigger that isn't suspended names it",
+    "Idle": "Onset connects only after a FileTrigger that isn't suspended uses this Connection",
     "Polling": _NOTHING,
     "Resting": "To poll now: `onset poll {ref}`",
-    "SensorStarting": f"Give it a minute. If this lasts: {_SENSOR}",
-    "SensorNotRunning": f"Mend what keeps the pod from running, perhaps in the Connection's spec.sensor: {_SENSOR}",
+    "SensorStarting": f"Wait a minute. If the sensor still hasn't started: {_SENSOR}",
+    "SensorNotRunning": (
+        f"Find out why the pod isn't running: {_SENSOR}. You may need to change the Connection's spec.sensor"
+    ),
     "SensorRefused": "Change the quota or policy, or the Connection's spec.sensor, as the message says",
     "LoginRejected": (
-        "Correct the credentials in {secret}, which the sensor notices by itself. If the account was mended on the "
-        "server instead: `onset poll {ref}`"
+        "Correct the credentials in {secret}. The sensor notices the change by itself. "
+        "If you fixed the account on the server instead: `onset poll {ref}`"
     ),
     "SecretInvalid": "Create or complete {secret} in this namespace, with the keys named above",
     "UnknownHostKey": (
@@ -89,80 +97,82 @@ ADVICE: Mapping[str, str] = {
         "{connection}. No credentials were sent"
     ),
     "NoIdentity": "Bind the Connection's ServiceAccount to a cloud role, or give it a secretName instead",
-    "AccessDenied": f"Have the account allowed to list and read that path, or correct the source's path. {_POLL}",
+    "AccessDenied": f"Allow the account to list and read that path, or correct the source's path. {_POLL}",
     "NoSuchBucket": "Create the bucket, or correct spec.s3.bucket and endpoint in Connection {connection}",
-    "WrongRegion": "Set spec.s3.region in Connection {connection} to the bucket's",
-    "ClockSkew": "Have the clock of the node, or of the store, set right",
+    "WrongRegion": "Set spec.s3.region in Connection {connection} to the bucket's region",
+    "ClockSkew": "Correct the clock of the node or of the store",
     "Unreachable": f"Check the Connection's address, the server, and any NetworkPolicy or proxy on the way. {_POLL}",
     "TimedOut": f"Check the server, and any firewall on the way; or narrow the source's path. {_POLL}",
-    "ConnectionLost": f"Polling goes on. If this lasts, check the server's log and its limit on connections. {_POLL}",
-    "Closed": f"The sensor was stopping, and the next poll starts afresh. {_POLL}",
-    "ServerError": f"The fault is the server's, and polling goes on. {_POLL}",
+    "ConnectionLost": (
+        f"Polling continues. If this keeps happening, check the server's log and its connection limit. {_POLL}"
+    ),
+    "Closed": f"The sensor was stopping. The next poll connects again. {_POLL}",
+    "ServerError": f"The server has a problem. Polling continues. {_POLL}",
     "BadAddress": _ADDRESS,
     "BadResponse": _ADDRESS,
-    "BadRedirect": "Give Connection {connection} the address that the redirects end at",
+    "BadRedirect": "Set the URL in Connection {connection} to the final address of the redirects",
     "HandshakeFailed": "Check the port and protocol in Connection {connection}, and that the server isn't too old",
-    "UntrustedCertificate": "Put the certificate of the server's authority under ca.crt in {secret}",
+    "UntrustedCertificate": "Add the certificate of the server's CA to {secret}, under the key ca.crt",
     "HeaderMissing": "Set the source's compare to Auto, which needs no header",
     "BodyTooLarge": "Set the source's compare to ETag or LastModified, which need no download",
     "ReadFailed": f"Check the file system behind the Connection. {_POLL}",
     "TooManyFiles": "Narrow the source's path, or move old files away",
-    "InternalError": "Report this fault in Onset, with the log: `kubectl logs -l onset.dev/sensor={connection}`",
+    "InternalError": "Report this bug in Onset, with the log: `kubectl logs -l onset.dev/sensor={connection}`",
     # Runs that wait.
-    "Queued": "Wait, stop the Run that holds the place, or raise maxActive in Pipeline {pipeline}",
-    "Replacing": "It starts once those pods have ended, which takes up to their terminationGracePeriodSeconds",
+    "Queued": "Wait, stop the Run that holds the slot, or raise maxActive in Pipeline {pipeline}",
+    "Replacing": "It starts after those pods end. That can take as long as their terminationGracePeriodSeconds",
     "PipelineSuspended": "Resume the Pipeline: `onset resume pipeline/{pipeline}`",
-    "Run/PipelineNotFound": "Apply Pipeline {pipeline}, or give the Run up: `onset stop {name}`",
-    "Run/ConnectionNotFound": "Apply or mend that Connection, and the Run starts",
-    "Run/LoginRejected": f"Mend the Connection's login. A waiting Run then starts; a failed one needs {_AGAIN}",
-    "Run/ParameterMismatch": "Make its trigger's spec.parameters agree with Pipeline {pipeline}, and the Run goes on",
-    "TriggerNotFound": "Apply or fix that FileTrigger, or give the Run up: `onset stop {name}`",
+    "Run/PipelineNotFound": "Apply Pipeline {pipeline}, or stop the Run: `onset stop {name}`",
+    "Run/ConnectionNotFound": "Apply or fix that Connection. The Run then starts",
+    "Run/LoginRejected": f"Fix the Connection's login. A waiting Run then starts. A failed Run needs {_AGAIN}",
+    "Run/ParameterMismatch": "Make its trigger's spec.parameters match Pipeline {pipeline}. The Run then continues",
+    "TriggerNotFound": "Apply or fix that FileTrigger, or stop the Run: `onset stop {name}`",
     "Moving": "Wait. After a restart of the operator this takes up to two minutes",
     "JobRefused": _POLICY,
-    "JobNameTaken": "If the Run waits, the old Job is on its way out. If it has failed: `onset rerun {name}`",
+    "JobNameTaken": f"If the Run is waiting, the old Job is still being deleted. If the Run has failed: {_AGAIN}",
     # Runs that have a Job.
-    "Started": "To follow it: `onset logs -f {ref}`. To end it: `onset stop {name}`",
+    "Started": "To follow it: `onset logs -f {ref}`. To stop it: `onset stop {name}`",
     "Redelivered": "To follow it: `onset logs -f {ref}`",
-    "Stopping": "Its pods have until their terminationGracePeriodSeconds to end",
+    "Stopping": "Wait. Its pods can take as long as their terminationGracePeriodSeconds to end",
     "AwaitingManager": "Check that this controller is running, or remove managedBy from the Pipeline's jobTemplate",
     "JobSuspended": "Ask the queueing system that holds the Job, or remove suspend from the Pipeline's jobTemplate",
-    "PodStuck": f"Its node may be dead. Once you are sure, delete the Node or force-delete the pod. See: {_PODS}",
-    "PodPending": f"A large image or a new node takes a while. See: {_PODS}",
+    "PodStuck": f"Its node may be dead. If you are sure of that, delete the Node or force-delete the pod. See: {_PODS}",
+    "PodPending": f"Pulling a large image or starting a new node takes time. See: {_PODS}",
     "NoPod": "See the Job's Events: `kubectl describe jobs -l onset.dev/run={name}`",
     "PodRefused": f"Change the policy, or Pipeline {{pipeline}}'s jobTemplate, as the message says. {_RESTART}",
     "Unschedulable": f"Add a node that fits, or change the pod's requests, nodeSelector or tolerations. {_RESTART}",
-    "SchedulingGated": "Ask whoever put schedulingGates on the pod to lift them",
+    "SchedulingGated": "Ask whoever put schedulingGates on the pod to remove them",
     "ImagePullBackOff": _IMAGE,
     "ErrImagePull": _IMAGE,
     "ErrImageNeverPull": _IMAGE,
     "InvalidImageName": _IMAGE,
-    "CreateContainerConfigError": f"Create the Secret or ConfigMap that it names, or mend the template. {_RESTART}",
+    "CreateContainerConfigError": f"Create the Secret or ConfigMap that it names, or fix the template. {_RESTART}",
     "CrashLoopBackOff": "Read its log: `onset logs {ref}`",
-    "FailedMount": "Create or mend the volume, Secret or ConfigMap that it names, and the pod starts",
+    "FailedMount": "Create or fix the volume, Secret or ConfigMap that the message names. The pod then starts",
     "FailedAttachVolume": f"The volume may be in use on another node. See: {_PODS}",
-    "FailedCreatePodSandBox": f"The node's network or runtime is at fault. See: {_PODS}",
+    "FailedCreatePodSandBox": f"The node's network or container runtime has a problem. See: {_PODS}",
     "FailedCreate": _POLICY,
     # Runs that have ended.
     "Completed": "To read its log: `onset logs {ref}`",
-    "Stopped": f"To run it after all: {_AGAIN}",
-    "Replaced": f"concurrencyPolicy: Queue would let each Run finish. To run it after all: {_AGAIN}",
-    "JobDeleted": f"Something removed its Job, so the work may be half done. To run it again: {_AGAIN}",
-    "Busy": f"concurrencyPolicy: Queue would let it wait instead. To run it after all: {_AGAIN}",
-    "Superseded": f"catchUp: All in the Schedule would keep every time. To run it after all: {_AGAIN}",
-    "StartingDeadline": f"Raise or remove the Schedule's startingDeadline. To run it after all: {_AGAIN}",
-    "Moved": "Nothing to do: its successor does the work",
+    "Stopped": f"To run it anyway: {_AGAIN}",
+    "Replaced": f"concurrencyPolicy: Queue would let each Run finish. To run it anyway: {_AGAIN}",
+    "JobDeleted": f"Its Job was deleted, so the work may be half done. To run it again: {_AGAIN}",
+    "Busy": f"concurrencyPolicy: Queue would let it wait instead. To run it anyway: {_AGAIN}",
+    "Superseded": f"catchUp: All in the Schedule would run every missed time. To run it anyway: {_AGAIN}",
+    "StartingDeadline": f"Raise or remove the Schedule's startingDeadline. To run it anyway: {_AGAIN}",
+    "Moved": "Nothing to do. The Run that took over its event does the work",
     "Restored": f"If its work was not done: {_AGAIN}. To close it as an open failure: `onset dismiss {{name}}`",
     "MissingValue": f"Fix the trigger's parameters, or add -p NAME=VALUE, and run: {_AGAIN}",
-    "FileChanged": "A newer version fires by itself. To use what is there now: {anew}",
-    "FileNotCovered": "A Run may reach only the files that its FileTrigger's sources cover. Check the trigger",
-    "InvalidParameters": "Start a new Run with what the Pipeline declares: `onset run {pipeline} -p NAME=VALUE`",
+    "FileChanged": "A newer version of the file starts its own Run. To use the file as it is now: {run_from_trigger}",
+    "FileNotCovered": "A Run can use only files that match its FileTrigger's sources. Check the trigger",
+    "InvalidParameters": "Start a new Run with valid parameters: `onset run {pipeline} -p NAME=VALUE`",
     "Run/InvalidSpec": "A Run can't be edited, so make a new one: `onset run {pipeline}`",
-    "EventTooLarge": "Hand the files to several Runs",
-    "JobInvalid": f"Mend Pipeline {{pipeline}}'s jobTemplate as the API server says, then: {_AGAIN}",
-    "DownloadFailed": f"See to the Connection as the message says, then: {_AGAIN}",
-    "StartTimeout": f"Mend what kept the pod from starting, or raise the Pipeline's startTimeout, then: {_AGAIN}",
-    "Timeout": f"See how far it came: `onset logs {{ref}}`. Raise the Pipeline's timeout if need be, then: {_AGAIN}",
-    "Evicted": f"With redeliver: true in the Pipeline, such a pod runs again by itself. For now: {_AGAIN}",
+    "EventTooLarge": "Split the files across several Runs",
+    "JobInvalid": f"Fix Pipeline {{pipeline}}'s jobTemplate as the API server says, then: {_AGAIN}",
+    "DownloadFailed": f"Fix the Connection as the message says, then: {_AGAIN}",
+    "StartTimeout": f"Fix what kept the pod from starting, or raise the Pipeline's startTimeout, then: {_AGAIN}",
+    "Timeout": f"See how far it got: `onset logs {{ref}}`. Raise the Pipeline's timeout if needed, then: {_AGAIN}",
+    "Evicted": f"Set redeliver: true in the Pipeline to rerun evicted pods automatically. To rerun this one: {_AGAIN}",
     "PodDeleted": f"Someone deleted its pod. To run it again: {_AGAIN}",
     "OOMKilled": f"Raise the container's memory limit in Pipeline {{pipeline}}, then: {_AGAIN}",
     "StartError": f"Check the container's command in Pipeline {{pipeline}}, then: {_AGAIN}",
@@ -174,20 +184,20 @@ ADVICE: Mapping[str, str] = {
 # Kubernetes gives one reason for many refusals, and only its message tells them apart.
 _REFUSALS = ("PodRefused", "JobRefused", "RunRefused", "LedgerRefused", "SensorRefused", "SensorNotRunning")
 _BY_MESSAGE = {
-    "exceeded quota": "Free or raise the quota, and it goes on by itself: `kubectl describe resourcequota`",
+    "exceeded quota": "Free or raise the quota. Onset then continues by itself. See: `kubectl describe resourcequota`",
     "failed quota": "The namespace's quota needs requests and limits on each container: set them, or add a LimitRange",
     "violates PodSecurity": "Give the pod the securityContext that the message asks for",
     "error looking up service account": "Create that ServiceAccount, or correct serviceAccountName",
 }
-# For a reason that Kubernetes has newly made up.
+# For a reason from Kubernetes that isn't listed above.
 _OTHERWISE = {"Run": f"See its pods: {_PODS}"}
 _LAST_RESORT = "See its Events: `kubectl describe {qualified}`"
 
 
 def advice_for(kind: str, reason: str, message: str, names: Mapping[str, str], target: Target) -> str:
-    """`names` fill the gaps in the text."""
+    """`names` fill the placeholders in the text."""
     text = ADVICE.get(f"{kind}/{reason}") or ADVICE.get(reason) or _OTHERWISE.get(kind, _LAST_RESORT)
-    if reason in _REFUSALS and (clue := next((each for each in _BY_MESSAGE if each in message), None)):
+    if reason in _REFUSALS and (clue := next((part for part in _BY_MESSAGE if part in message), None)):
         needs_new_job = reason == Reason.POD_REFUSED and clue != "exceeded quota"
         text = _BY_MESSAGE[clue] + (f". {_RESTART}" if needs_new_job else "")
     return with_commands(text, names, target)

@@ -1,4 +1,4 @@
-"""One namespace of the cluster, with every way that reaching it can fail put into words."""
+"""One namespace of the cluster. A request that fails gets a readable error."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ from onset.text import did_you_mean, listed, quoted
 
 NAMESPACE = Kind("v1", "Namespace", "namespaces", Nothing, Nothing)
 
-# Anything else could change the meaning of the URL that it goes into.
+# Other characters could change the meaning of the URL that the name goes into.
 OBJECT_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 
 
@@ -51,10 +51,10 @@ class Cluster:
 
     async def snapshot(self, *wanted: AnyKind) -> Snapshot:
         lists = await asyncio.gather(*map(self.all, wanted or kinds.USER_KINDS))
-        return Snapshot(each for members in lists for each in members)
+        return Snapshot(resource for members in lists for resource in members)
 
     async def matches(self, reference: Reference) -> list[AnyResource]:
-        """Every object that it may mean, in the order of its kinds, and at least one."""
+        """Every object that the reference may mean, in the order of its kinds. Raises CommandError if there is none."""
         candidates = reference.kinds if OBJECT_NAME.fullmatch(reference.name) else ()
         requests = (self.client.get(kind, self.namespace, reference.name) for kind in candidates)
         answers = await asyncio.gather(*requests, return_exceptions=True)
@@ -64,7 +64,8 @@ class Cluster:
                 raise answer
         if found := [answer for answer in answers if isinstance(answer, Resource)]:
             return found
-        raise next((each for each in answers if isinstance(each, ApiError)), None) or await self.not_found(reference)
+        refusal = next((answer for answer in answers if isinstance(answer, ApiError)), None)
+        raise refusal or await self.not_found(reference)
 
     async def find(self, reference: Reference) -> AnyResource:
         first, *others = found = await self.matches(reference)
@@ -77,7 +78,7 @@ class Cluster:
 
     async def not_found(self, reference: Reference) -> CommandError:
         lists = await asyncio.gather(*map(self.names, reference.kinds))
-        names = [name for each in lists for name in each]
+        names = [name for names_of_kind in lists for name in names_of_kind]
         if not names:
             await self.check_namespace()
         what = "Onset object" if len(reference.kinds) == len(kinds.USER_KINDS) else kind_names(reference.kinds)

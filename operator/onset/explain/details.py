@@ -1,4 +1,4 @@
-"""The facts beside a verdict that help to act on it."""
+"""The details that `onset why` prints under an object's state, to help the user act on it."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -48,11 +48,11 @@ def _schedule_details(schedule: Schedule, now: datetime) -> Iterator[str]:
         yield f"The next is {local_time(following, zone_named(schedule.spec.time_zone))}, {relative(following, now)}"
     yield from excluded_days(schedule.spec, schedule.created, now)
     if not schedule.status.last_schedule_time and not schedule.status.skipped:
-        yield f"It was created {relative(schedule.created, now)}, and nothing fires for a time before that"
+        yield f"It was created {relative(schedule.created, now)}, and it doesn't fire for earlier times"
 
 
 def _file_details(trigger: FileTrigger, seen: Snapshot, now: datetime) -> Iterator[str]:
-    statuses = {each.name: each for each in trigger.status.sources or ()}
+    statuses = {status.name: status for status in trigger.status.sources or ()}
     for source in trigger.spec.sources:
         connection = seen.usable_connections.get(source.connection)
         where = traits_of(connection).address if connection else f"Connection {source.connection}"
@@ -72,8 +72,9 @@ def _file_details(trigger: FileTrigger, seen: Snapshot, now: datetime) -> Iterat
             settle = format_duration(BoundSource(source, connection).settle)
             yield f"A file of {source.name} must be unchanged for {settle}"
     poll = trigger.spec.poll
-    ceiling = f", slowing to {format_duration(poll.max_interval or poll.interval * 8)} while nothing changes"
-    yield f"It polls every {format_duration(poll.interval)}{ceiling * poll.backoff}"
+    ceiling = format_duration(poll.max_interval or poll.interval * 8)
+    backoff = f", slowing to {ceiling} while nothing changes" if poll.backoff else ""
+    yield f"It polls every {format_duration(poll.interval)}{backoff}"
 
 
 def _counts(status: SourceStatus, now: datetime) -> str:
@@ -83,7 +84,7 @@ def _counts(status: SourceStatus, now: datetime) -> str:
         "settling": status.settling,
         "waiting": status.waiting,
         "held back until there is room": status.held_back,
-        "passed over as older than the trigger (existingFiles: Ignore)": status.passed_over,
+        "ignored as older than the trigger (existingFiles: Ignore)": status.passed_over,
     }
     parts = [f"{status.matched} matched", *(f"{count} {what}" for what, count in counts.items() if count)]
     change = f"; last change {relative(status.last_change_time, now)}" if status.last_change_time else ""
@@ -109,24 +110,25 @@ def _upstream_details(trigger: PipelineTrigger, seen: Snapshot) -> Iterator[str]
 
 
 def _join_details(trigger: FileTrigger | PipelineTrigger, now: datetime) -> Iterator[str]:
-    joins = sorted(trigger.status.joins or (), key=lambda each: each.since, reverse=True)
+    joins = sorted(trigger.status.joins or (), key=lambda join: join.since, reverse=True)
     within = trigger.spec.join and trigger.spec.join.within
-    for each in joins[:_JOINS_SHOWN]:
-        key = " ".join(f"{name}={value}" for name, value in (each.key or {}).items())
-        expiry = f"; it is dropped {relative(each.since + within, now)}" if within else ""
+    for join in joins[:_JOINS_SHOWN]:
+        key = " ".join(f"{name}={value}" for name, value in (join.key or {}).items())
+        expiry = f"; it is dropped {relative(join.since + within, now)}" if within else ""
         title = f"The set for {key}" if key else "The set"
-        state = f"has {listed(each.arrived)} and lacks {listed(each.awaited)}"
-        yield f"{title}, begun {relative(each.since, now)}, {state}{expiry}"
+        state = f"has {listed(join.arrived)} and is waiting for {listed(join.awaited)}"
+        yield f"{title}, started {relative(join.since, now)}, {state}{expiry}"
     if len(joins) > _JOINS_SHOWN:
-        yield f"{plural(len(joins) - _JOINS_SHOWN, 'older set')} incomplete too, in status.joins"
+        yield f"See status.joins for {plural(len(joins) - _JOINS_SHOWN, 'older incomplete set')}"
 
 
 def run_details(run: Run, now: datetime) -> Iterator[str]:
     event, status = run.spec.event, run.status
-    cause = f"{event.trigger.kind} {event.trigger.name}" if event.trigger else "hand"
-    subjects = [without_query(file.path) for file in event.files or ()] + [each.run for each in event.upstreams or ()]
+    cause = f"by {event.trigger.kind} {event.trigger.name}" if event.trigger else "by hand"
+    subjects = [without_query(file.path) for file in event.files or ()]
+    subjects += [upstream.run for upstream in event.upstreams or ()]
     subject = listed(subjects, most=3) or (format_time(event.time) if event.time else "")
-    story = f"Made {relative(run.created, now)} by {cause}" + (f" for {subject}" if subject else "")
+    story = f"Made {relative(run.created, now)} {cause}" + (f" for {subject}" if subject else "")
     if status.completion_time:
         story += f"; ended {relative(status.completion_time, now)}"
     elif status.start_time:

@@ -1,4 +1,4 @@
-"""From an object to what it waits for, and on to what that waits for. It reads only statuses, and does no I/O."""
+"""Follows the chain of objects that one object waits for. It reads only statuses, and does no I/O."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -30,7 +30,7 @@ def diagnose(resource: AnyResource, seen: Snapshot, now: datetime, target: Targe
 
 
 def state_of(resource: AnyResource) -> tuple[Health, str, str]:
-    """Its health, reason and message, by its status alone."""
+    """The object's health, reason and message, read only from its status."""
     status, ready = resource.status, resource.status.condition("Ready")
     if resource.kind is kinds.RUN and status.phase:
         reason, message = status.reason or "", status.message or ""
@@ -39,7 +39,7 @@ def state_of(resource: AnyResource) -> tuple[Health, str, str]:
         reason, message = ready.reason, ready.message
         is_broken = ready.status != "True" and not Reason.passes_by_itself(reason)
     else:
-        return "Waiting", "Unseen", "The operator has yet to look at it"
+        return "Waiting", "Unseen", "The operator hasn't seen it yet"
     return "Fine" if Reason.is_at_rest(reason) else "Broken" if is_broken else "Waiting", reason, message
 
 
@@ -48,17 +48,17 @@ class _Diagnosis:
         self._seen = seen
         self._now = now
         self._target = target
-        self._told: set[str] = set()
+        self._explained: set[str] = set()
         self._depth = 0
 
     def explain(self, resource: AnyResource, *, with_triggers: bool = False) -> Finding:
-        self._told.add(reference_to(resource))
+        self._explained.add(reference_to(resource))
         health, reason, message = state_of(resource)
         finding = Finding(f"{resource.kind.name} {resource.name}", health, reason, message)
         if not resource.readable:
             finding.health, finding.reason, finding.message = "Broken", "InvalidSpec", str(resource.parsed)
         elif reason != "Unseen" and not is_seen(resource):
-            finding.details.append("This is from before its last edit, which the operator has yet to see")
+            finding.details.append("This status is from before its last edit. The operator hasn't seen that edit yet")
         if finding.reason != "Unseen":
             names = self._names(resource)
             finding.advice = advice_for(resource.kind.name, finding.reason, finding.message, names, self._target)
@@ -79,7 +79,8 @@ class _Diagnosis:
     def _add(self, finding: Finding, causes: Iterable[AnyResource | None], *, with_triggers: bool = False) -> None:
         """Each object is explained once, where it first comes up."""
         left_out = []
-        for count, cause in enumerate(each for each in causes if each and reference_to(each) not in self._told):
+        unexplained = (cause for cause in causes if cause and reference_to(cause) not in self._explained)
+        for count, cause in enumerate(unexplained):
             if count < _MOST_CAUSES and self._depth < _DEEPEST:
                 finding.causes.append(self.explain(cause, with_triggers=with_triggers))
             else:
@@ -88,7 +89,7 @@ class _Diagnosis:
             finding.details.append(f"Not shown: {listed(left_out, most=5)}")
 
     def _defer(self, finding: Finding, cause: AnyResource | None) -> None:
-        """The remedy lies with the cause."""
+        """Explain the cause, and leave the advice to it."""
         self._add(finding, [cause])
         if cause:
             finding.advice = None
@@ -103,7 +104,10 @@ class _Diagnosis:
         elif finding.reason == Reason.PIPELINE_INVALID:
             self._defer(finding, pipeline)
         elif finding.reason == Reason.PARAMETER_MISMATCH and pipeline and pipeline.readable:
-            declared = (each.name + " (required)" * (each.default is None) for each in pipeline.spec.parameters)
+            declared = (
+                f"{parameter.name} (required)" if parameter.default is None else parameter.name
+                for parameter in pipeline.spec.parameters
+            )
             finding.details.append(f"Pipeline {pipeline.name} declares {listed(declared, most=20) or 'no parameters'}")
         elif pipeline and (finding.reason == Reason.QUEUE_FULL or state_of(pipeline)[0] != "Fine"):
             self._add(finding, [pipeline])
@@ -121,7 +125,7 @@ class _Diagnosis:
         reason = {"ConnectionInvalid": "InvalidSpec", "ListingTimedOut": "TimedOut"}.get(finding.reason, finding.reason)
         for connection in filter(None, map(self._seen.of(kinds.CONNECTION).get, names)):
             health, its_reason, _ = state_of(connection)
-            # Of a trigger, these two reasons are about itself.
+            # On a trigger, these two reasons are about the trigger, not its Connection.
             if (
                 health != "Fine"
                 and its_reason == reason
@@ -135,18 +139,18 @@ class _Diagnosis:
         follows = list(self._seen.graph.follows.get(trigger.name, ()))
         self._suggest(finding, kinds.PIPELINE, follows)
         if finding.reason in (Reason.WATCHING, Reason.JOINING):
-            awaited = [name for each in trigger.status.joins or () for name in each.awaited] or follows
+            awaited = [name for join in trigger.status.joins or () for name in join.awaited] or follows
             self._add(finding, map(self._seen.of(kinds.PIPELINE).get, dict.fromkeys(awaited)), with_triggers=True)
             if finding.leads_to_a_fault():
                 finding.advice = None
 
     def _follow_pipeline(self, pipeline: Pipeline, finding: Finding, with_triggers: bool) -> None:
         runs, status = self._seen.runs_of(pipeline.name), pipeline.status
-        finding.details += (each for each in status.warnings or () if each != finding.message)
+        finding.details += (warning for warning in status.warnings or () if warning != finding.message)
         if unfinished := [run for run in runs if not run.status.finished]:
-            going = _holders(unfinished)
-            finding.details.append(f"{plural(len(going), 'Run')} going and {len(unfinished) - len(going)} waiting")
-            if finding.health == "Fine" and (stuck := [run for run in going if state_of(run)[0] == "Broken"]):
+            active = _holders(unfinished)
+            finding.details.append(f"{plural(len(active), 'Run')} active and {len(unfinished) - len(active)} waiting")
+            if finding.health == "Fine" and (stuck := [run for run in active if state_of(run)[0] == "Broken"]):
                 finding.health, finding.advice = "Waiting", None
                 finding.message += f", but its Run {stuck[0].name} is stuck: {stuck[0].status.reason}"
         self._follow_runs(finding, runs, status.last_run, status.last_run_time)
@@ -154,13 +158,13 @@ class _Diagnosis:
         if not with_triggers:
             return
         if not (triggers := self._seen.triggers_of(pipeline.name)):
-            finding.details.append("No trigger names it, so it runs only by hand")
+            finding.details.append("No trigger uses it, so it runs only by hand")
         self._add(finding, triggers)
         if finding.causes and finding.health == "Fine":
             finding.advice = None
 
     def _follow_runs(self, finding: Finding, runs: Sequence[Run], last: str | None, time: datetime | None) -> None:
-        """The Run that is next to end, and the last that did unless it succeeded."""
+        """Explain the Run that will end next, and the last finished Run unless it succeeded."""
         unfinished = [run for run in runs if not run.status.finished]
         ended = [run for run in runs if run.status.finished and run.status.reason != Reason.MOVED]
         latest = max(ended, key=lambda run: (run.created, event_time(run)), default=None)
@@ -171,7 +175,7 @@ class _Diagnosis:
             when = relative(latest.status.completion_time or latest.created, self._now)
             finding.details.append(f"Its last Run to end, {latest.name}, succeeded {when}")
         elif not unfinished and last and time:
-            finding.details.append(f"Its last Run, {last} of {relative(time, self._now)}, is no longer kept")
+            finding.details.append(f"Its last Run, {last} ({relative(time, self._now)}), is no longer kept")
         elif not unfinished and self._depth == 1:
             finding.details.append("It has had no Run yet")
 
@@ -179,7 +183,7 @@ class _Diagnosis:
         if not runs:
             return
         text = (
-            "To run them again: `onset rerun --failed {pipeline}`. To give them up: `onset dismiss --failed {pipeline}`"
+            "To run them again: `onset rerun --failed {pipeline}`. To dismiss them: `onset dismiss --failed {pipeline}`"
         )
         commands = with_commands(text, {"pipeline": self._seen.home_of(runs[0])}, self._target)
         names = listed((run.name for run in runs), most=3)
@@ -189,10 +193,15 @@ class _Diagnosis:
         self._add(finding, runs[:1])
 
     def _follow_connection(self, connection: Connection, finding: Finding) -> None:
-        triggers = (each for each in self._seen.of(kinds.FILE_TRIGGER).values() if each.readable)
-        users = [each.name for each in triggers if any(s.connection == connection.name for s in each.spec.sources)]
+        triggers = (trigger for trigger in self._seen.of(kinds.FILE_TRIGGER).values() if trigger.readable)
+        users = [
+            trigger.name
+            for trigger in triggers
+            if any(source.connection == connection.name for source in trigger.spec.sources)
+        ]
         if connection.status.address:
-            finding.details.append(f"It leads to {connection.status.address}, for {listed(users) or 'no FileTrigger'}")
+            used_by = listed(users) or "no FileTrigger"
+            finding.details.append(f"It points to {connection.status.address}, and is used by {used_by}")
 
     def _follow_run(self, run: Run, finding: Finding) -> None:
         finding.details += run_details(run, self._now)
@@ -201,14 +210,14 @@ class _Diagnosis:
         if run.status.finished:
             self._follow_ended_run(run, finding)
             return
-        unfinished = [each for each in self._seen.runs_of(run.spec.pipeline) if not each.status.finished]
-        line = in_order([each for each in unfinished if not each.status.job])
-        ahead = [each.name for each in line].index(run.name) if not run.status.job else 0
+        unfinished = [other for other in self._seen.runs_of(run.spec.pipeline) if not other.status.finished]
+        line = in_order([other for other in unfinished if not other.status.job])
+        ahead = [other.name for other in line].index(run.name) if not run.status.job else 0
         if finding.reason in (Reason.QUEUED, Reason.REPLACING):
             finding.details.append(
                 f"{plural(ahead, 'older Run')} will start before it" if ahead else "It is next in line"
             )
-            self._follow_place(finding, _holders(unfinished), run.spec.pipeline)
+            self._follow_slot(finding, _holders(unfinished), run.spec.pipeline)
         elif finding.reason == Reason.JOB_REFUSED and ahead:
             self._defer(finding, line[0])
         elif finding.reason in (Reason.PIPELINE_SUSPENDED, Reason.PIPELINE_INVALID):
@@ -216,16 +225,18 @@ class _Diagnosis:
         elif finding.reason == Reason.PIPELINE_NOT_FOUND:
             self._suggest(finding, kinds.PIPELINE, [self._home_of(run)])
         elif finding.reason == Reason.LOGIN_REJECTED:
-            used = (self._seen.of(kinds.CONNECTION).get(each.connection) for each in (run.status.grants or {}).values())
-            self._defer(finding, next((each for each in used if each and state_of(each)[0] == "Broken"), None))
+            grants = (run.status.grants or {}).values()
+            used = filter(None, (self._seen.of(kinds.CONNECTION).get(grant.connection) for grant in grants))
+            broken = (connection for connection in used if state_of(connection)[0] == "Broken")
+            self._defer(finding, next(broken, None))
 
     def _follow_ended_run(self, run: Run, finding: Finding) -> None:
         status, rerun = run.status, run.annotations.get(labels.RERUN_AS)
         if failures.is_open(run):
-            text = "It is an open failure until a Run for its event succeeds. To give it up: `onset dismiss {name}`"
+            text = "It is an open failure until a Run for its event succeeds. To dismiss it: `onset dismiss {name}`"
             finding.details.append(with_commands(text, {"name": run.name}, self._target))
         elif failures.is_failure(run):
-            # Running it again would do the work twice, or what someone has decided against.
+            # Advise no rerun: it would repeat finished work, or do work that someone has dismissed.
             finding.details.append(failures.closure(status))
             finding.health, finding.advice = "Fine", None
             self._add(finding, [self._seen.of(kinds.RUN).get(status.closed_by or "")])
@@ -238,12 +249,12 @@ class _Diagnosis:
     def _home_of(self, run: Run) -> str:
         return self._seen.home_of(run) if is_from_onset(run) else run.spec.pipeline
 
-    def _follow_place(self, finding: Finding, holders: Sequence[Run], pipeline: str) -> None:
+    def _follow_slot(self, finding: Finding, holders: Sequence[Run], pipeline: str) -> None:
         if holders:
-            finding.details.append(f"The place is held by {listed((each.name for each in holders), most=3)}")
+            finding.details.append(f"The slot is held by {listed((run.name for run in holders), most=3)}")
             self._add(finding, holders)
         else:
-            text = "No Run holds the place, so an earlier one's pod is still ending: `kubectl get pods -l {selector}`"
+            text = "An earlier Run's pod is still ending, and holds the slot: `kubectl get pods -l {selector}`"
             finding.advice = with_commands(text, {"selector": f"{labels.PIPELINE}={pipeline}"}, self._target)
 
     def _suggest(self, finding: Finding, kind: AnyKind, names: Iterable[str]) -> None:
@@ -262,17 +273,17 @@ class _Diagnosis:
             "pipeline": self._home_of(resource) if spec and is_run else getattr(spec, "pipeline", "PIPELINE"),
             "connection": connection,
             "secret": f"Secret {usable.secret_name}" if usable and usable.secret_name else "the Connection's Secret",
-            "anew": f"`{reruns.anew(resource, self._target)}`" if spec and is_run else "",
+            "run_from_trigger": f"`{reruns.run_from_trigger(resource, self._target)}`" if spec and is_run else "",
         }
 
 
 def _holders(unfinished: Sequence[Run]) -> list[Run]:
-    """Those that are stuck come first."""
+    """The Runs that hold a slot, stuck ones first."""
     return sorted((run for run in unfinished if run.status.job), key=lambda run: state_of(run)[0] == "Fine")
 
 
 def _failing_connection(resource: AnyResource) -> str:
     if resource.kind is not kinds.FILE_TRIGGER or not resource.readable:
         return "CONNECTION"
-    failing = {each.name for each in resource.status.sources or () if each.error or each.matched is None}
+    failing = {source.name for source in resource.status.sources or () if source.error or source.matched is None}
     return str(min(resource.spec.sources, key=lambda source: source.name not in failing).connection)

@@ -1,4 +1,4 @@
-"""Whether an operator is at work on a namespace. If none is, every status there is out of date."""
+"""Whether an operator is serving a namespace. If none is, every status there is out of date."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,10 +16,10 @@ from onset.text import listed, relative
 
 SELECTOR = "app.kubernetes.io/name=onset"
 
-# Far longer than a busy operator takes, or than a standby takes to step in.
+# Much longer than a busy operator needs, or than a standby needs to take over.
 _GRACE = timedelta(seconds=60)
 _SUBJECT = "The operator"
-_REASSURANCE = "Jobs that have started carry on, and what comes due meanwhile is caught up by each trigger's rules"
+_WHILE_DOWN = "Jobs that have started keep running. Each trigger catches up later, by its own rules"
 
 
 @dataclass(frozen=True)
@@ -51,32 +51,34 @@ def is_seen(resource: AnyResource) -> bool:
 def operator_finding(
     installations: Sequence[Installation] | None, namespace: str, seen: Snapshot, now: datetime, target: Target
 ) -> Finding | None:
-    """None if all seems well. `installations` is None for a user who may not look for them."""
-    neglect = list(_signs_of_neglect(seen, now))[:3]
-    ours = [each for each in installations or () if each.watches(namespace)]
-    if working := next((each for each in ours if each.is_up), None):
-        if not neglect:
+    """None if the operator seems healthy. `installations` is None if the user isn't allowed to list them."""
+    unhandled = list(_unhandled_objects(seen, now))[:3]
+    ours = [found for found in installations or () if found.watches(namespace)]
+    if working := next((found for found in ours if found.is_up), None):
+        if not unhandled:
             return None
         advice = f"It may be busy, or lack a permission. Read its log: {_kubectl(working, target, 'logs')}."
-        return Finding(_SUBJECT, "Broken", "OperatorBehind", "It is running, but not keeping up", neglect, advice)
+        return Finding(_SUBJECT, "Broken", "OperatorBehind", "It is running, but not keeping up", unhandled, advice)
     if ours:
-        return _down(ours[0], neglect, now, target)
+        return _down(ours[0], unhandled, now, target)
     if installations:
-        watched = listed(name for each in installations for name in each.watched)
+        watched = listed(name for found in installations for name in found.watched)
         advice = f"Add {namespace} to the chart's watchNamespaces and upgrade it, or move these objects."
-        return Finding(_SUBJECT, "Broken", "NotWatched", f"It watches only {watched}, not {namespace}", neglect, advice)
-    # One may be running outside the cluster, so only neglect tells.
-    if not neglect:
+        return Finding(
+            _SUBJECT, "Broken", "NotWatched", f"It watches only {watched}, not {namespace}", unhandled, advice
+        )
+    # An operator may be running outside the cluster, so only unhandled objects show that there is none.
+    if not unhandled:
         return None
     if installations is None:
         message = f"It seems to be down, or not to watch namespace {namespace}"
         advice = "Ask the cluster's administrator to check Onset's Deployment and its watchNamespaces."
-        return Finding(_SUBJECT, "Broken", "OperatorDown", message, [*neglect, _REASSURANCE], advice)
+        return Finding(_SUBJECT, "Broken", "OperatorDown", message, [*unhandled, _WHILE_DOWN], advice)
     message = f"The cluster has Onset's CRDs, but no Deployment labelled {SELECTOR}"
-    return Finding(_SUBJECT, "Broken", "NotInstalled", message, neglect, "Install the Helm chart.")
+    return Finding(_SUBJECT, "Broken", "NotInstalled", message, unhandled, "Install the Helm chart.")
 
 
-def _down(installation: Installation, neglect: Sequence[str], now: datetime, target: Target) -> Finding:
+def _down(installation: Installation, unhandled: Sequence[str], now: datetime, target: Target) -> Finding:
     renewed, deployment = installation.renewed, f"Deployment {installation.namespace}/{installation.name}"
     message = f"It is down: its Lease was last renewed {relative(renewed, now)}" if renewed else "It is down"
     if installation.replicas:
@@ -86,27 +88,27 @@ def _down(installation: Installation, neglect: Sequence[str], now: datetime, tar
         )
     else:
         state = f"{deployment} is scaled to 0"
-        command = _beside(installation, target).kubectl("scale", f"deployment/{installation.name}", "--replicas=2")
+        command = _target_of(installation, target).kubectl("scale", f"deployment/{installation.name}", "--replicas=2")
         advice = f"Start it: `{command}`."
-    return Finding(_SUBJECT, "Broken", "OperatorDown", message, [state, *neglect, _REASSURANCE], advice)
+    return Finding(_SUBJECT, "Broken", "OperatorDown", message, [state, *unhandled, _WHILE_DOWN], advice)
 
 
-def _beside(installation: Installation, target: Target) -> Target:
+def _target_of(installation: Installation, target: Target) -> Target:
     return Target(installation.namespace, target.context, target.kubeconfig)
 
 
 def _kubectl(installation: Installation, target: Target, *words: str) -> str:
-    return f"`{_beside(installation, target).kubectl(*words, '-l', SELECTOR)}`"
+    return f"`{_target_of(installation, target).kubectl(*words, '-l', SELECTOR)}`"
 
 
-def _signs_of_neglect(seen: Snapshot, now: datetime) -> Iterator[str]:
+def _unhandled_objects(seen: Snapshot, now: datetime) -> Iterator[str]:
     for resource in seen:
         title = f"{resource.kind.name} {resource.name}"
         if not is_seen(resource) and not resource.deleted:
-            # Where the time of an edit isn't on record, it may have been a moment ago.
+            # If the time of an edit isn't recorded, the edit may have happened a moment ago.
             since = resource.edited if resource.status.conditions else resource.edited or resource.created
             if since and now - since > _GRACE:
-                yield f"{title} was written {relative(since, now)}, and hasn't been looked at"
+                yield f"{title} was written {relative(since, now)}, and the operator hasn't seen it"
         elif resource.kind is kinds.SCHEDULE and resource.readable and resource.status.ready_reason == Reason.SCHEDULED:
             for due in (resource.status.next_times or ())[:1]:
                 if now - due - delay_of(resource) > _GRACE:

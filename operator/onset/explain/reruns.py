@@ -18,7 +18,7 @@ _FILES_SHOWN = 20
 
 
 def still_failed(seen: Snapshot, pipeline: str) -> list[Run]:
-    """The Pipeline's open failures that need a rerun, and its other failed Runs that nothing has made up for."""
+    """The Pipeline's open failures that need a rerun, and its other failed Runs that no later Run has redone."""
     open_failures, chosen = seen.open_failures_of(pipeline), []
     for cause in dict.fromkeys(map(seen.cause_of, open_failures)):
         runs = [run for run in seen.of(kinds.RUN).values() if seen.cause_of(run) == cause]
@@ -28,7 +28,7 @@ def still_failed(seen: Snapshot, pipeline: str) -> list[Run]:
 
 
 def _last_failures(runs: Sequence[Run]) -> list[Run]:
-    """Of one Pipeline's Runs, the last failure of each event that has neither succeeded since nor is under way."""
+    """The last failed Run of each event in one Pipeline, unless the event has since succeeded or is running."""
     present = {run.name for run in runs}
     by_event: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: (run.created, labels.RERUN_AS not in run.annotations)):
@@ -41,13 +41,13 @@ def _last_failures(runs: Sequence[Run]) -> list[Run]:
             continue
         last, successor = failures[-1], failures[-1].annotations.get(labels.RERUN_AS)
         later = tries[tries.index(last) :]
-        is_seen_to = any(not run.status.finished for run in tries) or any(
+        is_handled = any(not run.status.finished for run in tries) or any(
             run.status.phase is Phase.SUCCEEDED for run in later
         )
         was_handed_on = successor and (
             successor not in present or phases[successor] not in (Phase.STOPPED, Phase.SKIPPED)
         )
-        if not is_seen_to and not was_handed_on:
+        if not is_handled and not was_handed_on:
             chosen.append(last)
     return chosen
 
@@ -60,25 +60,24 @@ def _identity(run: Run) -> str:
 
 
 def blocker(run: Run, trigger: Trigger | None, target: Target) -> str | None:
-    """Why the same event and parameters can't help, and what can."""
+    """Why a rerun with the same event and parameters can't work, and what to do instead."""
     if not run.status.finished:
         return f"Run {run.name} hasn't ended. Wait for it, or stop it first: {target.onset('stop', run.name)}"
     if run.status.reason == Reason.MOVED:
         return f"Run {run.status.successor} has taken over the event of Run {run.name}. Rerun that one instead."
-    give_up = f". To give it up: {target.onset('dismiss', run.name)}" if failures.is_open(run) else ""
+    dismiss = f". To dismiss it: {target.onset('dismiss', run.name)}" if failures.is_open(run) else ""
     if run.status.reason == Reason.FILE_CHANGED:
         gone = f"Run {run.name} is for a version of its file that is gone"
-        return f"{gone}. To use what is there now: {anew(run, target)}{give_up}"
+        return f"{gone}. To use the file as it is now: {run_from_trigger(run, target)}{dismiss}"
     if run.spec.event.errors and not refit.may_supply_values(run, trigger):
         errors = "; ".join(run.spec.event.errors)
-        return (
-            f"Run {run.name} would fail again: {errors}. After you fix the trigger, run: {anew(run, target)}{give_up}"
-        )
+        command = run_from_trigger(run, target)
+        return f"Run {run.name} would fail again: {errors}. After you fix the trigger, run: {command}{dismiss}"
     return None
 
 
-def anew(run: Run, target: Target) -> str:
-    """The command that makes the Run afresh from its trigger as that is now."""
+def run_from_trigger(run: Run, target: Target) -> str:
+    """The command that creates the Run again from its trigger's current spec."""
     event = run.spec.event
     if event.trigger is None or event.overdue:
         return target.onset("run", run.spec.pipeline)

@@ -36,7 +36,8 @@ class Snapshot:
 
     @cached_property
     def usable_connections(self) -> dict[str, ConnectionSpec]:
-        readable = {name: each.spec for name, each in self.of(kinds.CONNECTION).items() if each.readable}
+        connections = self.of(kinds.CONNECTION).items()
+        readable = {name: connection.spec for name, connection in connections if connection.readable}
         return {name: spec for name, spec in readable.items() if not connection_problems(spec)}
 
     def triggers_of(self, pipeline: str) -> list[Trigger]:
@@ -51,12 +52,12 @@ class Snapshot:
         return {(trigger.kind.name, name): trigger for trigger in self.triggers for name in names_of(trigger)}
 
     def cause_of(self, run: Run) -> tuple[str, str] | None:
-        """The kind of the Run's trigger, and the name that it has now."""
+        """The kind and the current name of the Run's trigger."""
         cause = trigger_of(run)
         return (cause.kind, (self.find_trigger(cause.kind, cause.name) or cause).name) if cause else None
 
     def trigger_of(self, run: Run) -> Trigger | None:
-        """The one that the Run's event names, if it can be read."""
+        """The trigger that the Run's event names, if its spec is readable."""
         cause = trigger_of(run)
         trigger = self.find_trigger(cause.kind, cause.name) if cause else None
         return trigger if trigger and trigger.readable else None
@@ -70,7 +71,7 @@ class Snapshot:
         return sorted(filter(failures.is_open, self.of(kinds.RUN).values()), key=event_time)
 
     def open_failures_of(self, pipeline: str) -> list[Run]:
-        """Those that failed there, and those that would be rerun there."""
+        """The open failures that happened in this Pipeline, or that would be rerun in it."""
         return [run for run in self.open_failures if pipeline in (run.spec.pipeline, self.home_of(run))]
 
     def runs_of(self, pipeline: str) -> list[Run]:

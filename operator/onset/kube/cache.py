@@ -46,14 +46,14 @@ class Cache:
         return len(self._index.get((kind, namespace, term), ()))
 
     def observe(self, kind: AnyKind, body: Json) -> None:
-        """Take in an object from a watch or a list."""
+        """Store an object from a watch or a list."""
         meta = body["metadata"]
         is_news = self._is_news(kind, meta["namespace"], meta["name"], meta["uid"], int(meta["resourceVersion"]))
         if is_news and (kind.wanted is None or kind.wanted(body)):
             self._put(kind.read(body))
 
     def remember(self, resource: AnyResource) -> None:
-        """Take in what a request returned, so that the next decision sees it even if the watch lags."""
+        """Store what a request returned, so that the next decision sees it even if the watch lags."""
         kind = resource.kind
         watched = kind in self._indexers and not kind.wanted and (not kind.label or kind.label in resource.labels)
         if watched and self._is_news(kind, resource.namespace, resource.name, resource.uid, resource.version):
@@ -87,7 +87,7 @@ class Cache:
             self._drop(resource)
 
     def finish_list(self, kind: AnyKind, namespace: str | None, uids: set[str], version: int) -> None:
-        """A whole list at `version` had just these. Whatever else is no newer was deleted unseen."""
+        """A complete list at `version` had only these UIDs. Drop any other object, unless it is newer than the list."""
         self._listed_at[kind, namespace] = version
         for resource in self.all(kind, namespace):
             if resource.uid not in uids and resource.version <= version:

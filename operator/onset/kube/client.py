@@ -80,7 +80,7 @@ class Client:
         return version
 
     async def watch(self, kind: AnyKind, namespace: str | None, labels: str, version: int) -> int:
-        """Feed the cache until the server ends the watch. Returns the version to go on from."""
+        """Feed the cache until the server ends the watch. Returns the version to continue from."""
         query = {
             "watch": "true",
             "labelSelector": labels,
@@ -140,7 +140,7 @@ class Client:
         return self._take(kind, reply.body)
 
     async def patch(self, resource: R, changes: Json, *, urgent: bool = False) -> R:
-        """A merge patch of this very object, not of a successor with its name."""
+        """A merge patch of this object only, never of a newer object with the same name."""
         body = changes | {"metadata": {**changes.get("metadata", {}), "uid": resource.uid}}
         headers = {"Content-Type": "application/merge-patch+json"}
         return await self._change(resource, Request("PATCH", _path(resource), _MANAGER, body, headers, urgent))
@@ -157,7 +157,10 @@ class Client:
     async def swap(
         self, resource: Resource[SpecT, StatusT], change: Callable[[SpecT], SpecT | None]
     ) -> Resource[SpecT, StatusT] | None:
-        """Replace the spec with `change(spec)`, over again on a conflict. None if `change` gives up or it is gone."""
+        """Replace the spec with `change(spec)`, retrying on a conflict.
+
+        None if `change` returns None or the object is gone.
+        """
         for _ in range(_SWAP_TRIES):
             if (spec := change(resource.spec)) is None:
                 return None
@@ -190,7 +193,7 @@ class Client:
             of_a_successor = error.status == 422 and "metadata.uid" in str(error)
             if error.status not in (404, 409) and not of_a_successor:
                 raise
-            # So that the next try starts from the truth, even if the watch is behind.
+            # Refresh the cache, so that the next try has the current object even if the watch is behind.
             current = await self.get(resource.kind, resource.namespace, resource.name)
             if current is None:
                 self._cache.forget(resource)

@@ -1,4 +1,4 @@
-"""The one place where a verdict becomes conditions, so that they can't contradict one another."""
+"""The only code that builds conditions from a Readiness, so that they can't contradict one another."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -17,7 +17,7 @@ from onset.stores import Gap, GapKind, Store, StoreError
 log = logging.getLogger(__name__)
 
 _GAPS_KEPT = 1000
-"""Of each kind, so that harmless gaps can't crowd out the ones that hide files."""
+"""The limit is per kind, so that harmless gaps can't crowd out the gaps that hide files."""
 _TOO_MANY_GAPS = Gap(GapKind.UNREADABLE, "/", f"More than {_GAPS_KEPT:,} paths can't be read.")
 _TOO_MANY = f"More than {limits.FILES_IN_A_SOURCE:,} files match. Narrow the path, or move old files away."
 
@@ -55,7 +55,7 @@ class Listing:
             raise
         except StoreError as error:
             self._faults |= dict.fromkeys(self._diffs, error)
-        except Exception as error:  # A fault of ours or a library's must not take the other sources down.
+        except Exception as error:  # A bug in Onset or a library must not stop the other sources.
             log.exception("a listing failed unexpectedly", extra={"object": next(iter(self._polled.values())).subject})
             fault = StoreError(
                 Reason.INTERNAL_ERROR, f"The listing failed with {type(error).__name__}; see the sensor's log."

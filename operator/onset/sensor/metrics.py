@@ -1,4 +1,4 @@
-"""A sensor's Prometheus metrics. They go with its pod, so a deleted Connection leaves no series."""
+"""A sensor's Prometheus metrics. They disappear with its pod, so a deleted Connection leaves no series."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,8 @@ class Metrics:
             buckets=(0.05, 0.25, 1, 5, 30, 120, 600),
             registry=self.registry,
         ).labels(namespace, connection)
-        # No label for the reason, which is in the status: the series must exist at 0 for its first step to show.
+        # There is no reason label, because a series must exist at 0 for its first increase to show. The status has the
+        # reason.
         self._errors = Counter(
             "onset_poll_errors", "Listings that failed.", _CONNECTION, registry=self.registry
         ).labels(namespace, connection)

@@ -1,4 +1,4 @@
-"""The sensor's one login: following the Secret, and keeping a rejected password from locking the account."""
+"""The sensor's one login. It follows changes to the Secret, and stops a wrong password from locking the account."""
 
 import asyncio
 import logging
@@ -66,9 +66,9 @@ class Access:
         return lockout.may_try(self.lockout, self._credentials, self._poll_requests, self._clock())
 
     async def use(self, work: Callable[[Store], T]) -> T:
-        """Run `work` in a thread. Raises LockedOut, or the StoreError that it met."""
+        """Run `work` in a thread. Raises LockedOut, or the StoreError that `work` raised."""
         if self._first_use and not self._first_use.is_set():
-            # One request finds out whether the login works. A server that hangs holds the others up only briefly.
+            # The first request tests the login while the others wait. If the server hangs, they wait only briefly.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._first_use.wait(), _FIRST_LOGIN_SECONDS)
         if not self.may_try:
@@ -91,9 +91,9 @@ class Access:
                 await self.close()
             raise LockedOut from error
         except StoreError as error:
-            if store is not self._store:  # It was closed under this call, which is no fault of the server's.
+            if store is not self._store:  # We closed the store during this call, so it isn't a server error.
                 raise LockedOut from error
-            self.lockout = None  # What is wrong now is something else, and the status should say that.
+            self.lockout = None  # The login is no longer the problem, so the status should show this error.
             raise
         else:
             if store is self._store:
@@ -105,7 +105,7 @@ class Access:
 
     @property
     def standing_lockout(self) -> Lockout | None:
-        """The rejection on record, unless it was of credentials that have since been changed."""
+        """The recorded rejection, unless the credentials have changed since."""
         return self.lockout if self.lockout and self.lockout.credentials == self._credentials else None
 
     async def close(self) -> None:

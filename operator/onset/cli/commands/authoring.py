@@ -21,7 +21,7 @@ def validate(
     filenames: Files = None,
     output: Output = None,
     namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none.")
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="For objects without a namespace.")
     ] = None,
     context: options.UnusedContext = None,
     kubeconfig: options.UnusedKubeconfig = None,
@@ -51,7 +51,10 @@ def next_times(
         ),
     ] = None,
     after: Annotated[
-        str, typer.Option(metavar="TIME", help="In the Schedule's zone, unless it has an offset.")
+        str,
+        typer.Option(
+            metavar="TIME", help="Start after this time. It is in the Schedule's zone, unless it has an offset."
+        ),
     ] = "now",
     count: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many times to show.")] = 5,
     filenames: Files = None,
@@ -60,7 +63,7 @@ def next_times(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Show the coming times of Schedules, before jitter."""
+    """Show the next times of Schedules, before jitter."""
     from onset.cli.upcoming import show_next
 
     target = Target(namespace, context, kubeconfig)
@@ -83,7 +86,7 @@ def import_cronjobs(
         str | None, typer.Option(metavar="TIME", help="When the Schedules take over, in each CronJob's zone.")
     ] = None,
     time_zone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="For CronJobs that name none. Default: UTC.")
+        str | None, typer.Option(metavar="ZONE", help="For CronJobs without a timeZone. Default: UTC.")
     ] = None,
     filenames: Files = None,
     output: Output = None,
@@ -93,7 +96,7 @@ def import_cronjobs(
 ) -> None:
     """Turn CronJobs into Pipelines and Schedules.
 
-    It prints the manifests, names each difference on standard error, and changes nothing in the cluster.
+    It prints the manifests, lists the differences in behavior on standard error, and changes nothing in the cluster.
     """
     from onset.actions import given_times
     from onset.cli.cronjobs.command import import_cronjobs

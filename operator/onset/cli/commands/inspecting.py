@@ -1,4 +1,4 @@
-"""Commands that only look."""
+"""Commands that only read."""
 
 from typing import Annotated, Literal
 
@@ -52,12 +52,12 @@ def logs(
         list[str],
         typer.Argument(
             metavar="NAME",
-            help="A Run, or a Pipeline or trigger for its current Run.",
+            help="A Run. A Pipeline or trigger means its current Run.",
             autocompletion=names_of(*_RUNNABLE),
         ),
     ],
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Wait for the pod, and go on through retries.")
+        bool, typer.Option("--follow", "-f", help="Wait for the pod, and keep following through retries.")
     ] = False,
     container: Annotated[str | None, typer.Option("--container", "-c", metavar="NAME", help="Default: all.")] = None,
     namespace: Namespace = None,

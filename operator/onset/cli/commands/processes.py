@@ -14,13 +14,15 @@ LogLevel = Annotated[Literal["debug", "info", "warning", "error"], typer.Option(
 @app.command()
 def operator(
     namespace: Annotated[
-        list[str] | None, typer.Option("--namespace", "-n", help="Watch only this one. Repeatable. Default: all.")
+        list[str] | None, typer.Option("--namespace", "-n", help="Watch only this namespace. Repeatable. Default: all.")
     ] = None,
     image: Annotated[str, typer.Option(help="Onset's image, for sensors and downloads.")] = "localhost/onset:dev",
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent",
-    image_pull_secret: Annotated[list[str] | None, typer.Option(help="In users' namespaces. Repeatable.")] = None,
+    image_pull_secret: Annotated[
+        list[str] | None, typer.Option(help="A Secret in users' namespaces. Repeatable.")
+    ] = None,
     sensor_resources: Annotated[
-        str | None, typer.Option(help="Default resources of those containers, as JSON.")
+        str | None, typer.Option(help="Default resources of sensors and downloads, as JSON.")
     ] = None,
     lease_name: str = "onset",
     lease_namespace: Annotated[str | None, typer.Option(help="Default: the pod's or the context's.")] = None,

@@ -16,9 +16,10 @@ Parameters = Annotated[
     list[str] | None, typer.Option("--parameter", "--param", "-p", metavar="NAME=VALUE", help="Repeatable.")
 ]
 Wait = Annotated[
-    bool, typer.Option("--wait", "-w", help="Wait for the end. Exit 0: Succeeded, 3: Failed, 4: Stopped, 5: Skipped.")
+    bool,
+    typer.Option("--wait", "-w", help="Wait until the Run ends. Exit 0: Succeeded, 3: Failed, 4: Stopped, 5: Skipped."),
 ]
-Logs = Annotated[bool, typer.Option("--logs", help="Wait, and print the containers' logs meanwhile.")]
+Logs = Annotated[bool, typer.Option("--logs", help="Print the containers' logs until the Run ends.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the Runs that would be made.")]
 Suspendable = Annotated[
     list[str],
@@ -35,7 +36,8 @@ Suspendable = Annotated[
 )
 def run(
     pipeline: Annotated[
-        str | None, typer.Argument(metavar="PIPELINE", help="Run this by hand.", autocompletion=names_of("pipeline"))
+        str | None,
+        typer.Argument(metavar="PIPELINE", help="The Pipeline to run by hand.", autocompletion=names_of("pipeline")),
     ] = None,
     parameters: Parameters = None,
     trigger: Annotated[
@@ -51,7 +53,7 @@ def run(
         typer.Option(
             "--upstream",
             metavar="RUN",
-            help="For a PipelineTrigger. Repeatable. Default: the newest that fit.",
+            help="For a PipelineTrigger: an upstream Run. Repeatable. Default: the newest that match.",
             autocompletion=names_of("run"),
         ),
     ] = None,
@@ -96,7 +98,7 @@ def rerun(
         str | None,
         typer.Option(
             metavar="PIPELINE",
-            help="Its open failures, and its other failed Runs that haven't been rerun.",
+            help="Rerun this Pipeline's open failures, and its other failed Runs that haven't been rerun.",
             autocompletion=names_of("pipeline"),
         ),
     ] = None,
@@ -109,10 +111,10 @@ def rerun(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Run the same event again, with today's template.
+    """Run the same event again, with the current template.
 
     The new Run has the same parameters, except for those given with -p. It goes to the Pipeline that its trigger names
-    now, and the trigger supplies any value that is missing. What follows the Pipeline fires again.
+    now, and the trigger supplies any value that is missing. Triggers that follow the Pipeline fire again.
     """
     if bool(runs) == bool(failed):
         raise typer.BadParameter("name either Runs or --failed PIPELINE")
@@ -134,7 +136,9 @@ def dismiss(
     ] = None,
     failed: Annotated[
         str | None,
-        typer.Option(metavar="PIPELINE", help="All of its open failures.", autocompletion=names_of("pipeline")),
+        typer.Option(
+            metavar="PIPELINE", help="Dismiss all open failures of this Pipeline.", autocompletion=names_of("pipeline")
+        ),
     ] = None,
     output: Output = None,
     namespace: Namespace = None,
@@ -143,7 +147,7 @@ def dismiss(
 ) -> None:
     """Close open failures without running them again.
 
-    Their files, upstream Runs or times are then given up, and history may prune the Runs.
+    Their files, upstream Runs or times stay unprocessed, and the Pipeline's history limit may then delete the Runs.
     """
     if bool(runs) == bool(failed):
         raise typer.BadParameter("name either Runs or --failed PIPELINE")
@@ -168,7 +172,7 @@ def backfill(
     first: Annotated[str, typer.Option("--from", metavar="TIME", help="Inclusive, in the Schedule's zone.")],
     last: Annotated[str, typer.Option("--to", metavar="TIME", help="Inclusive. A date means all of that day.")] = "now",
     resume_at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Pass over earlier times. An interrupted backfill prints this.")
+        str | None, typer.Option(metavar="TIME", help="Skip earlier times. An interrupted backfill prints this.")
     ] = None,
     wait: Wait = False,
     dry_run: DryRun = False,
@@ -179,7 +183,7 @@ def backfill(
 ) -> None:
     """Make a Run for each of a Schedule's past times.
 
-    It keeps at most 200 Runs unfinished. The same command, given again, goes on after the newest Run that it made.
+    It keeps at most 200 Runs unfinished. If you repeat the command, it continues after the newest Run that it made.
     """
     from onset.cli.backfill import BackfillRequest, backfill
     from onset.cli.connecting import on_cluster
@@ -197,7 +201,7 @@ def stop(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """End Runs that are waiting or going."""
+    """Stop Runs that are waiting or running."""
     from onset.cli import control
     from onset.cli.connecting import on_cluster
 
@@ -227,7 +231,7 @@ def resume(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Let suspended triggers or Pipelines go on."""
+    """Resume suspended triggers or Pipelines."""
     from onset.cli import control
     from onset.cli.connecting import on_cluster
 
@@ -240,7 +244,7 @@ def poll(
         list[str],
         typer.Argument(
             metavar="NAME",
-            help="FileTriggers, or Connections for all of their triggers.",
+            help="FileTriggers or Connections. A Connection means all triggers that use it.",
             autocompletion=names_of("filetrigger", "connection"),
         ),
     ],
@@ -251,7 +255,7 @@ def poll(
 ) -> None:
     """Look for files now.
 
-    It also wakes a trigger that has timed out, and tries a rejected login again.
+    It also restarts polling for a trigger that has timed out, and tries a rejected login again.
     """
     from onset.cli import control
     from onset.cli.connecting import on_cluster
@@ -264,7 +268,7 @@ def reset(
     names: Annotated[
         list[str],
         typer.Argument(
-            metavar="TRIGGER", help="Triggers, also ones that were deleted.", autocompletion=names_of(*_TRIGGERS)
+            metavar="TRIGGER", help="Triggers, including deleted ones.", autocompletion=names_of(*_TRIGGERS)
         ),
     ],
     namespace: Namespace = None,

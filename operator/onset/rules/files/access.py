@@ -1,4 +1,4 @@
-"""Which files a Run's Job may reach. Anyone may write a Run's event, so the FileTrigger decides, not that."""
+"""Which files a Run's Job may access. Anyone can write a Run's event, so the FileTrigger decides."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,7 @@ class ConnectionMissing(Exception):
 def grants_for(
     run: RunSpec, trigger: FileTrigger | None, connections: Mapping[str, ConnectionSpec]
 ) -> dict[str, Grant]:
-    """By source. The gate keeps these in the Run's status, so that it can go on if the trigger is deleted."""
+    """The grants, by source. The gate keeps them in the Run's status, so the Run survives its trigger's deletion."""
     name = run.event.trigger.name if run.event.trigger else None
     if trigger is None:
         which = f"FileTrigger {name}, which doesn't exist" if name else "no FileTrigger"
@@ -44,7 +44,7 @@ def grants_for(
 
 
 def located(event: Event, grants: Mapping[str, Grant], connections: Mapping[str, ConnectionSpec]) -> Event:
-    """The event with each file's places worked out anew, whatever it claimed."""
+    """The event with each file's URL and local path computed again. The event's own values aren't trusted."""
     if not event.files:
         return event
     files = []

@@ -1,4 +1,4 @@
-"""A file as a store lists it, and the other names that it goes by."""
+"""A file as a store lists it, and its URL and local path."""
 
 import posixpath
 import re
@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     modified_ns: int | None
     tag: str = ""
     checksum: str = ""
-    """The MD5 of the content, if the listing tells it. Unlike the version, it is the same for a copy."""
+    """The MD5 of the content, if the listing has it. Unlike the version, it is the same for a copy."""
 
     @property
     def version(self) -> str:

@@ -29,7 +29,10 @@ def may_try(lockout: Lockout | None, credentials: str, poll_requests: Collection
 def holds_downloads(
     ready: Condition | None, lockout: Lockout | None, rejected_at: datetime | None, now: datetime
 ) -> bool:
-    """`ready` is the Connection's. `rejected_at` is when a download was refused, which can be before the sensor is."""
+    """`ready` is the Connection's condition. `rejected_at` is when a download's login was rejected.
+
+    A download can be rejected before the sensor is.
+    """
     if (ready and ready.reason == Reason.LOGIN_REJECTED) or (lockout and now < lockout.retry_at):
         return True
     if rejected_at is None or now >= rejected_at + _FIRST_WAIT:

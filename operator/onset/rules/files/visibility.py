@@ -1,4 +1,4 @@
-"""What a listing couldn't see, and so which of the files that it lacks may still be there.
+"""What a listing couldn't read, and so which of the missing files may still exist.
 
 A seen file is stored as a digest, so its path is unknown while it is absent. A file that may be under an unreadable
 directory is therefore kept as hidden. When it is listed again, its path tells whether it was hidden or really gone.
@@ -19,7 +19,7 @@ class Visibility:
     unreadable: frozenset[str] = frozenset()
     """Digests of the unreadable directories that may hold seen files."""
     newly_unreadable: bool = False
-    """One of them could be read in the listing before."""
+    """One of those directories was readable in the previous listing."""
 
 
 def last_visibility(state: SourceState) -> Visibility:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 
-# Unbounded, a text of many "$(" would take quadratic time. No variable of ours has a name that long.
+# Without the length limit, a text with many "$(" would take quadratic time. Our variable names are shorter.
 _TOKEN = re.compile(r"\$\$|\$\(([^)]{0,256})\)")
 
 
 def escape(value: str) -> str:
-    """An env value that reaches the process, and args through a reference, exactly as given."""
+    """Escape an env value so that the process gets it unchanged, also through a $(NAME) reference in args."""
     return value.replace("$", "$$")
 
 

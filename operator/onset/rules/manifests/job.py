@@ -36,7 +36,7 @@ _CONTROLLER_LABELS = (
 
 
 class JobPolicy(Model):
-    """What was settled when the Job was made, so that an edit or deletion of the Pipeline can't change it."""
+    """Settings that are fixed when the Job is made, so that editing or deleting the Pipeline can't change them."""
 
     start_timeout: Duration = timedelta(hours=1)
     redeliver: bool = False
@@ -74,7 +74,7 @@ def job_for(run: Run, pipeline: Pipeline, inputs: Inputs, image: pods.Image) -> 
 
 
 def sample_job(pipeline: Pipeline, image: pods.Image) -> Json:
-    """What a dry run tries."""
+    """The Job for the dry run that checks a Pipeline's template."""
     values = {parameter.name: parameter.default or "" for parameter in pipeline.spec.parameters}
     name = names.event_run(pipeline.name, pipeline.uid)
     return _build(name, pipeline.created, pipeline, Inputs(values, Event()), image)
@@ -118,7 +118,7 @@ def _build(name: str, created: datetime, pipeline: Pipeline, inputs: Inputs, ima
         "ONSET_EVENT": _EVENT_FILE,
     }
     for container in _containers(pod):
-        # First, since a reference works only to a variable that stands before it.
+        # Ours come first, because $(NAME) can refer only to an earlier variable.
         ours = [{"name": key, "value": escape(value)} for key, value in variables.items()]
         container["env"] = [*ours, *container.get("env", ())]
     annotation = {"fieldPath": f"metadata.annotations['{labels.EVENT}']"}
@@ -149,7 +149,7 @@ def _share(pod: Json, mount: Json, source: Json) -> None:
     lacking = [
         container
         for container in _containers(pod)
-        if all(str(each.get("mountPath")).rstrip("/") != path for each in container.get("volumeMounts", ()))
+        if all(str(own.get("mountPath")).rstrip("/") != path for own in container.get("volumeMounts", ()))
     ]
     for container in lacking:
         container.setdefault("volumeMounts", []).append(mount)
@@ -181,7 +181,7 @@ def _give_files(spec: Json, inputs: Inputs, image: pods.Image) -> None:
         if grant.download:
             downloads.setdefault(grant.connection, []).append(source)
     for index, name in enumerate(
-        dict.fromkeys(each.connection for each in inputs.grants.values() if not each.download)
+        dict.fromkeys(grant.connection for grant in inputs.grants.values() if not grant.download)
     ):
         if volume := traits_of(inputs.connections[name]).volume:
             _share(pod, {"name": f"{RESERVED_PREFIX}volume-{index}", "mountPath": volume.mount_path}, volume.source)
@@ -204,13 +204,13 @@ def _give_files(spec: Json, inputs: Inputs, image: pods.Image) -> None:
 
 def _fetcher(name: str, pod: Json, connection: ConnectionSpec, sources: list[str], image: pods.Image) -> Json:
     """The init container that downloads. It alone gets the Connection's Secret or volume."""
-    orders = {
+    settings = {
         "connection": pods.store_settings(connection),
         "sources": sources,
         "secretDirectory": pods.SECRET_DIRECTORY,
         "into": DOWNLOADS,
     }
-    container = pods.own_container(name, "fetch", image, connection, {"ONSET_FETCH": orders})
+    container = pods.own_container(name, "fetch", image, connection, {"ONSET_FETCH": settings})
     container["env"].append({"name": "ONSET_EVENT", "value": _EVENT_FILE})
     user = (connection.sensor.security_context or {}).get("runAsUser", pod.get("securityContext", {}).get("runAsUser"))
     store = traits_of(connection)

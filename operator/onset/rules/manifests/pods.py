@@ -44,10 +44,11 @@ def own_container(name: str, command: str, image: Image, connection: ConnectionS
 
 
 def store_settings(connection: ConnectionSpec) -> Json:
-    """The Connection as our containers need it: only what the user wrote, and nothing on the pod."""
+    """The Connection as our containers need it: only the fields that the user set, without `sensor`."""
     return connection.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"sensor"})
 
 
 def secret_volume(name: str, secret: str) -> Json:
-    # Optional, so that the container starts and can say that it is missing. The operator may not read Secrets.
+    # Optional, so that the container starts and can report a missing Secret. The operator isn't allowed to read
+    # Secrets.
     return {"name": name, "secret": {"secretName": secret, "optional": True}}

@@ -15,7 +15,7 @@ def run_manifest(
     event: Event,
     annotations: Mapping[str, str] | None = None,
 ) -> Json:
-    """Without a name, the API server makes one up."""
+    """If `name` is None, the API server generates one."""
     marks = {labels.PIPELINE: pipeline.name} | ({labels.TRIGGER: event.trigger.name} if event.trigger else {})
     identity = {"name": name} if name else {"generateName": f"{pipeline.name[:51].replace('.', '-').rstrip('-')}-"}
     metadata: Json = {

@@ -1,4 +1,4 @@
-"""Whether a Run could start if there were a place for it."""
+"""Whether a Run could start if a slot were free."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ from onset.rules.validation.template import pipeline_problems
 
 @dataclass(frozen=True)
 class RunState:
-    """Why a Run gets no Job, for now or for good."""
+    """Why a Run gets no Job, for now or permanently."""
 
     phase: Phase
     cause: Cause
@@ -47,12 +47,12 @@ def skips(reason: str, message: str) -> RunState:
 class GateFacts:
     pipeline: Pipeline | None
     triggers: Mapping[TriggerRef, Trigger] = field(default_factory=dict)
-    """Those that the Runs' events name, if they can be read."""
+    """The triggers that the Runs' events name, if their specs are readable."""
     connections: Mapping[str, ConnectionSpec] = field(default_factory=dict)
     locked_out: frozenset[str] = frozenset()
     """Connections whose login is being rejected."""
     other_pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
-    """Those that the triggers name."""
+    """The Pipelines that the triggers name."""
     find_run: refit.FindRun = lambda _: None
     late_jobs: Mapping[str, datetime] = field(default_factory=dict)
     """By Run UID, until when an unanswered request may still give the Run a Job."""
@@ -66,7 +66,7 @@ class GateFacts:
 
 
 def pipeline_blocker(name: str, pipeline: Pipeline | None) -> Cause | None:
-    """Why nothing can run under this Pipeline now, suspension aside."""
+    """Why nothing can run under this Pipeline now, not counting suspension."""
     if pipeline is None or pipeline.deleted:
         return Cause(Reason.PIPELINE_NOT_FOUND, f"Pipeline {name} doesn't exist in this namespace")
     if pipeline.status.observed_generation == pipeline.generation and pipeline.readable:
@@ -90,9 +90,10 @@ def start_by(run: Run) -> datetime | None:
 
 
 def is_restored(run: Run, facts: GateFacts) -> bool:
-    """Whether it is a copy from a backup: it is labelled so, or its Pipeline and its trigger have both been replaced.
+    """Whether the Run is a copy from a backup.
 
-    That is judged when the gate first sees the Run, because a Run that has waited is known not to have run.
+    It is if it has the restore label, or if its Pipeline and its trigger have both been replaced. This is decided when
+    the gate first sees the Run, because a Run that has waited is known not to have run.
     """
     if run.status.phase or run.made_by_onset:
         return False
@@ -104,9 +105,9 @@ def is_restored(run: Run, facts: GateFacts) -> bool:
 
 
 def dismissal(run: Run, facts: GateFacts, now: datetime) -> RunState | None:
-    """What ends a waiting Run whatever state its Pipeline is in."""
+    """The state that ends a waiting Run, whatever state its Pipeline is in."""
     if is_restored(run, facts):
-        return skips(Reason.RESTORED, "It was restored from a backup that doesn't tell its outcome, so it may have run")
+        return skips(Reason.RESTORED, "It was restored from a backup that doesn't have its outcome, so it may have run")
     if run.spec.stop:
         return RunState(Phase.STOPPED, STOP_REQUESTED)
     if (deadline := start_by(run)) and now > deadline:
@@ -124,14 +125,14 @@ def grants_of(run: Run, facts: GateFacts) -> Mapping[str, Grant] | RunState:
     trigger = facts.trigger_of(run)
     if trigger is None and labels.TRIGGER_UID in run.annotations and not granted:
         return waits(
-            Reason.TRIGGER_NOT_FOUND, "Its FileTrigger is gone or invalid, and only that can grant access to its files"
+            Reason.TRIGGER_NOT_FOUND, "Its FileTrigger is gone or invalid, so the Run can't get access to its files"
         )
     try:
         file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
         return access.grants_for(run.spec, file_trigger, facts.connections)
     except access.NotCovered as error:
         if file_trigger and file_trigger.status.accepted_sources is None and is_from_onset(run):
-            return waits(Reason.TRIGGER_NOT_FOUND, "Its FileTrigger has yet to take over the memory of the last one")
+            return waits(Reason.TRIGGER_NOT_FOUND, "Its FileTrigger hasn't taken over the old trigger's memory yet")
         return _no_connection(missing[0]) if missing else fails(Reason.FILE_NOT_COVERED, str(error))
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
@@ -167,14 +168,14 @@ def _parameters_of(run: Run, pipeline: Pipeline, facts: GateFacts, *, one_file: 
             return fails(Reason.MISSING_VALUE, "; ".join(run.spec.event.errors or errors))
         mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
     elif refit.maps_more_than(trigger, run) and not trigger_misfit(trigger, pipeline):
-        # The Run is valid as it is, so a new value that can't be had is left to its default.
+        # The Run is already valid, so a new parameter whose value can't be read keeps its default.
         more, _ = refit.refit(given, facts.event_values_of(run, trigger), trigger, pipeline.spec)
         given = given if parameters.mistakes(pipeline.spec, more, one_file=one_file) else more
     return fails(Reason.INVALID_PARAMETERS, "; ".join(mistakes)) if mistakes else given
 
 
 def trigger_misfit(trigger: Trigger, pipeline: Pipeline) -> RunState | None:
-    """Why the trigger can't supply this Pipeline's parameters, as happens between the two halves of one change."""
+    """Why the trigger can't supply this Pipeline's parameters. For example, only one of the two has been edited."""
     mistakes = [*map(str, value_problems(trigger)), *parameter_mismatches(trigger.spec, pipeline.spec)]
     subject = f"{trigger.kind.name} {trigger.name} doesn't fit Pipeline {pipeline.name}"
     return waits(Reason.PARAMETER_MISMATCH, f"{subject}: {'; '.join(mistakes)}") if mistakes else None

@@ -1,4 +1,4 @@
-"""A Job's pods, and what only a watcher of them can know."""
+"""A Job's pods, and the facts that can be learned only by watching them."""
 
 import re
 from collections.abc import Iterable
@@ -11,9 +11,9 @@ from onset.api.reasons import Reason
 from onset.rules.instants import latest
 
 _POD_CREATED = re.compile(r"Created pod: ([-a-z0-9.]+)$")
-# Passing states that every pod goes through.
+# Temporary states that every pod goes through.
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
-# Lets a pod that merely has yet to be seen, or to be scheduled, start without a status write.
+# A pod has this long to be seen and scheduled before the status reports it. This saves a write for most pods.
 SLOW_START = timedelta(seconds=30)
 
 
@@ -50,14 +50,14 @@ def _interruption(pod: Pod) -> Cause | None:
 
 
 def last_pod_in(job_events: Iterable[WarningBody]) -> str | None:
-    """The name of the Job's newest pod, going by the Job's Events, oldest first."""
+    """The name of the Job's newest pod. `job_events` must be oldest first."""
     created = (_POD_CREATED.search(event.message) for event in job_events if event.reason == "SuccessfulCreate")
     names = [found[1] for found in created if found]
     return names[-1] if names else None
 
 
 def interruption_in(pod_events: Iterable[WarningBody]) -> Cause | None:
-    """For a pod that is gone. The kubelet says when it stops a running container, though not for whom."""
+    """For a pod that is gone. The kubelet reports that it stopped a running container, but not who asked for it."""
     for event in pod_events:
         # A sidecar, which is an init container, is stopped whenever the work has ended.
         is_main = event.involved_object.field_path.startswith("spec.containers{")
@@ -67,31 +67,31 @@ def interruption_in(pod_events: Iterable[WarningBody]) -> Cause | None:
 
 
 def end_time(pod: Pod) -> datetime | None:
-    """When the last of its containers that have ended did."""
-    return latest(*(each.state.terminated.finished_at for each in pod.status.containers if each.state.terminated))
+    """When the pod's most recently ended container ended."""
+    states = (container.state for container in pod.status.containers)
+    return latest(*(state.terminated.finished_at for state in states if state.terminated))
 
 
 def unstarted_since(pod: Pod) -> datetime | None:
-    """Since when the pod has had nothing running and something yet to start."""
+    """Since when the pod has been waiting to start a container, with none running."""
     if pod.status.phase != "Pending" or pod.deleted:
         return None
-    blocked = any(
-        each.state.waiting and each.state.waiting.reason not in _ORDINARY_WAITS for each in pod.status.containers
-    )
-    if not blocked and any(each.state.running is not None for each in pod.status.containers):
+    states = [container.state for container in pod.status.containers]
+    blocked = any(state.waiting and state.waiting.reason not in _ORDINARY_WAITS for state in states)
+    if not blocked and any(state.running is not None for state in states):
         return None
     return latest(pod.created, end_time(pod))
 
 
 def start_blocker(pod: Pod, warning: WarningBody | None) -> Cause | None:
-    """What keeps a pod from running, if anything is known to."""
+    """What keeps a pod from running, if that is known."""
     if (unscheduled := pod.status.condition("PodScheduled", "False")) is not None:
         return Cause(unscheduled.reason or "Unschedulable", f"Pod {pod.name} can't be scheduled: {unscheduled.message}")
     for container in pod.status.containers:
         waiting, last = container.state.waiting, container.last_state.terminated
         if waiting and waiting.reason == "CrashLoopBackOff" and last:
             ending = f"{last.reason} with exit code {last.exit_code}" + (f": {last.message}" if last.message else "")
-            return Cause(waiting.reason, f"Container {container.name} keeps ending, last as {ending}")
+            return Cause(waiting.reason, f"Container {container.name} keeps exiting. The last exit was {ending}")
         if waiting and waiting.reason not in _ORDINARY_WAITS:
             # The kubelet alternates between these two, which would be a status write each time.
             reason = "ImagePullBackOff" if waiting.reason == "ErrImagePull" else waiting.reason

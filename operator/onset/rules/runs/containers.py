@@ -1,4 +1,4 @@
-"""What a Run's containers were given, copied from its Job for downstream Runs that ask long after the Job is gone."""
+"""A copy of the configuration of a Run's containers. Downstream Runs may read it long after the Job is gone."""
 
 from onset.api import limits
 from onset.api.kinds import Job
@@ -10,9 +10,10 @@ from onset.rules.validation.template import RESERVED_PREFIX, RESERVED_VARIABLES
 
 
 def snapshot(job: Job) -> tuple[dict[str, str], dict[str, ContainerRecord]]:
-    """The parameters, and each container's literal configuration, as much of it as a status should hold."""
+    """The parameters and each container's literal configuration, up to the size limit for a status."""
     pod, names = job.spec.template.spec, JobPolicy.of(job).parameters
-    containers = [each for each in (*pod.containers, *pod.init_containers) if not each.name.startswith(RESERVED_PREFIX)]
+    all_containers = (*pod.containers, *pod.init_containers)
+    containers = [container for container in all_containers if not container.name.startswith(RESERVED_PREFIX)]
     given = {variable.name: variable.value for container in containers[:1] for variable in container.env}
     parameters = {name: expand(given[name], {}) for name in names if name in given}
     recorder = _Recorder(parameters)
@@ -45,7 +46,7 @@ class _Recorder:
 
     def _literal(self, text: str, known: dict[str, str], unknown: set[str]) -> str | None:
         used = references(text)
-        # Measured before it is built, since references to references grow exponentially.
+        # Check the size before expanding, because nested references grow exponentially.
         size = len(text) + sum(len(known.get(name, "")) for name in used)
         if size > self._room or unknown.intersection(used):
             return None

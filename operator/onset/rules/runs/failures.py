@@ -33,7 +33,7 @@ def is_open(run: Run) -> bool:
 
 
 def home_of(run: Run, trigger: Trigger | None) -> str:
-    """The Pipeline that is to do the work of this Run's event. `trigger` is the one that the event names."""
+    """The Pipeline that should handle this Run's event. `trigger` is the trigger that the event names."""
     return str(trigger.spec.pipeline) if trigger and trigger.readable else run.spec.pipeline
 
 
@@ -82,18 +82,19 @@ def unfinished_part(run: Run) -> Event:
 
 
 class _Others:
-    """Some Runs of one trigger, found by the items that they have."""
+    """Some Runs of one trigger, indexed by their items."""
 
     def __init__(self, runs: Iterable[Run], trigger: Trigger | None) -> None:
         has_sources = trigger is not None and trigger.kind is kinds.FILE_TRIGGER and trigger.readable
-        self._sources: Collection[str] = {each.name for each in trigger.spec.sources} if trigger and has_sources else ()
+        sources = trigger.spec.sources if trigger and has_sources else ()
+        self._sources: Collection[str] = {source.name for source in sources}
         self._by_subject: dict[object, dict[str | None, list[_Item]]] = {}
         for run in runs:
             for item in _items(run):
                 self._by_subject.setdefault(item.subject, {}).setdefault(item.version, []).append(item)
 
     def with_the_same(self, item: _Item) -> Iterator[Run]:
-        """A Run that names no version gets whatever is there, so it stands for those that were found before it."""
+        """The Runs for the same item. A Run with no version gets the current file, so it covers earlier versions."""
         versions = self._by_subject.get(item.subject, {})
         unversioned = (other for other in versions.get(None, ()) if other.run.created >= item.run.created)
         others = [other for group in versions.values() for other in group] if item.version is None else unversioned
@@ -106,7 +107,7 @@ class _Others:
                 yield from (other.run for other in others if other.age > item.age and self._is_same_source(item, other))
 
     def _is_same_source(self, item: _Item, other: _Item) -> bool:
-        """Two sources that match one file each have an event for it, unless one is the other renamed."""
+        """Two sources that match one file have separate events for it, unless they are one source that was renamed."""
         if item.file is None or other.file is None or item.file.source == other.file.source:
             return True
         is_renamed = item.file.source not in self._sources or other.file.source not in self._sources
@@ -114,7 +115,7 @@ class _Others:
 
 
 def updates(runs: Sequence[Run], trigger: Trigger | None) -> list[tuple[Run, RunStatus]]:
-    """The new status of each failure that has been closed, or partly done, by the others of one trigger's `runs`."""
+    """The new status of each failure that other Runs have closed or partly done. `runs` belong to one trigger."""
     runs = [run for run in runs if trigger_of(run)]
     overlapping = _overlapping([run for run in runs if run.status.phase is Phase.SUCCEEDED or is_failure(run)])
     succeeded = _Others((run for run in overlapping if run.status.phase is Phase.SUCCEEDED), trigger)
@@ -125,14 +126,14 @@ def updates(runs: Sequence[Run], trigger: Trigger | None) -> list[tuple[Run, Run
             status = _closed_by_annotation(run, present)
             if status is None:
                 is_alone = run not in overlapping
-                status = run.status.but(failure=FailureState.OPEN) if is_alone else _judged(run, succeeded, failed)
+                status = run.status.but(failure=FailureState.OPEN) if is_alone else _reviewed(run, succeeded, failed)
             if status != run.status:
                 changes.append((run, status))
     return changes
 
 
 def _overlapping(runs: Sequence[Run]) -> Collection[Run]:
-    """Those that share an item with another. Most don't, and this spares them a comparison of every file."""
+    """The Runs that share an item with another Run. Most don't, and so need no file-by-file comparison."""
     subjects = {run: _subjects(run) for run in runs}
     shared = {subject for subject, count in Counter(chain(*subjects.values())).items() if count > 1}
     return dict.fromkeys(run for run in runs if not shared.isdisjoint(subjects[run]))
@@ -144,27 +145,27 @@ def _closed_by_annotation(failure: Run, present: Collection[str]) -> RunStatus |
         return status.but(failure=FailureState.DISMISSED, done_elsewhere=None)
     rerun = failure.annotations.get(labels.RERUN_AS)
     if status.failure is None and rerun and rerun not in present:
-        # Stored before there were open failures. Its rerun has been pruned, so this is all that tells of it.
+        # This Run was stored before open failures existed. Its rerun has been pruned, so only the annotation is left.
         return status.but(failure=FailureState.RESOLVED, closed_by=rerun)
     return None
 
 
-def _judged(failure: Run, succeeded: _Others, failed: _Others) -> RunStatus:
+def _reviewed(failure: Run, succeeded: _Others, failed: _Others) -> RunStatus:
     status = failure.status
     takers = {position: _taker(item, succeeded, failed) for position, item in _remaining(failure)}
     found = [taker for taker in takers.values() if taker]
     if len(found) < len(takers):
         done = sorted([*(status.done_elsewhere or ()), *(position for position, taker in takers.items() if taker)])
         return status.but(failure=FailureState.OPEN, done_elsewhere=done or None)
-    gravest_first = (FailureState.FAILED_AGAIN, FailureState.SUPERSEDED, FailureState.RESOLVED)
-    state, run = min(found, key=lambda taker: gravest_first.index(taker[0]))
+    worst_first = (FailureState.FAILED_AGAIN, FailureState.SUPERSEDED, FailureState.RESOLVED)
+    state, run = min(found, key=lambda taker: worst_first.index(taker[0]))
     return status.but(failure=state, closed_by=run.name, done_elsewhere=None)
 
 
 def _taker(item: _Item, succeeded: _Others, failed: _Others) -> tuple[FailureState, Run] | None:
     failure = item.run
     for run in succeeded.with_the_same(item):
-        if end_of(run) >= failure.created:  # An earlier success doesn't answer for work that was asked for again.
+        if end_of(run) >= failure.created:  # An earlier success doesn't count for work that was asked for again.
             return FailureState.RESOLVED, run
     for run in succeeded.with_a_newer_version(item):
         return FailureState.SUPERSEDED, run
@@ -187,23 +188,23 @@ class Undecided:
             self._oldest |= dict.fromkeys((item.subject for item in _items(run)), event_time(run))
 
     def may_need(self, success: Run) -> bool:
-        """Whether such a failure could be closed by this success, which must then still exist."""
+        """Whether this success could close such a failure. If so, the success must be kept."""
         times = (self._oldest.get(item.subject) for item in _items(success))
         return any(time and time <= end_of(success) for time in times)
 
 
 def worth_rerunning(runs: Sequence[Run], trigger: Trigger | None) -> list[Run]:
-    """Of one trigger's open failures, those that no Run is working on, and that have the newest version of a file."""
+    """One trigger's open failures, except those that a Run is working on or that have an outdated file version."""
     runs = [run for run in runs if trigger_of(run)]
     closing = {run.name for run, status in updates(runs, trigger) if status.failure is not FailureState.OPEN}
     open_failures = [run for run in runs if is_open(run) and run.name not in closing]
     going, failed = _Others((run for run in runs if not run.status.finished), trigger), _Others(open_failures, trigger)
 
-    def is_in_hand(item: _Item) -> bool:
+    def is_covered(item: _Item) -> bool:
         newer = any(going.with_a_newer_version(item)) or any(failed.with_a_newer_version(item))
         return newer or any(going.with_the_same(item))
 
-    return [run for run in open_failures if not all(is_in_hand(item) for _, item in _remaining(run))]
+    return [run for run in open_failures if not all(is_covered(item) for _, item in _remaining(run))]
 
 
 def closure(status: RunStatus) -> str:
@@ -214,5 +215,5 @@ def closure(status: RunStatus) -> str:
         case FailureState.SUPERSEDED:
             return f"Run {status.closed_by} has succeeded with a newer version of the file"
         case FailureState.FAILED_AGAIN:
-            return f"Run {status.closed_by} has failed for the same event, and takes its place as the open failure"
+            return f"Run {status.closed_by} has failed for the same event, and is now the open failure"
     return "The failure was dismissed"

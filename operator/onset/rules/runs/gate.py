@@ -1,4 +1,4 @@
-"""The concurrency gate: which of a Pipeline's Runs start, wait, give up or make way."""
+"""The concurrency gate: which of a Pipeline's Runs start, wait, are skipped or are replaced."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,14 +32,14 @@ class Decision:
     grants: dict[str, Mapping[str, Grant]] = field(default_factory=dict)
     """By Run UID."""
     successors: dict[str, str] = field(default_factory=dict)
-    """By Run UID, the successor that a Run is to record, as the first step of its move."""
+    """By Run UID, the successor's name. Recording it is the first step of a Run's move."""
     moving: list[Run] = field(default_factory=list)
     """The Runs that have recorded a successor."""
     wake: datetime | None = None
 
     @property
     def needs_current_specs(self) -> bool:
-        """Whether it can't be undone, or starts a Run that someone may have made right after an edit."""
+        """Whether the decision can't be undone, or starts a Run that someone may have made right after an edit."""
         ends_one = any(
             next_state.phase is not Phase.WAITING and not run.spec.stop for run, next_state in self.next_states
         )
@@ -62,7 +62,7 @@ def in_order(runs: Sequence[Run]) -> list[Run]:
 def decide(
     waiting: Sequence[Run], taken: Occupancy, facts: GateFacts, now: datetime, first: Collection[str] = ()
 ) -> Decision:
-    """`waiting` are the Runs of one Pipeline that have no Job. Those with a UID in `first` have a claim on a place."""
+    """`waiting` are the Runs of one Pipeline that have no Job. Those with a UID in `first` get a slot first."""
     decision = Decision()
     decision.moving = [run for run in waiting if run.status.successor]
     runs = in_order([run for run in waiting if not run.status.successor])
@@ -90,7 +90,7 @@ def decide(
             candidates.append(run)
     if pipeline and candidates:
         _share_out(decision, pipeline, sorted(candidates, key=lambda run: run.uid not in first), taken, facts)
-    _spare_the_newest(decision, now)
+    _delay_early_failures(decision, now)
     return decision
 
 
@@ -98,14 +98,15 @@ def _begin_move(decision: Decision, run: Run, facts: GateFacts, now: datetime) -
     if isinstance(destination := moves.destination(run, facts), RunState):
         return destination
     if (until := facts.late_jobs.get(run.uid)) and now < until:
-        decision.wake = earliest(decision.wake, until)  # With a Job here and one there, the work would be done twice.
+        # Wait, or a late Job for this Run and the successor's Job would both do the work.
+        decision.wake = earliest(decision.wake, until)
     else:
         decision.successors[run.uid] = moves.successor_name(run)
     return moves.moving(destination.name)
 
 
-def _spare_the_newest(decision: Decision, now: datetime) -> None:
-    """A user's own Run doesn't fail while the rest of what was applied with it may be on its way."""
+def _delay_early_failures(decision: Decision, now: datetime) -> None:
+    """Don't fail a Run that a user has just applied. The objects that were applied with it may still be arriving."""
     next_states, decision.next_states = decision.next_states, []
     for run, next_state in next_states:
         if next_state.phase is Phase.FAILED and not is_from_onset(run) and now < run.created + _APPLY_TIME:
@@ -138,7 +139,7 @@ def _share_out(
     policy = spec.concurrency_policy
     free = len(candidates) if policy is ConcurrencyPolicy.ALLOW else spec.max_active - taken.total
     full = f"Pipeline {pipeline.name} allows {plural(spec.max_active, 'Run')} at a time"
-    queued = waits(Reason.QUEUED, f"Waiting for a place: {full}")
+    queued = waits(Reason.QUEUED, f"Waiting for a slot: {full}")
     if spec.suspend:
         free, queued = 0, waits(Reason.PIPELINE_SUSPENDED, f"Pipeline {pipeline.name} is suspended")
 
@@ -156,7 +157,7 @@ def _share_out(
     free = max(free, 0)
     decision.start = able[:free]
     for run, _ in able[free:]:
-        # Skip and Replace judge a Run when it comes. One that was held for another cause isn't lost to them later.
+        # Skip and Replace apply only when a Run arrives. A Run that has waited for another reason is queued.
         if spec.suspend or policy is ConcurrencyPolicy.QUEUE or _always_queues(run):
             decision.next_states.append((run, queued))
         elif policy is ConcurrencyPolicy.SKIP:
@@ -168,20 +169,20 @@ def _share_out(
 
 
 def _make_way(
-    decision: Decision, able: list[tuple[Run, Inputs]], taken: Occupancy, places: int
+    decision: Decision, able: list[tuple[Run, Inputs]], taken: Occupancy, slots: int
 ) -> list[tuple[Run, Inputs]]:
-    """End the oldest Runs so that the newest fit. Returns those that are left, in the order that they get a place."""
-    fresh = [each for each in able if not _always_queues(each[0])]
+    """Stop the oldest Runs so that the newest fit. Returns the remaining Runs, in the order that they get a slot."""
+    fresh = [(run, inputs) for run, inputs in able if not _always_queues(run)]
     if not fresh:
         return able
     cause = Cause(Reason.REPLACED, f"Replaced by Run {fresh[-1][0].name}")
-    decision.next_states += [(run, RunState(Phase.STOPPED, cause)) for run, _ in fresh[:-places]]
-    surplus = len(taken.replaceable) + len(fresh[-places:]) - places
+    decision.next_states += [(run, RunState(Phase.STOPPED, cause)) for run, _ in fresh[:-slots]]
+    surplus = len(taken.replaceable) + len(fresh[-slots:]) - slots
     decision.replace = [(run, cause) for run in in_order(taken.replaceable)[: max(surplus, 0)]]
-    return fresh[-places:] + [each for each in able if _always_queues(each[0])]
+    return fresh[-slots:] + [(run, inputs) for run, inputs in able if _always_queues(run)]
 
 
 def _always_queues(run: Run) -> bool:
-    """Whether it has been held for another cause, or is a part of a set that Onset split."""
+    """Whether the Run has waited for another reason, or is one part of a set that Onset split."""
     was_held = run.status.phase is Phase.WAITING and run.status.reason != Reason.REPLACING
     return was_held or labels.MOVED_FROM in run.annotations or run.spec.event.part is not None

@@ -13,7 +13,7 @@ from onset.api.schedule import ScheduleStatus
 from onset.rules import names
 from onset.rules.runs.properties import end_of, event_time, is_dropped, is_from_onset, is_own_run
 
-# A name refuses a deposed leader's late write only while its object exists.
+# A former leader may still try to create the same Run. That fails only while a Run with the name exists.
 KEEP_AT_LEAST = timedelta(minutes=2)
 KEEP_NONE = History(succeeded=0, failed=0, stopped=0, skipped=0)
 
@@ -37,7 +37,7 @@ def surplus(history: History, finished: Sequence[Run]) -> list[Run]:
 
 
 def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedger]) -> bool:
-    """Whether the trigger named in the Run's event can do without it: it won't make it again, or miss its outcome."""
+    """Whether the Run's trigger no longer needs it: the trigger won't create it again, or miss its outcome."""
     if any(run.name in dispatch.runs for ledger in ledgers for dispatch in ledger.outbox):
         return False
     if trigger is None:
@@ -51,7 +51,7 @@ def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedg
     if (
         ledgers
         and counts_as_skipped(run, trigger)
-        and not any(names.tail(run.name) in each.counted for each in ledgers)
+        and not any(names.tail(run.name) in ledger.counted for ledger in ledgers)
     ):
         return False
     if is_own_run(run, trigger) and isinstance(status, ScheduleStatus):
@@ -60,7 +60,7 @@ def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedg
 
 
 def position_of_schedule(runs: Sequence[Run]) -> Run | None:
-    """A restored Schedule continues from its newest Run. So that one must stay for as long as an older one does."""
+    """A restored Schedule continues from its newest Run. So that Run must be kept as long as an older Run is."""
     own = [run for run in runs if labels.TRIGGER_UID in run.annotations]
     return max(own, key=event_time) if len(own) > 1 else None
 

@@ -46,8 +46,8 @@ def successor_of(run: Run, pipeline: Pipeline, facts: GateFacts) -> Json:
     values, errors = run.spec.parameters, run.spec.event.errors
     if trigger := facts.trigger_of(run):
         event_values = facts.event_values_of(run, trigger)
-        anew = is_own_run(run, trigger) and run.spec.event.part is None  # The parts of a set must agree.
-        values, errors = refit(values, event_values, trigger, pipeline.spec, anew=anew)
+        recompute = is_own_run(run, trigger) and run.spec.event.part is None  # The parts of a set must agree.
+        values, errors = refit(values, event_values, trigger, pipeline.spec, recompute=recompute)
     notes = {key: run.annotations[key] for key in _HANDED_ON if key in run.annotations} | {labels.MOVED_FROM: run.name}
     return run_manifest(pipeline, successor_name(run), values, run.spec.event.but(errors=errors or None), notes)
 
@@ -61,7 +61,7 @@ def moved(successor: Run) -> RunState:
 
 
 def trigger_readiness(trigger: Trigger, to_move: Sequence[Run]) -> Readiness | None:
-    """The state of a trigger while these Runs of its own still wait in another Pipeline."""
+    """The state of a trigger while these Runs of it still wait in another Pipeline."""
     if not to_move:
         return None
     message = f"Waiting for {plural(len(to_move), 'Run')} to move to Pipeline {trigger.spec.pipeline}"

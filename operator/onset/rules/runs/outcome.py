@@ -1,4 +1,4 @@
-"""How a Run that has a Job is going, or how it ended."""
+"""The progress or the outcome of a Run that has a Job."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ class Observation:
     warnings: Mapping[str, WarningBody] = field(default_factory=dict)
     """The newest Warning about the Job and about each pod, by UID."""
     missed_interruption: Cause | None = None
-    """Of a pod that ended and was removed while nobody watched."""
+    """The interruption of a pod that ended and was removed while no operator was watching."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def with_phase(run: Run, status: RunStatus, phase: Phase, cause: Cause, now: dat
 
 
 def is_ending(job: Job) -> bool:
-    """Whether the Job's fate is sealed, so that ending it would only muddle the cause."""
-    sealed = ("FailureTarget", "SuccessCriteriaMet", "Failed", "Complete")
-    return labels.ENDED_FOR in job.annotations or any(job.status.condition(each) for each in sealed)
+    """Whether the Job's outcome is already decided. Stopping it now would only hide the real cause."""
+    decisive = ("FailureTarget", "SuccessCriteriaMet", "Failed", "Complete")
+    return labels.ENDED_FOR in job.annotations or any(job.status.condition(name) for name in decisive)
 
 
 def lacks_pods(seen: Observation) -> bool:
@@ -77,19 +77,19 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
     status = status.but(attempts=max(status.attempts or 0, pods))
     if seen.attempts or seen.missed_interruption:
         # Kept in the status, since the pod will be gone if the operator restarts meanwhile.
-        hidden = (each.interruption for each in seen.attempts if each.pod.status.phase != "Failed")
+        hidden = (attempt.interruption for attempt in seen.attempts if attempt.pod.status.phase != "Failed")
         cause = next(filter(None, hidden), seen.missed_interruption)
         status = status.but(interruption=cause and cause.message, interruption_reason=cause and cause.reason)
     if ending := job.status.ending:
         return _final_progress(run, status, seen, ending, now)
-    dying = (each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended)
+    dying = (attempt.pod for attempt in seen.attempts if not attempt.gone and not attempt.pod.status.ended)
     stuck_at, name = min(((pod.deleted + _SLOW_END, pod.name) for pod in dying if pod.deleted), default=(None, ""))
     if stuck_at is None or now < stuck_at:
         going = _going(run, status, seen, now)
         return replace(going, wake=earliest(going.wake, stuck_at))
     stuck = Cause(
         Reason.POD_STUCK,
-        f"Pod {name} was told to end over {format_duration(_SLOW_END)} ago, and its node hasn't said that it has",
+        f"Pod {name} was told to end over {format_duration(_SLOW_END)} ago, but its node hasn't confirmed that",
     )
     end_job = STOP_REQUESTED if run.spec.stop and not is_ending(job) else None
     return Progress(with_phase(run, status, Phase.RUNNING, stuck, now), end_job)
@@ -108,13 +108,13 @@ def _going(run: Run, status: RunStatus, seen: Observation, now: datetime) -> Pro
         return Progress(running, end_job=STOP_REQUESTED)
     if since is None:
         return Progress(running)
-    patience = JobPolicy.of(job).start_timeout
-    if now >= since + patience:
+    timeout = JobPolicy.of(job).start_timeout
+    if now >= since + timeout:
         why = f": {cause.message}" if cause else ""
         return Progress(
-            running, end_job=Cause(Reason.START_TIMEOUT, f"No pod started in {format_duration(patience)}{why}")
+            running, end_job=Cause(Reason.START_TIMEOUT, f"No pod started in {format_duration(timeout)}{why}")
         )
-    return Progress(running, wake=earliest(since + patience, None if cause else since + SLOW_START))
+    return Progress(running, wake=earliest(since + timeout, None if cause else since + SLOW_START))
 
 
 def _started(status: RunStatus, job: Job) -> RunStatus:
@@ -128,7 +128,7 @@ def _job_blocker(seen: Observation, now: datetime) -> tuple[Cause | None, dateti
     job = seen.job
     if job.spec.suspend:
         return Cause(Reason.JOB_SUSPENDED, f"Job {job.name} is suspended, for instance by a queueing system"), None
-    alive = [each.pod for each in seen.attempts if not each.gone and not each.pod.status.ended]
+    alive = [attempt.pod for attempt in seen.attempts if not attempt.gone and not attempt.pod.status.ended]
     for pod in alive:
         cause, since = start_blocker(pod, seen.warnings.get(pod.uid)), unstarted_since(pod)
         if since and not cause and now >= since + SLOW_START:
@@ -138,7 +138,7 @@ def _job_blocker(seen: Observation, now: datetime) -> tuple[Cause | None, dateti
     if alive or job.status.condition("SuccessCriteriaMet"):
         return None, None
     began = job.status.start_time or job.created
-    since = latest(began, *(end_time(each.pod) or each.pod.created for each in seen.attempts)) or began
+    since = latest(began, *(end_time(attempt.pod) or attempt.pod.created for attempt in seen.attempts)) or began
     if not job.spec.runs_here:
         unclaimed = Cause(Reason.AWAITING_MANAGER, f"Job {job.name} waits for {job.spec.managed_by}, its managedBy")
         return (None, None) if job.status.start_time else (unclaimed, since)
@@ -154,12 +154,13 @@ def _job_blocker(seen: Observation, now: datetime) -> tuple[Cause | None, dateti
 
 def _final_progress(run: Run, status: RunStatus, seen: Observation, ending: NativeCondition, now: datetime) -> Progress:
     job = seen.job
-    ended = [each for each in seen.attempts if each.pod.status.ended]
-    succeeded = [each.pod for each in ended if each.pod.status.phase == "Succeeded" and not each.interruption]
+    ended = [attempt for attempt in seen.attempts if attempt.pod.status.ended]
+    uninterrupted = (attempt.pod for attempt in ended if not attempt.interruption)
+    succeeded = [pod for pod in uninterrupted if pod.status.phase == "Succeeded"]
     reporting: list[Pod] = []
     if ending.type == "Failed":
         phase, cause = _failure(job, ending, ended)
-        reporting = [each.pod for each in ended[-1:]]
+        reporting = [attempt.pod for attempt in ended[-1:]]
     elif status.interruption and len(succeeded) < job.status.succeeded:
         reason, message = status.interruption_reason or Reason.EVICTED, status.interruption
         if reason == Reason.EVICTED and JobPolicy.of(job).redeliver and not run.spec.stop:
@@ -192,19 +193,21 @@ def _failure(job: Job, ending: NativeCondition, ended: Sequence[Attempt]) -> tup
             return Phase.FAILED, Cause(Reason.TIMEOUT, "The Job ran past its activeDeadlineSeconds")
         cause = _ended_for(job)
         return Phase.FAILED if cause.reason == Reason.START_TIMEOUT else Phase.STOPPED, cause
-    failed = [each for each in ended if each.pod.status.phase == "Failed" or each.interruption]
+    failed = [attempt for attempt in ended if attempt.pod.status.phase == "Failed" or attempt.interruption]
     if not failed:
         return Phase.FAILED, Cause(ending.reason or Reason.ERROR, ending.message)
     # A Job that fails deletes the pods that it still has. Those are the effect, not the cause.
-    sealed = (job.status.condition("FailureTarget") or ending).last_transition_time
-    swept = [each for each in failed if each.pod.deleted and sealed and each.pod.deleted >= sealed]
-    last = ([each for each in failed if each not in swept] or failed)[-1]
-    # Times are whole seconds, so a pod whose deletion failed the Job can look swept too.
-    if sealed and _ended_by(last.pod, failed[-1].pod.created) and _ended_by(failed[-1].pod, sealed):
+    failed_at = (job.status.condition("FailureTarget") or ending).last_transition_time
+    cleaned_up = [
+        attempt for attempt in failed if attempt.pod.deleted and failed_at and attempt.pod.deleted >= failed_at
+    ]
+    last = ([attempt for attempt in failed if attempt not in cleaned_up] or failed)[-1]
+    # Times are whole seconds, so a pod whose deletion failed the Job can also look as if the Job deleted it.
+    if failed_at and _ended_by(last.pod, failed[-1].pod.created) and _ended_by(failed[-1].pod, failed_at):
         last = failed[-1]
     if last.pod.status.reason == "DeadlineExceeded":
         return Phase.FAILED, Cause(Reason.TIMEOUT, f"Pod {last.pod.name} ran past the timeout")
-    restarted = last in swept and any(each.last_state.terminated for each in last.pod.status.containers)
+    restarted = last in cleaned_up and any(status.last_state.terminated for status in last.pod.status.containers)
     return Phase.FAILED, _crash(last.pod) if restarted or not last.interruption else last.interruption
 
 

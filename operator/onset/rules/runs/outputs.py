@@ -22,7 +22,7 @@ class Outputs:
 
 
 def outputs_of(pods: list[Pod]) -> Outputs:
-    """Of two containers that write one name, the later wins."""
+    """If two containers write the same name, the later container wins."""
     outputs = Outputs()
     for pod in pods:
         containers = [*pod.spec.init_containers, *pod.spec.containers]
@@ -46,7 +46,7 @@ def outputs_of(pods: list[Pod]) -> Outputs:
 
 
 def parse_outputs(message: str, limit: int = _CONTAINER_BYTES) -> dict[str, str]:
-    """Raises ValueError unless all of it can be trusted. Plain prose is no error, and gives no outputs."""
+    """Raises ValueError unless the whole message can be trusted. Plain text is not an error, and gives no outputs."""
     if len(message.encode(errors="replace")) >= limit:
         raise ValueError(f"reached Kubernetes' limit of {limit} bytes and may be cut off, so none of it is used")
     if message.lstrip().startswith("{"):

@@ -10,7 +10,7 @@ TRIGGER_FILE = "triggerfile"
 
 
 class Mistake(str):
-    """A sentence on what is wrong, which also knows the parameter that it is about."""
+    """An error message that also names the parameter that it is about."""
 
     parameter: str | None
 
@@ -21,18 +21,18 @@ class Mistake(str):
 
 
 def values_for(pipeline: PipelineSpec, given: Mapping[str, str]) -> dict[str, str]:
-    defaults = {each.name: each.default for each in pipeline.parameters if each.default is not None}
+    defaults = {param.name: param.default for param in pipeline.parameters if param.default is not None}
     return defaults | dict(given)
 
 
 def mistakes(
     pipeline: PipelineSpec, given: Mapping[str, str], supplied: Collection[str] = (), *, one_file: bool = False
 ) -> list[Mistake]:
-    """What keeps `given` from being a Run's parameters. `supplied` names those whose values come later.
+    """Why `given` isn't valid as a Run's parameters. `supplied` names the parameters whose values come later.
 
     A Run for `one_file` gets triggerfile, whether or not that is declared.
     """
-    declared = {each.name: each for each in pipeline.parameters}
+    declared = {parameter.name: parameter for parameter in pipeline.parameters}
     found = [
         Mistake(f"the Pipeline declares no parameter {quoted(name)}{did_you_mean(name, declared)}", name)
         for name in (*given, *supplied)
@@ -59,7 +59,7 @@ def value_mistakes(parameter: Parameter, value: str) -> Iterator[str]:
 
 def unfit_for_environment(value: str) -> str | None:
     if "\0" in value:
-        return "holds a NUL, which an environment variable can't"
+        return "holds a NUL, which an environment variable can't contain"
     if (size := len(value.encode(errors="replace"))) > limits.VALUE_BYTES:
         return f"is {size} bytes long, over the limit of {limits.VALUE_BYTES}"
     return None

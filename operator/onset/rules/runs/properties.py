@@ -25,12 +25,12 @@ def time_in(run: Run, annotation: str) -> datetime | None:
 
 
 def trigger_of(run: Run) -> TriggerRef | None:
-    """The trigger whose event the Run is for. An alert that a trigger is overdue is for none."""
+    """The trigger whose event the Run is for. None for an overdue alert."""
     return run.spec.event.trigger if run.readable and not run.spec.event.overdue else None
 
 
 def is_from_onset(run: Run) -> bool:
-    """Whether a trigger or the command line made it. The others are users' own."""
+    """Whether a trigger or the command line made the Run. Users applied all other Runs themselves."""
     return labels.PIPELINE_UID in run.annotations
 
 
@@ -40,7 +40,7 @@ def is_own_run(run: Run, trigger: Trigger) -> bool:
 
 
 def identity_of(trigger: Trigger) -> str:
-    """It stays the same when the trigger is re-created, renamed or restored."""
+    """An id that stays the same when the trigger is re-created, renamed or restored."""
     return str(trigger.status.id or trigger.uid)
 
 
@@ -58,7 +58,7 @@ def is_from_a_restore(resource: AnyResource) -> bool:
 
 
 def is_dropped(run: Run) -> bool:
-    """Whether a policy or a person chose not to let it do its work."""
+    """Whether a policy or a person skipped or stopped the Run."""
     was_not_chosen = run.status.reason in (Reason.MOVED, Reason.JOB_DELETED, Reason.RESTORED)
     return run.status.phase in (Phase.SKIPPED, Phase.STOPPED) and not was_not_chosen
 

@@ -1,4 +1,4 @@
-"""What a ResourceQuota's refusal asks for, where Onset's own finished work may be what fills the quota."""
+"""Reads a ResourceQuota's refusal, for the resources that Onset's own finished work can use up."""
 
 import re
 from dataclasses import dataclass

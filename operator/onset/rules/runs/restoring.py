@@ -23,14 +23,14 @@ _TIME_TO_ANNOUNCE = timedelta(seconds=10)
 
 
 def record_time(run: Run) -> datetime | None:
-    """When a finished Run's annotation is due, if it needs a new one. Onset writes none on what users applied."""
+    """When to write a finished Run's outcome annotation, if it needs a new one. Runs that users applied get none."""
     if not is_from_onset(run) or run.annotations.get(labels.OUTCOME) == record_of(run):
         return None
     return end_of(run) if run.status.announced else end_of(run) + _TIME_TO_ANNOUNCE
 
 
 def record_of(run: Run) -> str:
-    """With the Run's name, so that a copy under another name doesn't take the outcome for its own."""
+    """The record includes the Run's name, so that a copy with another name doesn't use this outcome."""
 
     def record(fields: set[str]) -> str:
         status = run.status.model_dump(mode="json", by_alias=True, exclude_none=True, include=fields)

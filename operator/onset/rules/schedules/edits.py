@@ -1,7 +1,7 @@
-"""What an edit of a Schedule's times does to the times that it still owes.
+"""What an edit of a Schedule's times does to its pending times.
 
-A time that had come stays owed if the new times have it too. One that they lack is dropped, and counted. A past time
-that only the new times have never fires.
+A time that was already due stays pending if the new times include it. Otherwise it is dropped and counted. A past time
+that is only in the new times never fires.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from onset.api.problems import Invalid
 from onset.api.schedule import FormerTimes
 from onset.rules.times import Timetable, times_digest, timetable_of, with_times
 
-# Each costs a little in every pass. Past this, the oldest edit no longer narrows what is owed.
+# Each kept edit slows every pass a little. Beyond this number, the oldest edit no longer limits the pending times.
 _EDITS_KEPT = 10
 
 
@@ -28,9 +28,9 @@ class Owed:
 
 
 def owed_by(schedule: Schedule, timetable: Timetable, position: datetime, edited: datetime) -> Owed:
-    """`timetable` is that of the spec, and `edited` is when that was written."""
+    """`timetable` comes from the spec, and `edited` is when the spec was written."""
     status = schedule.status
-    former = [each for each in status.former_times or () if each.through > position]
+    former = [edit for edit in status.former_times or () if edit.through > position]
     is_new = (status.observed_generation or -1) < 0 and status.times_digest is None
     if is_new or status.times_digest == times_digest(schedule.spec) or edited <= position:
         return Owed(_narrowed(timetable, former), position, former)
@@ -39,14 +39,14 @@ def owed_by(schedule: Schedule, timetable: Timetable, position: datetime, edited
         announced = sum(position < time <= edited for time in status.next_times or ())
         return Owed(timetable, edited, [], announced)
     try:
-        owed_before = _narrowed(timetable_of(with_times(status.times)), former).count(position, edited)
+        pending_before = _narrowed(timetable_of(with_times(status.times)), former).count(position, edited)
     except Invalid:  # An upgrade has made them invalid, so the new times are the best guess at what was meant.
         return Owed(_narrowed(timetable, former), position, former)
     former = [*former, FormerTimes(times=status.times, through=edited)][-_EDITS_KEPT:]
     narrowed = _narrowed(timetable, former)
-    if owed := narrowed.count(position, edited):
-        return Owed(narrowed, position, former, max(owed_before - owed, 0))
-    return Owed(timetable, edited, [], owed_before)
+    if pending := narrowed.count(position, edited):
+        return Owed(narrowed, position, former, max(pending_before - pending, 0))
+    return Owed(timetable, edited, [], pending_before)
 
 
 def times_before_edit(schedule: Schedule, timetable: Timetable) -> Timetable:
@@ -59,7 +59,7 @@ def times_before_edit(schedule: Schedule, timetable: Timetable) -> Timetable:
 
 
 def _narrowed(timetable: Timetable, former: Sequence[FormerTimes]) -> Timetable:
-    for each in former:
+    for edit in former:
         with suppress(Invalid):
-            timetable = timetable.shared_with(timetable_of(with_times(each.times)), each.through)
+            timetable = timetable.shared_with(timetable_of(with_times(edit.times)), edit.through)
     return timetable

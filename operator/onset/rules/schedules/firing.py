@@ -31,7 +31,7 @@ _SECOND = timedelta(seconds=1)
 class Plan:
     times: list[datetime]
     status: ScheduleStatus
-    """As it will be once those times have their Runs."""
+    """The status to write after those times have their Runs."""
     drops: list[str]
     """What is newly counted as skipped, in sentences."""
     next_due: datetime | None
@@ -39,7 +39,7 @@ class Plan:
 
 
 def catch_up(spec: ScheduleSpec, pipeline: Pipeline | None) -> CatchUp | None:
-    """Unless the spec says, All if the Job is seen to depend on its time. None while that can't be known."""
+    """The spec's policy. The default is All if the Job uses its time, else Latest. None while that is unknown."""
     if spec.catch_up or reads_time(spec.parameters):
         return spec.catch_up or CatchUp.ALL
     if pipeline is None:
@@ -71,20 +71,22 @@ class _Cursor:
         self.position = end
 
     def pass_made(self, times: Sequence[datetime]) -> None:
-        """These have Runs, so the times between them had been given up."""
+        """These times already have Runs, so the times between them were skipped."""
         if times:
             own = sum(self.timetable.count(time - _SECOND, time) for time in times)
             self.drop_through(max(times), "the Schedule was behind", except_for=own)
 
-    def continue_with(self, owed: Owed) -> None:
-        self.timetable, self.position = owed.timetable, owed.position
-        if owed.dropped:
-            self.note(owed.dropped, f"Skipped {plural(owed.dropped, 'time')} that an edit removed before they ran")
+    def continue_with(self, pending: Owed) -> None:
+        self.timetable, self.position = pending.timetable, pending.position
+        if pending.dropped:
+            self.note(
+                pending.dropped, f"Skipped {plural(pending.dropped, 'time')} that an edit removed before they ran"
+            )
 
     def pass_pauses(self) -> None:
         """Step over each suspension that has no time left to run before it."""
         while self.pauses and (end := self.pauses[0].through):
-            if (owed := self.timetable.next_after(self.position)) and owed <= self.pauses[0].after:
+            if (pending := self.timetable.next_after(self.position)) and pending <= self.pauses[0].after:
                 return
             self.drop_through(end, _SUSPENDED)
             del self.pauses[0]
@@ -105,8 +107,8 @@ def plan(
     made = {time for time in map(event_time, own_runs) if start < time <= now}
     cursor = _Cursor(times_before_edit(schedule, timetable), start)
     cursor.pass_made([time for time in made if time <= edited])
-    owed = owed_by(schedule, timetable, cursor.position, edited)
-    cursor.continue_with(owed)
+    pending = owed_by(schedule, timetable, cursor.position, edited)
+    cursor.continue_with(pending)
     cursor.pass_made([time for time in made if time > edited])
     _note_suspension(cursor, schedule, policy, edited)
 
@@ -134,7 +136,7 @@ def plan(
         settled_through=settled,
         counted=sorted(run.name for run in stopped) if has_new_stop else status.counted,
         times=times_json(spec),
-        former_times=[each for each in owed.former if each.through > cursor.position] or None,
+        former_times=[former for former in pending.former if former.through > cursor.position] or None,
         times_digest=times_digest(spec),
         suspended=spec.suspend or None,
         pauses=cursor.pauses or None,
@@ -144,7 +146,7 @@ def plan(
 
 
 def _edit_time(schedule: Schedule, now: datetime) -> datetime:
-    """Of the last edit. An edit that only removes a field leaves no time, and is taken to be new."""
+    """The time of the last edit. An edit that only removes a field records no time, so it counts as made now."""
     if schedule.generation == 1:
         return schedule.created
     return min(schedule.edited, now) if schedule.edited else now.replace(microsecond=0)
@@ -154,8 +156,12 @@ def _note_suspension(cursor: _Cursor, schedule: Schedule, policy: CatchUp | None
     status = schedule.status
     cursor.pauses = list(status.pauses or ())
     if schedule.spec.suspend and not status.suspended and policy is not CatchUp.LATEST:
-        # What was due before the suspension is still owed after it.
-        cursor.pauses.append(Pause(after=cursor.pauses.pop().after if len(cursor.pauses) == _PAUSES else edited))
+        # Times that were due before the suspension are still pending after it.
+        after = edited
+        if len(cursor.pauses) == _PAUSES:  # The list is full, so extend its last pause.
+            after = cursor.pauses[-1].after
+            del cursor.pauses[-1]
+        cursor.pauses.append(Pause(after=after))
     elif status.suspended and not schedule.spec.suspend:
         if cursor.pauses and cursor.pauses[-1].through is None:
             cursor.pauses[-1] = cursor.pauses[-1].but(through=edited)
@@ -186,7 +192,7 @@ def _take_due(
 
 
 def _newly_skipped(own_runs: Sequence[Run], settled: datetime | None) -> list[Run]:
-    """Those that the gate has skipped, up to the first that still waits, so that one time can mark the count."""
+    """The Runs that the gate has skipped, up to the first waiting Run. One timestamp can then mark what is counted."""
     unstarted = (None, Phase.WAITING, Phase.SKIPPED)
     open_ = [run for run in own_runs if run.status.phase in unstarted and (not settled or event_time(run) > settled)]
     open_ = [run for run in open_ if run.status.reason not in (Reason.MOVED, Reason.RESTORED)]

@@ -43,7 +43,11 @@ def check(trigger: Trigger, successes: Sequence[datetime], now: datetime) -> Che
     while len(due) < _LOOK_BACK and (time := timetable.last(through, due[-1] - timedelta(seconds=1) if due else now)):
         due.append(time)
     within = spec.overdue.within
-    missed = [time for time in due if time in window and not any(time - within <= each <= time for each in successes)]
+
+    def is_met(deadline: datetime) -> bool:
+        return any(deadline - within <= success <= deadline for success in successes)
+
+    missed = [time for time in due if time in window and not is_met(time)]
     through = max(due, default=through)
     return Checks(missed[::-1], through, timetable.next_after(through))
 
@@ -59,7 +63,7 @@ def alert_run(trigger: Trigger, pipeline: Pipeline, deadline: datetime, late: La
     """The alert Pipeline gets those of ALERT_PARAMETERS that it declares."""
     facts = (trigger.name, format_time(deadline), ",".join(late.missing), late.message)
     offered = dict(zip(ALERT_PARAMETERS, facts, strict=True))
-    values = {each.name: offered[each.name] for each in pipeline.spec.parameters if each.name in offered}
+    values = {param.name: offered[param.name] for param in pipeline.spec.parameters if param.name in offered}
     cause = TriggerRef.model_validate({"kind": trigger.kind.name, "name": trigger.name})
     name = names.timed_run(f"{trigger.name}-overdue", identity_of(trigger), deadline, "overdue")
     return run_manifest(pipeline, name, values, Event(trigger=cause, time=deadline, overdue=late))

@@ -1,4 +1,4 @@
-"""A triggered Run's parameters for a Pipeline other than the one that it was made for: edited, renamed or replaced."""
+"""A triggered Run's parameters after its Pipeline was edited, renamed or replaced."""
 
 from collections.abc import Callable, Mapping
 
@@ -19,7 +19,7 @@ FindRun = Callable[[str], Run | None]
 
 
 def may_supply_values(run: Run, trigger: Trigger | None) -> bool:
-    """Whether an edit of the trigger can fix the errors in the Run's event. None can give it a join key."""
+    """Whether an edit of the trigger can fix the errors in the Run's event. No edit can supply a missing join key."""
     if trigger is None:
         return False
     join = None if trigger.kind is kinds.SCHEDULE else trigger.spec.join
@@ -28,13 +28,14 @@ def may_supply_values(run: Run, trigger: Trigger | None) -> bool:
 
 def maps_more_than(trigger: Trigger, run: Run) -> bool:
     """Whether the trigger sets a parameter that the Run lacks. The parts of a set must agree, so they don't count."""
-    return not run.spec.event.part and any(each.name not in run.spec.parameters for each in trigger.spec.parameters)
+    bindings = trigger.spec.parameters
+    return not run.spec.event.part and any(binding.name not in run.spec.parameters for binding in bindings)
 
 
 def event_values_of(
     run: Run, trigger: Trigger, connections: Mapping[str, ConnectionSpec], find_run: FindRun
 ) -> EventValues:
-    """What can still be known of the Run's event. A Run lists each source's newest file or upstream Run last."""
+    """The values that can still be read for the Run's event. A Run lists each source's newest file or upstream last."""
     event, offers = run.spec.event, {}
     for upstream in event.upstreams or ():
         offers[upstream.pipeline] = _upstream_offer(upstream, find_run(upstream.run))
@@ -62,22 +63,27 @@ def _upstream_offer(summary: EventUpstream, run: Run | None) -> dict[str, str]:
 
 
 def refit(
-    given: Mapping[str, str], event_values: EventValues, trigger: Trigger, pipeline: PipelineSpec, *, anew: bool = False
+    given: Mapping[str, str],
+    event_values: EventValues,
+    trigger: Trigger,
+    pipeline: PipelineSpec,
+    *,
+    recompute: bool = False,
 ) -> tuple[dict[str, str], list[str]]:
-    """The parameters, and a sentence on each that could not be supplied.
+    """The parameters, and an error message for each that could not be supplied.
 
-    The `given` values that the Pipeline accepts are kept, and the trigger supplies the rest. With `anew` the trigger
-    supplies all that it can, as it would for an event that had no Run yet.
+    The `given` values that the Pipeline accepts are kept, and the trigger supplies the rest. With `recompute`, the
+    trigger supplies all that it can, as it would for an event that had no Run yet.
     """
     declared = {parameter.name: parameter for parameter in pipeline.parameters}
     bindings, zone = trigger.spec.parameters, zone_named(trigger.spec.time_zone)
-    wanted = {binding.name for binding in bindings} if anew else declared.keys()
+    wanted = {binding.name for binding in bindings} if recompute else declared.keys()
     kept = {name: value for name, value in given.items() if name in declared and name in wanted}
     accepted = {name for name, value in kept.items() if not any(value_mistakes(declared[name], value))}
     lacking = [binding for binding in bindings if binding.name not in accepted]
     values, errors = resolve(lacking, event_values, zone, pipeline)
-    if anew:
-        # Not optional here, or a value that can no longer be read would give way to a default.
+    if recompute:
+        # Treat these as required. Otherwise a default would replace a value that can no longer be read.
         readable = [binding.but(optional=False) for binding in bindings if binding.name in accepted]
         values |= resolve(readable, event_values, zone, pipeline)[0]
     return kept | values, errors

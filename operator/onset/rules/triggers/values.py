@@ -46,7 +46,7 @@ _TIMES = ("time", "file.modified", "upstream.startTime", "upstream.completionTim
 
 @dataclass(frozen=True)
 class EventValues:
-    """What one event offers, as text by `from` expression, for each of its sources. The newest source comes last."""
+    """One event's values as text, by source and then by `from` expression. The newest source comes last."""
 
     offers: Mapping[str, Mapping[str, str]]
     hints: Mapping[str, str] = field(default_factory=dict)
@@ -77,7 +77,7 @@ def file_values(file: EventFile, *, http: bool) -> dict[str, str]:
 def resolve(
     bindings: Sequence[Binding], event_values: EventValues, zone: ZoneInfo, pipeline: PipelineSpec
 ) -> tuple[dict[str, str], list[str]]:
-    """The parameters, and a sentence on each that could not be supplied."""
+    """The parameters, and an error message for each that could not be supplied."""
     required = {parameter.name for parameter in pipeline.parameters if parameter.default is None}
     values: dict[str, str] = {}
     errors = []
@@ -106,7 +106,7 @@ def _read(binding: Binding, offer: Mapping[str, str], zone: ZoneInfo) -> str | N
     try:
         instant = datetime.fromisoformat(text)
         return render_time(instant, zone, offset=binding.offset, truncate=binding.truncate, format=binding.format)
-    except (ValueError, OverflowError):  # Moved off the calendar.
+    except (ValueError, OverflowError):  # The offset gave a date that is out of range.
         return None
 
 
@@ -117,7 +117,7 @@ def reads_time(bindings: Sequence[Binding]) -> bool:
 def binding_problems(
     bindings: Sequence[Binding], forms: Sequence[str], sources: Sequence[str] | None = ()
 ) -> Iterator[FieldError]:
-    """`sources` are the names that `source` may take, or None if any will do."""
+    """`sources` are the valid values of `source`. None allows any value."""
     for index, binding in enumerate(bindings):
         for name, message in _mistakes(binding, forms, sources):
             yield FieldError(f"spec.parameters[{index}].{name}", message)

@@ -14,16 +14,16 @@ Edges = dict[str, set[str]]
 @dataclass
 class Graph:
     follows: dict[str, dict[str, set[str]]] = field(default_factory=dict)
-    """For each trigger, the outcomes that count of each upstream Pipeline."""
+    """For each trigger, the outcomes that it accepts from each upstream Pipeline."""
     followers: dict[str, list[str]] = field(default_factory=dict)
     """For each Pipeline, the triggers that follow it."""
     cycles: dict[str, list[str]] = field(default_factory=dict)
-    """For each refused trigger, the Pipelines around the cycle, the first again at the end."""
+    """For each refused trigger, the Pipelines in its cycle. The first is repeated at the end."""
     has_selectors: bool = False
 
 
 def by_seniority(triggers: Iterable[PipelineTrigger]) -> dict[str, PipelineTriggerSpec]:
-    """Triggers that are already at work come first, so a cycle stalls the one whose creation or edit closed it."""
+    """Working triggers come first, so a cycle stalls the trigger whose creation or edit closed it."""
 
     def rank(trigger: PipelineTrigger) -> tuple[object, ...]:
         return not is_established(trigger), trigger.created, trigger.name
@@ -36,7 +36,10 @@ def is_established(trigger: PipelineTrigger) -> bool:
 
 
 def takes_runs(trigger: PipelineTrigger) -> bool:
-    """A trigger that has lost its Ledger can only start again. During a rename, the old trigger takes them."""
+    """A trigger that has lost its Ledger has to start again, so it takes no Runs.
+
+    During a rename, the old trigger takes them.
+    """
     return not trigger.deleted and trigger.status.ready_reason not in (Reason.LEDGER_LOST, Reason.RENAMING)
 
 
@@ -58,7 +61,7 @@ def graph_of(triggers: Mapping[str, PipelineTriggerSpec], pipelines: Mapping[str
     }
     graph.has_selectors = any(selected.values())
     for name, choices in selected.items():
-        _link(edges, (each for _, chosen in choices for each in chosen), triggers[name].pipeline)
+        _link(edges, (pipeline for _, chosen in choices for pipeline in chosen), triggers[name].pipeline)
 
     for name, spec in triggers.items():
         follows = graph.follows[name] = {}
@@ -81,7 +84,7 @@ def _link(edges: Edges, upstreams: Iterable[str], downstream: str) -> None:
 
 
 def _routes_from(start: str, edges: Edges) -> dict[str, str | None]:
-    """Each Pipeline that `start` leads to, itself included, with the one before it on a shortest way."""
+    """Each Pipeline that `start` leads to, itself included, with the one before it on a shortest path."""
     routes: dict[str, str | None] = {start: None}
     frontier = deque([start])
     while frontier:
