@@ -167,7 +167,7 @@ def test_a_rerun_that_cannot_help_says_what_can():
     missing = finished("r", "10:00", "Failed", time="09:00", event=files | {"errors": ["no value"]})
     command = f"onset run --trigger filetrigger/files --file '/in/a; b' --time {stamp('09:00')} -n data"
     for each in (changed, missing):
-        assert reruns.blocker(each, None, Target("data")).endswith(f"{command}. To give it up: onset dismiss r -n data")
+        assert reruns.blocker(each, None, Target("data")).endswith(f"{command}. To dismiss it: onset dismiss r -n data")
     assert "hasn't ended" in reruns.blocker(run(), None, Target())
 
 

@@ -102,7 +102,9 @@ def test_half_a_join_leads_upstream_to_a_rejected_login():
         "FileTrigger files: LoginRejected",
         "Connection sftp: LoginRejected",
     ]
-    assert "The set for day=5, begun 2h ago, has rates and lacks load; it is dropped in 3h" in finding.details
+    assert (
+        "The set for day=5, started 2h ago, has rates and is waiting for load; it is dropped in 3h" in finding.details
+    )
     assert finding.advice is finding.causes[0].causes[0].advice is None
     assert "Secret sftp-login" in last_of(finding).advice
 
