@@ -81,7 +81,7 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: A ServiceAccount with workload identity. The node's own identity is never borrowed.
+                    description: A ServiceAccount with workload identity. The node's own identity is never used.
                   anonymous:
                     description: 'Send no credentials, for a public bucket. Default: false.'
                     type: boolean
@@ -116,8 +116,8 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   hostKeys:
-                    description: SHA256 fingerprints or known_hosts lines. Without a match no credentials are sent, and the
-                      status shows the fingerprint that the server offered.
+                    description: SHA256 fingerprints or known_hosts lines. If none matches, Onset sends no credentials, and
+                      the status shows the fingerprint that the server offered.
                     items:
                       type: string
                     maxItems: 20
@@ -240,12 +240,12 @@ spec:
                       description: The cause, in a sentence.
                       type: string
                     lastTransitionTime:
-                      description: When the status last flipped.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     observedGeneration:
                       type: integer
-                      description: The generation that this was judged on.
+                      description: The generation of the spec that this condition describes.
                   required:
                   - type
                   - status
@@ -256,7 +256,7 @@ spec:
                 type: array
               address:
                 type: string
-                description: Where the Connection leads.
+                description: The address that the Connection points to.
               triggers:
                 type: integer
                 description: How many FileTriggers poll it.
@@ -270,7 +270,7 @@ spec:
               nextPollTime:
                 format: date-time
                 type: string
-                description: When the sensor pod will return, while it is away in Reschedule mode.
+                description: In Reschedule mode, when the sensor pod will start again.
             type: object
             description: What Onset has observed.
             default:

@@ -69,7 +69,7 @@ spec:
                 items:
                   properties:
                     name:
-                      description: Also the name of the environment variable that every container gets.
+                      description: The parameter's name. Every container gets an environment variable with this name.
                       maxLength: 63
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                       type: string
@@ -104,10 +104,10 @@ spec:
                 - Replace
                 - Allow
                 type: string
-                description: 'What a new Run does when maxActive Runs are going: wait (Queue), give up (Skip), or stop the
-                  oldest (Replace). Allow has no limit. Default: Queue.'
+                description: 'What happens to a new Run when maxActive Runs are active. Queue makes it wait, Skip skips it,
+                  and Replace stops the oldest Run. Allow has no limit. Default: Queue.'
               maxActive:
-                description: 'How many Runs may go at once. Default: 1.'
+                description: 'How many Runs may be active at once. Default: 1.'
                 maximum: 10000
                 minimum: 1
                 type: integer
@@ -120,8 +120,8 @@ spec:
                   rule: self.matches('[1-9]')
                 description: The longest that one attempt may take, image pulls included.
               startTimeout:
-                description: 'A pod that can''t be created, scheduled or started within this fails the Run, so that the queue
-                  moves. Default: 1h.'
+                description: 'The Run fails if its pod can''t be created, scheduled or started in this time. This keeps the
+                  queue moving. Default: 1h.'
                 maxLength: 32
                 pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                 type: string
@@ -129,13 +129,13 @@ spec:
                 - message: must be at least 1s
                   rule: self.matches('[1-9]')
               retries:
-                description: 'Further attempts after a failure or a timeout. Default: 0.'
+                description: 'How many more attempts to make after a failure or a timeout. Default: 0.'
                 maximum: 1000
                 minimum: 0
                 type: integer
               redeliver:
-                description: 'Run a pod again, using no retry, when it is lost to eviction, preemption or a dead node. Default:
-                  false.'
+                description: 'Run a pod again if it is lost to eviction, preemption or a dead node. This doesn''t use a retry.
+                  Default: false.'
                 type: boolean
               history:
                 properties:
@@ -145,8 +145,8 @@ spec:
                     minimum: 0
                     type: integer
                   failed:
-                    description: 'How many Failed Runs to keep. An open failure past this stays, and loses only its Job and
-                      pods. Default: 100.'
+                    description: 'How many Failed Runs to keep. An open failure over this limit is kept, but its Job and pods
+                      are deleted. Default: 100.'
                     maximum: 10000
                     minimum: 0
                     type: integer
@@ -199,12 +199,12 @@ spec:
                       description: The cause, in a sentence.
                       type: string
                     lastTransitionTime:
-                      description: When the status last flipped.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     observedGeneration:
                       type: integer
-                      description: The generation that this was judged on.
+                      description: The generation of the spec that this condition describes.
                   required:
                   - type
                   - status
@@ -217,10 +217,10 @@ spec:
                 items:
                   type: string
                 type: array
-                description: What the API server warned of in a dry run of the template.
+                description: The API server's warnings from a dry run of the template.
               unchecked:
                 type: boolean
-                description: True while the API server won't do that dry run, for instance because a quota is full.
+                description: True while the API server refuses to do the dry run, for example because a quota is full.
               active:
                 type: integer
                 description: Runs that have a Job and haven't ended.
@@ -229,10 +229,10 @@ spec:
                 description: Runs that have no Job yet.
               openFailures:
                 type: integer
-                description: Failed events of its triggers that nobody has rerun with success or dismissed.
+                description: How many events of its triggers have failed, and haven't been successfully rerun or dismissed.
               lastRun:
                 type: string
-                description: The Run that ended last, Skipped ones aside.
+                description: The Run that ended last, not counting Skipped Runs.
               lastOutcome:
                 type: string
                 description: How that Run ended.

@@ -78,11 +78,11 @@ spec:
               start:
                 maxLength: 253
                 type: string
-                description: Nothing before this counts. RFC 3339, or a date or a date and time in timeZone.
+                description: Events before this time are ignored. RFC 3339, or a date or a date and time in timeZone.
               end:
                 maxLength: 253
                 type: string
-                description: Nothing after this counts. A date alone means the end of that day.
+                description: Events after this time are ignored. A date alone means the end of that day.
               parameters:
                 description: Values for the Pipeline's parameters.
                 items:
@@ -142,7 +142,7 @@ spec:
                     maxLength: 1024
                     type: string
                   within:
-                    description: One of the trigger's Runs must have succeeded in this long before each check.
+                    description: One of the trigger's Runs must have succeeded within this time before each check.
                     maxLength: 32
                     pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
@@ -153,7 +153,7 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: A Pipeline to start when none has.
+                    description: A Pipeline to start when a check fails.
                 required:
                 - cron
                 - within
@@ -204,10 +204,10 @@ spec:
                           maxItems: 100
                           type: array
                       type: object
-                      description: 'Follow Pipelines by their labels; {} is every one. It leaves out the trigger''s own Pipeline
-                        and all that follow it. With match: Any only.'
+                      description: 'Follow Pipelines by their labels. {} selects all. The trigger''s own Pipeline, and every
+                        Pipeline downstream of it, is left out. Only with match: Any.'
                     outcomes:
-                      description: 'The endings that count. Default: [Succeeded].'
+                      description: 'The upstream outcomes that fire the trigger. Default: [Succeeded].'
                       items:
                         enum:
                         - Succeeded
@@ -229,12 +229,13 @@ spec:
                 - Any
                 - All
                 type: string
-                description: 'Any upstream Run starts a Run, or All upstreams must have one waiting. Default: Any.'
+                description: 'With Any, each upstream Run starts a Run. With All, every upstream must have a Run waiting.
+                  Default: Any.'
               join:
                 properties:
                   key:
-                    description: 'Only arrivals that agree on these meet: regex groups of files, or parameters or outputs
-                      of upstream Runs.'
+                    description: Arrivals are joined only if these values are equal. Each is a regex group of a file, or a
+                      parameter or output of an upstream Run.
                     items:
                       maxLength: 253
                       type: string
@@ -247,9 +248,10 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
-                    description: What has waited longer is dropped, with a Warning. By default nothing is.
+                    description: An arrival that waits longer than this is dropped, with a Warning. By default nothing is
+                      dropped.
                 type: object
-                description: 'With match: All, which Runs meet and how long they wait.'
+                description: 'With match: All, which Runs are joined and how long they wait.'
             required:
             - pipeline
             - upstreams
@@ -283,12 +285,12 @@ spec:
                       description: The cause, in a sentence.
                       type: string
                     lastTransitionTime:
-                      description: When the status last flipped.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     observedGeneration:
                       type: integer
-                      description: The generation that this was judged on.
+                      description: The generation of the spec that this condition describes.
                   required:
                   - type
                   - status
@@ -324,21 +326,21 @@ spec:
                   missed:
                     format: date-time
                     type: string
-                    description: The last check that failed, until a Run succeeds.
+                    description: The last check that failed. It is cleared when a Run succeeds.
                   message:
                     type: string
                     description: What was missing then.
                   alertOwed:
                     type: boolean
-                    description: True while the Pipeline that should have been started for it can't be.
+                    description: True while the alert is pending, because the Pipeline in overdue.pipeline can't be started.
                 required:
                 - checkedThrough
                 type: object
                 description: The state of the overdue checks.
               id:
                 type: string
-                description: What the trigger's Runs know it by, if that is not its UID. A re-creation or a restore keeps
-                  it.
+                description: The id that the trigger's Runs refer to, if that is not its UID. It survives a re-creation or
+                  a restore.
               formerNames:
                 items:
                   type: string
@@ -349,10 +351,10 @@ spec:
                 description: The last request from `onset reset` that has been carried out.
               ledger:
                 type: string
-                description: The id of the trigger's Ledger, by which its loss is noticed.
+                description: The id of the trigger's Ledger, used to detect that the Ledger is lost.
               waiting:
                 type: integer
-                description: Arrivals that no Run has had yet.
+                description: How many arrivals are waiting for a Run.
               joins:
                 items:
                   properties:
@@ -367,12 +369,12 @@ spec:
                       description: How many arrivals each source has waiting.
                       type: object
                     awaited:
-                      description: The sources that have none.
+                      description: The sources that have no arrival waiting.
                       items:
                         type: string
                       type: array
                     since:
-                      description: When the first of them came.
+                      description: When the set's first arrival came.
                       format: date-time
                       type: string
                   required:

@@ -122,7 +122,7 @@ spec:
                           type: string
                         url:
                           type: string
-                          description: Where the file lives.
+                          description: The file's URL.
                         localPath:
                           type: string
                           description: Where the Job has the file, if it is on a volume or downloaded.
@@ -135,7 +135,7 @@ spec:
                           description: When the store says that it was written.
                         version:
                           type: string
-                          description: What identifies this content to the store. A download checks it.
+                          description: The store's identifier for this content. A download checks it.
                         groups:
                           additionalProperties:
                             type: string
@@ -150,7 +150,7 @@ spec:
                     description: The files that the Run is for.
                   batch:
                     type: boolean
-                    description: True when the Run is for a set of files, however small. It then has no triggerfile.
+                    description: True when the Run is for a set of files, even a set of one. It then has no triggerfile.
                   upstreams:
                     items:
                       properties:
@@ -158,7 +158,7 @@ spec:
                           description: The upstream Pipeline.
                           type: string
                         run:
-                          description: Its Run.
+                          description: The upstream Run.
                           type: string
                         outcome:
                           description: Succeeded, Failed or Stopped.
@@ -205,7 +205,7 @@ spec:
                   overdue:
                     properties:
                       missing:
-                        description: The sources or upstreams that had brought nothing.
+                        description: The sources or upstreams from which nothing had arrived.
                         items:
                           type: string
                         type: array
@@ -261,12 +261,12 @@ spec:
                       description: The cause, in a sentence.
                       type: string
                     lastTransitionTime:
-                      description: When the status last flipped.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     observedGeneration:
                       type: integer
-                      description: The generation that this was judged on.
+                      description: The generation of the spec that this condition describes.
                   required:
                   - type
                   - status
@@ -284,13 +284,13 @@ spec:
                 - Stopped
                 - Skipped
                 type: string
-                description: Waiting, Running, then for good one of Succeeded, Failed, Stopped and Skipped.
+                description: 'Waiting or Running, then one of the final phases: Succeeded, Failed, Stopped or Skipped.'
               reason:
                 type: string
                 description: Why the Run waits or how it ended, as one word.
               message:
                 type: string
-                description: The same in a sentence.
+                description: The reason, as a sentence.
               job:
                 type: string
                 description: The Run's Job.
@@ -333,7 +333,7 @@ spec:
                       additionalProperties:
                         type: string
                       type: object
-                      description: By position, the arguments that are literal once references to variables are expanded.
+                      description: The arguments that have a literal value after variables are expanded, by position.
                   type: object
                 type: object
                 description: The configuration that each container ran with.
@@ -354,13 +354,13 @@ spec:
                 description: For each source of the event's files, the access that its FileTrigger allowed.
               interruption:
                 type: string
-                description: Set when a pod was told to end early and exited 0, which Kubernetes takes for success.
+                description: Set when a pod was told to end early and exited 0. Kubernetes counts that as success.
               interruptionReason:
                 type: string
                 description: Evicted or PodDeleted.
               redeliveries:
                 type: integer
-                description: How many times such a pod was run again in a further Job.
+                description: How many times an interrupted pod was run again in a new Job.
               failure:
                 enum:
                 - Open
@@ -369,9 +369,9 @@ spec:
                 - FailedAgain
                 - Dismissed
                 type: string
-                description: Set on a failure whose event won't come again. It is Open until a Run for that event succeeds
-                  (Resolved) or fails (FailedAgain), a newer version of its file succeeds (Superseded), or someone dismisses
-                  it.
+                description: Set on a failed Run whose event won't come again. It is Open until a Run for that event succeeds
+                  (Resolved) or fails (FailedAgain), a Run for a newer version of its file succeeds (Superseded), or someone
+                  dismisses it (Dismissed).
               closedBy:
                 type: string
                 description: The Run that closed the failure.
@@ -386,19 +386,20 @@ spec:
                 description: The Run that takes over this one's event, because its trigger now names another Pipeline.
               renamedTo:
                 type: string
-                description: The Pipeline that the Run's trigger named when the Run ended, if that was another. Its followers
-                  fire too.
+                description: Set if the Run's trigger named a different Pipeline when the Run ended. Triggers that follow
+                  that Pipeline fire too.
               restoredFrom:
                 type: string
-                description: If the Run and its outcome came from a backup, the UID that it first had.
+                description: The Run's original UID, if the Run and its outcome came from a backup.
               announcedTo:
                 items:
                   type: string
                 type: array
-                description: The ids of the Ledgers that have taken the Run, while some trigger is slow to take it.
+                description: The ids of the Ledgers that have recorded the Run. Set only while another trigger is slow to
+                  record it.
               announced:
                 type: boolean
-                description: True once every PipelineTrigger that follows the Run has it.
+                description: True after every PipelineTrigger that follows the Run has recorded it.
             type: object
             description: What Onset has observed.
             default:

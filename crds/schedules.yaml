@@ -78,11 +78,11 @@ spec:
               start:
                 maxLength: 253
                 type: string
-                description: Nothing before this counts. RFC 3339, or a date or a date and time in timeZone.
+                description: Events before this time are ignored. RFC 3339, or a date or a date and time in timeZone.
               end:
                 maxLength: 253
                 type: string
-                description: Nothing after this counts. A date alone means the end of that day.
+                description: Events after this time are ignored. A date alone means the end of that day.
               parameters:
                 description: Values for the Pipeline's parameters.
                 items:
@@ -142,7 +142,7 @@ spec:
                     maxLength: 1024
                     type: string
                   within:
-                    description: One of the trigger's Runs must have succeeded in this long before each check.
+                    description: One of the trigger's Runs must have succeeded within this time before each check.
                     maxLength: 32
                     pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
@@ -153,7 +153,7 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: A Pipeline to start when none has.
+                    description: A Pipeline to start when a check fails.
                 required:
                 - cron
                 - within
@@ -162,11 +162,13 @@ spec:
               cron:
                 maxLength: 1024
                 type: string
-                description: 'Five fields, or @daily and its kin: Unix cron. Six or seven fields: Quartz, with seconds first.'
+                description: Unix cron (five fields, or a macro such as @daily) or Quartz cron (six or seven fields, with
+                  seconds first).
               interval:
                 properties:
                   every:
-                    description: The step. Alone, it is elapsed time from start, or else from local midnight on 2024-01-01.
+                    description: The time between Runs. Without from, until or days, it is elapsed time, counted from start
+                      or else from local midnight on 2024-01-01.
                     maxLength: 32
                     pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
@@ -176,12 +178,12 @@ spec:
                   from:
                     maxLength: 64
                     type: string
-                    description: The first time of each day. With from, until or days, the steps begin anew each day, on the
-                      wall clock.
+                    description: The first time of each day. With from, until or days, the steps start again each day and
+                      follow the wall clock.
                   until:
                     maxLength: 64
                     type: string
-                    description: The last time of each day that may fire. If it is before from, the steps run on into the
+                    description: The last time of each day that may fire. If it is before from, the steps continue into the
                       next day.
                   days:
                     items:
@@ -234,17 +236,18 @@ spec:
                   weekday:
                     maxLength: 64
                     type: string
-                    description: A day of the week, with nth.
+                    description: A day of the week. Use it with nth.
                   nth:
                     maximum: 5
                     minimum: -5
                     type: integer
-                    description: 'Which such weekday of the month: 1 is the first and -1 the last.'
+                    description: 'Which occurrence of weekday in the month: 1 is the first and -1 the last.'
                   businessDay:
                     maximum: 23
                     minimum: -23
                     type: integer
-                    description: 'Which of the month''s weekdays that aren''t excluded: 3 is the third and -1 the last.'
+                    description: 'Which business day of the month: 3 is the third and -1 the last. A business day is a weekday
+                      that isn''t excluded.'
                   at:
                     description: 'The time of day. Default: 00:00.'
                     maxLength: 64
@@ -271,12 +274,12 @@ spec:
                   weekday:
                     maxLength: 64
                     type: string
-                    description: A day of the week, with nth.
+                    description: A day of the week. Use it with nth.
                   nth:
                     maximum: 5
                     minimum: -5
                     type: integer
-                    description: 'Which such weekday of the month: 1 is the first and -1 the last.'
+                    description: 'Which occurrence of weekday in the month: 1 is the first and -1 the last.'
                   at:
                     description: 'The time of day. Default: 00:00.'
                     maxLength: 64
@@ -297,8 +300,9 @@ spec:
                 - Latest
                 - All
                 type: string
-                description: When behind, run only the Latest time or All of them. The default is All if a parameter reads
-                  time or the Pipeline's template mentions ONSET_TIME or ONSET_EVENT, else Latest.
+                description: When the Schedule is behind, run only the Latest time or All of them. The default is All if a
+                  parameter reads time, or if the Pipeline's template mentions ONSET_TIME or ONSET_EVENT. Otherwise it is
+                  Latest.
               startingDeadline:
                 maxLength: 32
                 pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
@@ -311,7 +315,8 @@ spec:
                 maxLength: 32
                 pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                 type: string
-                description: A steady delay of up to this much, derived from the Schedule's namespace and name.
+                description: Delays every Run by the same amount, up to this much. The amount depends on the Schedule's namespace
+                  and name.
               exclude:
                 properties:
                   dates:
@@ -338,7 +343,7 @@ spec:
                     - Previous
                     type: string
                     description: 'What happens to a time on an excluded day: Skip it (the default), or move it to the Next
-                      or Previous day that isn''t excluded. yearly, and monthly without businessDay, must say which.'
+                      or Previous day that isn''t excluded. Required for yearly, and for monthly without businessDay.'
                 type: object
                 description: Days on which nothing fires.
             required:
@@ -374,12 +379,12 @@ spec:
                       description: The cause, in a sentence.
                       type: string
                     lastTransitionTime:
-                      description: When the status last flipped.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     observedGeneration:
                       type: integer
-                      description: The generation that this was judged on.
+                      description: The generation of the spec that this condition describes.
                   required:
                   - type
                   - status
@@ -415,21 +420,21 @@ spec:
                   missed:
                     format: date-time
                     type: string
-                    description: The last check that failed, until a Run succeeds.
+                    description: The last check that failed. It is cleared when a Run succeeds.
                   message:
                     type: string
                     description: What was missing then.
                   alertOwed:
                     type: boolean
-                    description: True while the Pipeline that should have been started for it can't be.
+                    description: True while the alert is pending, because the Pipeline in overdue.pipeline can't be started.
                 required:
                 - checkedThrough
                 type: object
                 description: The state of the overdue checks.
               id:
                 type: string
-                description: What the trigger's Runs know it by, if that is not its UID. A re-creation or a restore keeps
-                  it.
+                description: The id that the trigger's Runs refer to, if that is not its UID. It survives a re-creation or
+                  a restore.
               formerNames:
                 items:
                   type: string
@@ -446,7 +451,7 @@ spec:
                 - Latest
                 - All
                 type: string
-                description: The policy in force, whether it was set or is the default.
+                description: The policy in effect, whether it was set or is the default.
               nextTimes:
                 items:
                   format: date-time
@@ -488,10 +493,14 @@ spec:
                   - through
                   type: object
                 type: array
-                description: The times before each edit that a Schedule which is behind has yet to reach.
+                description: The times from before each edit, kept until the Schedule has caught up to that edit.
               timesDigest:
                 type: string
-                description: A digest of the fields that set the times, by which an edit is noticed.
+                description: A digest of the fields that set the times, used to detect an edit.
+              renamedAt:
+                format: date-time
+                type: string
+                description: When it took over from a Schedule of another name. Runs for earlier times keep that name.
               suspended:
                 type: boolean
                 description: Whether the Schedule was suspended when this was written.
@@ -510,7 +519,7 @@ spec:
                   - after
                   type: object
                 type: array
-                description: Suspensions that a Schedule which was behind has yet to reach.
+                description: Past suspensions, kept until the Schedule has caught up to them.
             type: object
             description: What Onset has observed.
             default:

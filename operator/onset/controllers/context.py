@@ -133,10 +133,7 @@ class Context:
         return self.find_trigger(cause.kind, run.namespace, cause.name) if cause else None
 
     def find_trigger(self, kind: str, namespace: str, name: str) -> Trigger | None:
-        """The trigger that has this name, or else the one that had it before a rename."""
-        if trigger := self.cache.get(kinds.TRIGGERS[kind], namespace, name):
-            return trigger
-        return next(iter(self.cache.find(kinds.TRIGGERS[kind], namespace, index.formerly(kind, name))), None)
+        return index.find_trigger(self.cache, kind, namespace, name)
 
     def runs_of_trigger(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Run]:
         """Under all the names that it has had, except for those that another trigger has now."""

@@ -6,7 +6,7 @@ from onset.api import kinds, labels
 from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Report, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, Nothing, Resource
-from onset.kube.cache import Indexer
+from onset.kube.cache import Cache, Indexer
 from onset.rules import names
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
@@ -82,6 +82,13 @@ def of_connection(name: str) -> str:
 
 def about(uid: str) -> str:
     return f"about/{uid}"
+
+
+def find_trigger(cache: Cache, kind: str, namespace: str, name: str) -> Trigger | None:
+    """The trigger that has this name, or else the one that had it before a rename."""
+    if trigger := cache.get(kinds.TRIGGERS[kind], namespace, name):
+        return trigger
+    return next(iter(cache.find(kinds.TRIGGERS[kind], namespace, formerly(kind, name))), None)
 
 
 def _run_terms(run: Run) -> Iterator[str]:

@@ -74,11 +74,11 @@ spec:
               start:
                 maxLength: 253
                 type: string
-                description: Nothing before this counts. RFC 3339, or a date or a date and time in timeZone.
+                description: Events before this time are ignored. RFC 3339, or a date or a date and time in timeZone.
               end:
                 maxLength: 253
                 type: string
-                description: Nothing after this counts. A date alone means the end of that day.
+                description: Events after this time are ignored. A date alone means the end of that day.
               parameters:
                 description: Values for the Pipeline's parameters.
                 items:
@@ -138,7 +138,7 @@ spec:
                     maxLength: 1024
                     type: string
                   within:
-                    description: One of the trigger's Runs must have succeeded in this long before each check.
+                    description: One of the trigger's Runs must have succeeded within this time before each check.
                     maxLength: 32
                     pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                     type: string
@@ -149,7 +149,7 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: A Pipeline to start when none has.
+                    description: A Pipeline to start when a check fails.
                 required:
                 - cron
                 - within
@@ -184,10 +184,10 @@ spec:
                         type: string
                       maxItems: 50
                       type: array
-                      description: 'Globs to pass over, in place of the defaults: dot files, *.tmp, *.part, *.filepart, *.crdownload
-                        and _temporary/, unless path asks for them.'
+                      description: 'Globs for files to ignore. They replace the defaults: dot files, *.tmp, *.part, *.filepart,
+                        *.crdownload and _temporary/. A default doesn''t apply if path asks for those files.'
                     changes:
-                      description: 'What fires. Deletions never do. Default: [Created, Modified].'
+                      description: 'Which changes start a Run. Deletions never do. Default: [Created, Modified].'
                       items:
                         enum:
                         - Created
@@ -200,14 +200,15 @@ spec:
                       maxLength: 32
                       pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
                       type: string
-                      description: How long size and time must be seen unchanged first. 30s for SFTP and volumes, 0s for S3
-                        and HTTP.
+                      description: How long a file's size and time must stay unchanged before it fires. The default is 30s
+                        for SFTP and volumes, and 0s for S3 and HTTP.
                     download:
                       type: boolean
-                      description: Fetch the file into the Job's pod first. True for SFTP and HTTP, false for S3 and volumes.
+                      description: Download the file into the Job's pod first. The default is true for SFTP and HTTP, and
+                        false for S3 and volumes.
                     reuse:
-                      description: 'With match: All, this source''s newest file (for each key) keeps counting after a Run
-                        has had it. Default: false.'
+                      description: 'With match: All, this source''s newest file (for each key) can be used again by later
+                        Runs. Default: false.'
                       type: boolean
                     compare:
                       enum:
@@ -216,7 +217,7 @@ spec:
                       - ContentMD5
                       - ETag
                       type: string
-                      description: 'For HTTP, what tells that the resource changed. With Auto only a different body counts.
+                      description: 'For HTTP, how to detect that the resource changed. With Auto, only a different body counts.
                         Default: Auto.'
                   required:
                   - name
@@ -234,7 +235,8 @@ spec:
                 - Any
                 - All
                 type: string
-                description: 'Any source starts a Run, or All must have something waiting. Default: Any.'
+                description: 'With Any, a file from any source starts a Run. With All, every source must have a file waiting.
+                  Default: Any.'
               runPer:
                 description: 'With match: Any, a Run for each File, or for each Batch that one poll found. Default: File.'
                 enum:
@@ -244,8 +246,8 @@ spec:
               join:
                 properties:
                   key:
-                    description: 'Only arrivals that agree on these meet: regex groups of files, or parameters or outputs
-                      of upstream Runs.'
+                    description: Arrivals are joined only if these values are equal. Each is a regex group of a file, or a
+                      parameter or output of an upstream Run.
                     items:
                       maxLength: 253
                       type: string
@@ -258,9 +260,10 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
-                    description: What has waited longer is dropped, with a Warning. By default nothing is.
+                    description: An arrival that waits longer than this is dropped, with a Warning. By default nothing is
+                      dropped.
                 type: object
-                description: 'With match: All, which files meet and how long they wait.'
+                description: 'With match: All, which files are joined and how long they wait.'
               existingFiles:
                 description: 'What to do with files that are older than the trigger. Default: Ignore.'
                 enum:
@@ -288,7 +291,7 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
-                    description: The ceiling of the backoff. 8 x interval by default.
+                    description: The longest interval that backoff can reach. 8 x interval by default.
                   timeout:
                     maxLength: 32
                     pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
@@ -296,9 +299,9 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
-                    description: Stop checking after this long without a Run, until an edit or `onset poll`.
+                    description: Stop polling after this long without a Run. An edit or `onset poll` starts it again.
                   mode:
-                    description: 'Poke keeps the sensor pod. Reschedule frees it between polls. Default: Poke.'
+                    description: 'Poke keeps the sensor pod running. Reschedule removes it between polls. Default: Poke.'
                     enum:
                     - Poke
                     - Reschedule
@@ -338,12 +341,12 @@ spec:
                       description: The cause, in a sentence.
                       type: string
                     lastTransitionTime:
-                      description: When the status last flipped.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     observedGeneration:
                       type: integer
-                      description: The generation that this was judged on.
+                      description: The generation of the spec that this condition describes.
                   required:
                   - type
                   - status
@@ -379,21 +382,21 @@ spec:
                   missed:
                     format: date-time
                     type: string
-                    description: The last check that failed, until a Run succeeds.
+                    description: The last check that failed. It is cleared when a Run succeeds.
                   message:
                     type: string
                     description: What was missing then.
                   alertOwed:
                     type: boolean
-                    description: True while the Pipeline that should have been started for it can't be.
+                    description: True while the alert is pending, because the Pipeline in overdue.pipeline can't be started.
                 required:
                 - checkedThrough
                 type: object
                 description: The state of the overdue checks.
               id:
                 type: string
-                description: What the trigger's Runs know it by, if that is not its UID. A re-creation or a restore keeps
-                  it.
+                description: The id that the trigger's Runs refer to, if that is not its UID. It survives a re-creation or
+                  a restore.
               formerNames:
                 items:
                   type: string
@@ -404,10 +407,10 @@ spec:
                 description: The last request from `onset reset` that has been carried out.
               ledger:
                 type: string
-                description: The id of the trigger's Ledger, by which its loss is noticed.
+                description: The id of the trigger's Ledger, used to detect that the Ledger is lost.
               waiting:
                 type: integer
-                description: Arrivals that no Run has had yet.
+                description: How many arrivals are waiting for a Run.
               joins:
                 items:
                   properties:
@@ -422,12 +425,12 @@ spec:
                       description: How many arrivals each source has waiting.
                       type: object
                     awaited:
-                      description: The sources that have none.
+                      description: The sources that have no arrival waiting.
                       items:
                         type: string
                       type: array
                     since:
-                      description: When the first of them came.
+                      description: When the set's first arrival came.
                       format: date-time
                       type: string
                   required:
@@ -460,7 +463,8 @@ spec:
                       description: Files that wait for a Run.
                     heldBack:
                       type: integer
-                      description: New files left unseen at the source until there is room for them.
+                      description: New files that Onset hasn't recorded yet, because it has no room for them. They stay at
+                        the source.
                     passedOver:
                       type: integer
                       description: 'Files that didn''t fire because of existingFiles: Ignore, or because they were copies
@@ -472,8 +476,8 @@ spec:
                     lastTimeShift:
                       format: date-time
                       type: string
-                      description: When the store last moved the times of most files by the same amount. Those files didn't
-                        fire.
+                      description: When the store last shifted the modification times of most files by the same amount. Those
+                        files didn't fire.
                     error:
                       type: string
                       description: What went wrong in the last poll.
@@ -511,7 +515,7 @@ spec:
                   - path
                   type: object
                 type: array
-                description: 'The sources that files were accepted from: those of the spec, and earlier ones that unfinished
+                description: 'The sources that files were accepted from: those in the spec, and earlier sources that unfinished
                   work needs.'
             type: object
             description: What Onset has observed.
