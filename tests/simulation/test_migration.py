@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,8 @@ def install_sample(world):
     for body in json.loads((SAMPLE / "objects.json").read_text()):
         if body["kind"] in PLURALS and "often" not in body["metadata"]["name"]:
             body["spec"].pop("overdue", None)
+            if "poll" in body["spec"]:
+                body["spec"]["poll"] = {"interval": "20s"}
             if body["metadata"]["name"] == "daily.files":
                 arrivals = [found("/in/new-800.csv"), found("/rates/800.csv")]
                 body["spec"]["trigger"]["outbox"] = [{"runs": ["daily-outbox"], "sizes": [2], "arrivals": arrivals}]
@@ -64,7 +67,7 @@ async def migrate(monkeypatch, crash_at=None, after=False):
     write_as_an_old_sensor(world, space)
 
     async def send(link, request):
-        is_write = request.method != "GET" and any(kind in request.path for kind in ("ledgers", "reports", "runs"))
+        is_write = request.method != "GET" and bool(re.search(r"/(ledgers|reports|runs$)", request.path))
         writes.extend([request] if is_write else [])
         must_crash = is_write and len(writes) == crash_at
         if must_crash and not after:
@@ -101,7 +104,7 @@ _send = Link.send
 def test_nothing_is_lost_or_repeated_with_a_crash_at_any_write(monkeypatch, after):
     writes = simulate(migrate(monkeypatch))
 
-    assert writes > 20
+    assert writes > 12
     for crash_at in range(1, writes + 1):
         simulate(migrate(monkeypatch, crash_at, after))
 

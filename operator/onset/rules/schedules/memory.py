@@ -7,6 +7,7 @@ from onset.api import labels
 from onset.api.kinds import Run, Schedule
 from onset.api.schedule import ScheduleStatus
 from onset.rules.runs.properties import event_time, identity_of, is_from_a_restore
+from onset.rules.times import times_digest, times_json
 from onset.rules.triggers import memory
 
 
@@ -41,6 +42,8 @@ def from_runs(schedule: Schedule, last_name: str, runs: Sequence[Run], now: date
         # Nothing tells since when it has been suspended.
         handled_through=max(time, schedule.created) if schedule.spec.suspend else time,
         last_schedule_time=time,
+        times=times_json(schedule.spec),
+        times_digest=times_digest(schedule.spec),
         reset=memory.reset_request(schedule, None),
     )
 
