@@ -20,7 +20,7 @@ from onset.rules.manifests.run import run_manifest
 from onset.rules.runs import admission, failures, history, moves, restoring, slots
 from onset.rules.runs import gate as gate_rules
 from onset.rules.schedules import firing
-from onset.rules.schedules.edits import Owed, owed_by
+from onset.rules.schedules.edits import PendingTimes, pending_times
 from onset.rules.triggers import dispatch, join, memory, refit, selection
 from onset.rules.upstreams import announcing as announcing_rules
 from onset.rules.upstreams import receiving as upstream_receiving
@@ -69,12 +69,16 @@ def _owned_run(pipeline, *rest):
 
 
 def _owing_nothing_after_an_edit(schedule, timetable, position, edited):
-    owed = owed_by(schedule, timetable, position, edited)
-    return Owed(timetable, edited, [], owed.timetable.count(position, edited) + owed.dropped) if owed.former else owed
+    owed = pending_times(schedule, timetable, position, edited)
+    return (
+        PendingTimes(timetable, edited, [], owed.timetable.count(position, edited) + owed.dropped)
+        if owed.former
+        else owed
+    )
 
 
 def _uncounted_edit(*arguments):
-    return replace(owed_by(*arguments), dropped=0)
+    return replace(pending_times(*arguments), dropped=0)
 
 
 def _keeping_the_oldest(selection, slots, rules):
@@ -197,15 +201,15 @@ MECHANISMS = {
         "was lost|lost count",
         [(client, "AlreadyExists", Conflict), (trigger, "AlreadyExists", Conflict)],
     ),
-    "owed times outlast an edit": (
+    "pending times outlast an edit": (
         Times,
         "lost or repeated in an edit",
-        [(firing, "owed_by", _owing_nothing_after_an_edit)],
+        [(firing, "pending_times", _owing_nothing_after_an_edit)],
     ),
     "the times that an edit drops are counted": (
         Times,
         "an edit dropped is uncounted",
-        [(firing, "owed_by", _uncounted_edit)],
+        [(firing, "pending_times", _uncounted_edit)],
     ),
     "a Job that reads its time gets every time": (Times, "a time was lost", [(firing, "_TIME_VARIABLES", ())]),
     "a Run remembers every Ledger that took it": (

@@ -21,7 +21,7 @@ from onset.rules.runs import parameters
 from onset.rules.runs.properties import end_of, event_time
 from onset.rules.schedules import firing
 from onset.rules.times import timetable_of, zone_named
-from onset.rules.triggers import dispatch
+from onset.rules.triggers import dispatch, join
 from onset.rules.upstreams.upstream_arrivals import UpstreamArrivals
 from onset.text import did_you_mean, listed, quoted
 
@@ -182,24 +182,26 @@ def _named_upstream(name: str, runs: Mapping[str, Run], follows: Mapping[str, se
 def _completed(
     chosen: list[Arrival], newest_first: list[Arrival], arrival_source: UpstreamArrivals
 ) -> list[list[Arrival]]:
-    """The newest set that has every upstream, or none."""
-    present = {arrival.source for arrival in chosen}
-    lacking = [name for name in arrival_source.source_names if name not in present]
-    for key in dict.fromkeys(map(arrival_source.key_of, chosen[:1] or newest_first)):
-        newest = {
-            arrival.source: arrival for arrival in reversed(newest_first) if arrival_source.key_of(arrival) == key
-        }
-        if key is not None and all(name in newest for name in lacking):
-            return [chosen + [newest[name] for name in lacking]]
-    return []
+    """The newest set that the trigger's own join makes of the chosen Runs and each other upstream's newest, or none."""
+    key_of, present = arrival_source.key_of, {arrival.source for arrival in chosen}
+    others = {(key_of(each), each.source): each for each in reversed(newest_first) if each.source not in present}
+    candidates = [arrival for arrival in (*chosen[:1], *others.values()) if key_of(arrival) is not None]
+    sources = [name for name in arrival_source.source_names if name not in present or name == chosen[0].source]
+    complete = join.join(candidates, join.JoinRules(sources, key_of), given_times.now()).ready
+    newest = sorted(complete, key=lambda ready: max(arrival.noticed for arrival in ready.handed))[-1:]
+    order = arrival_source.source_names.index
+    return [
+        chosen + sorted((each for each in ready.handed if each not in chosen), key=lambda each: order(each.source))
+        for ready in newest
+    ]
 
 
 def _run_for(arrivals: list[Arrival], arrival_source: dispatch.ArrivalSource, pipeline: Pipeline) -> Json:
     if len(arrivals) > limits.FILES_IN_A_RUN:
         raise CommandError(f"a Run takes at most {limits.FILES_IN_A_RUN} files, not {len(arrivals)}")
-    join = arrival_source.trigger.spec.join
-    if join and len(set(map(arrival_source.key_of, arrivals))) > 1:
-        raise CommandError(f"{listed(map(dispatch.label, arrivals))} don't agree on join.key {listed(join.key)}")
+    by_key = arrival_source.trigger.spec.join
+    if by_key and len(set(map(arrival_source.key_of, arrivals))) > 1:
+        raise CommandError(f"{listed(map(dispatch.label, arrivals))} don't agree on join.key {listed(by_key.key)}")
     ((values, event),) = dispatch.contents(
         Dispatch(runs=[], sizes=[len(arrivals)], arrivals=arrivals), arrival_source, pipeline
     )

@@ -13,6 +13,8 @@ from onset.api.schema import keyed_by
 from onset.api.status import Status
 
 Cron = Annotated[str, Field(max_length=1024)]
+ALERT_PARAMETERS = ("trigger", "deadline", "missing", "message")
+"""What the Pipeline in `overdue` can declare and get."""
 
 
 class Binding(Spec):

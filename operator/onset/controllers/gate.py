@@ -30,7 +30,7 @@ from onset.text import one_line
 
 log = logging.getLogger(__name__)
 
-# Few, so that a place that comes free isn't kept waiting behind status writes.
+# Few, so that a slot that comes free doesn't wait behind status writes.
 _STATUSES_IN_A_PASS = 16
 _STARTS_IN_A_PASS = 64
 _REFUSAL_RETRY = timedelta(seconds=10)
@@ -56,7 +56,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         facts, decision = _decide(context, key, _without_jobs(context, waiting))
     now, pipeline = context.clock(), facts.pipeline
     if _policy(pipeline) is ConcurrencyPolicy.SKIP and context.outcomes_pending(_runs_with_jobs(context, key)):
-        return now + OUTCOME_WAIT  # A place is about to come free, as after an outage. A skip can't be undone.
+        return now + OUTCOME_WAIT  # A slot is about to come free, as after an outage. A skip can't be undone.
 
     for run, cause in decision.replace:
         if job := context.job_of(run):
@@ -104,7 +104,7 @@ async def _write_statuses(context: Context, key: Key, changes: Sequence[tuple[Ru
     except Conflict:
         raise
     except ApiError as error:
-        # A pass that fails sits out a growing delay, and a place that came free would wait with it.
+        # A failed pass is retried after a growing delay, and a free slot would stay unused meanwhile.
         log.warning("can't write a Run's status: %s", error, extra={"object": str(key)})
         context.metrics.errors.labels(key.kind).inc()
         return context.clock() + _STATUS_RETRY
@@ -184,7 +184,7 @@ async def _create_job(context: Context, run: Run, manifest: Json, pipeline: Pipe
 
 
 def _status_for(run: Run, next_state: RunState, decision: gate.Decision, now: datetime) -> RunStatus | None:
-    """The Run's status under the ruling, or None if it says that already."""
+    """The Run's status in its next state, or None if it says that already."""
     if next_state.cause.reason == Reason.RESTORED and (recorded := restoring.recorded_status(run)) and recorded.phase:
         return with_phase(run, recorded, recorded.phase, Cause(recorded.reason or "", recorded.message or ""), now)
     before = run.status

@@ -208,7 +208,7 @@ class Router:
             self._now(kinds.RUN.name, subject, subject.labels.get(labels.RUN, ""))
 
     def follow_graph(self, key: Key) -> None:
-        """Who follows whom has changed, and with it who is stalled and who is owed which Run."""
+        """The graph has changed. That decides which triggers close a cycle, and which must take each Run."""
         for trigger in self._cache.all(kinds.PIPELINE_TRIGGER, key.namespace):
             self._now(kinds.PIPELINE_TRIGGER.name, trigger, trigger.name)
         for run in self._cache.find(kinds.RUN, key.namespace, index.UNANNOUNCED):

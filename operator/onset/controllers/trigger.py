@@ -10,7 +10,7 @@ from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.reasons import Reason
 from onset.api.resource import AnyResource, Resource
-from onset.api.trigger import OverdueStatus, TriggerStatus
+from onset.api.trigger import TriggerStatus
 from onset.controllers.context import OUTCOME_WAIT, Context
 from onset.controllers.pruning import make_room
 from onset.controllers.trackers import RESTORE_PAUSE
@@ -18,12 +18,10 @@ from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
 from onset.rules.runs import moves
-from onset.rules.runs.admission import pipeline_blocker
-from onset.rules.runs.history import counts_as_success
-from onset.rules.runs.properties import end_of, is_own_run
+from onset.rules.runs.properties import is_own_run
 from onset.rules.triggers import memory, overdue
 from onset.rules.triggers.summaries import run_limit, trigger_blocker
-from onset.rules.validation.checks import alert_mismatches, deadline_problems
+from onset.rules.validation.checks import deadline_problems
 from onset.text import listed, one_line
 
 S = TypeVar("S", bound=TriggerStatus)
@@ -135,19 +133,24 @@ async def write_trigger_status(
     missing: Callable[[datetime, timedelta], Sequence[str]] = lambda *_: (),
 ) -> datetime | None:
     """Check the deadlines and write the status. `missing(deadline, within)` names the sources that are late."""
-    successes = [end_of(run) for run in runs if counts_as_success(run)]
-    successes += filter(None, [status.last_success_time])
-    wake = None
+    successes, now, wake = overdue.success_times(runs, status), context.clock(), None
+    name = trigger.spec.overdue and trigger.spec.overdue.pipeline
+    pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, name) if name else None
+    blocker = overdue.alert_blocker(name, pipeline) if name else None
     if trigger.spec.overdue is None:
         status = status.but(overdue=None, last_success_time=latest(*successes))
-    elif (checks := overdue.check(trigger, successes, context.clock())).missed and context.outcomes_pending(runs):
-        wake = context.clock() + OUTCOME_WAIT
+    elif (checks := overdue.check(trigger, successes, now)).missed and context.outcomes_pending(runs):
+        wake = now + OUTCOME_WAIT
     else:
-        state, wake = await _raise_alerts(context, trigger, checks, readiness, missing)
-        if state.missed and any(success > state.missed for success in successes):
-            state = state.but(missed=None, message=None, alert_owed=None)
+        alerts = overdue.alerts(trigger, checks, readiness.message, missing, can_start=bool(pipeline and not blocker))
+        refusal = None
+        if pipeline and not blocker:
+            manifests = [overdue.alert_run(trigger, pipeline, deadline, late) for deadline, late in alerts]
+            refusal = await create_runs(context, trigger, manifests)
+        state = overdue.next_status(trigger, checks, alerts, successes, is_blocked=bool(blocker or refusal))
         status = status.but(overdue=state, last_success_time=latest(*successes))
-    if readiness.ready and (blocker := _alert_pipeline(context, trigger)[1]):
+        wake = earliest(checks.next, now + REFUSAL_RETRY if refusal else None)
+    if readiness.ready and blocker:
         readiness = not_ready(Reason.OVERDUE_PIPELINE_UNUSABLE, f"{blocker}. {readiness.message}")
     late = status.overdue.message if status.overdue and status.overdue.missed else None
     await context.report(trigger, status.but(waiting_for=one_line(readiness.message)), readiness, late)
@@ -158,37 +161,3 @@ async def write_trigger_status(
     if status.overdue and late and status.overdue.missed != (trigger.status.overdue and trigger.status.overdue.missed):
         context.events.post(trigger, "Overdue", late, warning=True)
     return earliest(wake, context.clock() + REFUSAL_RETRY if readiness.reason == Reason.RUN_REFUSED else None)
-
-
-def _alert_pipeline(context: Context, trigger: Trigger) -> tuple[Pipeline | None, str | None]:
-    """The Pipeline that `overdue` names if it can run, and otherwise why not."""
-    name = trigger.spec.overdue and trigger.spec.overdue.pipeline
-    if not name:
-        return None, None
-    pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, name)
-    if (blocker := pipeline_blocker(name, pipeline)) or pipeline is None:
-        return None, f"spec.overdue.pipeline: {blocker and blocker.message}"
-    if mismatches := alert_mismatches(pipeline.spec):
-        return None, f"spec.overdue.pipeline: with Pipeline {name}, {'; '.join(mismatches)}"
-    return pipeline, None
-
-
-async def _raise_alerts(
-    context: Context,
-    trigger: Trigger,
-    checks: overdue.Checks,
-    readiness: Readiness,
-    missing: Callable[[datetime, timedelta], Sequence[str]],
-) -> tuple[OverdueStatus, datetime | None]:
-    assert trigger.spec.overdue is not None
-    before = trigger.status.overdue or OverdueStatus(checked_through=checks.through)
-    state = before.but(checked_through=checks.through)
-    pipeline, blocker = _alert_pipeline(context, trigger)
-    owed = [before.missed] if before.alert_owed and before.missed and pipeline else []
-    refusal = None
-    for deadline in (*owed, *checks.missed):
-        late = overdue.lateness(trigger, deadline, missing(deadline, trigger.spec.overdue.within), readiness.message)
-        if pipeline:
-            refusal = await create_runs(context, trigger, [overdue.alert_run(trigger, pipeline, deadline, late)])
-        state = state.but(missed=deadline, message=one_line(late.message), alert_owed=bool(blocker or refusal) or None)
-    return state, earliest(checks.next, context.clock() + REFUSAL_RETRY if refusal else None)

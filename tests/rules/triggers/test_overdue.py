@@ -50,3 +50,34 @@ def test_the_alert_says_what_is_missing_in_the_parameters_that_its_pipeline_decl
         "No Run of FileTrigger files succeeded in the 8h to 2027-03-02T06:00:00Z. Waiting for rates"
     )
     assert alert.name.startswith("files-overdue-20270302-060000-")
+
+
+def late_trigger(**overdue_status):
+    status = {"observedGeneration": 1, "overdue": {"checkedThrough": stamp(SIX), **overdue_status}}
+    return file_trigger(overdue={"cron": "0 6 * * MON-FRI", "within": "8h"}, status=status)
+
+
+UNSTARTED = late_trigger(missed=stamp(SIX), alertOwed=True)
+# Each: the trigger, its successes and whether its alert can start; then the alerts, `missed` and `alertOwed`.
+ALERTS = {
+    "a missed deadline": (trigger(), [], True, [SIX], SIX, None),
+    "its alert can't start": (trigger(), [], False, [SIX], SIX, True),
+    "it still can't": (UNSTARTED, [], False, [], SIX, True),
+    "now it can": (UNSTARTED, [], True, [SIX], SIX, None),
+    "it was started before": (late_trigger(missed=stamp(SIX)), [], True, [], SIX, None),
+    "a success ends the warning": (UNSTARTED, ["2027-03-02T06:30"], False, [], None, None),
+}
+
+
+@pytest.mark.parametrize(
+    ("subject", "successes", "can_start", "raised", "missed", "pending"), ALERTS.values(), ids=ALERTS
+)
+def test_alerts_and_the_status_that_follows(subject, successes, can_start, raised, missed, pending):
+    times = list(map(at, successes))
+    checks = overdue.check(subject, times, at("2027-03-02T07:00"))
+
+    alerts = overdue.alerts(subject, checks, "Watching", lambda *_: [], can_start=can_start)
+    status = overdue.next_status(subject, checks, alerts, times, is_blocked=not can_start)
+
+    assert [deadline for deadline, _ in alerts] == list(map(at, raised))
+    assert (status.missed, status.alert_owed, status.checked_through) == (missed and at(missed), pending, at(SIX))

@@ -19,7 +19,7 @@ _EDITS_KEPT = 10
 
 
 @dataclass(frozen=True)
-class Owed:
+class PendingTimes:
     timetable: Timetable
     position: datetime
     """Only the times after this."""
@@ -27,26 +27,26 @@ class Owed:
     dropped: int = 0
 
 
-def owed_by(schedule: Schedule, timetable: Timetable, position: datetime, edited: datetime) -> Owed:
+def pending_times(schedule: Schedule, timetable: Timetable, position: datetime, edited: datetime) -> PendingTimes:
     """`timetable` comes from the spec, and `edited` is when the spec was written."""
     status = schedule.status
     former = [edit for edit in status.former_times or () if edit.through > position]
     is_new = (status.observed_generation or -1) < 0 and status.times_digest is None
     if is_new or status.times_digest == times_digest(schedule.spec) or edited <= position:
-        return Owed(_narrowed(timetable, former), position, former)
+        return PendingTimes(_narrowed(timetable, former), position, former)
     if status.times is None:
         # It had no valid times until now, or its status is from before they were kept there.
         announced = sum(position < time <= edited for time in status.next_times or ())
-        return Owed(timetable, edited, [], announced)
+        return PendingTimes(timetable, edited, [], announced)
     try:
         pending_before = _narrowed(timetable_of(with_times(status.times)), former).count(position, edited)
     except Invalid:  # An upgrade has made them invalid, so the new times are the best guess at what was meant.
-        return Owed(_narrowed(timetable, former), position, former)
+        return PendingTimes(_narrowed(timetable, former), position, former)
     former = [*former, FormerTimes(times=status.times, through=edited)][-_EDITS_KEPT:]
     narrowed = _narrowed(timetable, former)
     if pending := narrowed.count(position, edited):
-        return Owed(narrowed, position, former, max(pending_before - pending, 0))
-    return Owed(timetable, edited, [], pending_before)
+        return PendingTimes(narrowed, position, former, max(pending_before - pending, 0))
+    return PendingTimes(timetable, edited, [], pending_before)
 
 
 def times_before_edit(schedule: Schedule, timetable: Timetable) -> Timetable:

@@ -15,7 +15,7 @@ from onset.api.schedule import CatchUp, Pause, ScheduleSpec, ScheduleStatus
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs.properties import event_time, identity_of, is_dropped
-from onset.rules.schedules.edits import Owed, owed_by, times_before_edit
+from onset.rules.schedules.edits import PendingTimes, pending_times, times_before_edit
 from onset.rules.times import Timetable, jitter_delay, times_digest, times_json, timetable_of, zone_named
 from onset.rules.triggers.values import EventValues, reads_time, resolve
 from onset.text import plural
@@ -76,7 +76,7 @@ class _Cursor:
             own = sum(self.timetable.count(time - _SECOND, time) for time in times)
             self.drop_through(max(times), "the Schedule was behind", except_for=own)
 
-    def continue_with(self, pending: Owed) -> None:
+    def continue_with(self, pending: PendingTimes) -> None:
         self.timetable, self.position = pending.timetable, pending.position
         if pending.dropped:
             self.note(
@@ -107,7 +107,7 @@ def plan(
     made = {time for time in map(event_time, own_runs) if start < time <= now}
     cursor = _Cursor(times_before_edit(schedule, timetable), start)
     cursor.pass_made([time for time in made if time <= edited])
-    pending = owed_by(schedule, timetable, cursor.position, edited)
+    pending = pending_times(schedule, timetable, cursor.position, edited)
     cursor.continue_with(pending)
     cursor.pass_made([time for time in made if time > edited])
     _note_suspension(cursor, schedule, policy, edited)

@@ -1,21 +1,25 @@
 """Deadlines by which a trigger must have had a successful Run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from onset.api.base import Json
-from onset.api.kinds import Pipeline, Trigger
+from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.run import Event, Lateness, TriggerRef
 from onset.api.scalars import format_duration, format_time
+from onset.api.trigger import ALERT_PARAMETERS, OverdueStatus, TriggerStatus
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
-from onset.rules.runs.properties import identity_of
+from onset.rules.runs.admission import pipeline_blocker
+from onset.rules.runs.history import counts_as_success
+from onset.rules.runs.properties import end_of, identity_of
 from onset.rules.times import cron_timetable, window_of
+from onset.rules.validation.checks import alert_mismatches
+from onset.text import one_line
 
 # After a long outage, older deadlines would only bury the alerts that matter.
 _LOOK_BACK = 10
-ALERT_PARAMETERS = ("trigger", "deadline", "missing", "message")
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,50 @@ def lateness(trigger: Trigger, deadline: datetime, missing: Sequence[str], state
     within = format_duration(trigger.spec.overdue.within)
     message = f"No Run of {trigger.kind.name} {trigger.name} succeeded in the {within} to {format_time(deadline)}"
     return Lateness(missing=list(missing), message=f"{message}. {state}")
+
+
+def success_times(runs: Sequence[Run], status: TriggerStatus) -> list[datetime]:
+    return [*(end_of(run) for run in runs if counts_as_success(run)), *filter(None, [status.last_success_time])]
+
+
+def alert_blocker(name: str, pipeline: Pipeline | None) -> str | None:
+    """Why the Pipeline that `overdue` names can't run."""
+    if (blocker := pipeline_blocker(name, pipeline)) or pipeline is None:
+        return f"spec.overdue.pipeline: {blocker and blocker.message}"
+    mismatches = alert_mismatches(pipeline.spec)
+    return f"spec.overdue.pipeline: with Pipeline {name}, {'; '.join(mismatches)}" if mismatches else None
+
+
+def alerts(
+    trigger: Trigger,
+    checks: Checks,
+    state: str,
+    missing: Callable[[datetime, timedelta], Sequence[str]],
+    *,
+    can_start: bool,
+) -> list[tuple[datetime, Lateness]]:
+    """For each newly missed deadline, and for an earlier one whose alert could not be started until now."""
+    before, within = trigger.status.overdue, trigger.spec.overdue.within
+    pending = [before.missed] if can_start and before and before.alert_owed and before.missed else []
+    return [(time, lateness(trigger, time, missing(time, within), state)) for time in (*pending, *checks.missed)]
+
+
+def next_status(
+    trigger: Trigger,
+    checks: Checks,
+    raised: Sequence[tuple[datetime, Lateness]],
+    successes: Sequence[datetime],
+    *,
+    is_blocked: bool,
+) -> OverdueStatus:
+    """`is_blocked` says that the Runs for the `raised` alerts could not be started."""
+    status: OverdueStatus = trigger.status.overdue or OverdueStatus(checked_through=checks.through)
+    if raised:
+        deadline, late = raised[-1]
+        status = status.but(missed=deadline, message=one_line(late.message), alert_owed=is_blocked or None)
+    if status.missed and any(success > status.missed for success in successes):
+        return OverdueStatus(checked_through=checks.through)
+    return status.but(checked_through=checks.through)
 
 
 def alert_run(trigger: Trigger, pipeline: Pipeline, deadline: datetime, late: Lateness) -> Json:

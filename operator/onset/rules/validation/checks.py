@@ -12,13 +12,12 @@ from onset.api.problems import FieldError, Invalid
 from onset.api.scalars import format_duration
 from onset.api.schedule import ScheduleSpec
 from onset.api.sensor_config import Scope
-from onset.api.trigger import Match, TriggerSpec
+from onset.api.trigger import ALERT_PARAMETERS, Match, TriggerSpec
 from onset.rules.files.sources import BoundSource, matcher_of
 from onset.rules.files.traits import traits_of
 from onset.rules.runs import parameters
 from onset.rules.times import cron_timetable, timetable_of, window_of, zone_named
 from onset.rules.triggers import values
-from onset.rules.triggers.overdue import ALERT_PARAMETERS
 from onset.rules.validation.template import size_problems
 from onset.text import did_you_mean, listed, quoted
 
