@@ -57,9 +57,13 @@ def _rename_a_second_job(server, plural, body):
     return _create(server, plural, body)
 
 
-def _due_until_announced(ledger, upstream):
-    # Only in the join. A trigger that makes a Run for each would make the same one for ever.
-    return not upstream.status.announced if "tick/Failed" in ledger.upstreams else _is_due(ledger, upstream)
+def _forgetting_each_note_once(ledger, upstream):
+    # Only once and only in the join, or the same Run would be taken in for ever.
+    is_noted = "tick/Failed" in ledger.upstreams and upstream.uid in ledger.noted
+    if is_noted and not upstream.status.announced and upstream.uid not in _forgotten:
+        _forgotten.add(upstream.uid)
+        return True
+    return _is_due(ledger, upstream)
 
 
 def _owned_run(pipeline, *rest):
@@ -103,6 +107,7 @@ def _no(*_):
 
 _create = ApiServer.create
 _serial = itertools.count()
+_forgotten = set()
 _check_preconditions = ApiServer._check_preconditions
 _is_due = upstream_receiving.is_due
 _without_surplus = selection._without_surplus
@@ -124,7 +129,7 @@ MECHANISMS = {
     "the Ledger notes the Runs that it has": (
         Policies,
         "upstream",
-        [(upstream_receiving, "is_due", _due_until_announced)],
+        [(upstream_receiving, "is_due", _forgetting_each_note_once)],
     ),
     "the gate counts the slots taken": (
         Times,
