@@ -120,6 +120,8 @@ class ListingDiff:
             absent -= seen.hidden - self._unhidden
         if absent:
             self._mark_absent(now, visibility, edited)
+        if self._first_listing and not seen.values:
+            self._expect_other_copies(self._first_listing.originals)
         return result
 
     def _compare(self, chunk: Sequence[Entry]) -> tuple[bytes, bool]:
@@ -173,6 +175,13 @@ class ListingDiff:
     def _shelve(self, key: int, original: int) -> None:
         if self._seen.values.value_of(key, FORGOTTEN) != (shelved := records.in_state(original, SHELVED)):
             self._result.changes[key] = shelved
+
+    def _expect_other_copies(self, originals: Sequence[Table]) -> None:
+        """A source that was renamed as it moved has no records of its own for the files that are yet to be copied."""
+        for table in originals:
+            for key, original in table.records():
+                if key not in self._result.changes:
+                    self._shelve(key, original)
 
     def _accept_silently(self, files: Table) -> None:
         for key, value in files.records():
