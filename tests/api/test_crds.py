@@ -87,10 +87,13 @@ def test_a_new_object_is_not_taken_for_healthy_and_long_names_are_refused(kind):
     assert "self.metadata.name.size() <= 63" in [each["rule"] for each in root(kind)["x-kubernetes-validations"]]
 
 
-def test_all_are_namespaced_and_all_but_ledger_are_in_the_category():
+def test_all_are_namespaced_and_all_but_the_stored_kinds_are_in_the_category():
     specs = [crd_of(kind)["spec"] for kind in kinds.OWN_KINDS]
     assert {spec["scope"] for spec in specs} == {"Namespaced"}
-    assert [spec["names"]["kind"] for spec in specs if spec["names"].get("categories") != ["onset"]] == ["Ledger"]
+    assert [spec["names"]["kind"] for spec in specs if spec["names"].get("categories") != ["onset"]] == [
+        "Ledger",
+        "Report",
+    ]
 
 
 def test_runs_can_be_selected_by_pipeline_phase_and_failure():

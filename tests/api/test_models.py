@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from onset.api import kinds, labels
-from onset.api.problems import Invalid, parse
+from onset.api.problems import Invalid
 from onset.api.scalars import format_duration, parse_duration
 from onset.text import quoted
 from tests.builders import at, body, file_trigger, pipeline, pipeline_trigger, read, run, schedule, source, stamp
@@ -147,11 +147,6 @@ def test_durations(text, seconds, written):
 def test_what_is_not_a_duration(text):
     with pytest.raises(ValueError, match=r"not a duration|over the limit"):
         parse_duration(text)
-
-
-def test_a_ledger_of_a_later_format_is_unreadable_but_new_fields_are_not():
-    assert not read(kinds.LEDGER, "l", {"format": 2}).readable
-    assert parse(kinds.LEDGER.spec, {"format": 1, "novelty": True}, "spec").format == 1
 
 
 def test_a_damaged_status_reads_as_an_empty_one():

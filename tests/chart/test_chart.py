@@ -73,11 +73,12 @@ def test_the_example_application_gives_values_that_the_chart_takes():
     assert "registry.example/onset:0.1.0" in json.dumps(only(render(helm["valuesObject"]), "Deployment"))
 
 
-def test_no_rule_grants_secrets_or_uses_a_wildcard(default, custom):
+def test_no_rule_can_read_or_change_a_secret_or_uses_a_wildcard(default, custom):
     rules = [rule for role in every(default + custom, "Role", "ClusterRole") for rule in role["rules"]]
     granted = {word for rule in rules for word in (*rule["apiGroups"], *rule["resources"], *rule["verbs"])}
     assert "jobs" in granted
-    assert not granted & {"secrets", "*", "escalate", "bind", "impersonate"}
+    assert not granted & {"*", "escalate", "bind", "impersonate"}
+    assert {verb for rule in rules if "secrets" in rule["resources"] for verb in rule["verbs"]} == {"create"}
 
 
 def test_watch_namespaces_gives_roles_there_and_nothing_cluster_wide(custom):

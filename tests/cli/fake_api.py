@@ -1,4 +1,4 @@
-"""Just enough of an API server, on loopback, for commands that read, create and patch."""
+"""Just enough of an API server, on loopback, for commands that read, create, patch and delete."""
 
 import json
 import sys
@@ -48,10 +48,12 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(200, {"metadata": {}, "items": items})
         if stored is None:
             return self._reply(404, {"message": "not found"})
+        if self.command == "DELETE":
+            return self._reply(200, self.server.objects[plural].pop(name))
         _merge(stored, given)
         return self._reply(200, self.server.logs[name] if "log" in rest else stored)
 
-    do_GET = do_POST = do_PATCH = _serve
+    do_GET = do_POST = do_PATCH = do_DELETE = _serve
 
     def _create(self, plural, manifest):
         metadata = dict(manifest["metadata"])

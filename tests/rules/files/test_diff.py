@@ -1,28 +1,31 @@
 """Which files of a listing fire, when they do, and when to list again."""
 
+import gc
+import tracemalloc
 from datetime import timedelta
 
 import pytest
 
 from onset.api import limits
 from onset.api.filetrigger import Poll
-from onset.api.ledger import Scope, SourceConfig, SourceState
-from onset.rules.files import diff, polling, seen
-from onset.rules.files.diff import FirstListingPolicy, ListingDiff, TooManyFiles
+from onset.api.report import SourceState
+from onset.api.sensor_config import Scope, SourceConfig
+from onset.rules.files import diff, polling, receiving, reporting, seen
+from onset.rules.files.diff import ListingDiff, TooManyFiles
 from onset.rules.files.entry import Entry
+from onset.rules.files.file_arrivals import FileArrivals
+from onset.rules.files.first_listing import FirstListingPolicy
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.polling import Quota
 from onset.rules.files.seen import Seen
 from onset.rules.files.visibility import last_visibility, visibility_of
 from onset.rules.triggers.dispatch import size_of
-from tests.builders import arrival, at
+from tests.builders import CONNECTIONS, arrival, at, file_trigger, ledger, source
+from tests.rules.files.support import file, polled, report, table
+from tests.rules.support import Desk, configured
 
 ROOMY = Quota(files=10_000, size=10**9, is_empty=True)
 MADE = at("09:00")
-
-
-def file(name, modified="08:00", size=7, tag=""):
-    return Entry(f"/in/{name}", size, modified and int(at(modified).timestamp()) * 10**9, tag)
 
 
 def matcher(path):
@@ -47,12 +50,10 @@ class Watcher:
         self.memory = self.memory.but(unreadable=visibility.unreadable, newly_unreadable=visibility.newly_unreadable)
         self.findings = listing.finish(at(until or now), visibility, edited=first_listing is not None)
         times = (at(now), at(until or now))
-        self.accepted = polling.accept_files(
-            "in", self.watch, SourceState(rank=0), self.findings, self.settling, room, times
-        )
+        self.accepted = polling.accept_files(self.watch, self.findings, self.settling, room, times)
         self.seen.record(self.accepted.changes, SourceState(rank=0))
         self.chunks, self.settling = self.findings.known_chunks, self.accepted.settling
-        return [each.file.path.removeprefix("/in/") for each in self.accepted.arrivals]
+        return [path.removeprefix("/in/") for path, *_ in self.accepted.files]
 
     def edit(self, path, *entries, **options):
         first_listing = FirstListingPolicy(MADE, earlier_matchers=[self.matcher], **options)
@@ -221,14 +222,16 @@ def test_a_waiting_file_is_gone_only_if_it_was_not_under_the_unreadable_director
     watcher = watcher_of(A, INSIDE, path="/in/**")
     watcher.poll(locked=[X])
     watcher.poll(locked=[X])
-    waiting = [arrival(A.path), arrival(INSIDE.path)]
-    marked = polling.with_losses(waiting, "in", watcher.accepted.changes, watcher.memory.unreadable)
-    assert [each.gone for each in marked] == [True, None]
+    files = FileArrivals(file_trigger(source(path="/in/**", download=True), runPer="Batch"), CONNECTIONS)
+    state = configured(files, ledger(arrival(A.path), arrival(INSIDE.path)))
+    batch = reporting.batch_of(polled(state), watcher.memory, [], watcher.accepted.changes, 10, at("10:00"))
+    received = receiving.receive(state, Desk(files).index, files.trigger, report(batches=[batch.but(sequence=1)]))
+    assert [each.gone for each in received.ledger.waiting] == [True, None]
 
 
 def test_a_stored_mass_loss_in_the_hour_that_shares_its_state_with_hidden_is_remembered():
     watcher = watcher_of(*MANY[:200])
-    watcher.seen.record({key: value | 255 for key, value in watcher.seen.values.items()}, SourceState(rank=0))
+    watcher.seen.record(table({key: value | 255 for key, value in watcher.seen.values.items()}), SourceState(rank=0))
     assert watcher.poll(MANY[0]) + watcher.poll(MANY[0]) + watcher.poll(*MANY[:200]) == []
     assert seen.HIDDEN not in {seen.vanished_at(MADE + timedelta(hours=hour)) for hour in range(300)}
 
@@ -348,8 +351,8 @@ def test_files_beyond_the_quota_stay_unseen_and_need_not_settle_again():
 
 
 def test_the_quota_in_bytes_holds_too_but_one_file_always_fits_an_empty_ledger():
-    size = size_of(watcher_of(A).accepted.arrivals[0])
-    rooms = [Quota(9, size * 2, False), Quota(9, 1, False), Quota(9, 1, True)]
+    size = size_of(arrival(A.path, version=A.version, modified="08:00"))
+    rooms = [Quota(9, size * 3, False), Quota(9, 1, False), Quota(9, 1, True)]
     assert [Watcher().poll(A, B, C, room=room) for room in rooms] == [["a.csv", "b.csv"], [], ["a.csv"]]
 
 
@@ -360,6 +363,27 @@ def test_a_burst_beyond_what_a_listing_keeps_in_memory_fires_in_full_and_in_orde
         fired += watcher.poll(*MANY[149::-1], room=Quota(30, 10**9, True))
         held_back.append(watcher.accepted.held_back)
     assert (fired, held_back) == ([f"{n:04}.csv" for n in range(150)], [120, 90, 60, 30, 0, 0])
+
+
+def test_a_known_file_takes_under_32_bytes_of_memory_with_its_place_in_the_chunk_cache():
+    files, pattern = [Entry(f"/in/{n}", n, n) for n in range(100_000)], matcher("/in/*")
+    chunks = [files[start : start + 1000] for start in range(0, len(files), 1000)]
+    records = b"".join(seen.key_of(each.path) + seen.value_of(each).to_bytes(12) for each in files)
+    page, known = seen.as_text(records), Seen()
+    tracemalloc.start()
+    try:
+        for start in range(0, len(page), 88 * 1000):
+            known.load_page(page[start : start + 88 * 1000])
+        listing = ListingDiff(known, pattern, {}, None, None, last_visibility(SourceState()))
+        for number, chunk in enumerate(chunks):
+            listing.take(chunk, number)
+        gc.collect()
+        used, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    result = listing.finish(MADE, last_visibility(SourceState()), False)
+    assert (len(result.known_chunks), result.candidates, result.matched) == (100, [], 100_000)
+    assert used < 32 * len(files)
 
 
 def delays(count, chance=0.0, **poll):

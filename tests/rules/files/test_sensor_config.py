@@ -5,34 +5,32 @@ from datetime import timedelta
 import pytest
 
 from onset.api import kinds, labels
-from onset.api.ledger import Report, Rest
+from onset.api.report import Batch, ListingSummary, Rest, SourceState
 from onset.api.status import Condition
-from onset.rules.files import file_arrivals, lockout, polling, sensors
+from onset.rules.files import lockout, polling, sensors
+from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.manifests import pods, sensor
-from onset.rules.times import window_of
-from tests.builders import CONNECTIONS, arrival, at, connection, file_trigger, ledger, read, source
+from tests.builders import CONNECTIONS, at, connection, file_trigger, source
+from tests.rules.files.support import Sensor, objects, polled, report
+from tests.rules.support import configured
 
 IMAGE = pods.Image("onset:1")
 
 
-def ordered(trigger, state=None, now="10:00", connections=CONNECTIONS):
-    return file_arrivals.with_sensor_config(
-        state or ledger(), file_arrivals.FileArrivals(trigger, connections), window_of(trigger.spec), at(now)
-    )
+def ordered(trigger, state=None, now="10:00", connections=CONNECTIONS, **seen):
+    """`seen` is the state of the source in the Report."""
+    spec = report(sources={"in": SourceState(**seen)} if seen else {})
+    return configured(FileArrivals(trigger, connections, spec), state, now)
 
 
-def with_memory(state, **fields):
-    return state.but(memories={name: memory.but(**fields) for name, memory in state.memories.items()})
-
-
-def polled_sources(trigger, state=None, name="s3"):
-    spec = {"format": 1, "trigger": (state or ordered(trigger)).to_json()}
-    return sensors.sources_to_poll([read(kinds.LEDGER, "files.files", spec, owner=trigger)], name)
+def polled_sources(trigger):
+    ledger, its_report = objects(ordered(trigger))
+    return sensors.sources_to_poll([ledger], {its_report.name: its_report}.get, "s3")
 
 
 def test_settling_is_by_default_for_stores_that_show_half_written_files():
     trigger = file_trigger(*(source(name, name) for name in CONNECTIONS), source("eager", "sftp", settle="0s"))
-    settles = {name: watch.settle.seconds for name, watch in ordered(trigger).orders.watches.items()}
+    settles = {name: watch.settle.seconds for name, watch in ordered(trigger).config.sources.items()}
     assert settles == {"s3": 0, "sftp": 30, "volume": 30, "http": 0, "eager": 0}
 
 
@@ -42,10 +40,10 @@ def test_settling_is_by_default_for_stores_that_show_half_written_files():
     ids=["the trigger's first creation", "its start", "nothing, with Process"],
 )
 def test_existing_files_are_those_from_before(spec, before):
-    assert ordered(file_trigger(meta={"created": "09:00"}, **spec)).orders.existing_before == before
+    assert ordered(file_trigger(meta={"created": "09:00"}, **spec)).config.existing_before == before
 
 
-def test_orders_that_stand_are_not_written_again_even_while_a_connection_is_gone():
+def test_a_config_that_stands_is_not_written_again_even_while_a_connection_is_gone():
     first = ordered(file_trigger())
     assert ordered(file_trigger(), first, now="11:00") == ordered(file_trigger(), first, connections={}) == first
 
@@ -53,14 +51,15 @@ def test_orders_that_stand_are_not_written_again_even_while_a_connection_is_gone
 def test_only_an_edit_of_what_a_source_sees_begins_a_new_epoch_for_it():
     first = ordered(file_trigger(source("a"), source("b")))
     edit = file_trigger(source("a", settle="5s"), source("b", regex="x"), poll={"interval": "5s"})
-    assert {name: watch.epoch for name, watch in ordered(edit, first).orders.watches.items()} == {"a": 1, "b": 2}
+    assert {name: watch.epoch for name, watch in ordered(edit, first).config.sources.items()} == {"a": 1, "b": 2}
 
 
 def test_what_removed_sources_saw_is_kept_for_the_last_twenty():
-    state = None
+    lister = Sensor()
     for n in range(25):
-        state = ordered(file_trigger(source(f"s{n}")), state)
-    assert set(state.memories) == {f"s{n}" for n in range(4, 25)}
+        lister.edit(source(f"s{n}"))
+        lister.poll()
+    assert set(lister.report.sources) == {f"s{n}" for n in range(4, 25)}
 
 
 @pytest.mark.parametrize(
@@ -74,13 +73,10 @@ def test_a_sensor_polls_the_sources_on_its_connection_while_the_trigger_is_activ
 
 def test_polling_goes_on_past_the_end_until_a_last_listing():
     trigger = file_trigger(end="2027-03-01 09:00")
-    closed = with_memory(ordered(trigger), closed_at=at("09:00"))
-    extended = file_trigger(end="2027-03-02")
-    assert [ordered(*each).orders.active for each in ((trigger,), (trigger, closed), (extended, closed))] == [
-        True,
-        False,
-        True,
-    ]
+    state, extended = ordered(trigger), file_trigger(end="2027-03-02")
+    closed = ordered(trigger, state, closed_at=at("09:00"))
+    reopened = ordered(extended, closed, closed_at=at("09:00"))
+    assert [each.config.active for each in (state, closed, reopened)] == [True, False, True]
 
 
 def patient(**meta):
@@ -98,24 +94,25 @@ TIMEOUTS = {
 
 @pytest.mark.parametrize(("trigger", "fields", "now", "active"), TIMEOUTS.values(), ids=TIMEOUTS)
 def test_poll_timeout(trigger, fields, now, active):
-    assert ordered(trigger, ordered(patient()).but(**fields), now).orders.active is active
+    assert ordered(trigger, ordered(patient()).but(**fields), now).config.active is active
 
 
 def test_files_that_are_held_back_keep_a_trigger_from_timing_out():
-    assert ordered(patient(), with_memory(ordered(patient()), report=Report(held_back=1)), "15:00").orders.active
+    assert ordered(patient(), ordered(patient()), "15:00", summary=ListingSummary(held_back=1)).config.active
 
 
-def test_each_source_has_its_own_quota():
-    state = ordered(file_trigger(source("a"), source("b"))).but(waiting=[arrival(f"/a/{n}") for n in range(500)])
-    assert [(polling.Quota.of(state, name).files, polling.is_half_free(state, name)) for name in "ab"] == [
-        (0, False),
-        (500, True),
-    ]
+@pytest.mark.parametrize(("acknowledged", "room"), [(0, (0, False)), (1, (500, True))])
+def test_each_source_has_its_own_quota_of_files_that_are_not_acknowledged(acknowledged, room):
+    state = ordered(file_trigger(source("a"), source("b"))).but(acknowledged={"a": acknowledged})
+    files = [(f"/a/{n}", 7, None, "v1") for n in range(500)]
+    batch = Batch(sequence=1, source="a", connection="s3", revision=1, noticed=at("10:00"), files=files)
+    sources = [polled(state, report(batches=[batch]), name) for name in "ab"]
+    assert [(polling.Quota.of(each).files, polling.is_half_free(each)) for each in sources] == [room, (500, True)]
 
 
 def test_the_pod_rests_only_if_every_source_reschedules_and_nothing_has_changed():
     store, resting = connection(), polled_sources(file_trigger(poll={"mode": "Reschedule"}))
-    rest = Rest(orders=sensors.config_digest(resting, pods.store_settings(store.spec)), until=at("11:00"))
+    rest = Rest(config=sensors.config_digest(resting, pods.store_settings(store.spec)), until=at("11:00"))
     assert sensors.resting_until(store, resting, rest, at("10:30")) == at("11:00")
     for changed in (
         (store, resting, rest, at("11:00")),
@@ -126,11 +123,36 @@ def test_the_pod_rests_only_if_every_source_reschedules_and_nothing_has_changed(
         assert sensors.resting_until(*changed) is None
 
 
-def test_a_sensor_can_change_only_the_ledgers_that_it_reports_to():
-    rules = dict(sensor.access_objects(connection(), ["files.files"]))[kinds.ROLE]["rules"]
-    assert {resource for rule in rules for resource in rule["resources"]} == {"ledgers"}
-    changing = [rule for rule in rules if set(rule["verbs"]) - {"get", "list", "watch", "create"}]
-    assert [(rule["verbs"], rule["resourceNames"]) for rule in changing] == [(["update"], ["files.files", "s3.sensor"])]
+def test_a_sensor_can_change_only_its_own_reports_and_no_ledger():
+    rules = dict(sensor.access_objects(connection(), ["files.files.1"]))[kinds.ROLE]["rules"]
+    assert {resource for rule in rules for resource in rule["resources"]} == {"ledgers", "reports"}
+    writes = [
+        (rule["resources"], verb, rule.get("resourceNames"))
+        for rule in rules
+        for verb in rule["verbs"]
+        if verb not in ("get", "list", "watch")
+    ]
+    assert writes == [(["reports"], "create", None), (["reports"], "update", ["files.files.1", "s3.sensor"])]
+
+
+def test_the_account_that_jobs_share_with_the_sensor_gets_no_rights():
+    store = connection(s3={"bucket": "finance", "serviceAccountName": "cloud"})
+    access, pod = dict(sensor.access_objects(store, [])), sensor.deployment(store, IMAGE, 1)["spec"]["template"]["spec"]
+    own, token = access[kinds.SERVICE_ACCOUNT]["metadata"]["name"], access[kinds.SECRET]["metadata"]
+
+    assert [subject["name"] for subject in access[kinds.ROLE_BINDING]["subjects"]] == [own] != ["cloud"]
+    assert token["annotations"] == {"kubernetes.io/service-account.name": own}
+    assert (pod["serviceAccountName"], pod["automountServiceAccountToken"]) == ("cloud", False)
+    assert [volume["secret"]["secretName"] for volume in pod["volumes"]] == [token["name"]]
+    assert pod["containers"][0]["volumeMounts"][0]["mountPath"] == "/var/run/secrets/kubernetes.io/serviceaccount"
+
+
+def test_a_sensor_with_an_account_of_its_own_needs_no_token_in_a_secret():
+    access = dict(sensor.access_objects(connection(), []))
+    pod = sensor.deployment(connection(), IMAGE, 1)["spec"]["template"]["spec"]
+    assert kinds.SECRET not in access
+    assert pod["serviceAccountName"] == access[kinds.SERVICE_ACCOUNT]["metadata"]["name"]
+    assert pod["automountServiceAccountToken"]
 
 
 def test_the_sensor_is_restricted_reads_its_volume_only_and_keeps_our_labels():

@@ -100,7 +100,7 @@ RECORDS = {
 
 @pytest.mark.parametrize(("run", "trigger", "state", "may_go"), RECORDS.values(), ids=RECORDS)
 def test_a_run_may_go_only_when_its_trigger_can_do_without_it(run, trigger, state, may_go):
-    assert is_recorded(run, trigger, state) is may_go
+    assert is_recorded(run, trigger, [state] if state else []) is may_go
 
 
 @pytest.mark.parametrize(
@@ -109,4 +109,4 @@ def test_a_run_may_go_only_when_its_trigger_can_do_without_it(run, trigger, stat
     ids=["in the outbox", "after the recorded time"],
 )
 def test_a_stalled_trigger_still_needs_what_it_would_make_again(trigger, state):
-    assert not is_recorded(made_by(trigger.name), trigger, state)
+    assert not is_recorded(made_by(trigger.name), trigger, [state] if state else [])

@@ -8,14 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onset.api import limits
-from onset.api.ledger import Report, SettlingKey, SourceState
-from onset.rules.files import file_arrivals, handover
+from onset.api.report import Batch, ListingSummary, SettlingKey, SourceState
+from onset.rules.files import handover, source_status
 from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.manifests.job import event_json
-from onset.rules.times import window_of
 from onset.rules.triggers import dispatch
+from onset.rules.triggers.incomplete_sets import awaiting, missing_sources
 from tests.builders import CONNECTIONS, arrival, at, file_trigger, ledger, source
-from tests.rules.support import Desk
+from tests.rules.files.support import report
+from tests.rules.support import Desk, configured
 
 DAYS = r"/(?P<day>\d+)"
 
@@ -102,8 +103,8 @@ def test_only_equal_keys_meet_and_the_status_says_what_is_awaited():
         {"key": {"day": "01"}, "arrived": {"a": 1}, "awaited": ["b"], "since": "2027-03-01T09:00:00Z"},
         {"key": {"day": "02"}, "arrived": {"b": 2}, "awaited": ["a"], "since": "2027-03-01T09:30:00Z"},
     ]
-    assert dispatch.awaiting(desk.joins()) == "Waiting for a for day=02; b arrived, and 1 other set incomplete"
-    assert dispatch.missing_sources(desk.ledger, desk.joins(), "ab", at("10:00"), timedelta(minutes=45)) == ["a"]
+    assert all(part in awaiting(desk.joins(), desk.incomplete()) for part in ("for 'a'", "day=02", "2 sets"))
+    assert missing_sources(desk.ledger, desk.joins(), "ab", desk.counts(), at("10:00"), timedelta(minutes=45)) == ["a"]
     (run,) = desk.advance(arrival("/b/01"))
     assert (paths([run]), run.spec.event.key, run.spec.parameters) == (
         [["/a/01", "/b/01"]],
@@ -166,7 +167,7 @@ def test_a_reused_sources_newest_file_keeps_counting_but_starts_nothing_by_itsel
 
 def test_an_alert_names_no_source_that_has_brought_its_file():
     def missing(deadline):
-        return dispatch.missing_sources(desk.ledger, desk.joins(), "ab", at(deadline), timedelta(hours=1))
+        return missing_sources(desk.ledger, desk.joins(), "ab", desk.counts(), at(deadline), timedelta(hours=1))
 
     desk = both(reuse="b")
     desk.advance()
@@ -197,10 +198,10 @@ def test_reuse_ends_quietly_when_it_is_turned_off():
     assert (desk.advance(), desk.ledger.waiting, desk.ledger.skipped) == ([], [], 0)
 
 
-def test_files_that_the_ledger_had_no_room_for_still_meet_the_other_source():
+def test_files_that_the_report_had_no_room_for_still_meet_the_other_source():
     desk, made = both(), []
     for held_back, found in ((2, ["/a/1", "/b/1"]), (1, ["/a/2"]), (0, ["/a/3"]), (0, ["/a/4"])):
-        desk.ledger = desk.ledger.but(memories={"a": SourceState(rank=0, report=Report(held_back=held_back))})
+        desk.arrival_source.report = report(sources={"a": SourceState(summary=ListingSummary(held_back=held_back))})
         made += paths(desk.advance(*map(arrival, found)))
     assert made == [["/a/1", "/b/1"], ["/a/2", "/b/1"], ["/a/3", "/b/1"]]
 
@@ -233,12 +234,12 @@ def test_a_waiting_file_follows_its_source_through_a_renaming():
 def test_a_waiting_file_keeps_the_source_that_accepted_it_until_its_work_is_done(now_is):
     edited = arrival_source(now_is, status={"acceptedSources": [source("a")]})
     desk = Desk(edited, ledger(arrival("/a/1")))
-    assert len(file_arrivals.sources_to_keep(edited, desk.ledger, [])) == 2
+    assert len(source_status.sources_to_keep(edited, desk.ledger, [])) == 2
 
     (run,) = desk.advance()
 
     assert (run.spec.event.files[0].url, desk.ledger.skipped) == ("s3://finance/a/1", 0)
-    assert [len(file_arrivals.sources_to_keep(edited, desk.ledger, runs)) for runs in ([run], [])] == [2, 1]
+    assert [len(source_status.sources_to_keep(edited, desk.ledger, runs)) for runs in ([run], [])] == [2, 1]
 
 
 def test_a_reported_file_that_no_source_has_covered_is_dropped_and_counted():
@@ -313,53 +314,58 @@ def numbered(path, sequence, noticed="10:00"):
 
 
 def settling(since="10:00", **key):
-    return Report(settling=1, settling_keys=[SettlingKey(key=key, since=at(since))])
+    return ListingSummary(settling=1, settling_keys=[SettlingKey(key=key, since=at(since))])
 
 
-def listed_desk(subject, **memories):
-    """Every source has been listed since every arrival, unless `memories` says otherwise."""
-    state = file_arrivals.with_sensor_config(ledger(), subject, window_of(subject.trigger.spec), at("09:00"))
-    fields = {name: {"listed": watch, "sequence": 99} for name, watch in state.orders.watches.items()}
-    return Desk(
-        subject, state.but(memories={n: SourceState(rank=0, **fields[n] | memories.get(n, {})) for n in fields})
-    )
+def listed_desk(subject, **states):
+    """Every source has been listed since every arrival, unless `states` says otherwise. `full` leaves a batch."""
+    state = configured(subject, now="09:00")
+    fields = {
+        name: {"listed": each, "sequence": 99, **states.get(name, {})} for name, each in state.config.sources.items()
+    }
+    full = [name for name in fields if fields[name].pop("full", False)]
+    batches = [Batch(sequence=9, source=name, connection="s3", revision=9, noticed=at("10:00")) for name in full]
+    subject.report = report(sources={name: SourceState(**fields[name]) for name in fields}, batches=batches)
+    return Desk(subject, state)
 
 
 PAIR = [numbered("/a/1", 1), numbered("/b/1", 2)]
 STREAM = [*PAIR, numbered("/a/1x", 3, "10:06"), numbered("/a/1y", 4, "10:07")]
-# The arrivals, what differs in the memories, and the sources that the set waits for: to settle, and to be listed.
+# The arrivals, what differs in the states, and the sources that the set waits for: to settle, and to be listed.
 WAITS = {
     "not listed since the other's arrival": (PAIR, {"a": {"sequence": 1}}, ([], {"a": 2})),
     "listed since": (PAIR, {"a": {"sequence": 2}, "b": {"sequence": 1}}, None),
     "two listings that overlapped": (PAIR, {"a": {"sequence": 0}, "b": {"sequence": 0}}, ([], {"a": 2, "b": 1})),
     "a new or renamed source": (PAIR, {"a": {"listed": None}}, ([], {"a": 2})),
     "arrivals without numbers": ([arrival("/a/1"), arrival("/b/1")], {"a": {"sequence": None}}, None),
-    "its key is settling": (PAIR, {"a": {"report": settling(day="1")}}, (["a"], {})),
-    "another key is settling": (PAIR, {"a": {"report": settling(day="2")}}, None),
-    "every key is settling": (PAIR, {"a": {"report": settling()}}, (["a"], {})),
-    "a report from before join.key was edited": (PAIR, {"a": {"report": settling(hour="2")}}, (["a"], {})),
-    "a report without keys": (PAIR, {"a": {"report": Report(settling=1)}}, (["a"], {})),
-    "settling behind a full Ledger": (PAIR, {"a": {"report": settling().but(held_back=1)}}, None),
-    "one late upload": (PAIR, {"a": {"report": settling("10:30")}}, (["a"], {})),
-    "a stream": (STREAM, {"a": {"report": settling("10:06")}, "b": {"sequence": 3}}, None),
-    "a stream, and an early upload": (STREAM, {"a": {"report": settling("10:05")}}, (["a"], {})),
+    "its key is settling": (PAIR, {"a": {"summary": settling(day="1")}}, (["a"], {})),
+    "another key is settling": (PAIR, {"a": {"summary": settling(day="2")}}, None),
+    "every key is settling": (PAIR, {"a": {"summary": settling()}}, (["a"], {})),
+    "a report from before join.key was edited": (PAIR, {"a": {"summary": settling(hour="2")}}, (["a"], {})),
+    "a report without keys": (PAIR, {"a": {"summary": ListingSummary(settling=1)}}, (["a"], {})),
+    "settling behind a full Ledger": (PAIR, {"a": {"summary": settling().but(held_back=1), "full": True}}, None),
+    "files that the Report had no room for": (PAIR, {"a": {"summary": ListingSummary(held_back=1)}}, (["a"], {})),
+    "one late upload": (PAIR, {"a": {"summary": settling("10:30")}}, (["a"], {})),
+    "a stream": (STREAM, {"a": {"summary": settling("10:06")}, "b": {"sequence": 3}}, None),
+    "a stream, and an early upload": (STREAM, {"a": {"summary": settling("10:05")}}, (["a"], {})),
     "a stream, and a source not listed for long": (STREAM, {"b": {"sequence": 2}}, ([], {"b": 3})),
 }
 
 
-@pytest.mark.parametrize(("found", "memories", "expected"), WAITS.values(), ids=WAITS)
-def test_what_a_complete_set_waits_for(found, memories, expected):
-    desk = listed_desk(both(key=["day"], within="1h").arrival_source, **memories)
+@pytest.mark.parametrize(("found", "states", "expected"), WAITS.values(), ids=WAITS)
+def test_what_a_complete_set_waits_for(found, states, expected):
+    desk = listed_desk(both(key=["day"], within="1h").arrival_source, **states)
     runs = desk.advance(*found, now="20:00")
     assert [(wait.settling, wait.listings) for wait in desk.step.grouping.waits] == ([expected] if expected else [])
     assert (len(runs), desk.ledger.skipped) == (0 if expected else 1, 0)
 
 
-def test_a_set_asks_for_listings_under_the_new_name_of_a_source_and_leaves_the_orders_alone():
+def test_a_set_asks_for_listings_under_the_new_name_of_a_source_and_leaves_the_config_alone():
     subject = arrival_source(source("renamed", path="/a/*"), source("b"), match="All")
-    state = listed_desk(subject, renamed={"sequence": 1}).ledger.but(waiting=PAIR)
-    after = file_arrivals.with_sensor_config(state, subject, window_of(subject.trigger.spec), at("10:00"))
-    assert (after.relist, after.orders) == ({"renamed": 2}, state.orders)
+    desk = listed_desk(subject, renamed={"sequence": 1})
+    desk.advance(*PAIR)
+    after = configured(subject, desk.ledger, waits=desk.step.grouping.waits)
+    assert (after.relist, after.config) == ({"renamed": 2}, desk.ledger.config)
 
 
 @pytest.mark.parametrize(("days", "partial", "reported"), [(100, False, 100), (101, False, 0), (1, True, 0)])

@@ -1,12 +1,12 @@
 import pytest
 
 from onset.api.filetrigger import FileTriggerStatus
-from onset.api.ledger import Lockout, Report, SourceError
+from onset.api.report import ListingSummary, Lockout, SourceError, SourceState
 from onset.api.status import Status
 from onset.api.trigger import JoiningStatus, JoinStatus
 from onset.rules.conditions import Readiness, not_ready, stalled, summarise
-from onset.rules.files import file_arrivals
-from onset.rules.files.sensors import PolledSource
+from onset.rules.files.file_arrivals import FileArrivals
+from onset.rules.files.source_status import source_statuses
 from onset.rules.times import window_of
 from onset.rules.triggers import summaries
 from onset.text import one_line
@@ -17,10 +17,11 @@ from tests.builders import (
     connection,
     declared,
     file_trigger,
-    ledger,
     pipeline,
     pipeline_trigger,
 )
+from tests.rules.files.support import polled, report
+from tests.rules.support import configured
 
 JOINS = [JoinStatus(arrived={"in": 1}, awaited=["rates"], since=at("09:00"))]
 UNREACHABLE = SourceError(reason="Unreachable", message="no route")
@@ -31,21 +32,20 @@ def told(readiness):
     return f"{state} {readiness.reason}: {readiness.message}"
 
 
-def polled(report, trigger, now="10:00"):
-    """The trigger's Ledger after a listing that gave `report`, if there was one."""
-    arrival_source, window = file_arrivals.FileArrivals(trigger, CONNECTIONS), window_of(trigger.spec)
-    state = file_arrivals.with_sensor_config(ledger(), arrival_source, window, at("00:00"))
-    if report:
-        listed = state.orders.watches["in"] if report.matched is not None else None
-        state = state.but(memories={"in": state.memories["in"].but(report=report, listed=listed)})
-    return file_arrivals.with_sensor_config(state, arrival_source, window, at(now))
+def after_listing(summary, trigger):
+    """The trigger's Ledger and Report after a listing that gave `summary`, if there was one."""
+    state, spec = configured(FileArrivals(trigger, CONNECTIONS), now="00:00"), report()
+    if summary:
+        listed = state.config.sources["in"] if summary.matched is not None else None
+        spec = report(sources={"in": SourceState(summary=summary, listed=listed)})
+    return configured(FileArrivals(trigger, CONNECTIONS, spec), state), spec
 
 
-def file_readiness(report=None, joins=None, **spec):
+def file_readiness(summary=None, joins=None, **spec):
     trigger = file_trigger(**spec)
-    state = polled(report, trigger)
-    status = FileTriggerStatus(sources=file_arrivals.source_statuses(state, ["in"]), joins=joins)
-    return summaries.file_readiness(trigger, state, status, window_of(trigger.spec), at("10:00"))
+    state, its_report = after_listing(summary, trigger)
+    status = FileTriggerStatus(sources=source_statuses(["in"], its_report.sources, {}), joins=joins)
+    return summaries.file_readiness(trigger, state, its_report, status, window_of(trigger.spec), at("10:00"))
 
 
 def upstream_readiness(follows=(), absent=(), joins=None, **spec):
@@ -53,11 +53,8 @@ def upstream_readiness(follows=(), absent=(), joins=None, **spec):
     return summaries.upstream_readiness(JoiningStatus(joins=joins), follows, absent, window, at("10:00"))
 
 
-def connection_readiness(*reports, lockout=None, resting=None):
-    states = [polled(report, file_trigger()) for report in reports]
-    polled_sources = [
-        PolledSource(None, "in", each.orders, each.orders.watches["in"], each.memories["in"]) for each in states
-    ]
+def connection_readiness(*listings, lockout=None, resting=None):
+    polled_sources = [polled(*after_listing(summary, file_trigger())) for summary in listings]
     return summaries.connection_readiness(polled_sources, lockout, resting)
 
 
@@ -102,36 +99,40 @@ VERDICTS = {
         file_readiness(start="2027-04-01"),
         "Ready NotStarted: Waiting for its start at 2027-04-01T00:00:00Z",
     ),
-    "no file": (file_readiness(Report(matched=0)), "Ready NoMatch: No file matches '/in/*'"),
+    "no file": (file_readiness(ListingSummary(matched=0)), "Ready NoMatch: No file matches '/in/*'"),
     "only old files": (
-        file_readiness(Report(matched=3, passed_over=3)),
-        "Ready Watching: Waiting for a new or changed file (3 matched; 3 there before the trigger passed over)",
+        file_readiness(ListingSummary(matched=3, passed_over=3)),
+        "Ready Watching: Waiting for a new or changed file (3 matched, 3 existing files ignored)",
     ),
-    "an upload": (file_readiness(Report(matched=1, settling=1)), "Ready Settling: Waiting for 1 file to stop changing"),
-    "half a join, and no more room": (
-        file_readiness(Report(matched=9, held_back=2), JOINS),
-        "Ready Joining: Waiting for rates; in arrived. The Ledger is full for in",
+    "an upload": (
+        file_readiness(ListingSummary(matched=1, settling=1)),
+        "Ready Settling: Waiting for 1 file to stop changing",
+    ),
+    "half a join": (file_readiness(ListingSummary(matched=9), JOINS), "Ready Joining: Waiting for 'rates'"),
+    "no more room": (
+        summaries.ledger_full(["in"], JoiningStatus(incomplete_sets=9)),
+        "NotReady LedgerFull: 9 sets wait for partners, and the Ledger has no room for more from 'in'",
     ),
     "a failed listing": (
-        file_readiness(Report(matched=3, fault=UNREACHABLE)),
+        file_readiness(ListingSummary(matched=3, error=UNREACHABLE)),
         "NotReady Unreachable: Source in: no route",
     ),
     "a listing that hung": (
-        file_readiness(Report(fault=UNREACHABLE.but(reason="TimedOut"))),
+        file_readiness(ListingSummary(error=UNREACHABLE.but(reason="TimedOut"))),
         "NotReady ListingTimedOut",
     ),
     "one unreadable directory": (
         file_readiness(
-            Report(matched=1, fault=SourceError(reason="Unreadable", message="/in/x is locked", fatal=False))
+            ListingSummary(matched=1, error=SourceError(reason="Unreadable", message="/in/x is locked", fatal=False))
         ),
         "Ready Watching: Waiting for a new or changed file (1 matched). Source in: /in/x is locked",
     ),
     "a lost page": (
-        file_readiness(Report(fault=SourceError(reason="LedgerUnreadable", message="a page is gone"))),
-        "Stalled LedgerUnreadable: Source in: a page is gone. To begin again, delete the FileTrigger",
+        file_readiness(ListingSummary(error=SourceError(reason="LedgerUnreadable", message="a page is gone"))),
+        "Stalled LedgerUnreadable: Source in: a page is gone. To start again",
     ),
     "poll.timeout": (
-        file_readiness(Report(matched=0), poll={"timeout": "2h"}),
+        file_readiness(ListingSummary(matched=0), poll={"timeout": "2h"}),
         "NotReady TimedOut: No Run in 2h, so it stopped checking. Edit it, or run: onset poll files",
     ),
     "upstreams": (upstream_readiness(["a", "b"]), "Ready Watching: Waiting for a Run of a or b to end"),
@@ -140,7 +141,10 @@ VERDICTS = {
         "NotReady UpstreamNotFound: Upstream Pipeline a doesn't exist",
     ),
     "an empty selection": (upstream_readiness(), "Ready Watching: No Pipeline matches the selector yet"),
-    "half a join of upstreams": (upstream_readiness(["in", "rates"], joins=JOINS), "Ready Joining: Waiting for rates"),
+    "half a join of upstreams": (
+        upstream_readiness(["in", "rates"], joins=JOINS),
+        "Ready Joining: Waiting for 'rates'",
+    ),
     "an end that has passed": (
         upstream_readiness(["a"], end="2027-03-01 09:00"),
         "Ready Ended: Ended at 2027-03-01T09:00:00Z",
@@ -148,17 +152,18 @@ VERDICTS = {
     "an unused Connection": (connection_readiness(), "Ready Idle"),
     "an untried Connection": (connection_readiness(None), "NotReady SensorStarting"),
     "a Connection that works for some": (
-        connection_readiness(Report(matched=0), Report(fault=UNREACHABLE)),
+        connection_readiness(ListingSummary(matched=0), ListingSummary(error=UNREACHABLE)),
         "Ready Polling",
     ),
     "a Connection that has stopped working": (
-        connection_readiness(Report(matched=3, fault=UNREACHABLE)),
+        connection_readiness(ListingSummary(matched=3, error=UNREACHABLE)),
         "NotReady Unreachable: no route",
     ),
-    "a Connection at rest": (connection_readiness(Report(matched=0), resting=at("11:00")), "Ready Resting"),
+    "a Connection at rest": (connection_readiness(ListingSummary(matched=0), resting=at("11:00")), "Ready Resting"),
     "a Connection that is locked out": (
         connection_readiness(
-            Report(matched=3), lockout=Lockout(rejections=1, retry_at=at("10:15"), message="Rejected.", credentials="")
+            ListingSummary(matched=3),
+            lockout=Lockout(rejections=1, retry_at=at("10:15"), message="Rejected.", credentials=""),
         ),
         "NotReady LoginRejected: Rejected. Next try at 2027-03-01T10:15:00Z",
     ),

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from onset.rules.times import window_of
-from onset.rules.upstreams import upstream_arrivals
+from onset.rules.upstreams import receiving
 from onset.rules.upstreams.graph import by_seniority, graph_of
+from onset.rules.upstreams.upstream_arrivals import UpstreamArrivals
 from tests.builders import at, condition, finished, ledger, pipeline_trigger, stamp
 from tests.rules.support import Desk
 
@@ -93,12 +94,24 @@ class Follower(Desk):
     def look(self, *runs, refusal=None, **options):
         """The Runs that follow, when `runs` are the finished Runs that exist."""
         follows = graph(self.trigger).follows[self.trigger.name]
-        self.arrival_source = upstream_arrivals.UpstreamArrivals(self.trigger, {run.uid: run for run in runs})
-        followed = [run for run in runs if upstream_arrivals.is_interested(self.trigger, follows, run)]
-        owed = [run for run in followed if upstream_arrivals.is_owed(self.trigger, self.ledger, run)]
-        self.received = self.arrival_source.receive(self.ledger, owed, window_of(self.trigger.spec), refusal)
+        self.arrival_source = UpstreamArrivals(self.trigger, {run.uid: run for run in runs})
+        followed = [run for run in runs if receiving.is_interested(follows, self.ledger.born, run)]
+        state, window = receiving.with_spec(self.ledger, self.trigger, at("10:00")), window_of(self.trigger.spec)
+        self.received = receiving.receive(state, self.index, self.arrival_source, followed, window, refusal)
         self.ledger = self.received.ledger
+        if self.received.is_behind and self.trigger.spec.match == "All":
+            options |= {"room": 0, "may_expire": False}
         return self.advance(**options)
+
+    def catch_up(self, runs, **options):
+        """Looks until nothing changes, and announces each Run that is noted. Keeps the Ledger's largest size."""
+        made, before, self.largest = [], None, 0
+        while self.ledger != before:
+            before = self.ledger
+            made += self.look(*runs, **options)
+            runs = [announced(run) if run.uid in self.ledger.noted else run for run in runs]
+            self.largest = max(self.largest, self.size)
+        return made
 
 
 def causes(runs):
@@ -170,7 +183,7 @@ def test_runs_that_end_during_suspension_are_counted_and_do_not_fire_afterwards(
 def test_runs_beyond_the_ledgers_room_wait_outside_it_and_all_fire_in_order():
     runs = [finished(f"load-{n}", f"09:{n:02}", parameters={"big": "x" * 30_000}) for n in range(20)]
     follower = Follower(parameters=mapping("upstream.parameters.big"))
-    assert (follower.look(*runs[::-1], room=0), follower.received.left_over) == ([], 7)
+    assert (follower.look(*runs[::-1], room=0), follower.received.left_over) == ([], {"load": 6})
     assert causes(follower.look(*runs) + follower.look(*runs)) == [[run.name] for run in runs]
 
 
@@ -268,7 +281,7 @@ def test_a_join_gets_the_newest_run_of_a_busy_upstream_and_holds_none_back(key):
 
     (run,) = follower.look(*busy(510, parameters={"day": "1"}), rates("1", "09:30"))
 
-    assert (run.spec.parameters, follower.received.left_over) == ({"value": "load-509"}, 0)
+    assert (run.spec.parameters, follower.received.left_over) == ({"value": "load-509"}, {})
     assert (len(run.spec.event.upstreams), follower.ledger.skipped) == (501, 10)
 
 
@@ -280,7 +293,7 @@ def test_a_set_that_never_completes_makes_way_for_the_next():
 
 
 def test_a_join_waits_until_it_has_taken_in_a_whole_backlog(monkeypatch):
-    monkeypatch.setattr(upstream_arrivals, "_NOTED_RUNS", 10)
+    monkeypatch.setattr(receiving, "_NOTED_RUNS", 10)
     follower = Follower("load", "rates", match="All", parameters=mapping("upstream.run", source="load"))
     runs = [rates("1", "00:00"), *busy(15)]
 
@@ -293,4 +306,36 @@ def test_a_join_waits_until_it_has_taken_in_a_whole_backlog(monkeypatch):
 def test_runs_that_each_need_a_run_of_their_own_are_never_dropped_for_room():
     follower = Follower()
     follower.look(*busy(510), room=0)
-    assert (follower.received.left_over, follower.ledger.skipped) == (10, 0)
+    assert (follower.received.left_over, follower.ledger.skipped) == ({"load": 10}, 0)
+
+
+def test_1100_pairs_that_end_in_opposite_orders_all_meet():
+    loads = [
+        finished(f"load-{day}", f"08:{day // 60:02}:{day % 60:02}", parameters={"day": str(day)}) for day in range(1100)
+    ]
+    others = [rates(str(1099 - n), f"09:{n // 60:02}:{n % 60:02}") for n in range(1100)]
+    follower = by_day()
+    made = follower.catch_up([*loads, *others])
+    assert sorted(causes(made)) == sorted([f"load-{day}", f"rates-{day}"] for day in range(1100))
+    assert (follower.waiting(), follower.ledger.pages, follower.ledger.skipped) == ([], [], 0)
+
+
+def test_510_keys_that_never_complete_keep_no_pair_from_running():
+    loads = [finished(f"load-{day}", "08:00", parameters={"day": str(day)}) for day in range(511)]
+    follower = by_day()
+    assert causes(follower.catch_up([*loads, rates("510", "09:00")])) == [["load-510", "rates-510"]]
+    assert (follower.incomplete(), follower.counts(), follower.ledger.skipped) == (510, {"load": 510}, 0)
+
+
+@pytest.mark.parametrize(
+    ("suspended", "skipped", "waiting"),
+    [("08:00", 20_000, 0), ("09:30", 0, 20_000)],
+    ids=["before they ended", "after they ended"],
+)
+def test_a_suspended_trigger_that_owes_20_000_runs_keeps_a_small_ledger(suspended, skipped, waiting):
+    first = finished("load", "09:00")
+    runs = [replace(first, name=f"{n:057}", uid=f"{n:036}") for n in range(20_000)]
+    follower = Follower(suspend=True, meta={"generation": 2, "edited": suspended})
+    follower.catch_up(runs, refusal="the trigger is suspended", room=0)
+    assert (follower.ledger.skipped, (follower.counts() + follower.received.left_over).total()) == (skipped, waiting)
+    assert follower.largest < 300_000

@@ -1,0 +1,37 @@
+import pytest
+
+from onset.api import kinds
+from onset.rules.runs.slots import occupancy
+from tests.builders import condition, read, run, stamp
+
+
+def job(*conditions, **meta):
+    return read(kinds.JOB, "job", {}, {"conditions": list(map(condition, conditions))}, **meta)
+
+
+def pod(name, owner):
+    return read(kinds.POD, name, {"containers": [{"name": "main"}]}, owner=owner)
+
+
+RUN, JOB, DELETED = run(), job(), {"deletionTimestamp": stamp("10:00")}
+PODS = [pod("one", JOB), pod("two", JOB)]
+# The started Runs, the Jobs and the pods; the slots that are taken, and how many of those Replace can free.
+SLOTS = {
+    "nothing": ([], [], [], 0, 0),
+    "a Run with its Job and pods": ([(RUN, JOB)], [JOB], PODS, 1, 1),
+    "a Job whose Run is gone": ([], [JOB], PODS, 1, 0),
+    "pods whose Job is gone": ([], [], PODS, 1, 0),
+    "a pod without an owner": ([], [], [pod("one", None)], 0, 0),
+    "a Run whose Job is gone": ([(RUN, None)], [], [], 1, 0),
+    "a Run whose Job has ended": ([(RUN, job("Failed"))], [], [], 1, 0),
+    "a Job that is ending": ([(RUN, job("FailureTarget"))], [JOB], PODS, 1, 0),
+    "a Job that is being deleted": ([(RUN, job(**DELETED))], [JOB], PODS, 1, 0),
+    "a Run that is being deleted": ([(run(meta=DELETED), JOB)], [JOB], PODS, 1, 0),
+    "a Run, and the pods of an earlier Job": ([(RUN, job(uid="later"))], [job(uid="later")], PODS, 2, 1),
+}
+
+
+@pytest.mark.parametrize(("started", "jobs", "pods", "taken", "replaceable"), SLOTS.values(), ids=SLOTS)
+def test_slots_that_are_taken(started, jobs, pods, taken, replaceable):
+    found = [occupancy(started, jobs, pods, replaces=replaces) for replaces in (False, True)]
+    assert [(each.total, len(each.replaceable)) for each in found] == [(taken, 0), (taken, replaceable)]
