@@ -20,6 +20,7 @@ from onset.rules.files.sources import BoundSource
 
 # The spec and the status together must fit in one object.
 _RECORD_BYTES = 256 * 1024
+_REMEMBERED = 10_000
 
 
 def accepted_sources(trigger: FileTrigger) -> list[Source]:
@@ -49,6 +50,7 @@ class Coverage:
         self._current = trigger.spec.sources
         self._connections = connections
         self._sources = accepted_sources(trigger)
+        self._found: dict[tuple[str, str, str], BoundSource | None] = {}
         self._usable: list[tuple[BoundSource, PathMatcher]] = []
         for source in self._sources:
             if source.connection in connections:
@@ -59,7 +61,12 @@ class Coverage:
     def source_of_arrival(self, arrival: Arrival) -> BoundSource | None:
         if (file := arrival.file) is None:
             return None
-        return self._find(arrival.source, file.path, lambda bound: bound.source.connection == file.connection)
+        # One pass asks several times for each arrival.
+        if (key := (arrival.source, file.path, file.connection)) not in self._found:
+            if len(self._found) == _REMEMBERED:
+                self._found.clear()
+            self._found[key] = self._find(*key[:2], lambda bound: bound.source.connection == file.connection)
+        return self._found[key]
 
     def source_of_entry(self, file: EventFile) -> BoundSource | None:
         """For a file in a Run's event."""
