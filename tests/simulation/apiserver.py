@@ -79,6 +79,8 @@ class ApiServer:
         self._check_preconditions(stored, body)
         if request.method == "DELETE":
             self.delete(plural, key_of(stored))
+        elif "force" in request.query:  # Onset is the only manager of what it applies.
+            stored = self.update(plural, stored | body | {"metadata": merged(stored["metadata"], body["metadata"])})
         elif request.method == "PATCH":
             stored = self.update(plural, merged(stored, body))
         elif request.method == "PUT" and status:

@@ -268,5 +268,5 @@ def _audit_upheavals(tenant):
     for kind in kinds.TRIGGERS.values():
         for trigger in space.all(kind):
             assert trigger["status"]["conditions"][0]["status"] == "True", f"not Ready at the end: {trigger['status']}"
-    heads = [ledger for ledger in space.all(kinds.LEDGER) if "arrivals" not in ledger["spec"]]
+    heads = [ledger for ledger in space.all(kinds.LEDGER) if not ledger["spec"].keys() & {"arrivals", "checkpoint"}]
     assert len(heads) == 3, f"a Ledger was left behind: {list(map(name_of, heads))}"

@@ -2,10 +2,12 @@
 
 import asyncio
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 
 from onset.api import kinds, labels
+from onset.api.scalars import format_time
 from onset.cli import overview, resetting
 from onset.kube.events import Events
 from onset.rules.files.entry import Entry
@@ -140,7 +142,7 @@ async def test_a_schedule_that_is_applied_again_runs_the_times_in_between(world,
         await asyncio.sleep(40)
 
     assert times_of(world, "often") == [f"2027-03-01T09:0{minute}:00Z" for minute in range(1, 7)]
-    assert world.all(kinds.LEDGER) == []
+    assert not world.get(kinds.LEDGER, "often.times")
 
 
 @simulated
@@ -265,3 +267,170 @@ async def test_a_ledger_of_a_newer_format_is_left_alone_and_unknown_fields_are_k
         await asyncio.sleep(60)
 
     assert world.get(kinds.LEDGER, "inbox.files") is newer
+
+
+def plant(world, path, noticed=None):
+    """Add a batch to the Report, as a compromised sensor could."""
+    batch = {"sequence": 99, "source": "in", "connection": "store", "revision": 9, "files": [[path, 1, None, "v"]]}
+    report = world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["report"]
+    world.server.patch(
+        "reports", report, {"spec": {"batches": [batch | {"noticed": noticed or format_time(world.clock())}]}}
+    )
+
+
+@pytest.mark.parametrize("sensors", [0, 1], ids=["it never takes the edit", "an open failure needs the old source"])
+@simulated
+async def test_a_sensor_cannot_report_a_path_that_an_edit_has_removed(world, sensors):
+    inbox(world)
+    world.node.fails = lambda _: bool(sensors)
+    async with world.running():
+        paths = await upload(world, 1)
+    async with world.running(sensors=sensors):
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"path": "/public/"}])
+        await asyncio.sleep(30 if sensors else 330)
+        plant(world, "/in/secret")
+        await asyncio.sleep(30)
+
+    assert (all_files(world), world.status(kinds.FILE_TRIGGER, "inbox")["skipped"]) == (paths, 1)
+
+
+@simulated
+async def test_a_sensor_cannot_date_a_file_in_the_future(world):
+    inbox(world, sources=[source("in"), source("b")], match="All", join={"within": "1h"})
+    async with world.running(sensors=0):
+        await asyncio.sleep(10)
+        plant(world, "/in/a", "9999-12-31T23:59:59Z")
+        await asyncio.sleep(30)
+
+    assert world.status(kinds.FILE_TRIGGER, "inbox")["joins"][0]["since"] == "2027-03-01T09:00:10Z"
+
+
+@pytest.mark.parametrize(("hours_later", "runs"), [(72, 20), (1.5, 40)], ids=["too old for a rewrite", "it may be one"])
+@simulated
+async def test_a_new_sensor_knows_a_shift_of_files_that_were_fresh_at_the_last_change(world, hours_later, runs):
+    inbox(world)
+    written = int(world.clock().timestamp()) * 10**9
+    for shift in (0, 3600 * 10**9):
+        world.bucket.files = {f"/in/{number}": Entry(f"/in/{number}", 1, written + shift) for number in range(20)}
+        async with world.running():
+            await asyncio.sleep(60)
+        await asyncio.sleep(hours_later * 3600)
+
+    assert len(world.runs()) == runs
+
+
+@simulated
+async def test_a_rename_to_the_name_of_a_deleted_trigger_takes_the_renamed_triggers_memory(world):
+    inbox(world)
+    world.apply(kinds.FILE_TRIGGER, "uploads", **SPEC)
+    async with world.running():
+        await asyncio.sleep(20)
+        world.delete(kinds.FILE_TRIGGER, "uploads")
+        paths = await upload(world, 3)
+        world.delete(kinds.FILE_TRIGGER, "inbox")
+        world.apply(kinds.FILE_TRIGGER, "uploads", {labels.RENAMED_FROM: "inbox"}, **SPEC)
+        await asyncio.sleep(100)
+
+    assert (all_files(world), ready(world, kinds.FILE_TRIGGER, "uploads")["reason"]) == (paths, "Watching")
+
+
+@simulated
+async def test_a_schedule_does_not_wait_for_an_unrelated_one_that_has_its_former_name(world):
+    world.apply(kinds.PIPELINE, "load")
+    world.apply(kinds.SCHEDULE, "new", {labels.RENAMED_FROM: "old"}, **EVERY_MINUTE)
+    async with world.running(sensors=0):
+        await asyncio.sleep(90)
+        world.apply(kinds.SCHEDULE, "old", pipeline="load", cron="@yearly")
+        world.delete(kinds.SCHEDULE, "new")
+        world.apply(kinds.SCHEDULE, "new", {labels.RENAMED_FROM: "old"}, **EVERY_MINUTE)
+        await asyncio.sleep(100)
+
+    assert len(times_of(world, "new")) == 3
+
+
+def stored_now(world):
+    return {
+        (kind, each["metadata"]["name"]): copy(each["spec"]) for kind in kinds.STORED_KINDS for each in world.all(kind)
+    }
+
+
+async def restore_with(world, older):
+    """A backup takes time, so its Ledgers and Reports are older than its Runs."""
+    backup = world.back_up_and_destroy()
+    for kind, manifest in backup:
+        manifest["spec"] = older.get((kind, manifest["metadata"]["name"]), manifest["spec"])
+    await world.restore(backup, lambda: 1)
+    await asyncio.sleep(200)
+
+
+@simulated
+async def test_an_upstream_run_that_ended_during_the_backup_still_meets_its_partner(world):
+    succeed(world)
+    for name in ("a", "b", "report"):
+        world.apply(kinds.PIPELINE, name)
+    upstreams = [{"pipeline": "a"}, {"pipeline": "b"}]
+    world.apply(kinds.PIPELINE_TRIGGER, "both", pipeline="report", match="All", upstreams=upstreams)
+    world.apply(kinds.SCHEDULE, "once", pipeline="a", once="2027-03-01 09:01")
+    async with world.running(sensors=0):
+        await asyncio.sleep(58)
+        older = stored_now(world)
+        await asyncio.sleep(20)
+        await restore_with(world, older)
+        world.apply(kinds.RUN, "partner", pipeline="b")
+        await asyncio.sleep(30)
+
+    assert len(world.runs_of("both")) == 1
+
+
+@simulated
+async def test_files_that_ran_during_the_backup_do_not_run_again(world):
+    inbox(world, poll={"interval": "5s", "backoff": False})
+    async with world.running():
+        paths = await upload(world, 1)
+        older = stored_now(world)
+        for name in ("second", "third"):
+            world.bucket.put(f"/in/{name}")
+            await asyncio.sleep(12)
+        await restore_with(world, older)
+
+    assert (all_files(world), len(world.ever_made(kinds.JOB))) == ([*paths, "/in/second", "/in/third"], 3)
+
+
+# What happens before the backup, for how long in all, and the minutes that have run once a long outage is over.
+BEFORE_A_BACKUP = {
+    "it has had no Run": ({}, 30, [5, 10, 15, 20, 25]),
+    "it was suspended": ({330: True, 930: False}, 940, [5, 20, 25]),
+    "its Runs have been pruned": ({}, 800, [5, 10, 15, 20, 25]),
+}
+
+
+@pytest.mark.parametrize(("suspensions", "seconds", "minutes"), BEFORE_A_BACKUP.values(), ids=BEFORE_A_BACKUP)
+@simulated
+async def test_a_restored_schedule_runs_just_the_times_that_it_missed(world, suspensions, seconds, minutes):
+    succeed(world)
+    world.apply(kinds.PIPELINE, "load", history={"succeeded": int(bool(suspensions))})
+    world.apply(kinds.SCHEDULE, "often", **EVERY_MINUTE | {"cron": "*/5 * * * *"})
+    for second, suspend in suspensions.items():
+        asyncio.get_running_loop().call_later(second, partial(world.edit, kinds.SCHEDULE, "often", suspend=suspend))
+    async with world.running(sensors=0):
+        await asyncio.sleep(seconds)
+    backup = world.back_up_and_destroy()
+    await asyncio.sleep(1520 - seconds)
+    async with world.running(sensors=0):
+        await world.restore(backup, lambda: 1)
+        await asyncio.sleep(100)
+
+    jobs = [job["metadata"]["name"] for job in world.ever_made(kinds.JOB)]
+    assert [int(name.split("-")[2][2:4]) for name in sorted(jobs)] == minutes
+
+
+@simulated
+async def test_a_connections_report_of_a_newer_format_is_left_alone(world):
+    inbox(world)
+    async with world.running():
+        await asyncio.sleep(10)
+        newer = world.server.patch("reports", "store.sensor", {"spec": {"format": 3}})
+        await asyncio.sleep(30)
+
+    assert world.get(kinds.REPORT, "store.sensor") is newer
+    assert "Upgrade Onset" in ready(world, kinds.FILE_TRIGGER, "inbox")["message"]

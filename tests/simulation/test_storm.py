@@ -11,7 +11,7 @@ import pytest
 
 from onset.api import labels
 from onset.api.filetrigger import Change
-from onset.controllers import announcing, gate, ledgers, pipeline, pruning, run, schedule, trigger
+from onset.controllers import announcing, gate, ledgers, pipeline, pruning, run, schedule_memory, trigger
 from onset.kube import client
 from onset.kube.transport import Conflict
 from onset.rules import names
@@ -249,7 +249,7 @@ MECHANISMS = {
         [(first_listing, "_has_left", _no)],
     ),
     "a renamed trigger takes the memory over": (Upheavals, "upheaval|left behind", [(memory, "renamed_from", _no)]),
-    "a re-created Schedule goes on": (Upheavals, "a time was lost", [(schedule, "_inherited_status", _no)]),
+    "a re-created Schedule goes on": (Upheavals, "a time was lost", [(schedule_memory, "_inherited_status", _no)]),
     "arrivals in pages meet their partners": (
         Upheavals,
         "half of a join",
@@ -258,7 +258,7 @@ MECHANISMS = {
     "a restored trigger waits for its memory": (
         Restores,
         "upheaval|twice|left behind",
-        [(ledgers, "await_restore", _never_waiting), (schedule, "await_restore", _never_waiting)],
+        [(ledgers, "await_restore", _never_waiting), (schedule_memory, "await_restore", _never_waiting)],
     ),
     "a Run's outcome is in its backup": (Restores, "outcome of Run", [(restoring, "recorded_status", _no)]),
     "a restored Run doesn't run again": (Restores, "ran twice", [(admission, "is_restored", _no)]),

@@ -1,7 +1,7 @@
 """Ledger: what the operator must remember for a trigger. Only the operator writes it, and only by compare-and-swap.
 
-The Ledger of a FileTrigger or a PipelineTrigger has `trigger`. A page of waiting arrivals has `arrivals`. A Schedule
-has a Ledger, with `schedule`, only after it has been deleted.
+The Ledger of a FileTrigger or a PipelineTrigger has `trigger`. A page of waiting arrivals has `arrivals`. A Schedule's
+memory is its status, so its Ledger has only a copy: `checkpoint` for a restore, or `schedule` after its deletion.
 """
 
 from typing import Any
@@ -91,6 +91,8 @@ class TriggerLedger(Stored):
     former_names: list[str] | None = None
     deleted_at: Timestamp | None = None
     """When the trigger was found to be gone."""
+    restored_at: Timestamp | None = None
+    """When a restored trigger took the Ledger over."""
     reset: str | None = None
     """The last request to reset the trigger that has been carried out."""
 
@@ -120,6 +122,8 @@ class TriggerLedger(Stored):
 
     It is outside `config`, because a change there discards the listings that are under way.
     """
+    edit_ends: Timestamp | None = None
+    """After an edit of the sources, the latest time at which a listing for the earlier ones is still taken in."""
     accepted_sources: list[Json] | None = None
     """A copy of the trigger's status.acceptedSources, which a restore or a re-creation drops."""
     inherited: dict[str, SourceState] | None = None
@@ -130,6 +134,8 @@ class TriggerLedger(Stored):
     """A Run that ended before this still fires."""
     noted: dict[str, str] = {}
     """The upstream Runs that were taken in: their names by UID."""
+    taken_through: Timestamp | None = None
+    """When the newest upstream Run that was taken in ended."""
     upstreams: dict[str, Span] | None = None
     """By PIPELINE/OUTCOME, the last time span in which such a Run may have been announced without this trigger.
 
@@ -148,6 +154,7 @@ class LedgerSpec(Stored):
     format: Format
     trigger: TriggerLedger | None = None
     schedule: DeletedSchedule | None = None
+    checkpoint: Json | None = None
     arrivals: str | None = None
     sensor: SensorState | None = None
     """Only in format 1, in which a Connection had a Ledger too."""

@@ -157,6 +157,8 @@ class ScheduleStatus(TriggerStatus):
     """The times from before each edit, kept until the Schedule has caught up to that edit."""
     times_digest: str | None = None
     """A digest of the fields that set the times, used to detect an edit."""
+    checkpoint: Timestamp | None = None
+    """Under catchUp: All, how far the Schedule had come when this status was last copied to a Ledger for backups."""
     renamed_at: Timestamp | None = None
     """When it took over from a Schedule of another name. Runs for earlier times keep that name."""
     suspended: bool | None = None

@@ -14,10 +14,10 @@ from onset.api.stored import FORMAT
 from onset.controllers import index
 from onset.controllers.context import Context, Key
 from onset.controllers.pruning import make_room
-from onset.controllers.trigger import REFUSAL_RETRY
+from onset.controllers.trigger import REFUSAL_RETRY, Blocked
 from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules import names
-from onset.rules.conditions import invalid, not_ready
+from onset.rules.conditions import invalid, not_ready, stalled
 from onset.rules.files import sensors
 from onset.rules.files.sensors import PolledSource
 from onset.rules.files.traits import traits_of
@@ -43,6 +43,9 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         if deployment := _deployment(context, connection):
             await context.client.delete(deployment)
         await context.report(connection, connection.status.but(sensor=None), invalid(error))
+        return None
+    except Blocked as blocked:
+        await context.report(connection, connection.status, blocked.readiness)
         return None
     except ApiError as error:
         if not error.refused:
@@ -98,10 +101,12 @@ async def _sensor_state(context: Context, connection: Connection) -> SensorState
         report = await context.client.patch(report, {"metadata": belonging})
     if of_format_1:
         await context.client.delete(of_format_1)
-    if report.readable and report.spec.sensor:
-        return report.spec.sensor
-    await context.client.delete(report)
-    return SensorState()
+    if not report.readable:
+        message = f"Onset can't read Report {report.name}, and leaves it as it is ({report.parsed})"
+        raise Blocked(stalled(Reason.SENSOR_NOT_RUNNING, f"{message}. Upgrade Onset, or delete that Report"))
+    if report.spec.sensor is None:
+        await context.client.delete(report)
+    return report.spec.sensor or SensorState()
 
 
 async def _grant_access(context: Context, connection: Connection, polled_sources: Sequence[PolledSource]) -> None:

@@ -161,7 +161,7 @@ class Context:
         return any(job and job.status.ending for job in jobs)
 
     def ledger_state(self, kind: str, namespace: str, name: str) -> TriggerLedger | None:
-        ledger = memory.oldest(self.ledgers_of(kind, namespace, name))
+        ledger = memory.in_use(self.ledgers_of(kind, namespace, name))
         return ledger.spec.trigger if ledger and ledger.readable else None
 
     def usable_connections(self, namespace: str, wanted: Iterable[str]) -> dict[str, ConnectionSpec]:

@@ -24,7 +24,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         ledger = await _keep_schedule(context, key.namespace, name, ledger)
     elif ledger and ledger.readable and (state := ledger.spec.trigger) and kind in kinds.TRIGGERS:
         trigger = context.cache.get(kinds.TRIGGERS[kind], key.namespace, name)
-        if trigger and not trigger.deleted and ledger is memory.oldest(context.ledgers_of(kind, key.namespace, name)):
+        if trigger and not trigger.deleted and ledger is memory.in_use(context.ledgers_of(kind, key.namespace, name)):
             if ledger.owner and trigger.status.condition("Stalled"):
                 await ledgers.store(context, ledger, state)  # A trigger that can't run hasn't disowned it.
             return None

@@ -1,6 +1,7 @@
 """FileTriggers: tell the sensors what to look for, and turn what they report into Runs."""
 
 from datetime import datetime, timedelta
+from functools import partial
 
 from onset.api import kinds, labels
 from onset.api.base import Json
@@ -18,7 +19,7 @@ from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.conditions import invalid, not_ready
 from onset.rules.files import configuring, coverage, receiving, source_status
-from onset.rules.files.file_arrivals import FileArrivals
+from onset.rules.files.file_arrivals import FileArrivals, restored_files
 from onset.rules.files.sensors import source_states
 from onset.rules.instants import earliest
 from onset.rules.times import window_of
@@ -54,11 +55,16 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     report = await _open_report(context, trigger, ledger)
     spec, window, now = trigger.spec, window_of(trigger.spec), context.clock()
     wanted = (source.connection for source in coverage.accepted_sources(trigger))
-    files = FileArrivals(trigger, context.usable_connections(trigger.namespace, wanted), report.spec)
+    files = FileArrivals(
+        trigger,
+        context.usable_connections(trigger.namespace, wanted),
+        report.spec,
+        restored_files(ledgers.state_of(ledger), partial(runs_of, context, trigger), now),
+    )
 
     def receive(state: TriggerLedger, index: PageIndex) -> Received:
         state = configuring.with_config(state.but(report=report.name), files, window, now)
-        return receiving.receive(state, index, trigger, report.spec)
+        return receiving.receive(state, index, trigger, report.spec, now)
 
     def conclude(step: Step) -> TriggerLedger:
         state = configuring.with_requests(step.ledger, files, step.grouping.waits, window, now)
@@ -96,7 +102,7 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     await sweep_pages(context, dispatched.ledger, states)
     after_end = window.end and window.end + timedelta(seconds=1)
     timeout = configuring.times_out_at(trigger, state, window)
-    changes = (window.start, after_end, timeout, dispatched.step.grouping.next_expiry)
+    changes = (window.start, after_end, timeout, state.edit_ends, dispatched.step.grouping.next_expiry)
     return earliest(wake, *(time for time in changes if time and time > now))
 
 

@@ -49,10 +49,12 @@ async def _find(context: Context, trigger: Trigger) -> Ledger | None:
         # A missing Ledger stalls the trigger, so make sure. Someone may only have removed its labels.
         found = await context.client.get(kinds.LEDGER, namespace, names.ledger(kind, trigger.name))
         return found if found and names.trigger_of_ledger(found) == (kind, trigger.name) else None
-    if own := memory.oldest(context.ledgers_of(kind, namespace, trigger.name)):
+    own = memory.in_use(context.ledgers_of(kind, namespace, trigger.name))
+    if own and not memory.may_yield_to(own, memory.renamed_from(trigger)):
         return own
     old_name = await_predecessor(context, trigger)
-    return memory.oldest(context.ledgers_of(kind, namespace, old_name)) if old_name else None
+    predecessors = context.ledgers_of(kind, namespace, old_name) if old_name else []
+    return memory.in_use([*predecessors, *filter(None, [own])])
 
 
 def _must_reset(trigger: Trigger, ledger: Ledger) -> bool:

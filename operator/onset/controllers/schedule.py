@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 
 from onset.api import kinds
 from onset.api.kinds import Pipeline, Run, Schedule
 from onset.api.problems import Invalid
-from onset.api.schedule import ScheduleStatus
 from onset.controllers.context import Context, Key
+from onset.controllers.schedule_memory import with_checkpoint, with_memory
 from onset.controllers.trigger import (
     Blocked,
     TriggerTarget,
-    await_predecessor,
-    await_restore,
     create_runs,
     report_blocked,
     runs_of,
@@ -25,10 +22,9 @@ from onset.kube.transport import ApiError
 from onset.rules.conditions import Readiness, invalid
 from onset.rules.instants import earliest
 from onset.rules.runs.properties import event_time
-from onset.rules.schedules import firing, memory, reserve
+from onset.rules.schedules import firing, reserve
 from onset.rules.times import timetable_of
 from onset.rules.triggers import summaries
-from onset.rules.triggers.memory import reset_request
 from onset.rules.validation.checks import schedule_problems
 
 
@@ -39,7 +35,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     try:
         if problems := schedule_problems(schedule.spec):
             raise Invalid(*problems)
-        schedule = await _with_memory(context, schedule)
+        schedule = await with_memory(context, schedule)
     except Invalid as error:
         for run in _in_reserve(context, schedule):
             await context.client.delete(run)
@@ -62,31 +58,11 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         due = None  # A change to the Pipeline or to a Run wakes it.
     else:
         readiness = blocker or summaries.schedule_readiness(due and due - firing.delay_of(schedule), due)
+    status = await with_checkpoint(context, schedule, status, has_runs=bool(target.own_runs))
     wake = await write_trigger_status(context, schedule, status, readiness, target.runs, plan.drops)
     if due and target.pipeline and target.room > 0:
         early = await _make_ahead(context, schedule, target.pipeline, due)
     return earliest(due, early, wake)
-
-
-async def _with_memory(context: Context, schedule: Schedule) -> Schedule:
-    """A Schedule that has yet to begin continues where the last one stopped. One that is reset begins again."""
-    if schedule.status.handled_through:
-        status = memory.after_reset(schedule, context.clock())
-    else:
-        await_restore(context, schedule)
-        names = filter(None, [schedule.name, await_predecessor(context, schedule)])
-        status = next(filter(None, (_inherited_status(context, schedule, name) for name in names)), None)
-        if status is None:
-            return replace(schedule, status=schedule.status.but(reset=reset_request(schedule, None)))
-    # Written first, because the names of its Runs and their owner come from status.id.
-    return await context.client.replace_status(schedule, status, urgent=True) if status else schedule
-
-
-def _inherited_status(context: Context, schedule: Schedule, name: str) -> ScheduleStatus | None:
-    if status := context.status_of_deleted_schedule(schedule.namespace, name):
-        return memory.from_status(schedule, name, status, context.clock())
-    runs = context.runs_of_trigger(kinds.SCHEDULE.name, schedule.namespace, name)
-    return memory.from_runs(schedule, name, [run for run in runs if not context.is_in_reserve(run)], context.clock())
 
 
 async def _fire(

@@ -61,6 +61,10 @@ def ledger_of_report(name: str) -> str:
     return name.rpartition(".")[0]
 
 
+def checkpoint(schedule: str) -> str:
+    return f"{schedule}.checkpoint"
+
+
 def sensor_report(connection: str) -> str:
     return f"{connection}.sensor"
 

@@ -67,7 +67,9 @@ class Source:
             first_listing.policy_for(polled, records),
             polled.config.end,
             last_visibility(state),
-            shifts=ShiftDetector(last_listing, state.time_shift) if last_listing else None,
+            shifts=ShiftDetector(last_listing, state.time_shift, None if self._last_listing else now)
+            if last_listing
+            else None,
             expects_copies=first_listing.expects_copies(state, now),
         )
 

@@ -9,7 +9,7 @@ from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.triggers import waiting
 from tests.builders import CONNECTIONS, at, file_trigger, source
 from tests.rules.files.support import Sensor, file, polled, report, table
-from tests.rules.support import Desk
+from tests.rules.support import Desk, configured
 
 STATE = Sensor().ledger
 LISTED = SourceState(revision=1, changed_at=at("10:00"))
@@ -84,7 +84,10 @@ def desk_of(**spec):
 
 
 def receive(desk, *batches):
-    received = receiving.receive(desk.ledger, desk.index, desk.arrival_source.trigger, report(batches=batches))
+    desk.ledger = desk.ledger if desk.ledger.config else configured(desk.arrival_source, desk.ledger)
+    received = receiving.receive(
+        desk.ledger, desk.index, desk.arrival_source.trigger, report(batches=batches), at("23:00")
+    )
     desk.store(received.ledger)
     return received.left_over
 

@@ -26,7 +26,7 @@ def test_a_renamed_schedule_goes_on_from_the_status_of_the_old_one_and_is_not_re
         "conditions": [condition("Ready")],
     }
     kept, new = memory.worth_keeping(hourly("old", status=status)), hourly("new", meta=RESET)
-    after = memory.from_status(new, "old", kept)
+    after = memory.from_status(new, "old", kept, at("12:00"))
     assert (after.id, after.handled_through, after.skipped, after.former_names) == ("uid-old", at("09:00"), 3, ["old"])
     assert (after.conditions, after.observed_generation) == ([], new.status.observed_generation)
     assert memory.after_reset(hourly("new", status=after, meta=RESET), at("10:00")) is None

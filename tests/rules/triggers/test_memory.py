@@ -46,7 +46,7 @@ def test_a_reset_begins_a_memory_with_another_id_and_a_new_birth():
 
 def test_a_restored_ledger_wins_over_one_that_was_begun_meanwhile():
     fresh, restored = stored_ledger("a", "09:00", born=at("09:00")), stored_ledger("b", "10:00")
-    assert (memory.oldest([fresh, restored]), memory.oldest([])) == (restored, None)
+    assert (memory.in_use([fresh, restored]), memory.in_use([])) == (restored, None)
 
 
 def test_a_deleted_trigger_stops_its_sensors_and_its_successor_gets_all_that_waited():

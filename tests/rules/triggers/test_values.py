@@ -111,7 +111,7 @@ def test_a_time_that_is_moved_off_the_calendar_is_missing():
 @pytest.mark.parametrize(
     ("value", "said"),
     [
-        pytest.param("a\0b", "holds a NUL, which an environment variable can't", id="a NUL"),
+        pytest.param("a\0b", "holds a NUL, which an environment variable can't contain", id="a NUL"),
         pytest.param("é" * 16385, "is 32770 bytes long, over the limit of 32768", id="too many bytes"),
     ],
 )

@@ -497,6 +497,11 @@ spec:
               timesDigest:
                 type: string
                 description: A digest of the fields that set the times, used to detect an edit.
+              checkpoint:
+                format: date-time
+                type: string
+                description: 'Under catchUp: All, how far the Schedule had come when this status was last copied to a Ledger
+                  for backups.'
               renamedAt:
                 format: date-time
                 type: string

@@ -1,10 +1,10 @@
 """What a FileTrigger makes of the files that wait in its Ledger."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime, timedelta
 
 from onset.api.connection import ConnectionSpec
-from onset.api.kinds import FileTrigger
+from onset.api.kinds import FileTrigger, Run
 from onset.api.ledger import Arrival, TriggerLedger
 from onset.api.report import ReportSpec
 from onset.api.run import EventFile
@@ -14,18 +14,36 @@ from onset.rules.files import handover
 from onset.rules.files.coverage import Coverage
 from onset.rules.files.sensors import source_states
 from onset.rules.files.sources import BoundSource
+from onset.rules.runs.properties import is_from_a_restore
 from onset.rules.triggers import join
 from onset.rules.triggers.values import file_values
 
 _NO_REPORT = ReportSpec(format=FORMAT)
+_TIME_TO_FIND_AGAIN = timedelta(days=1)
+
+FileVersion = tuple[str, str, str | None]
+"""A source, a path and a version."""
+
+
+def restored_files(ledger: TriggerLedger, runs: Callable[[], Sequence[Run]], now: datetime) -> set[FileVersion]:
+    """The files of restored Runs. A backup copies Runs last, so its Report may not have seen these files yet."""
+    if ledger.restored_at is None or now > ledger.restored_at + _TIME_TO_FIND_AGAIN:
+        return set()
+    files = (file for run in runs() if is_from_a_restore(run) for file in run.spec.event.files or ())
+    return {(file.source, file.path, file.version) for file in files}
 
 
 class FileArrivals:
     keeps_newest = False
 
     def __init__(
-        self, trigger: FileTrigger, connections: Mapping[str, ConnectionSpec], report: ReportSpec = _NO_REPORT
+        self,
+        trigger: FileTrigger,
+        connections: Mapping[str, ConnectionSpec],
+        report: ReportSpec = _NO_REPORT,
+        restored: Collection[FileVersion] = (),
     ) -> None:
+        self._restored = restored
         self.trigger = trigger
         self.report = report
         self.source_names = [source.name for source in trigger.spec.sources]
@@ -41,6 +59,9 @@ class FileArrivals:
     def needs_every_file(self, bound: BoundSource) -> bool:
         """Whether one deleted file would fail the download of a whole set."""
         return not self.trigger.spec.per_file and bound.grant.download
+
+    def has_run(self, arrival: Arrival) -> bool:
+        return arrival.file is not None and (arrival.source, arrival.file.path, arrival.file.version) in self._restored
 
     def claim(self, arrival: Arrival) -> Arrival | None:
         if arrival.file is None or arrival.upstream:

@@ -1,45 +1,68 @@
 """Taking the batches of a sensor's Report into the Ledger. The Ledger acknowledges them in the same write.
 
-The operator trusts nothing here: each file is matched against the trigger's own sources before it gets a Run.
+A sensor may be compromised, so each path is matched against the source that the sensor was asked to list.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 
 from onset.api import limits
 from onset.api.kinds import FileTrigger
 from onset.api.ledger import Arrival, FoundFile, TriggerLedger
-from onset.api.report import Batch, ReportSpec
+from onset.api.report import Batch, ListedFile, ReportSpec
 from onset.api.trigger import Match
 from onset.rules.files.seen import key_of
 from onset.rules.files.sensors import unacknowledged
+from onset.rules.files.sources import matcher_of
 from onset.rules.files.visibility import is_under
 from onset.rules.triggers import pages
+from onset.rules.triggers.dispatch import count_skipped
 from onset.rules.triggers.pages import PageIndex
 from onset.rules.triggers.waiting import Received, Usage
+from onset.text import plural, quoted
 
 # Without a join, the next batch is taken when this few files are left. Until then it waits in the Report.
 _FEW_FILES = 100
 
 
-def receive(ledger: TriggerLedger, index: PageIndex, trigger: FileTrigger, report: ReportSpec) -> Received:
-    usage, left_over = Usage(ledger, index), Counter[str]()
+def receive(
+    ledger: TriggerLedger, index: PageIndex, trigger: FileTrigger, report: ReportSpec, now: datetime
+) -> Received:
+    usage, left_over, drops = Usage(ledger, index), Counter[str](), []
+    # Once a sensor has written for the new sources, none writes for the old. Whatever was written before is taken now.
+    epoch = ledger.config.epoch if ledger.config else 0
+    ends_edit = ledger.edit_ends is not None and (report.epoch >= epoch or now >= ledger.edit_ends)
     # Only for the batches that the Report still has, so that no sensor can make this grow.
     reported = {batch.source for batch in report.batches}
     acknowledged = {source: number for source, number in ledger.acknowledged.items() if source in reported}
     for batch in unacknowledged(ledger, report):
-        if batch.source in left_over or not _has_room(usage, batch.source, trigger):
+        if batch.source in left_over or not (ends_edit or _has_room(usage, batch.source, trigger)):
             left_over[batch.source] += len(batch.files)
             continue
-        arrivals = list(arrivals_of(batch))
+        asked_for = batch.files if ledger.edit_ends else _asked_for(batch, ledger)
+        if unasked := len(batch.files) - len(asked_for):
+            drops.append(f"Dropped {plural(unasked, 'reported file')} that source {quoted(batch.source)} doesn't cover")
+            ledger = count_skipped(ledger, unasked, drops[-1])
+        noticed = min(max(batch.noticed, ledger.born), now.replace(microsecond=0))
+        arrivals = list(arrivals_of(batch.but(files=asked_for, noticed=noticed)))
         for arrival in arrivals:
             usage.add(arrival)
         ledger = _with_losses(ledger, index, batch) if batch.gone or batch.hidden else ledger
         ledger = ledger.but(waiting=[*ledger.waiting, *arrivals], sequence=max(ledger.sequence, batch.sequence))
         acknowledged[batch.source] = max(batch.sequence, acknowledged.get(batch.source, 0))
-    has_news = not acknowledged.items() <= ledger.acknowledged.items()
-    return Received(ledger.but(acknowledged=acknowledged) if has_news else ledger, left_over=left_over)
+    if not acknowledged.items() <= ledger.acknowledged.items():
+        ledger = ledger.but(acknowledged=acknowledged)
+    return Received(ledger.but(edit_ends=None) if ends_edit else ledger, drops[-1:], left_over)
+
+
+def _asked_for(batch: Batch, ledger: TriggerLedger) -> list[ListedFile]:
+    source = ledger.config.sources.get(batch.source) if ledger.config else None
+    if source is None or source.scope.connection != batch.connection:
+        return []
+    matcher = matcher_of(source.scope)
+    return [file for file in batch.files if matcher.matches(file[0])]
 
 
 def arrivals_of(batch: Batch) -> Iterator[Arrival]:

@@ -55,8 +55,7 @@ def new_time_shifts(ledger: TriggerLedger, arrivals: FileArrivals) -> list[str]:
 
 def sources_to_keep(arrivals: FileArrivals, ledger: TriggerLedger, runs: Sequence[Run]) -> list[Source]:
     """Those that have files in the Report, in the Ledger, in an unfinished Run or in an open failure."""
-    # A listing for the old sources can still be written until a sensor has written one for the new.
-    if ledger.pages or (ledger.config and arrivals.report.epoch < ledger.config.epoch):
+    if ledger.pages or ledger.edit_ends:  # Reading every page would cost too much, and a listing may still land.
         return accepted_sources(arrivals.trigger)
     reported = (arrival for batch in unacknowledged(ledger, arrivals.report) for arrival in arrivals_of(batch))
     dispatched = (arrival for dispatch in ledger.outbox for arrival in dispatch.arrivals)

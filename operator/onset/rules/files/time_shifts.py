@@ -19,22 +19,29 @@ _SAME_SHIFT_AGAIN = timedelta(days=30)
 class ShiftDetector:
     """Collects the changed files of one listing whose old version was the same size at another time."""
 
-    def __init__(self, last_listing: datetime, last_shift: TimeShift | None) -> None:
+    def __init__(self, last_listing: datetime, last_shift: TimeShift | None, now: datetime | None = None) -> None:
+        """A new sensor knows only when a listing last found a change. It passes that as `last_listing`, with `now`."""
+        self._now_ns = int(now.timestamp()) * 10**9 if now else None
         self._last_listing_ns = int(last_listing.timestamp()) * 10**9
         self._last_shift = last_shift
         self._searches_left = _SEARCHES
         self._by_shift: dict[int, Table] = defaultdict(Table)
 
     def consider(self, entry: Entry, key: int, value: int, before: int) -> None:
-        # A file that was rewritten since the last listing has a time after it.
-        if entry.tag or entry.modified_ns is None or entry.modified_ns >= self._last_listing_ns:
+        if entry.tag or entry.modified_ns is None:
             return
         shift = _shift_among(list(self._by_shift), entry, before)
-        if shift is None and self._searches_left:
+        if shift is None and self._searches_left and (self._now_ns or entry.modified_ns < self._last_listing_ns):
             self._searches_left -= 1
             shift = _shift_among(_SHIFTS, entry, before)
-        if shift is not None:
+        if shift is not None and self._is_too_old_for_a_rewrite(entry.modified_ns, shift):
             self._by_shift[shift][key] = value
+
+    def _is_too_old_for_a_rewrite(self, modified_ns: int, seconds: int) -> bool:
+        if modified_ns < self._last_listing_ns:
+            return True
+        # A program that rewrites the file at this interval would have done so again by now.
+        return self._now_ns is not None and self._now_ns - modified_ns > 2 * abs(seconds) * 10**9
 
     def result(self, known_files: int, now: datetime) -> tuple[TimeShift, Table] | None:
         """The shift and the new records of its files, if it affects most of the listed files that were known."""

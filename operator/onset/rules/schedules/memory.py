@@ -1,21 +1,55 @@
 """Where a Schedule without a status begins, if it takes the place of one that was deleted, renamed or backed up."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from onset.api import labels
 from onset.api.kinds import Run, Schedule
-from onset.api.schedule import ScheduleStatus
+from onset.api.schedule import CatchUp, ScheduleStatus
+from onset.rules.instants import latest
 from onset.rules.runs.properties import event_time, identity_of, is_from_a_restore
 from onset.rules.times import times_digest, times_json
 from onset.rules.triggers import memory
 
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
 
 def worth_keeping(schedule: Schedule) -> ScheduleStatus | None:
     """What a deleted Schedule leaves to the next."""
-    if schedule.status.handled_through is None:
-        return None
-    return schedule.status.but(id=identity_of(schedule), conditions=[], observed_generation=None)
+    return to_keep(schedule, schedule.status) if schedule.status.handled_through else None
+
+
+def to_keep(schedule: Schedule, status: ScheduleStatus) -> ScheduleStatus:
+    return status.but(id=identity_of(schedule), conditions=[], observed_generation=None)
+
+
+def needs_checkpoint(schedule: Schedule, status: ScheduleStatus, *, has_runs: bool) -> bool:
+    """After its start, an edit or a suspension, and when its last Run is gone. Under Latest the next time makes up."""
+    if status.catch_up is CatchUp.LATEST:
+        return False
+    if status.checkpoint is None or schedule.generation != status.observed_generation:
+        return True
+    return not has_runs and status.last_schedule_time is not None and status.last_schedule_time > status.checkpoint
+
+
+def from_checkpoint(
+    schedule: Schedule, checkpoint: ScheduleStatus, other: ScheduleStatus | None, now: datetime
+) -> ScheduleStatus:
+    """`other` is what the Schedule's Runs tell. They know the times that have run since the checkpoint."""
+    status = from_status(schedule, schedule.name, checkpoint, now)
+    if other is None or other.last_schedule_time is None:
+        return status
+    newest = other.last_schedule_time
+    return status.but(handled_through=latest(status.handled_through, newest), last_schedule_time=newest)
+
+
+def may_yield_to(schedule: Schedule, own: ScheduleStatus | None, old_name: str | None) -> bool:
+    """Whether the memory under the Schedule's own name may be a leftover that the renamed Schedule's should replace."""
+    return own is None or not (is_from_a_restore(schedule) or old_name in (own.former_names or ()))
+
+
+def most_recent(*statuses: ScheduleStatus | None) -> ScheduleStatus | None:
+    return max(filter(None, statuses), key=lambda status: status.handled_through or _NEVER, default=None)
 
 
 def from_status(schedule: Schedule, last_name: str, kept: ScheduleStatus, now: datetime) -> ScheduleStatus:

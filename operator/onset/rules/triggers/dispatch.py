@@ -1,7 +1,7 @@
 """The operator's step on a Ledger: from waiting arrivals to an outbox of named Runs, and from there to manifests."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import takewhile
 from typing import Protocol
@@ -13,6 +13,7 @@ from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run, Trigger
 from onset.api.ledger import Arrival, Dispatch, TriggerLedger
 from onset.api.run import Event, EventFile, EventUpstream, Part, TriggerRef
 from onset.api.scalars import format_time
+from onset.api.trigger import Match
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs.failures import closure
@@ -45,6 +46,9 @@ class ArrivalSource(Protocol):
     @property
     def version(self) -> object:
         """It changes whenever `claim` or `key_of` may give another answer."""
+
+    def has_run(self, arrival: Arrival) -> bool:
+        """Whether a Run that the Ledger doesn't know of has had the arrival, as can happen after a restore."""
 
     def claim(self, arrival: Arrival) -> Arrival | None:
         """The arrival under the trigger's spec as it is now, or None if an edit has left it out."""
@@ -111,10 +115,18 @@ def advance(
     grouping = arrival_source.group(ledger, backlogged or {}, now)
     expired = grouping.expired if may_expire else []
 
-    leaving, kept, outdated = [*expired, *grouping.spent], [], []
+    leaving = [*expired, *grouping.spent]
+    kept: list[Arrival] = []
+    outdated: list[Arrival] = []
     outbox, held = list(ledger.outbox), 0
     budget, free_bytes = 0 if outbox else _RUNS_IN_A_STEP, limits.DISPATCH_BYTES
     for ready in grouping.ready:
+        if not (new := [arrival for arrival in ready.handed if not arrival_source.has_run(arrival)]):
+            leaving += ready.removed
+            kept += ready.kept
+            continue
+        if arrival_source.trigger.spec.match is Match.ANY:  # The arrivals of a join belong together.
+            ready = replace(ready, handed=new)
         sizes = _split(ready.handed, arrival_source) if room > 0 and budget > 0 else None
         free_bytes -= sum(map(size_of, ready.handed)) if sizes and len(sizes) <= room else 0
         if not sizes or len(sizes) > room or (outbox and free_bytes < 0):

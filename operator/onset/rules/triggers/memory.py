@@ -1,12 +1,16 @@
 """A trigger's memory outlives the trigger. A trigger of the same name takes it over, and so does a renamed one."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from onset.api import labels
 from onset.api.kinds import Ledger, Trigger
 from onset.api.ledger import Span, TriggerLedger
+from onset.api.scalars import format_time
 from onset.rules import names
+from onset.rules.runs.history import KEEP_AT_LEAST
+from onset.rules.runs.properties import is_from_a_restore
 
 KEPT_FOR = timedelta(days=7)
 _FORMER_NAMES = 20
@@ -27,14 +31,27 @@ def reset_request(trigger: Trigger, done: str | None) -> str | None:
     return request if request > (done or "") else None
 
 
-def oldest(ledgers: Sequence[Ledger]) -> Ledger | None:
-    """A trigger has two only if a restore brought its Ledger after it had begun a new one."""
+def in_use(ledgers: Sequence[Ledger]) -> Ledger | None:
+    """Which of the Ledgers under one name counts: the one that was in use last.
 
-    def age(ledger: Ledger) -> tuple[datetime, str]:
-        state = ledger.spec.trigger if ledger.readable else None
-        return state.born if state else ledger.created, ledger.name
+    Two are in use at once only if a restore brought one after its trigger had begun another. Then the older counts.
+    """
 
-    return min(ledgers, key=age, default=None)
+    def rank(ledger: Ledger) -> tuple[float, datetime, str]:
+        state, deleted_at = ledger.spec.trigger if ledger.readable else None, _deletion_time(ledger)
+        return (
+            -deleted_at.timestamp() if deleted_at else -math.inf,
+            state.born if state else ledger.created,
+            ledger.name,
+        )
+
+    return min(ledgers, key=rank, default=None)
+
+
+def may_yield_to(own: Ledger, old_name: str | None) -> bool:
+    """Whether the Ledger under a trigger's own name may be a leftover that the renamed trigger's should replace."""
+    state = own.spec.trigger if own.readable else None
+    return bool(old_name and state and state.deleted_at and old_name not in (state.former_names or ()))
 
 
 def first_state(trigger: Trigger, now: datetime) -> TriggerLedger:
@@ -44,8 +61,11 @@ def first_state(trigger: Trigger, now: datetime) -> TriggerLedger:
         id=names.digest(trigger.uid, request, length=32) if request else trigger.uid,
         born=now if is_reset else trigger.created,
         since=now,
+        taken_through=now,
         trigger_uid=trigger.uid,
         reset=request,
+        # Noted even if there was no such trigger, so that a later one of that name isn't taken for it.
+        former_names=with_former_name(trigger.status.former_names, renamed_from(trigger) or trigger.name, trigger.name),
     )
 
 
@@ -55,13 +75,27 @@ def retired(state: TriggerLedger, now: datetime) -> TriggerLedger:
 
 
 def taken_over(state: TriggerLedger, last_name: str, trigger: Trigger, now: datetime) -> TriggerLedger:
-    if state.deleted_at and state.upstreams:  # Runs that ended in between were announced without it.
-        absence = Span(first=state.deleted_at, last=now.replace(microsecond=0))
-        state = state.but(upstreams=dict.fromkeys(state.upstreams, absence))
+    now = now.replace(microsecond=0)
+    # Format 1 didn't record how far the Ledger had come.
+    state = state.but(taken_through=state.taken_through or now)
+    if is_from_a_restore(trigger) and state.trigger_uid is not None:
+        # A backup copies Ledgers before Runs, so it can have announced Runs that its Ledger lacks.
+        state = _with_gap(state, state.taken_through or now, now).but(restored_at=now)
+    elif state.deleted_at:
+        state = _with_gap(state, state.deleted_at, now)
+    if state.upstreams and state.deleted_at and now - state.deleted_at > KEEP_AT_LEAST and state.restored_at != now:
+        gap = f"The trigger didn't exist from {format_time(state.deleted_at)} to {format_time(now)}"
+        state = state.but(last_skip=f"{gap}. Upstream Runs that were pruned meanwhile did not fire")
     if state.config and state.trigger_uid not in (None, trigger.uid):  # So that poll.timeout counts from now.
         state = state.but(config=state.config.but(generation=0))
     former_names = with_former_name(state.former_names, last_name, trigger.name)
     return state.but(trigger_uid=trigger.uid, deleted_at=None, former_names=former_names)
+
+
+def _with_gap(state: TriggerLedger, first: datetime, last: datetime) -> TriggerLedger:
+    """The upstream Runs that ended in this span may have been announced without the trigger."""
+    gaps = {entry: Span(first=max(first, span.first), last=last) for entry, span in (state.upstreams or {}).items()}
+    return state.but(upstreams=gaps or None)
 
 
 def _deletion_time(ledger: Ledger) -> datetime | None:

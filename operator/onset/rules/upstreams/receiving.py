@@ -8,6 +8,7 @@ from onset.api import limits
 from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import Span, TriggerLedger
 from onset.api.trigger import Match
+from onset.rules.instants import latest
 from onset.rules.runs.properties import end_of, event_time, first_uid
 from onset.rules.times import Window
 from onset.rules.triggers.dispatch import count_skipped
@@ -113,6 +114,7 @@ def receive(
             waiting.append(arrivals.arrival_of(run))
             usage.add(waiting[-1])
         noted[first_uid(run)] = run.name
+        ledger = ledger.but(taken_through=latest(ledger.taken_through, end_of(run)))
     if left_over.total() == len(due):
         return Received(ledger, [], left_over, is_behind)
     ledger = ledger.but(noted=noted, waiting=waiting)

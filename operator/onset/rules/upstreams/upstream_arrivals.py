@@ -98,6 +98,9 @@ class UpstreamArrivals:
         )
         return Arrival(source=self.source_of(run), noticed=end_of(run), upstream=ended)
 
+    def has_run(self, arrival: Arrival) -> bool:
+        return False  # An upstream Run that is taken in again gives the same Run name.
+
     def claim(self, arrival: Arrival) -> Arrival | None:
         if arrival.upstream is None or arrival.file:
             return None
