@@ -84,11 +84,9 @@ def desk_of(**spec):
 
 
 def receive(desk, *batches):
-    desk.ledger = desk.ledger if desk.ledger.config else configured(desk.arrival_source, desk.ledger)
-    received = receiving.receive(
-        desk.ledger, desk.index, desk.arrival_source.trigger, report(batches=batches), at("23:00")
-    )
-    desk.store(received.ledger)
+    state = configured(desk.arrival_source, desk.ledger)
+    received = receiving.receive(state, desk.index, desk.arrival_source.trigger, report(batches=batches), at("23:00"))
+    desk.store(received.ledger.but(config=None))  # So that no set waits for a listing.
     return received.left_over
 
 
