@@ -1,6 +1,6 @@
 import pytest
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from onset.rules.schedules import reserve
 from tests.builders import at, pipeline, schedule, stored
 
@@ -29,3 +29,9 @@ def test_whether_a_run_that_was_made_ahead_is_still_in_reserve(maker, current, h
     run = stored(kinds.RUN, reserve.reserved_run(maker, pipeline(), at("10:00")))
 
     assert reserve.is_in_reserve(run, current, at(handled), at(now)) is expected
+
+
+def test_a_restored_run_whose_time_has_passed_is_not_taken_for_one_in_reserve():
+    run = stored(kinds.RUN, reserve.reserved_run(HOURLY, pipeline(), at("10:00")), labels={labels.RESTORE_NAME: "r"})
+
+    assert [reserve.is_in_reserve(run, None, None, at(now)) for now in ("09:59", "10:00")] == [True, False]

@@ -11,7 +11,7 @@ from onset.api import labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Schedule
 from onset.api.scalars import format_time
-from onset.rules.runs.properties import event_time, time_in
+from onset.rules.runs.properties import event_time, is_from_a_restore, time_in
 from onset.rules.schedules import firing
 from onset.rules.times import timetable_of
 
@@ -39,6 +39,8 @@ def is_in_reserve(run: Run, schedule: Schedule | None, handled_through: datetime
     if not may_be_in_reserve(run) or (handled_through and event_time(run) <= handled_through):
         return False
     due, next_due = time_in(run, labels.NOT_BEFORE), time_in(run, labels.NEXT_DUE)
+    if is_from_a_restore(run) or labels.OUTCOME in run.annotations:  # It may have lost its status, and have run.
+        return due is not None and now < due
     # After an outage, catchUp: Latest may want a later time instead.
     is_due = due is not None and due <= now and not (next_due and next_due <= now)
     return not (is_due and schedule and is_current(run, schedule))
