@@ -53,11 +53,13 @@ class Upheavals(Tenant):
             await self.chance.choice([self.recreate, self.recreate, self.rename, self.move_store])()
 
     async def until_all_have_begun(self):
-        """A trigger that no operator has seen has no memory to leave, and a Schedule needs a Run to go on from."""
+        """A trigger that no operator has seen has no memory to leave, and a Schedule needs a Run under its name."""
 
         def has_begun(name, kind):
             status = self.space.status(kind, name)
-            return status.get("ledger") or status.get("lastRun")
+            return (
+                status.get("ledger") or status.get("lastRun", "").startswith(f"{name}-") or self.second > STORM_SECONDS
+            )
 
         while not all(has_begun(name, kind) for name, (kind, _) in self.triggers.items()):
             await asyncio.sleep(1)
