@@ -121,6 +121,8 @@ def _audit_what_is_left(tenant):
     made = [run for run in space.all(kinds.RUN) if labels.PIPELINE_UID in run["metadata"].get("annotations", {})]
     open_failures = [run for run in made if run["status"].get("failure") == "Open"]
     in_use = {upstream["run"] for run in open_failures for upstream in run["spec"]["event"].get("upstreams", ())}
+    for schedule in space.all(kinds.SCHEDULE):  # Its newest Run tells a restore where it was.
+        in_use.add(max(map(name_of, filter(_is_triggered, space.runs_of(name_of(schedule)))), default=None))
     spare = [run for run in made if run not in open_failures and name_of(run) not in in_use]
     closed = Counter((run["spec"]["pipeline"], run["status"]["phase"]) for run in spare)
     for (name, phase), count in closed.items():
