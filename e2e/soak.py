@@ -58,6 +58,7 @@ def disturb(rig, start, seconds, kills, chance):
             time.sleep(max((start - now()).total_seconds() + second + chance.random(), 0))
             sent.append(f"/in/{second:05}")
             rig.put(sent[-1])
+            rig.dismiss_failures("inbox")  # So that pruning is among the things that get interrupted.
             for _ in range(moments[second]):
                 alive = until(lambda: [name for name, each in rig.programs.items() if each.process.poll() is None])
                 victim = chance.choice(alive)

@@ -68,11 +68,11 @@ def volume(chart, runs):
             if thousands == 1000:
                 theirs = _baseline(space, 1_000_001, runs)["wall"]
                 peak = peak_mebibytes(space.sensor_pods("store")[0])
-                stored = sum(len(json.dumps(each, separators=(",", ":"))) for each in space.list("Ledger"))
+                stored = sum(len(json.dumps(each, separators=(",", ":"))) for each in space.stored())
     yield ratio_row("A quiet poll of 1,000,000 files on a volume", polls[1000], "scandir with stat", theirs, 2)
     yield ratio_row("The same", polls[1000], "100,000 files", polls[100], 12)
     yield limit_row("The same: the sensor's peak memory", peak, "MiB", 300)
-    work = "One new file among 1,000,000 known: Ledger writes"
+    work = "One new file among 1,000,000 known: Ledger and Report writes"
     yield Row(work, f"{writes[1000]}", f"among 1,000: {writes[1]}", "", "the same", writes[1000] == writes[1])
     yield limit_row("The same: stored for each file", stored / 1_000_000, "bytes", 32)
 
@@ -185,9 +185,9 @@ def _baseline(space, count, runs, variables=None):
 
 
 def _writes_for_a_new_file(space, root):
-    before = api_writes(space.cluster, "ledgers")
+    before = api_writes(space.cluster, "ledgers", "reports")
     (root / "in/0/new.csv").touch()
     poll_now(space)
     space.await_runs("load", 1)
     await_quiet(space.cluster)
-    return int(api_writes(space.cluster, "ledgers") - before) - 1  # Asking for the poll is one.
+    return int(api_writes(space.cluster, "ledgers", "reports") - before) - 1  # Asking for the poll is one.

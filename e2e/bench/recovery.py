@@ -26,7 +26,11 @@ def measure(chart, _runs):
             print(rig.log[-6000:])
             raise
         runs = rig.runs_of("inbox")
-        writes = [len(json.dumps(call.body)) for call in rig.proxy.calls if call.resource == "ledgers" and call.body]
+        writes = [
+            len(json.dumps(call.body))
+            for call in rig.proxy.calls
+            if call.resource in ("ledgers", "reports") and call.body
+        ]
         assert not rig.bugs, rig.bugs
 
     # These are promises and not goals, so a miss fails the benchmark.
@@ -35,7 +39,9 @@ def measure(chart, _runs):
     assert sum(phase(run) is None for run in runs) <= MOST_WITHOUT_STATUS
     work = f"{NEW:,} new files among {KNOWN:,} known, with the sensor killed: Runs"
     yield Row(work, f"{len(runs):,}", "", "", "one for each file", True)
-    yield Row("The same: largest Ledger write", f"{max(writes):,} bytes", "", "", f"under {LARGEST_WRITE:,}", True)
+    yield Row(
+        "The same: largest Ledger or Report write", f"{max(writes):,} bytes", "", "", f"under {LARGEST_WRITE:,}", True
+    )
 
 
 def _deliver_backlog(rig):

@@ -18,8 +18,11 @@ ROOT = Path(__file__).parents[2]
 ONSET = "onset.dev/v1alpha1"
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 
+USER_KINDS = ("Pipeline", "Run", "Schedule", "FileTrigger", "PipelineTrigger", "Connection")
+STORED_KINDS = ("Ledger", "Report")
+
 _GROUPS = {
-    ONSET: ("Pipeline", "Run", "Schedule", "FileTrigger", "PipelineTrigger", "Connection", "Ledger"),
+    ONSET: (*USER_KINDS, *STORED_KINDS),
     "batch/v1": ("Job", "CronJob"),
     "apps/v1": ("Deployment",),
     "coordination.k8s.io/v1": ("Lease",),
@@ -74,6 +77,10 @@ def phase(run):
 
 def name_of(resource):
     return resource["metadata"]["name"]
+
+
+def paths(runs):
+    return sorted(file["path"] for run in runs for file in run["spec"]["event"]["files"])
 
 
 class Refused(Exception):
@@ -217,6 +224,13 @@ class Space:
             runs, key=lambda run: run["spec"].get("event", {}).get("time", run["metadata"]["creationTimestamp"])
         )
 
+    def runs_of(self, trigger):
+        return self.list("Run", labelSelector=f"onset.dev/trigger={trigger}")
+
+    def stored(self):
+        """Every Ledger and Report, with their pages."""
+        return [each for kind in STORED_KINDS for each in self.list(kind)]
+
     def await_runs(self, pipeline, count, *phases):
         """Until at least `count` of the Pipeline's Runs exist, in one of `phases` if any are given."""
 
@@ -296,7 +310,7 @@ class Space:
 
     def dump(self):
         """For the report of a scenario that failed."""
-        kinds = [kind for kind in _GROUPS[ONSET] if kind != "Ledger"] + ["Job", "Pod"]
+        kinds = [*USER_KINDS, "Job", "Pod"]
         tables = {
             kind: [" | ".join(map(str, row.values())) for row in self.table(kind).values()][-8:] for kind in kinds
         }

@@ -108,8 +108,8 @@ class Rig:
 
     def sensor(self, name="sensor"):
         self.space.put("Connection", "store", self.store)
-        orders = {"name": "store", "namespace": self.space.name, "connection": self.store, "port": 0}
-        return self._start(name, ["sensor"], ONSET_SENSOR=json.dumps(orders))
+        settings = {"name": "store", "namespace": self.space.name, "connection": self.store, "port": 0}
+        return self._start(name, ["sensor"], ONSET_SENSOR=json.dumps(settings))
 
     def pipeline(self, name, job=None, **spec):
         self.space.pipeline(name, job={"managedBy": "onset.dev/rig", **(job or {})}, **spec)
@@ -122,6 +122,15 @@ class Rig:
     def runs_of(self, trigger):
         runs = list(self.made["Run"].values())
         return [run for run in runs if run["metadata"].get("labels", {}).get("onset.dev/trigger") == trigger]
+
+    def dismiss_failures(self, trigger):
+        """Every Job here fails, and an open failure is never pruned."""
+        dismissal = {"metadata": {"annotations": {"onset.dev/dismissed": "true"}}}
+        for run in self.runs_of(trigger):
+            is_open = run.get("status", {}).get("failure") == "Open"
+            if is_open and "onset.dev/dismissed" not in run["metadata"]["annotations"]:
+                with suppress(Refused):  # The last call may have dismissed it, and it has been pruned since.
+                    self.space.patch("Run", name_of(run), dismissal)
 
     def jobs_for_each_run(self):
         jobs = Counter(job["metadata"]["ownerReferences"][0]["uid"] for job in list(self.made["Job"].values()))
@@ -150,13 +159,14 @@ class Rig:
         for type, body in cluster.watch(kind, self.space.name, self._over):
             self.made[kind][body["metadata"]["uid"]] = body
             if (kind, type) == ("Job", "ADDED"):
-                self._end(cluster, body)
+                end_job(Space(cluster, self.space.name), body, self.ended_ago)
 
-    def _end(self, cluster, job):
-        """As Failed, the one ending that needs no pod to explain it."""
-        ended = format_time(now() - self.ended_ago)
-        common = {"status": "True", "reason": "BackoffLimitExceeded", "lastTransitionTime": ended}
-        status = {"startTime": ended, "conditions": [common | {"type": each} for each in ("FailureTarget", "Failed")]}
-        path = path_of("Job", self.space.name, name_of(job)) + "/status"
-        with suppress(Refused):  # The namespace may be going.
-            cluster.request("PATCH", path, {"status": status}, "application/merge-patch+json")
+
+def end_job(space, job, ago=timedelta(0)):
+    """End a Job that has no pods. As Failed, the one ending that needs no pod to explain it."""
+    ended = format_time(now() - ago)
+    common = {"status": "True", "reason": "BackoffLimitExceeded", "lastTransitionTime": ended}
+    status = {"startTime": ended, "conditions": [common | {"type": each} for each in ("FailureTarget", "Failed")]}
+    path = path_of("Job", space.name, name_of(job)) + "/status"
+    with suppress(Refused):  # The namespace may be going.
+        space.cluster.request("PATCH", path, {"status": status}, "application/merge-patch+json")

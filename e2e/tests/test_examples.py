@@ -127,7 +127,7 @@ def test_finance(open_space, minio, sshd):
     space.edit("FileTrigger", "daily-files", overdue={"cron": f"{deadline:%S %M %H} * * ?", "within": "5s"})
     (alert,) = printed(space, "page-on-call")
     assert alert.startswith("Missing: rates\n")
-    assert "Waiting for rates for day=2027-03-03" in alert
+    assert "'rates' (day=2027-03-03)" in alert
     assert until(lambda: condition(space.get("FileTrigger", "daily-files"), "Overdue"))["status"] == "True"
     space.await_event("daily-files", "Overdue")
 

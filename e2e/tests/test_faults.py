@@ -25,6 +25,15 @@ def rig(space, tmp_path):
     assert not rig.bugs
 
 
+def content_of(spec):
+    """What matters in a write of a Ledger or a Report."""
+    if state := spec.get("trigger"):
+        return " ".join(part for part in ("waiting", "outbox") if state[part])
+    if any(batch["revision"] == spec["sources"][batch["source"]]["revision"] for batch in spec.get("batches", ())):
+        return "batch"
+    return " ".join(part for part in ("records", "arrivals") if part in spec)
+
+
 def step_of(call):
     """Which step of a path a write is."""
     body = call.body or {}
@@ -32,13 +41,8 @@ def step_of(call):
     if call.resource == "runs/status":
         status = body["status"]
         detail = f"{status['phase']}{' announced' if status.get('announced') else ''}"
-    elif call.resource == "ledgers" and "spec" in body:
-        state = body["spec"].get("trigger")
-        detail = (
-            " ".join(part for part in ("waiting", "outbox") if state[part])
-            if state
-            else next(iter(body["spec"].keys() - {"format"}))
-        )
+    elif call.resource in ("ledgers", "reports") and "spec" in body:
+        detail = content_of(body["spec"])
     return f"{call.caller} {call.method} {call.resource} {detail}".strip()
 
 
@@ -113,7 +117,14 @@ def test_each_write_from_a_schedule_to_a_finished_job(rig):
     rig.pipeline("load", concurrencyPolicy="Allow", job={"ttlSecondsAfterFinished": 0})
     every(rig, 6)
     rig.lone_operator()
-    steps = ["POST runs", "PUT schedules/status", "POST jobs", "PUT runs/status Failed announced", "PATCH jobs"]
+    steps = [
+        "POST runs",
+        "PUT schedules/status",
+        "POST jobs",
+        "PUT runs/status Failed announced",
+        "PATCH jobs",
+        "PATCH runs",
+    ]
 
     saboteur.exhaust([f"operator {step}" for step in steps], lambda count: await_ended(rig, "often", count * 2))
 
@@ -122,11 +133,20 @@ def test_each_write_from_a_schedule_to_a_finished_job(rig):
 
 @pytest.mark.long
 def test_each_write_from_a_file_to_a_run(rig):
-    saboteur = Saboteur(rig, only=lambda step: "ledgers" in step or step.endswith(("POST runs", "filetriggers/status")))
+    saboteur = Saboteur(
+        rig, only=lambda step: any(part in step for part in ("ledgers", "reports", "POST runs", "filetriggers/status"))
+    )
     rig.pipeline("load", concurrencyPolicy="Allow")
     rig.lone_operator()
     rig.sensor()
-    steps = ["sensor PUT ledgers waiting", "operator PUT ledgers outbox", "operator POST runs", "operator PUT ledgers"]
+    steps = [
+        "operator POST ledgers",
+        "operator POST reports",
+        "sensor PUT reports batch",
+        "operator PUT ledgers outbox",
+        "operator POST runs",
+        "operator PUT ledgers",
+    ]
     rig.space.put(
         "FileTrigger",
         "inbox",
@@ -145,36 +165,39 @@ def test_each_write_from_a_file_to_a_run(rig):
 
 @pytest.mark.long
 def test_each_write_of_a_join_whose_files_spill_into_pages(rig):
-    saboteur = Saboteur(
-        rig,
-        only=lambda step: "PUT ledgers" in step or "records" in step or step.endswith(("POST runs", "DELETE ledgers")),
-    )
+    steps = [
+        "sensor POST reports records",
+        "sensor PUT reports batch",
+        "operator POST ledgers arrivals",
+        "operator PUT ledgers outbox",
+        "operator POST runs",
+        "operator DELETE ledgers",
+        "operator DELETE reports",
+    ]
+    saboteur = Saboteur(rig, only=lambda step: step in steps or "PUT ledgers" in step)
     rig.pipeline("load", concurrencyPolicy="Allow")
     rig.lone_operator()
     rig.sensor()
     sources = [source(name, regex=r"/(?P<day>\d+)-") for name in ("many", "one")]
     join = {"match": "All", "join": {"key": ["day"]}, "poll": {"interval": "1s", "backoff": False}}
     rig.space.put("FileTrigger", "both", {"pipeline": "load", "sources": sources, **join})
-    steps = [
-        "sensor POST ledgers records",
-        "sensor PUT ledgers waiting",
-        "operator PUT ledgers outbox",
-        "operator POST runs",
-    ]
 
-    def day(count):
-        return [*(f"/many/{count:02}-{n:03}" for n in range(300)), f"/one/{count:02}-rates"]
+    def day(number):
+        return [*(f"/many/{number:02}-{n:03}" for n in range(350)), f"/one/{number:02}-rates"]
 
     def send(count):
-        for path in day(count)[:-1]:
+        """Two days at a time, so that the waiting arrivals don't fit in the Ledger."""
+        days = [day(2 * count - 1), day(2 * count)]
+        for path in itertools.chain(*(files[:-1] for files in days)):
             rig.put(path)
-        rig.space.await_status("FileTrigger", "both", waiting=300)
-        rig.put(day(count)[-1])
-        await_ended(rig, "both", count)
+        rig.space.await_status("FileTrigger", "both", waiting=700)
+        for files in days:
+            rig.put(files[-1])
+        await_ended(rig, "both", 2 * count)
 
-    sent = saboteur.exhaust([*steps, "operator DELETE ledgers"], send)
+    sent = saboteur.exhaust(steps, send)
 
-    assert sorted(map(sorted, files_of(rig, "both"))) == [day(count) for count in range(1, sent + 1)]
+    assert sorted(map(sorted, files_of(rig, "both"))) == [day(number) for number in range(1, 2 * sent + 1)]
     assert_one_job_each(rig)
 
 
@@ -207,22 +230,29 @@ def test_each_write_from_an_upstream_run_to_a_downstream_one(rig):
     assert followed == [f"load-{n:02}" for n in range(1, sent + 1)]
 
 
+@pytest.mark.long
 def test_each_write_of_pruning_and_a_status_that_is_lost_meanwhile(rig):
     rig.ended_ago = timedelta(minutes=3)
     rig.pipeline("load", concurrencyPolicy="Allow", history={"failed": 0})
     rig.proxy.meddle = lambda call: Fault(status=500) if call.resource == "schedules/status" else None
     every(rig, 3)
     operator = rig.lone_operator()
-    await_ended(rig, "often", 1)
+
+    def dismiss(count):
+        await_ended(rig, "often", count)
+        rig.dismiss_failures("often")
+
+    dismiss(1)
     operator.kill()
+    dismiss(2)
     await_ended(rig, "often", 3)
     assert len(rig.space.runs("load")) >= 3, "a Run was pruned before its Schedule had recorded it"
 
     saboteur = Saboteur(rig, only=lambda step: "DELETE" in step)
-    saboteur.exhaust(["operator DELETE runs"], lambda count: await_ended(rig, "often", 3 + count * 2))
+    saboteur.exhaust(["operator DELETE jobs", "operator DELETE runs"], lambda count: dismiss(3 + count * 2))
 
     assert_unbroken(rig, 3)
-    until(lambda: not rig.space.runs("load"), "every Run to be pruned")
+    until(lambda: rig.dismiss_failures("often") or not rig.space.runs("load"), "every Run to be pruned")
 
 
 def test_a_frozen_leader_that_wakes_after_its_successor_repeats_nothing(rig):

@@ -1,12 +1,13 @@
 """Files on real servers start real Jobs."""
 
 import json
+import re
 import time
 from datetime import timedelta
 
 import pytest
 
-from e2e.support.kube import instant, name_of, now, phase, until
+from e2e.support.kube import instant, name_of, now, paths, phase, until
 
 QUICK = {"interval": "1s", "maxInterval": "2s"}
 LAST_YEAR = time.time() - 365 * 86400
@@ -16,10 +17,6 @@ SHOW_FILE = 'echo "$triggerfile"; cat "$triggerfile"'
 def watch(space, path, name="inbox", connection="store", source=None, **spec):
     sources = [{"name": "inbox", "connection": connection, "path": path, "settle": "0s", **(source or {})}]
     space.put("FileTrigger", name, {"pipeline": "load", "sources": sources, "poll": QUICK, **spec})
-
-
-def paths(runs):
-    return sorted(file["path"] for run in runs for file in run["spec"]["event"]["files"])
 
 
 def await_source(space, trigger="inbox", **wanted):
@@ -68,7 +65,7 @@ def test_a_download_gives_the_job_the_right_bytes_and_no_credentials(space, stor
         [
             outputs,
             space.list("Event"),
-            space.list("Ledger"),
+            space.stored(),
             space.list("Job"),
             space.log(name_of(space.sensor_pods("store")[0])),
         ]
@@ -365,17 +362,55 @@ def test_only_files_between_start_and_end_count(space, minio):
 
 
 def test_a_lost_ledger_stops_the_trigger_and_says_how_to_begin_again(space, minio):
+    minio.put("/in/before", "")
     space.connect("store", minio)
-    space.pipeline("load")
-    watch(space, "/in/")
-    space.await_ready("FileTrigger", "inbox")
+    space.pipeline("load", suspend=True)
+    watch(space, "/in/", existingFiles="Process")
+    space.await_runs("load", 1)
 
     space.delete("Ledger", "inbox.files")
 
-    assert "delete the FileTrigger" in space.await_status("FileTrigger", "inbox", reason="LedgerLost")["message"]
-    space.delete("FileTrigger", "inbox")
-    watch(space, "/in/")
+    advice = space.await_status("FileTrigger", "inbox", reason="LedgerLost")["message"]
+    assert "onset reset filetrigger/inbox" in advice
+    space.onset("reset", "filetrigger/inbox")
     space.await_ready("FileTrigger", "inbox")
+    assert sorted(map(phase, space.await_runs("load", 2, "Stopped", "Waiting"))) == ["Stopped", "Waiting"]
+    assert paths(space.runs("load")) == ["/in/before"] * 2
+
+
+@pytest.mark.standalone
+def test_neither_a_moved_bucket_nor_a_recreated_trigger_repeats_a_file(space, operator, minio):
+    files = {f"/in/{n}": b"rows" for n in range(6)}
+    minio.put_many(files)
+    space.connect("store", minio)
+    space.pipeline("load", suspend=True)
+    watch(space, "/in/", existingFiles="Process")
+    space.await_runs("load", 6)
+
+    minio.bucket += "-moved"
+    minio.client.create_bucket(Bucket=minio.bucket)
+    for path, data in (files | {"/in/0": b"more rows", "/in/1": b"ROWS", "/in/new": b""}).items():
+        minio.put(path, data)
+    space.connect("store", minio)
+
+    await_source(space, matched=7, passedOver=4, waiting=0)
+    expected = [*files, "/in/0", "/in/1", "/in/new"]
+    assert paths(space.await_runs("load", 9)) == sorted(expected)
+
+    space.delete("FileTrigger", "inbox")
+    until(lambda: space.list("Ledger", labelSelector="onset.dev/trigger-deleted"), "the deletion to be noticed")
+    assert re.search(r"filetrigger/inbox +9 +0 ", space.onset("status").stdout)
+    minio.put("/in/meanwhile", "", LAST_YEAR)
+    watch(space, "/in/", existingFiles="Process")
+    await_source(space, matched=8, waiting=0)
+    # With no pause, as `kubectl replace --force` does it.
+    space.delete("FileTrigger", "inbox")
+    watch(space, "/in/", existingFiles="Process")
+    minio.put("/in/last", "")
+
+    await_source(space, matched=9, waiting=0)
+    assert paths(space.await_runs("load", 11, "Waiting")) == sorted([*expected, "/in/meanwhile", "/in/last"])
+    assert "DELETED" not in space.onset("status").stdout
 
 
 def test_a_sensor_that_cannot_run_says_why(space):

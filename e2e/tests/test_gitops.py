@@ -7,17 +7,28 @@ import pytest
 import yaml
 
 from e2e.support.chart import NAMESPACE, RELEASE
-from e2e.support.kube import ONSET, ROOT, job_template, name_of, now, path_of, phase, setting, until
+from e2e.support.kube import (
+    ONSET,
+    ROOT,
+    STORED_KINDS,
+    USER_KINDS,
+    job_template,
+    name_of,
+    now,
+    path_of,
+    phase,
+    setting,
+    until,
+)
 from tests.gitops import argocd
 
 TRACKING = {
     "labels": {"app.kubernetes.io/instance": "from-git", "argocd.argoproj.io/instance": "from-git"},
     "annotations": {"argocd.argoproj.io/tracking-id": "from-git:onset.dev/Any:any/any"},
 }
-USER_KINDS = ("Pipeline", "Schedule", "FileTrigger", "PipelineTrigger", "Connection", "Run")
-CHILD_KINDS = ("Run", "Job", "Pod", "Ledger", "Deployment", "ServiceAccount", "Role", "RoleBinding")
+CHILD_KINDS = ("Run", "Job", "Pod", *STORED_KINDS, "Deployment", "ServiceAccount", "Role", "RoleBinding")
 PRUNABLE = (
-    *(f"{ONSET}/{kind}" for kind in (*USER_KINDS, "Ledger")),
+    *(f"{ONSET}/{kind}" for kind in (*USER_KINDS, *STORED_KINDS)),
     *("batch/v1/Job", "apps/v1/Deployment", "core/v1/Pod", "core/v1/ServiceAccount"),
     *("rbac.authorization.k8s.io/v1/Role", "rbac.authorization.k8s.io/v1/RoleBinding"),
 )
@@ -92,9 +103,10 @@ def assert_untouched(space, files):
 
 
 def children(space):
-    not_ours = {("Run", "by-git"), ("ServiceAccount", "default")}
+    # The Schedule that is pruned on purpose may leave a Ledger.
+    left_out = {("Run", "by-git"), ("ServiceAccount", "default"), ("Ledger", "dropped.times")}
     found = {(kind, name_of(each)): each["metadata"] for kind in CHILD_KINDS for each in space.list(kind)}
-    return {key: metadata for key, metadata in found.items() if key not in not_ours}
+    return {key: metadata for key, metadata in found.items() if key not in left_out}
 
 
 def uids(objects):
@@ -107,6 +119,7 @@ def let_the_operator_catch_up(space):
     space.await_status("Schedule", "marker", reason="PipelineNotFound")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mode", ["--server-side=false", "--server-side"])
 def test_applied_objects_do_not_drift_and_their_children_are_not_pruned(space, nginx, mode):
     files = workload(space, nginx)
@@ -129,8 +142,8 @@ def test_applied_objects_do_not_drift_and_their_children_are_not_pruned(space, n
     for child, metadata in before.items():
         marks = json.dumps([metadata.get("labels"), metadata.get("annotations")])
         assert "from-git" not in marks and "last-applied" not in marks, child
-        # A trigger's Run must outlive its Pipeline, so it has no owner.
-        assert bool(metadata.get("ownerReferences")) is (child[0] != "Run"), child
+        # A trigger's Run must outlive its Pipeline, and a Ledger its trigger, so they have no owner.
+        assert bool(metadata.get("ownerReferences")) is (child[0] not in ("Run", "Ledger")), child
 
 
 @pytest.mark.parametrize("mode", [["--server-side=false"], ["--server-side", "--force-conflicts"]], ids=" ".join)

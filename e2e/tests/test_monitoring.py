@@ -82,12 +82,17 @@ def watch_files(space, server):
 
 
 def cause_runs(space):
-    """One Run starts at once and one after waiting, one fails, one stays waiting, and others are skipped."""
+    """One Run starts at once and one after waiting, one fails, one stays waiting, and others are skipped.
+
+    In another Pipeline, a Schedule's only time fails and stays an open failure.
+    """
     waiting = space.start("load")
     space.await_status("Run", waiting, reason="PipelineSuspended")
     space.edit("Pipeline", "load", suspend=False)
     soon = (now() + timedelta(seconds=12)).isoformat(timespec="seconds")
     space.put("Schedule", "soon", {"pipeline": "load", "once": soon})
+    space.pipeline("failing", "exit 1")
+    space.put("Schedule", "doomed", {"pipeline": "failing", "once": soon, "catchUp": "All"})
     space.start("load", undeclared="1")
     space.start("held")
     often = "0/3 * * * * ?"
@@ -129,14 +134,18 @@ def test_the_dashboard_and_the_alerts_show_what_happened_and_deleted_objects_go(
             counts = prometheus.ask(f'onset_runs_total{{{here}, pipeline="load"}} > 0')
             return {each["outcome"]: value for each, value in counts}
 
-        def firing():
-            return {each["alertname"] for each, _ in prometheus.ask(f'ALERTS{{{here}, alertstate="firing"}}')}
+        def alerts(state):
+            return {each["alertname"] for each, _ in prometheus.ask(f'ALERTS{{{here}, alertstate="{state}"}}')}
 
         until(lambda: outcomes() == {"Succeeded": 2, "Failed": 1}, "each Run to be counted once")
-        until(lambda: firing() == {"OnsetOverdue", "OnsetRunFailed", "OnsetEventsSkipped"}, "the alerts")
+        until(lambda: alerts("firing") == {"OnsetOverdue", "OnsetRunFailed", "OnsetEventsSkipped"}, "the alerts")
+        until(lambda: "OnsetOpenFailures" in alerts("pending"), "the alert for an open failure to be pending")
+        open_failures = prometheus.ask(f"onset_open_failures{{{here}}} > 0")
+        assert [(each["pipeline"], value) for each, value in open_failures] == [("failing", 1)]
         assert prometheus.ask("sum by (namespace) (onset_leader)") == [({"namespace": NAMESPACE}, 1)]
         sensor_log = space.log(name_of(sensor))
 
+        space.onset("dismiss", "--failed", "failing")  # An open failure outlives its Pipeline, and so does its series.
         for kind in ("Schedule", "FileTrigger", "Pipeline", "Connection"):
             for each in space.list(kind):
                 space.delete(kind, name_of(each))

@@ -1,8 +1,12 @@
 """Least privilege, tried with the real service accounts."""
 
+from itertools import product
+
 import pytest
 
-from e2e.support.kube import Cluster, Refused, Space, name_of, path_of, until
+from e2e.support.kube import STORED_KINDS, Cluster, Refused, Space, name_of, path_of, paths, until
+
+WRITES = ("create", "update", "patch", "delete")
 
 
 def may(cluster, verb, resource, namespace, group="", name=""):
@@ -65,22 +69,47 @@ def test_a_sensor_can_only_report_files_that_the_trigger_covers(space, minio):
         ("create", "runs", "onset.dev"),
         ("create", "jobs", "batch"),
         ("update", "filetriggers/status", "onset.dev"),
-        ("delete", "ledgers", "onset.dev"),
+        ("delete", "reports", "onset.dev"),
     ):
         assert not may(sensor.cluster, verb, resource, space.name, group)
-    assert not may(sensor.cluster, "update", "ledgers", space.name, "onset.dev", "other.upstreams")
-    assert not may(sensor.cluster, "list", "ledgers", "default", "onset.dev")
-
+    for verb, name in product(WRITES, ("", "inbox.files", "other.upstreams")):
+        assert not may(sensor.cluster, verb, "ledgers", space.name, "onset.dev", name)
+    assert not may(sensor.cluster, "update", "reports", space.name, "onset.dev", "another.sensor")
+    for plural in ("ledgers", "reports"):
+        assert not may(sensor.cluster, "list", plural, "default", "onset.dev")
     ledger = sensor.get("Ledger", "inbox.files")
-    found = {"connection": "s3", "size": 1, "version": "1", "revision": 99}
-    ledger["spec"]["trigger"]["waiting"] = [
-        {"source": "inbox", "noticed": "2027-01-01T00:00:00Z", "file": found | {"path": path}}
-        for path in ("/private/pay.csv", "/in/a.csv")
-    ]
-    sensor.cluster.request("PUT", path_of("Ledger", space.name, "inbox.files"), ledger)
+    with pytest.raises(Refused, match="forbidden"):
+        sensor.cluster.request("PUT", path_of("Ledger", space.name, "inbox.files"), ledger)
+
+    report = sensor.get("Report", ledger["spec"]["trigger"]["report"])
+    files = [[path, 1, None, "1"] for path in ("/private/pay.csv", "/in/a.csv")]
+    batch = {"source": "inbox", "connection": "s3", "revision": 99, "noticed": "2027-01-01T00:00:00Z", "files": files}
+    report["spec"] |= {"sequence": 1, "batches": [batch | {"sequence": 1}]}
+    sensor.cluster.request("PUT", path_of("Report", space.name, name_of(report)), report)
 
     space.await_status("FileTrigger", "inbox", skipped=1)
-    assert [run["spec"]["event"]["files"][0]["path"] for run in space.await_runs("load", 1)] == ["/in/a.csv"]
+    assert paths(space.await_runs("load", 1)) == ["/in/a.csv"]
+
+
+def test_an_account_that_a_connection_names_gets_no_rights_and_its_sensor_still_reports(space, minio):
+    space.put("ServiceAccount", "reader")
+    space.put(
+        "Connection", "s3", {"s3": {"bucket": minio.bucket, "endpoint": minio.endpoint, "serviceAccountName": "reader"}}
+    )
+    space.pipeline("load")
+    sources = [{"name": "inbox", "connection": "s3", "path": "/in/", "download": True}]
+    space.put("FileTrigger", "inbox", {"pipeline": "load", "sources": sources})
+
+    space.await_status("FileTrigger", "inbox", reason="NoIdentity")
+
+    (pod,) = space.sensor_pods("s3")
+    assert pod["spec"]["serviceAccountName"] == "reader"
+    assert {"name": "AWS_EC2_METADATA_DISABLED", "value": "true"} in pod["spec"]["containers"][0]["env"]
+    reader = Cluster(space.token_of("reader"))
+    for kind in STORED_KINDS:
+        for verb, name in product(("get", "list", *WRITES), ("", *map(name_of, space.list(kind)))):
+            assert not may(reader, verb, f"{kind.lower()}s", space.name, "onset.dev", name)
+    assert not may(reader, "get", "secrets", space.name)
 
 
 def test_the_built_in_roles_cover_onsets_kinds(space):
@@ -92,7 +121,8 @@ def test_the_built_in_roles_cover_onsets_kinds(space):
         until(lambda user=user: may(user, "create", "runs", space.name, "onset.dev"))
         assert may(user, "patch", "filetriggers", space.name, "onset.dev")
         assert not may(user, "update", "runs/status", space.name, "onset.dev")
-        assert not may(user, "update", "ledgers", space.name, "onset.dev")
+        for plural in ("ledgers", "reports"):
+            assert not may(user, "update", plural, space.name, "onset.dev")
 
 
 def test_whoever_may_only_create_runs_reaches_no_file_beyond_the_triggers_spec(space, minio):
