@@ -1,9 +1,10 @@
 .DEFAULT_GOAL := help
-.PHONY: help venv check generate test demo image lock simulate soak bench
+.PHONY: help venv check generate test demo image lock simulate soak upgrade bench
 .NOTPARALLEL:
 
 BIN := .venv/bin
 VENV := .venv/.installed
+RELEASED := a6f9561
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11.5 --custom-compile-command 'make lock'
 
 export ONSET_CACHE ?= /var/cache/onset
@@ -48,6 +49,12 @@ soak: $(VENV) ## Send 2,100 events through a real API server under 100 random ki
 	e2e/install $(CLUSTER) $(IMAGE)
 	$(if $(IMAGE),e2e/build-image)
 	e2e/with-cluster $(BIN)/python -m e2e.soak
+
+upgrade: $(VENV) ## Upgrade from the last release while files arrive, on the local cluster
+	e2e/install cluster image servers
+	e2e/build-image $(RELEASED)
+	e2e/build-image
+	e2e/with-cluster $(BIN)/python -m e2e.upgrade $(RELEASED)
 
 bench: $(VENV) ## Measure, each figure beside its baseline (ONLY="burst latency" RUNS=3)
 	e2e/install cluster image servers

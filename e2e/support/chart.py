@@ -12,8 +12,10 @@ RELEASE = "onset"
 
 
 class Chart:
-    def __init__(self, cluster):
+    def __init__(self, cluster, folder="helm/onset", image=None):
         self.cluster = cluster
+        self.folder = folder
+        self.image = image or setting("IMAGE")
         self.space = Space(cluster, NAMESPACE)
 
     def install(self, **values):
@@ -27,9 +29,9 @@ class Chart:
         self.cluster.request(
             "PATCH", path_of("Namespace", name=NAMESPACE), namespace, "application/apply-patch+yaml", fieldManager="e2e"
         )
-        repository, _, tag = setting("IMAGE").rpartition(":")
+        repository, _, tag = self.image.rpartition(":")
         values = {"image": {"repository": repository, "tag": tag}, "podAnnotations": {"build": _build()}} | values
-        upgrade = ["upgrade", "--install", RELEASE, "helm/onset", "-n", NAMESPACE, "--values", "-"]
+        upgrade = ["upgrade", "--install", RELEASE, self.folder, "-n", NAMESPACE, "--values", "-"]
         return self.cluster.command("helm", *upgrade, stdin=json.dumps(values)).stdout
 
     def ensure_installed(self, replicas=2):
