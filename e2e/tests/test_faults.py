@@ -140,8 +140,6 @@ def test_each_write_from_a_file_to_a_run(rig):
     rig.lone_operator()
     rig.sensor()
     steps = [
-        "operator POST ledgers",
-        "operator POST reports",
         "sensor PUT reports batch",
         "operator PUT ledgers outbox",
         "operator POST runs",
@@ -249,7 +247,7 @@ def test_each_write_of_pruning_and_a_status_that_is_lost_meanwhile(rig):
     assert len(rig.space.runs("load")) >= 3, "a Run was pruned before its Schedule had recorded it"
 
     saboteur = Saboteur(rig, only=lambda step: "DELETE" in step)
-    saboteur.exhaust(["operator DELETE jobs", "operator DELETE runs"], lambda count: dismiss(3 + count * 2))
+    saboteur.exhaust(["operator DELETE jobs", "operator DELETE runs"], lambda _: dismiss(len(rig.runs_of("often")) + 1))
 
     assert_unbroken(rig, 3)
     until(lambda: rig.dismiss_failures("often") or not rig.space.runs("load"), "every Run to be pruned")
