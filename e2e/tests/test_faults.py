@@ -181,14 +181,14 @@ def test_each_write_of_a_join_whose_files_spill_into_pages(rig):
     rig.space.put("FileTrigger", "both", {"pipeline": "load", "sources": sources, **join})
 
     def day(number):
-        return [*(f"/many/{number:02}-{n:03}" for n in range(350)), f"/one/{number:02}-rates"]
+        return [*(f"/many/{number:02}-{n:0240}" for n in range(160)), f"/one/{number:02}-rates"]
 
     def send(count):
-        """Two days at a time, so that the waiting arrivals don't fit in the Ledger."""
+        """Two days at a time, with long names, so that the waiting arrivals don't fit in the Ledger."""
         days = [day(2 * count - 1), day(2 * count)]
         for path in itertools.chain(*(files[:-1] for files in days)):
             rig.put(path)
-        rig.space.await_status("FileTrigger", "both", waiting=700)
+        rig.space.await_status("FileTrigger", "both", waiting=320)
         for files in days:
             rig.put(files[-1])
         await_ended(rig, "both", 2 * count)
