@@ -191,7 +191,7 @@ class Scenario:
         uids = [run["metadata"]["uid"] for run in self.runs()]
         with_jobs = [run["metadata"]["uid"] for run in space.runs("load") + space.runs("slow")]
         return {
-            "new files among those seen before": ([*QUEUED, "/archive/later"], paths(space.runs_of("archive"))),
+            "new files among known ones": ([*QUEUED, "/archive/later"], paths(space.runs_of("archive"))),
             "files that kept arriving": (self.streamed, paths(space.runs_of("stream"))),
             "Runs that follow those": ([(name_of(run),) for run in space.runs("load")], upstreams("after")),
             "times": (

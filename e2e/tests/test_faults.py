@@ -181,21 +181,21 @@ def test_each_write_of_a_join_whose_files_spill_into_pages(rig):
     rig.space.put("FileTrigger", "both", {"pipeline": "load", "sources": sources, **join})
 
     def day(number):
-        return [*(f"/many/{number:02}-{n:0240}" for n in range(160)), f"/one/{number:02}-rates"]
+        return [*(f"/many/{number:02}-{n:0240}" for n in range(110)), f"/one/{number:02}-rates"]
 
     def send(count):
-        """Two days at a time, with long names, so that the waiting arrivals don't fit in the Ledger."""
-        days = [day(2 * count - 1), day(2 * count)]
+        """With these long names, one day's files fit in a Run, and three days' don't fit in the Ledger."""
+        days = [day(3 * count - back) for back in (2, 1, 0)]
         for path in itertools.chain(*(files[:-1] for files in days)):
             rig.put(path)
-        rig.space.await_status("FileTrigger", "both", waiting=320)
+        rig.space.await_status("FileTrigger", "both", waiting=330)
         for files in days:
             rig.put(files[-1])
-        await_ended(rig, "both", 2 * count)
+        await_ended(rig, "both", 3 * count)
 
     sent = saboteur.exhaust(steps, send)
 
-    assert sorted(map(sorted, files_of(rig, "both"))) == [day(number) for number in range(1, 2 * sent + 1)]
+    assert sorted(map(sorted, files_of(rig, "both"))) == [day(number) for number in range(1, 3 * sent + 1)]
     assert_one_job_each(rig)
 
 
