@@ -33,14 +33,14 @@ check: $(VENV) ## Lint, check types and run the quick tests; needs no cluster an
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tools.generate --check
-	$(BIN)/python -m pytest tests -n 2 -m "not servers"
+	$(BIN)/python -m pytest tests -n 2 -m "not servers" $(CHECK_OPTIONS)
 
 test: $(VENV) ## Run every check, the tests against real servers, the demo and the cluster scenarios
 	e2e/install $(CLUSTER) $(IMAGE) servers
-	@$(MAKE) --no-print-directory check
+	@$(MAKE) --no-print-directory check CHECK_OPTIONS='--ignore tests/simulation'
 	$(BIN)/python -m pytest tests -n 2 -m servers
 	$(if $(IMAGE),e2e/build-image)
-	e2e/with-cluster e2e/scenarios
+	e2e/with-cluster e2e/scenarios nice $(BIN)/python -m pytest tests/simulation -q -p no:cacheprovider
 
 simulate: $(VENV) ## Run the fault simulation on many seeds (SEEDS=200)
 	$(BIN)/python -m tests.simulation.storm $(SEEDS)
