@@ -38,12 +38,12 @@ def tracked(kind, name, **spec):
     return {"apiVersion": ONSET, "kind": kind, "metadata": {"name": name, **TRACKING}, "spec": spec}
 
 
-def workload(space, nginx):
+def workload(space, nginx, seconds_to_apply=40):
     """Each kind, both minimal and with false and empty values spelt out. Only the Run `by-git` gets a pod."""
     space.secret("login", nginx.secret())
     nginx.put("/rates.csv", "1")
     template = job_template("true")
-    soon = (now() + timedelta(seconds=40)).isoformat(timespec="seconds")
+    soon = (now() + timedelta(seconds=seconds_to_apply)).isoformat(timespec="seconds")
     spelt_out = {"suspend": False, "parameters": []}
     source = {"name": "rates", "connection": "web", "path": "/rates.csv"}
     return [
@@ -169,7 +169,7 @@ def test_the_api_server_takes_the_charts_optional_objects_under_an_awkward_name(
 
 @pytest.mark.disruptive
 def test_the_rendered_chart_works_without_a_helm_release_and_repeats_nothing(cluster, chart, space, nginx):
-    files = workload(space, nginx)
+    files = workload(space, nginx, seconds_to_apply=20)  # kubectl is quicker with the cluster to itself.
     kubectl(space, "apply", files=files)
     await_every_kind_of_run(space)
     runs = {name_of(run) for run in space.list("Run")}
