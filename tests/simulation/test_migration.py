@@ -116,6 +116,8 @@ def test_a_rejected_login_stays_on_record():
         world.server.patch("ledgers", "sample/lake.sensor", {"spec": {"sensor": {"lockout": LOCKOUT}}})
         async with world.running(sensors=0):
             await asyncio.sleep(10)
+        statuses = (body["status"] for _, _, body in world.server.history["connections"])
+        assert "Idle" not in {status["conditions"][0]["reason"] for status in statuses}
         return space.get(kinds.REPORT, "lake.sensor")["spec"]["sensor"]["lockout"]
 
     assert simulate(story()).items() >= LOCKOUT.items()

@@ -61,6 +61,8 @@ async def _reconcile(context: Context, connection: Connection) -> datetime | Non
     polled_sources = sensors.sources_to_poll(
         ledgers, partial(context.cache.get, kinds.REPORT, connection.namespace), connection.name
     )
+    if not polled_sources and connection.status.conditions and any(map(sensors.awaits_its_report, ledgers)):
+        return None  # Otherwise a failing Connection would seem to recover for a moment.
     state = await _sensor_state(context, connection) if polled_sources else SensorState()
     resting = sensors.resting_until(connection, polled_sources, state.rest, now) if polled_sources else None
     needed = bool(polled_sources) and not resting

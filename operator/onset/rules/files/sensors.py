@@ -98,6 +98,12 @@ def sources_to_poll(
     return [polled for polled in polled_sources if not polled.is_closed]
 
 
+def awaits_its_report(ledger: Ledger) -> bool:
+    """Whether it is a Ledger of format 1 whose sources are about to be polled again."""
+    state = ledger.spec.trigger if ledger.readable else None
+    return bool(state and state.config and state.config.active and not state.report)
+
+
 def config_digest(polled_sources: Sequence[PolledSource], store: Json) -> str:
     """A rest ends when this changes."""
     configs = {polled.ledger.uid: polled.config.to_json() for polled in polled_sources}
