@@ -143,7 +143,8 @@ def test_applied_objects_do_not_drift_and_their_children_are_not_pruned(space, n
         marks = json.dumps([metadata.get("labels"), metadata.get("annotations")])
         assert "from-git" not in marks and "last-applied" not in marks, child
         # A trigger's Run must outlive its Pipeline, and a Ledger its trigger, so they have no owner.
-        assert bool(metadata.get("ownerReferences")) is (child[0] not in ("Run", "Ledger")), child
+        outlives = child[0] in ("Run", "Ledger") and not child[1].endswith(".checkpoint")
+        assert bool(metadata.get("ownerReferences")) is not outlives, child
 
 
 @pytest.mark.parametrize("mode", [["--server-side=false"], ["--server-side", "--force-conflicts"]], ids=" ".join)

@@ -99,7 +99,12 @@ def assert_nothing_repeated_or_lost(space, backup):
         else:
             assert (status["reason"], status.get("failure")) == ("Restored", "Open"), name
     space.await_status("Pipeline", "report", openFailures=3)
-    assert sorted(map(name_of, space.list("Ledger"))) == ["after.upstreams", "all.files", "new.files"]
+    assert sorted(map(name_of, space.list("Ledger"))) == [
+        "after.upstreams",
+        "all.files",
+        "new.files",
+        "often.checkpoint",
+    ]
     assert any("records" in report["spec"] for report in space.list("Report"))
     until(lambda: all("ownerReferences" in report["metadata"] for report in space.list("Report")), "owners")
 

@@ -52,6 +52,7 @@ class ApiServer:
         """By namespace and plural, how many objects there may be."""
         self.missing_namespaces = set()
         self.version = 1
+        self._before = {}
         self._uids = itertools.count(1)
         self._news = defaultdict(asyncio.Event)
 
@@ -140,6 +141,7 @@ class ApiServer:
     def _record(self, plural, type, body):
         self.version += 1
         body = body | {"metadata": body["metadata"] | {"resourceVersion": str(self.version)}}
+        self._before[self.version] = self.objects[plural].get(key_of(body))
         self.objects[plural][key_of(body)] = body
         if type == "DELETED":
             del self.objects[plural][key_of(body)]
@@ -156,10 +158,13 @@ class ApiServer:
         end = asyncio.get_running_loop().time() + WATCH_SECONDS
         while True:
             while position < len(history):
-                _, type, body = history[position]
+                version, type, body = history[position]
                 position += 1
-                if selects(namespace, request.query["labelSelector"], body):
+                selector, before = request.query["labelSelector"], self._before.get(version)
+                if selects(namespace, selector, body):
                     yield json.dumps({"type": type, "object": body}).encode() + b"\n"
+                elif before and selects(namespace, selector, before):  # It has lost the label.
+                    yield json.dumps({"type": "DELETED", "object": body}).encode() + b"\n"
             try:
                 async with asyncio.timeout_at(end):
                     await self._news[plural].wait()

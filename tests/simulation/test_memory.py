@@ -434,3 +434,102 @@ async def test_a_connections_report_of_a_newer_format_is_left_alone(world):
 
     assert world.get(kinds.REPORT, "store.sensor") is newer
     assert "Upgrade Onset" in ready(world, kinds.FILE_TRIGGER, "inbox")["message"]
+
+
+@simulated
+async def test_waiting_runs_stay_with_their_renamed_trigger_when_another_takes_its_old_name(world):
+    watch(world)
+    world.apply(kinds.PIPELINE, "other")
+    succeed(world)
+    async with world.running():
+        paths = await upload(world, 3)
+        world.delete(kinds.FILE_TRIGGER, "inbox")
+        world.apply(kinds.FILE_TRIGGER, "uploads", {labels.RENAMED_FROM: "inbox"}, **SPEC)
+        await asyncio.sleep(10)
+        world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="other", sources=[source("elsewhere")])
+        await asyncio.sleep(200)
+        world.edit(kinds.PIPELINE, "load", suspend=False)
+        await asyncio.sleep(30)
+
+    assert [(run["spec"]["pipeline"], run["status"]["phase"]) for run in world.runs()] == [("load", "Succeeded")] * 3
+    assert all_files(world) == paths
+
+
+@simulated
+async def test_a_new_schedule_with_the_old_name_of_a_renamed_one_begins_at_its_own_creation(world):
+    world.apply(kinds.PIPELINE, "load")
+    world.apply(kinds.SCHEDULE, "old", **EVERY_MINUTE)
+    async with world.running(sensors=0):
+        await asyncio.sleep(90)
+        world.delete(kinds.SCHEDULE, "old")
+        world.apply(kinds.SCHEDULE, "new", {labels.RENAMED_FROM: "old"}, **EVERY_MINUTE)
+        await asyncio.sleep(180)
+        world.apply(kinds.SCHEDULE, "old", **EVERY_MINUTE)
+        await asyncio.sleep(60)
+
+    assert times_of(world, "old") == ["2027-03-01T09:01:00Z", "2027-03-01T09:05:00Z"]
+
+
+@simulated
+async def test_a_schedule_renamed_to_the_name_of_a_deleted_one_keeps_its_own_pending_times(world):
+    world.apply(kinds.SCHEDULE, "old", **EVERY_MINUTE)
+    async with world.running(sensors=0):
+        await asyncio.sleep(130)
+        world.apply(kinds.SCHEDULE, "new", **EVERY_MINUTE)
+        for name in ("new", "old"):
+            await asyncio.sleep(10)
+            world.delete(kinds.SCHEDULE, name)
+        world.apply(kinds.SCHEDULE, "new", {labels.RENAMED_FROM: "old"}, **EVERY_MINUTE)
+        world.apply(kinds.PIPELINE, "load")
+        await asyncio.sleep(10)
+
+    assert times_of(world, "new") == ["2027-03-01T09:01:00Z", "2027-03-01T09:02:00Z"]
+
+
+@simulated
+async def test_a_source_that_is_pointed_at_a_missing_connection_stops_taking_its_old_files(world):
+    inbox(world)
+    async with world.running():
+        paths = await upload(world, 1)
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"connection": "misspelt"}])
+        await asyncio.sleep(10)
+        world.bucket.put("/in/later")
+        await asyncio.sleep(600)
+        assert (all_files(world), world.status(kinds.FILE_TRIGGER, "inbox")["waiting"]) == (paths, 0)
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in")])
+        await asyncio.sleep(60)
+
+    assert all_files(world) == [*paths, "/in/later"]
+
+
+@simulated
+async def test_a_source_that_was_edited_during_the_backup_is_polled_after_the_restore(world):
+    inbox(world)
+    async with world.running():
+        paths = await upload(world, 1)
+        older = {key: spec for key, spec in stored_now(world).items() if key[0] is kinds.LEDGER}
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"path": "/in/*"}])
+        await asyncio.sleep(10)
+        world.bucket.put("/in/later")
+        await restore_with(world, older | {(kinds.FILE_TRIGGER, "inbox"): SPEC})
+
+    assert all_files(world) == [*paths, "/in/later"]
+
+
+@simulated
+async def test_restored_runs_outlast_their_history_until_a_late_sensor_has_found_their_files(world):
+    inbox(world, poll={"interval": "5s", "backoff": False})
+    world.edit(kinds.PIPELINE, "load", history={"succeeded": 0})
+    async with world.running():
+        await asyncio.sleep(10)
+        older = stored_now(world)
+        for name in ("first", "second"):
+            world.bucket.put(f"/in/{name}")
+            await asyncio.sleep(12)
+    async with world.running(sensors=0):
+        await restore_with(world, older)
+        await asyncio.sleep(600)
+    async with world.running():
+        await asyncio.sleep(60)
+
+    assert len(world.ever_made(kinds.JOB)) == 2

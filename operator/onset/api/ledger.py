@@ -93,6 +93,8 @@ class TriggerLedger(Stored):
     """When the trigger was found to be gone."""
     restored_at: Timestamp | None = None
     """When a restored trigger took the Ledger over."""
+    last_run_in_backup: Timestamp | None = None
+    """The `last_run_time` that the Ledger had then."""
     reset: str | None = None
     """The last request to reset the trigger that has been carried out."""
 

@@ -52,7 +52,7 @@ async def dispatch_arrivals(
     ledger: Ledger,
     arrival_source: ArrivalSource,
     receive: Callable[[TriggerLedger, PageIndex], Received],
-    conclude: Callable[[Step], TriggerLedger] = lambda step: step.ledger,
+    after_step: Callable[[Step], TriggerLedger] = lambda step: step.ledger,
     *,
     may_expire: bool = True,
 ) -> Dispatched:
@@ -78,7 +78,7 @@ async def dispatch_arrivals(
     step = waiting.advance(
         received.ledger, index, arrival_source, room, now, may_expire=may_expire and not is_incomplete
     )
-    state, new_pages = waiting.repacked(conclude(step), ledger.name, index, trigger.spec.match)
+    state, new_pages = waiting.repacked(after_step(step), ledger.name, index, trigger.spec.match)
     try:
         await pages.create_pages(context, ledger, new_pages)
         ledger = await store(context, ledger, state)

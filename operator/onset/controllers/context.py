@@ -33,6 +33,7 @@ from onset.kube.events import Events
 from onset.kube.queue import Clock
 from onset.rules import names
 from onset.rules.conditions import Readiness, summarise
+from onset.rules.instants import latest
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import failures
 from onset.rules.runs.properties import is_own_run, names_of, trigger_of
@@ -128,22 +129,27 @@ class Context:
                     return parse(ScheduleStatus, ledger.spec.schedule.status, "status")
         return None
 
+    def schedule_deleted_at(self, namespace: str, name: str) -> datetime | None:
+        if self.deleted_schedules.get(namespace, name):
+            return self.clock()
+        return latest(*map(memory.deletion_time, self.ledgers_of(kinds.SCHEDULE.name, namespace, name)))
+
     def trigger_of(self, run: Run) -> Trigger | None:
-        cause = trigger_of(run)
-        return self.find_trigger(cause.kind, run.namespace, cause.name) if cause else None
+        return index.find_trigger_of(self.cache, run) if trigger_of(run) else None
 
     def find_trigger(self, kind: str, namespace: str, name: str) -> Trigger | None:
         return index.find_trigger(self.cache, kind, namespace, name)
 
     def runs_of_trigger(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Run]:
-        """Under all the names that it has had, except for those that another trigger has now."""
-        trigger = self.find_trigger(kind, namespace, name)
-        own = (
-            [each for each in names_of(trigger) if self.find_trigger(kind, namespace, each) is trigger]
-            if trigger
-            else []
-        )
-        return [run for each in own or [name] for run in self.cache.find(kinds.RUN, namespace, term(kind, each))]
+        """Under all the names that it has had."""
+        trigger, runs = self.find_trigger(kind, namespace, name), []
+        for each_name in names_of(trigger) if trigger else [name]:
+            found = self.cache.find(kinds.RUN, namespace, term(kind, each_name))
+            was_renamed = self.cache.count(kinds.TRIGGERS[kind], namespace, index.formerly(kind, each_name))
+            runs += (
+                [run for run in found if index.find_trigger_of(self.cache, run) is trigger] if was_renamed else found
+            )
+        return runs
 
     def ledgers_of(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Ledger]:
         return self.cache.find(kinds.LEDGER, namespace, term(kind, name))

@@ -66,12 +66,12 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
         state = configuring.with_config(state.but(report=report.name), files, window, now)
         return receiving.receive(state, index, trigger, report.spec, now)
 
-    def conclude(step: Step) -> TriggerLedger:
+    def after_step(step: Step) -> TriggerLedger:
         state = configuring.with_requests(step.ledger, files, step.grouping.waits, window, now)
         kept = coverage.record_of(source_status.sources_to_keep(files, state, runs_of(context, trigger)))
         return state.but(accepted_sources=[source.to_json() for source in kept])
 
-    dispatched = await arrivals.dispatch_arrivals(context, ledger, files, receive, conclude)
+    dispatched = await arrivals.dispatch_arrivals(context, ledger, files, receive, after_step)
     state = ledgers.state_of(dispatched.ledger)
     await _label_report(context, report, dispatched.ledger)
     if arrivals.has_more_urgent_work(context, dispatched):

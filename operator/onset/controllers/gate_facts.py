@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from onset.api.kinds import Run, Trigger
 from onset.api.resource import AnyKind
 from onset.api.run import TriggerRef
@@ -13,11 +13,11 @@ from onset.rules import names
 from onset.rules.files import lockout
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs.admission import GateFacts
-from onset.rules.runs.properties import trigger_of
+from onset.rules.runs.properties import is_own_run, trigger_of
 
 
 def gate_facts_of(context: Context, key: Key, waiting: Sequence[Run]) -> GateFacts:
-    namespace, triggers = key.namespace, _triggers(context, key, waiting)
+    namespace, triggers = key.namespace, _triggers(context, waiting)
     connections = context.usable_connections(namespace, _connection_names(triggers, waiting))
     named = (context.cache.get(kinds.PIPELINE, namespace, name) for name in _pipeline_names(key, triggers))
     pipelines = {pipeline.name: pipeline for pipeline in named if pipeline}
@@ -39,9 +39,9 @@ async def refresh(context: Context, key: Key, runs: Sequence[Run]) -> None:
         await context.client.refresh(subject[0], key.namespace, subject[1])
 
     named = {(kinds.TRIGGERS[cause.kind], cause.name) for cause in _causes(runs)}
-    cached = {(trigger.kind, trigger.name) for trigger in _triggers(context, key, runs).values()}
+    cached = {(trigger.kind, trigger.name) for trigger in _triggers(context, runs).values()}
     await each_of(list(named | cached), read)
-    triggers = _triggers(context, key, runs)
+    triggers = _triggers(context, runs)
     subjects: list[tuple[AnyKind, str]] = [(kinds.PIPELINE, name) for name in _pipeline_names(key, triggers)]
     await each_of([*subjects, *((kinds.CONNECTION, name) for name in _connection_names(triggers, runs))], read)
 
@@ -50,16 +50,19 @@ def _causes(runs: Sequence[Run]) -> set[TriggerRef]:
     return {cause for run in runs if (cause := trigger_of(run))}
 
 
-def _triggers(context: Context, key: Key, runs: Sequence[Run]) -> dict[TriggerRef, Trigger]:
-    found = {cause: context.find_trigger(cause.kind, key.namespace, cause.name) for cause in _causes(runs)}
-    return {cause: trigger for cause, trigger in found.items() if trigger and trigger.readable}
+def _triggers(context: Context, runs: Sequence[Run]) -> dict[TriggerRef | str, Trigger]:
+    found: dict[TriggerRef | str, Trigger] = {}
+    for run in runs:
+        if (cause := trigger_of(run)) and (trigger := context.trigger_of(run)) and trigger.readable:
+            found[run.annotations[labels.TRIGGER_UID] if is_own_run(run, trigger) else cause] = trigger
+    return found
 
 
-def _pipeline_names(key: Key, triggers: dict[TriggerRef, Trigger]) -> set[str]:
+def _pipeline_names(key: Key, triggers: dict[TriggerRef | str, Trigger]) -> set[str]:
     return {key.name, *(trigger.spec.pipeline for trigger in triggers.values())}
 
 
-def _connection_names(triggers: dict[TriggerRef, Trigger], runs: Sequence[Run]) -> set[str]:
+def _connection_names(triggers: dict[TriggerRef | str, Trigger], runs: Sequence[Run]) -> set[str]:
     file_triggers = (trigger for trigger in triggers.values() if trigger.kind is kinds.FILE_TRIGGER)
     wanted = {source.connection for trigger in file_triggers for source in accepted_sources(trigger)}
     return wanted | {grant.connection for run in runs for grant in (run.status.grants or {}).values()}

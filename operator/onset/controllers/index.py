@@ -11,6 +11,7 @@ from onset.rules import names
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
 from onset.rules.runs.history import upstreams_in_use
+from onset.rules.runs.properties import is_own_run
 from onset.rules.triggers import memory
 
 UNANNOUNCED = "unannounced"
@@ -89,6 +90,15 @@ def find_trigger(cache: Cache, kind: str, namespace: str, name: str) -> Trigger 
     if trigger := cache.get(kinds.TRIGGERS[kind], namespace, name):
         return trigger
     return next(iter(cache.find(kinds.TRIGGERS[kind], namespace, formerly(kind, name))), None)
+
+
+def find_trigger_of(cache: Cache, run: Run) -> Trigger | None:
+    """The trigger that the Run's event names. If that name has passed to another trigger, the one that made the Run."""
+    if not run.readable or (cause := run.spec.event.trigger) is None:
+        return None
+    renamed = cache.find(kinds.TRIGGERS[cause.kind], run.namespace, formerly(cause.kind, cause.name))
+    maker = next((trigger for trigger in renamed if is_own_run(run, trigger)), None)
+    return maker or find_trigger(cache, cause.kind, run.namespace, cause.name)
 
 
 def _run_terms(run: Run) -> Iterator[str]:

@@ -17,10 +17,10 @@ from onset.api.kinds import Run
 from onset.api.resource import AnyResource
 from onset.api.run import Phase
 from onset.api.trigger import JoiningStatus
-from onset.controllers.index import find_trigger
+from onset.controllers.index import find_trigger_of
 from onset.kube.cache import Cache
 from onset.rules.runs import failures
-from onset.rules.runs.properties import end_of, event_time, trigger_of
+from onset.rules.runs.properties import end_of, event_time
 from onset.rules.schedules.firing import delay_of
 
 _PIPELINE = ("namespace", "pipeline")
@@ -134,9 +134,7 @@ def _open_failures(cache: Cache) -> Metric:
     """Counted from the Runs, not from a status, so that a deleted Pipeline's failures still raise the alert."""
     counts = {(pipeline.namespace, pipeline.name): 0 for pipeline in cache.all(kinds.PIPELINE)}
     for run in filter(failures.is_open, cache.all(kinds.RUN)):
-        cause = trigger_of(run)
-        trigger = find_trigger(cache, cause.kind, run.namespace, cause.name) if cause else None
-        where = (run.namespace, failures.home_of(run, trigger))
+        where = (run.namespace, failures.home_of(run, find_trigger_of(cache, run)))
         counts[where] = counts.get(where, 0) + 1
     family = GaugeMetricFamily("onset_open_failures", "Failed events that wait for a rerun.", labels=_PIPELINE)
     for where, count in counts.items():

@@ -75,9 +75,11 @@ def _need_test(context: Context) -> Callable[[Run], bool]:
         restore_ends = context.restores.quiet_from(run)
         if not run.status.announced or (restore_ends and context.clock() < restore_ends + history.KEEP_AT_LEAST):
             return True
+        if history.stands_for_seen_files(run, context.clock()):
+            return True
         if (cause := run.spec.event.trigger) is None:
             return False
-        where = (cause.kind, run.namespace, cause.name)
+        where = (cause.kind, run.namespace, (index.find_trigger_of(context.cache, run) or cause).name)
         found = [*context.ledgers_of(*where), *context.ledgers_of(*where, term=index.formerly)]
         ledgers = [ledger.spec.trigger for ledger in found if ledger.readable and ledger.spec.trigger]
         if not history.is_recorded(run, context.find_trigger(*where), ledgers) or has_failures_to_close(*where):

@@ -123,7 +123,7 @@ class Router:
         self._recount(run)
         is_news = new is None or run.status.finished or self._context.home_of(run) != run.spec.pipeline
         if cause := run.spec.event.trigger:
-            trigger = self._context.find_trigger(cause.kind, run.namespace, cause.name)
+            trigger = index.find_trigger_of(self._cache, run)
             if trigger and (is_news or self._context.is_in_reserve(run)):
                 self._soon(cause.kind, run, trigger.name)
             if run.status.finished:

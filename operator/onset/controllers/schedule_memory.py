@@ -30,7 +30,10 @@ async def with_memory(context: Context, schedule: Schedule) -> Schedule:
         if memory.may_yield_to(schedule, status, renamed_from(schedule)) and (
             old := await_predecessor(context, schedule)
         ):
-            status = memory.most_recent(_inherited_status(context, schedule, old), status)
+            status = memory.last_in_use(
+                (_inherited_status(context, schedule, old), context.schedule_deleted_at(schedule.namespace, old)),
+                (status, context.schedule_deleted_at(schedule.namespace, schedule.name)),
+            )
         if status is None:
             # Noted even if there was no such Schedule, so that a later one of that name isn't taken for it.
             former = with_former_name(None, renamed_from(schedule) or schedule.name, schedule.name)

@@ -58,7 +58,7 @@ class TriggerTarget:
     """The Pipeline that a trigger names, and the Runs that it has there."""
 
     pipeline: Pipeline | None
-    """None while there is an obstacle."""
+    """None while there is a blocker."""
     blocker: Readiness | None
     runs: Sequence[Run]
     """All that name the trigger as their cause: reruns and backfills too."""

@@ -8,7 +8,7 @@ from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Run, Trigger
 from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 from onset.rules.runs import failures
-from onset.rules.runs.properties import event_time, names_of, trigger_of
+from onset.rules.runs.properties import event_time, is_own_run, names_of, trigger_of
 from onset.rules.upstreams.graph import Graph, by_seniority, graph_of
 from onset.rules.validation.checks import connection_problems
 
@@ -49,17 +49,22 @@ class Snapshot:
 
     @cached_property
     def _renamed(self) -> dict[tuple[str, str], Trigger]:
-        return {(trigger.kind.name, name): trigger for trigger in self.triggers for name in names_of(trigger)}
+        return {(trigger.kind.name, name): trigger for trigger in self.triggers for name in names_of(trigger)[1:]}
 
     def cause_of(self, run: Run) -> tuple[str, str] | None:
         """The kind and the current name of the Run's trigger."""
         cause = trigger_of(run)
-        return (cause.kind, (self.find_trigger(cause.kind, cause.name) or cause).name) if cause else None
+        return (cause.kind, (self._maker_of(run) or cause).name) if cause else None
+
+    def _maker_of(self, run: Run) -> Trigger | None:
+        if (cause := trigger_of(run)) is None:
+            return None
+        renamed = self._renamed.get((cause.kind, cause.name))
+        return renamed if renamed and is_own_run(run, renamed) else self.find_trigger(cause.kind, cause.name)
 
     def trigger_of(self, run: Run) -> Trigger | None:
         """The trigger that the Run's event names, if its spec is readable."""
-        cause = trigger_of(run)
-        trigger = self.find_trigger(cause.kind, cause.name) if cause else None
+        trigger = self._maker_of(run)
         return trigger if trigger and trigger.readable else None
 
     def home_of(self, run: Run) -> str:

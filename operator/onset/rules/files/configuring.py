@@ -25,7 +25,9 @@ _TIME_TO_NOTICE_AN_EDIT = timedelta(minutes=5)
 def with_config(ledger: TriggerLedger, arrivals: FileArrivals, window: Window, now: datetime) -> TriggerLedger:
     trigger, before = arrivals.trigger, ledger.config
     spec = trigger.spec
-    sources, epoch = _sources(before, arrivals)
+    # A backup's Report can be newer than its Ledger, and would refuse every listing for an older epoch.
+    last_epoch = max(before.epoch if before else 0, arrivals.report.epoch)
+    sources, epoch = _sources(before, arrivals, last_epoch)
     request = trigger.annotations.get(labels.POLL_REQUESTED)
     request = request and request[:64]
     undisturbed = before is not None and (before.generation, before.poll_request) == (trigger.generation, request)
@@ -44,17 +46,21 @@ def with_config(ledger: TriggerLedger, arrivals: FileArrivals, window: Window, n
         awake_since=before.awake_since if before and undisturbed else now.replace(microsecond=0),
         join_key=arrivals.key_names if spec.match is Match.ALL else None,
     )
-    if before and epoch != before.epoch:
+    if before and epoch != last_epoch:
         ledger = ledger.but(edit_ends=now.replace(microsecond=0) + _TIME_TO_NOTICE_AN_EDIT)
     return ledger.but(config=config, inherited=None if arrivals.report.sources else ledger.inherited)
 
 
-def _sources(before: SensorConfig | None, arrivals: FileArrivals) -> tuple[dict[str, SourceConfig], int]:
+def _sources(before: SensorConfig | None, arrivals: FileArrivals, epoch: int) -> tuple[dict[str, SourceConfig], int]:
     old = before.sources if before else {}
     scopes = {name: bound.scope for name, bound in arrivals.bound.items()}
     changed = {name for name, scope in scopes.items() if name not in old or not _is_same(old[name].scope, scope)}
-    removed = old.keys() - set(arrivals.source_names)
-    epoch = (before.epoch if before else 0) + bool(changed or removed)
+    # A Connection that is gone for a while is no edit.
+    unbound = (source for source in arrivals.trigger.spec.sources if source.name in old and source.name not in scopes)
+    kept = {
+        source.name: old[source.name] for source in unbound if old[source.name].scope.connection == source.connection
+    }
+    epoch += bool(changed or old.keys() - scopes.keys() - kept.keys())
     sources = {
         name: SourceConfig(
             scope=scopes[name],
@@ -65,8 +71,7 @@ def _sources(before: SensorConfig | None, arrivals: FileArrivals) -> tuple[dict[
         )
         for name, bound in arrivals.bound.items()
     }
-    # A Connection that is gone for a while is no edit.
-    return sources | {name: old[name] for name in arrivals.source_names if name in old and name not in sources}, epoch
+    return sources | kept, epoch
 
 
 def _is_same(old: Scope, new: Scope) -> bool:

@@ -1,7 +1,7 @@
 """What a FileTrigger makes of the files that wait in its Ledger."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import FileTrigger, Run
@@ -14,12 +14,12 @@ from onset.rules.files import handover
 from onset.rules.files.coverage import Coverage
 from onset.rules.files.sensors import source_states
 from onset.rules.files.sources import BoundSource
-from onset.rules.runs.properties import is_from_a_restore
+from onset.rules.runs.history import TIME_TO_FIND_AGAIN, stands_for_seen_files
+from onset.rules.runs.properties import event_time
 from onset.rules.triggers import join
 from onset.rules.triggers.values import file_values
 
 _NO_REPORT = ReportSpec(format=FORMAT)
-_TIME_TO_FIND_AGAIN = timedelta(days=1)
 
 FileVersion = tuple[str, str, str | None]
 """A source, a path and a version."""
@@ -27,9 +27,11 @@ FileVersion = tuple[str, str, str | None]
 
 def restored_files(ledger: TriggerLedger, runs: Callable[[], Sequence[Run]], now: datetime) -> set[FileVersion]:
     """The files of restored Runs. A backup copies Runs last, so its Report may not have seen these files yet."""
-    if ledger.restored_at is None or now > ledger.restored_at + _TIME_TO_FIND_AGAIN:
+    if ledger.restored_at is None or now > ledger.restored_at + TIME_TO_FIND_AGAIN:
         return set()
-    files = (file for run in runs() if is_from_a_restore(run) for file in run.spec.event.files or ())
+    known_through = ledger.last_run_in_backup or ledger.born
+    newer = (run for run in runs() if stands_for_seen_files(run, now) and event_time(run) > known_through)
+    files = (file for run in newer for file in run.spec.event.files or ())
     return {(file.source, file.path, file.version) for file in files}
 
 

@@ -46,8 +46,8 @@ def skips(reason: str, message: str) -> RunState:
 @dataclass(frozen=True)
 class GateFacts:
     pipeline: Pipeline | None
-    triggers: Mapping[TriggerRef, Trigger] = field(default_factory=dict)
-    """The triggers that the Runs' events name, if their specs are readable."""
+    triggers: Mapping[TriggerRef | str, Trigger] = field(default_factory=dict)
+    """The Runs' triggers, if they can be read. Each is under the id that its own Runs have, or under its name."""
     connections: Mapping[str, ConnectionSpec] = field(default_factory=dict)
     locked_out: frozenset[str] = frozenset()
     """Connections whose login is being rejected."""
@@ -59,7 +59,8 @@ class GateFacts:
 
     def trigger_of(self, run: Run) -> Trigger | None:
         cause = trigger_of(run)
-        return self.triggers.get(cause) if cause else None
+        by_id = self.triggers.get(run.annotations.get(labels.TRIGGER_UID, ""))
+        return (by_id or self.triggers.get(cause)) if cause else None
 
     def event_values_of(self, run: Run, trigger: Trigger) -> EventValues:
         return refit.event_values_of(run, trigger, self.connections, self.find_run)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from onset.api import labels
 from onset.api.kinds import PIPELINE, Run, Trigger
@@ -11,10 +11,11 @@ from onset.api.pipeline import History
 from onset.api.run import EventUpstream, FailureState, Phase
 from onset.api.schedule import ScheduleStatus
 from onset.rules import names
-from onset.rules.runs.properties import end_of, event_time, is_dropped, is_from_onset, is_own_run
+from onset.rules.runs.properties import end_of, event_time, is_dropped, is_from_a_restore, is_from_onset, is_own_run
 
 # A former leader may still try to create the same Run. That fails only while a Run with the name exists.
 KEEP_AT_LEAST = timedelta(minutes=2)
+TIME_TO_FIND_AGAIN = timedelta(days=1)
 KEEP_NONE = History(succeeded=0, failed=0, stopped=0, skipped=0)
 
 
@@ -57,6 +58,11 @@ def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedg
     if is_own_run(run, trigger) and isinstance(status, ScheduleStatus):
         return _schedule_has_recorded(run, status)
     return True
+
+
+def stands_for_seen_files(run: Run, now: datetime) -> bool:
+    """A backup's Report may not have seen a restored Run's files. The Run then keeps them from running again."""
+    return is_from_a_restore(run) and bool(run.spec.event.files) and now < run.created + TIME_TO_FIND_AGAIN
 
 
 def position_of_schedule(runs: Sequence[Run]) -> Run | None:

@@ -25,7 +25,7 @@ def to_keep(schedule: Schedule, status: ScheduleStatus) -> ScheduleStatus:
 
 def needs_checkpoint(schedule: Schedule, status: ScheduleStatus, *, has_runs: bool) -> bool:
     """After its start, an edit or a suspension, and when its last Run is gone. Under Latest the next time makes up."""
-    if status.catch_up is CatchUp.LATEST:
+    if status.catch_up is not CatchUp.ALL and status.checkpoint is None:
         return False
     if status.checkpoint is None or schedule.generation != status.observed_generation:
         return True
@@ -48,8 +48,10 @@ def may_yield_to(schedule: Schedule, own: ScheduleStatus | None, old_name: str |
     return own is None or not (is_from_a_restore(schedule) or old_name in (own.former_names or ()))
 
 
-def most_recent(*statuses: ScheduleStatus | None) -> ScheduleStatus | None:
-    return max(filter(None, statuses), key=lambda status: status.handled_through or _NEVER, default=None)
+def last_in_use(*candidates: tuple[ScheduleStatus | None, datetime | None]) -> ScheduleStatus | None:
+    """Each status comes with the time of its Schedule's deletion, if that is known."""
+    known = [(status, deleted_at or status.handled_through or _NEVER) for status, deleted_at in candidates if status]
+    return max(known, key=lambda candidate: candidate[1])[0] if known else None
 
 
 def from_status(schedule: Schedule, last_name: str, kept: ScheduleStatus, now: datetime) -> ScheduleStatus:

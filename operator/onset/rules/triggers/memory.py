@@ -38,7 +38,7 @@ def in_use(ledgers: Sequence[Ledger]) -> Ledger | None:
     """
 
     def rank(ledger: Ledger) -> tuple[float, datetime, str]:
-        state, deleted_at = ledger.spec.trigger if ledger.readable else None, _deletion_time(ledger)
+        state, deleted_at = ledger.spec.trigger if ledger.readable else None, deletion_time(ledger)
         return (
             -deleted_at.timestamp() if deleted_at else -math.inf,
             state.born if state else ledger.created,
@@ -80,7 +80,8 @@ def taken_over(state: TriggerLedger, last_name: str, trigger: Trigger, now: date
     state = state.but(taken_through=state.taken_through or now)
     if is_from_a_restore(trigger) and state.trigger_uid is not None:
         # A backup copies Ledgers before Runs, so it can have announced Runs that its Ledger lacks.
-        state = _with_gap(state, state.taken_through or now, now).but(restored_at=now)
+        state = _with_gap(state, state.taken_through or now, now)
+        state = state.but(restored_at=now, last_run_in_backup=state.last_run_time)
     elif state.deleted_at:
         state = _with_gap(state, state.deleted_at, now)
     if state.upstreams and state.deleted_at and now - state.deleted_at > KEEP_AT_LEAST and state.restored_at != now:
@@ -98,7 +99,7 @@ def _with_gap(state: TriggerLedger, first: datetime, last: datetime) -> TriggerL
     return state.but(upstreams=gaps or None)
 
 
-def _deletion_time(ledger: Ledger) -> datetime | None:
+def deletion_time(ledger: Ledger) -> datetime | None:
     """When the Ledger's trigger was found to be gone."""
     kept = (ledger.spec.schedule or ledger.spec.trigger) if ledger.readable else None
     return kept.deleted_at if kept else None
@@ -106,5 +107,5 @@ def _deletion_time(ledger: Ledger) -> datetime | None:
 
 def kept_until(ledger: Ledger) -> datetime | None:
     """Counted from a restore too, because a backup may be older than a week, and its trigger may come after it."""
-    deleted_at = _deletion_time(ledger)
+    deleted_at = deletion_time(ledger)
     return max(deleted_at, ledger.created) + KEPT_FOR if deleted_at else None
