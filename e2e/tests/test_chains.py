@@ -178,7 +178,7 @@ def test_all_pairs_runs_by_key_and_shows_what_is_awaited(space):
     stopped(space, "orders", "orders-2", day="2")
     (run,) = space.await_runs("report", 1)
     assert run["spec"]["parameters"] == {"day": "2", "run": "rates-2"}
-    assert "rates for day=1" in space.await_status("PipelineTrigger", "both", waiting=1)["message"]
+    assert "'rates' (day=1)" in space.await_status("PipelineTrigger", "both", waiting=1)["message"]
 
 
 @pytest.mark.standalone
