@@ -249,7 +249,11 @@ MECHANISMS = {
         [(first_listing, "_has_left", _no)],
     ),
     "a renamed trigger takes the memory over": (Upheavals, "upheaval|left behind", [(memory, "renamed_from", _no)]),
-    "a re-created Schedule goes on": (Upheavals, "a time was lost", [(schedule_memory, "_inherited_status", _no)]),
+    "a re-created Schedule goes on": (
+        Upheavals,
+        "a time was lost",
+        [(schedule_memory, "_inherited_status", lambda *_: None)],
+    ),
     "arrivals in pages meet their partners": (
         Upheavals,
         "half of a join",
