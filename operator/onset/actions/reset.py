@@ -5,7 +5,6 @@ from datetime import datetime
 
 from onset.api import kinds, labels
 from onset.api.kinds import Ledger, Run, Trigger
-from onset.api.scalars import format_time
 from onset.explain.cluster import Cluster
 from onset.explain.snapshot import Snapshot
 from onset.kube.concurrency import each_of
@@ -79,7 +78,7 @@ async def reset_deleted(cluster: Cluster, deleted: DeletedTrigger, now: datetime
 async def _dismiss_and_stop(cluster: Cluster, runs: list[Run], now: datetime) -> Erased:
     open_failures = list(filter(failures.is_open, runs))
     waiting = [run for run in runs if not run.status.finished and not run.status.job]
-    dismissal = {"metadata": {"annotations": {labels.DISMISSED: format_time(now)}}}
+    dismissal = failures.dismissal(now)
     await each_of(open_failures, lambda run: cluster.client.patch(run, dismissal, urgent=True))
     await each_of(waiting, lambda run: cluster.client.patch(run, {"spec": {"stop": True}}, urgent=True))
     return Erased(len(open_failures), len(waiting))

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from onset.actions import given_times
 from onset.actions.rerun import pipeline_or_its_remains, rerun_request
-from onset.api import kinds, labels
+from onset.api import kinds
 from onset.api.kinds import Run
-from onset.api.scalars import format_time
 from onset.cli.control import print_current, tell
 from onset.cli.output import Format, remark
 from onset.cli.starting import StartOptions, start
@@ -56,7 +55,7 @@ async def dismiss_failed(cluster: Cluster, word: str, output: Format | None) -> 
 
 
 async def _dismiss(cluster: Cluster, runs: Sequence[Run], output: Format | None) -> None:
-    request = {"metadata": {"annotations": {labels.DISMISSED: format_time(given_times.now())}}}
+    request = failures.dismissal(given_times.now())
     for run in runs:
         if failures.is_open(run):
             await cluster.client.patch(run, request, urgent=True)

@@ -4,25 +4,24 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
+from onset.api import kinds
 from onset.api.kinds import Ledger, Trigger
 from onset.api.ledger import TriggerLedger
-from onset.api.reasons import Reason
 from onset.api.trigger import JoiningStatus, Match
 from onset.controllers import pages
 from onset.controllers.context import Context
-from onset.controllers.ledgers import state_of, store
-from onset.controllers.trigger import Blocked, TriggerTarget, create_runs, target_of, write_trigger_status
-from onset.kube.transport import ApiError
-from onset.rules.conditions import Readiness, not_ready
+from onset.controllers.ledgers import blocked_if_refused, state_of, store
+from onset.controllers.trigger import TriggerTarget, create_runs, target_of, write_trigger_status
+from onset.rules.conditions import Readiness
 from onset.rules.instants import earliest
 from onset.rules.triggers import dispatch, summaries, waiting
 from onset.rules.triggers.dispatch import ArrivalSource, Step
 from onset.rules.triggers.incomplete_sets import incomplete_sets, missing_sources
 from onset.rules.triggers.pages import PageIndex
-from onset.rules.triggers.waiting import Received
+from onset.rules.triggers.waiting import Received, Usage
 from onset.text import plural
 
 S = TypeVar("S", bound=JoiningStatus)
@@ -41,10 +40,14 @@ class Dispatched:
     blocker: Readiness | None
     refill_at: datetime | None
 
+    @cached_property
+    def usage(self) -> Usage:
+        return Usage(state_of(self.ledger), self.index)
+
     @property
     def waiting(self) -> Counter[str]:
         """By source, the arrivals that no Run has had, wherever they are."""
-        return waiting.Usage(state_of(self.ledger), self.index).counts + self.received.left_over
+        return self.usage.counts + self.received.left_over
 
 
 async def dispatch_arrivals(
@@ -79,13 +82,9 @@ async def dispatch_arrivals(
         received.ledger, index, arrival_source, room, now, may_expire=may_expire and not is_incomplete
     )
     state, new_pages = waiting.repacked(after_step(step), ledger.name, index, trigger.spec.match)
-    try:
+    with blocked_if_refused(kinds.LEDGER):
         await pages.create_pages(context, ledger, new_pages)
         ledger = await store(context, ledger, state)
-    except ApiError as error:
-        if error.refused:
-            raise Blocked(not_ready(Reason.LEDGER_REFUSED, f"The API server refuses the Ledger: {error}")) from error
-        raise
     for page in new_pages:
         index.add(page.name, page.text)
     pages.keep_index(context, ledger, arrival_source, index)
@@ -125,8 +124,7 @@ def backlog_readiness(dispatched: Dispatched, status: JoiningStatus) -> Readines
     state, pipeline = state_of(dispatched.ledger), dispatched.target.pipeline
     if dispatched.step.held and pipeline and not state.outbox and not dispatched.received.is_behind:
         return summaries.queue_full(pipeline, f"{plural(status.waiting or 0, 'arrival')} must wait")
-    usage = waiting.Usage(state, dispatched.index)
-    full = [source for source in dispatched.received.left_over if not usage.may_join(source)]
+    full = [source for source in dispatched.received.left_over if not dispatched.usage.may_join(source)]
     return summaries.ledger_full(full, status) if full else None
 
 

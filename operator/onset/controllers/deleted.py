@@ -6,7 +6,6 @@ from onset.api import kinds, labels
 from onset.api.kinds import Ledger
 from onset.api.ledger import DeletedSchedule, LedgerSpec
 from onset.api.reasons import Reason
-from onset.api.scalars import format_time
 from onset.api.stored import FORMAT
 from onset.controllers import index, ledgers
 from onset.controllers.context import Context, Key
@@ -72,7 +71,7 @@ async def _keep_schedule(context: Context, namespace: str, name: str, ledger: Le
 async def _give_up_runs(context: Context, namespace: str, kind: str, name: str) -> None:
     if context.find_trigger(kind, namespace, name):
         return
-    dismissal = {"metadata": {"annotations": {labels.DISMISSED: format_time(context.clock())}}}
+    dismissal = failures.dismissal(context.clock())
     for run in context.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name)):
         if failures.is_open(run):
             await context.client.patch(run, dismissal)

@@ -9,15 +9,13 @@ from onset.api.filetrigger import AcceptedSource
 from onset.api.kinds import FileTrigger, Ledger, Report
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
-from onset.api.reasons import Reason
 from onset.api.stored import FORMAT
 from onset.controllers import arrivals, ledgers
 from onset.controllers.context import Context, Key
 from onset.controllers.pages import sweep_pages
 from onset.controllers.trigger import Blocked, report_blocked, runs_of
-from onset.kube.transport import ApiError
 from onset.rules import names
-from onset.rules.conditions import invalid, not_ready
+from onset.rules.conditions import invalid
 from onset.rules.files import configuring, coverage, receiving, source_status
 from onset.rules.files.file_arrivals import FileArrivals, restored_files
 from onset.rules.files.sensors import source_states
@@ -117,12 +115,8 @@ async def _open_report(context: Context, trigger: FileTrigger, ledger: Ledger) -
         marks = {labels.ROLE: "report", **{labels.watched_by(each.connection): "" for each in trigger.spec.sources}}
         metadata = {"name": name, "namespace": ledger.namespace, "labels": marks, "ownerReferences": ledger.as_owner()}
         manifest = kinds.REPORT.manifest(metadata, spec={"format": FORMAT})
-        try:
+        with ledgers.blocked_if_refused(kinds.REPORT):
             report = await context.client.create_or_get(kinds.REPORT, manifest)
-        except ApiError as error:
-            if not error.refused:
-                raise
-            raise Blocked(not_ready(Reason.LEDGER_REFUSED, f"The API server refuses the Report: {error}")) from error
     if report is None:
         raise Blocked(summaries.ledger_lost(trigger, f"Report {name}"))
     if not report.readable:

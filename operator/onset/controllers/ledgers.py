@@ -1,11 +1,14 @@
 """Finding, creating, taking over and storing the Ledger of a FileTrigger or a PipelineTrigger."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from onset.api import kinds, labels
 from onset.api.kinds import Ledger, Trigger
 from onset.api.ledger import LedgerSpec, TriggerLedger
 from onset.api.reasons import Reason
+from onset.api.resource import AnyKind
 from onset.api.status import Status
 from onset.api.stored import FORMAT
 from onset.controllers.context import Context
@@ -20,9 +23,20 @@ from onset.rules.runs.properties import is_from_a_restore
 from onset.rules.triggers import memory, summaries
 
 
+@contextmanager
+def blocked_if_refused(kind: AnyKind) -> Iterator[None]:
+    """Raises Blocked in place of the API server's refusal to store an object of this kind."""
+    try:
+        yield
+    except ApiError as error:
+        if not error.refused:
+            raise
+        raise Blocked(not_ready(Reason.LEDGER_REFUSED, f"The API server refuses the {kind.name}: {error}")) from error
+
+
 async def open_ledger(context: Context, trigger: Trigger) -> Ledger:
     """The trigger's Ledger, in today's format. Raises Blocked if it can't be had."""
-    try:
+    with blocked_if_refused(kinds.LEDGER):
         ledger = await _find(context, trigger)
         if ledger and _must_reset(trigger, ledger):
             others = context.ledgers_of(trigger.kind.name, trigger.namespace, trigger.name)
@@ -37,10 +51,6 @@ async def open_ledger(context: Context, trigger: Trigger) -> Ledger:
             await_restore(context, trigger, ledger)
             state = memory.taken_over(state, last_name, trigger, context.clock())
         return await store(context, ledger, state, trigger.name)
-    except ApiError as error:
-        if error.refused:
-            raise Blocked(not_ready(Reason.LEDGER_REFUSED, f"The API server refuses the Ledger: {error}")) from error
-        raise
 
 
 async def _find(context: Context, trigger: Trigger) -> Ledger | None:

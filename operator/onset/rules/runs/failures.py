@@ -11,9 +11,11 @@ from datetime import datetime
 from itertools import chain, zip_longest
 
 from onset.api import kinds, labels
+from onset.api.base import Json
 from onset.api.kinds import Run, Trigger
 from onset.api.reasons import Reason
 from onset.api.run import Event, EventFile, FailureState, Phase, RunStatus
+from onset.api.scalars import format_time
 from onset.rules.runs.properties import end_of, event_time, trigger_of
 
 
@@ -30,6 +32,11 @@ def is_unsettled(run: Run) -> bool:
 
 def is_open(run: Run) -> bool:
     return is_unsettled(run) and labels.DISMISSED not in run.annotations and not run.deleted
+
+
+def dismissal(now: datetime) -> Json:
+    """The patch that dismisses an open failure."""
+    return {"metadata": {"annotations": {labels.DISMISSED: format_time(now)}}}
 
 
 def home_of(run: Run, trigger: Trigger | None) -> str:
