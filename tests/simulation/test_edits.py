@@ -133,9 +133,7 @@ async def test_an_edit_in_the_middle_of_a_backlog_loads_every_file_once(world, e
 
     assert (loaded(world), world.status(kinds.FILE_TRIGGER, "inbox")["skipped"]) == (paths, 0)
     assert {run["spec"]["event"]["files"][0]["url"][:10] for run in world.runs()} == {"s3://files"}
-    # The second Connection has no sensor here. Until one has listed, a listing of the old source may still land.
-    accepted = world.status(kinds.FILE_TRIGGER, "inbox")["acceptedSources"]
-    assert len(accepted) == (2 if accepted[0]["connection"] == "second" else 1)
+    assert len(world.status(kinds.FILE_TRIGGER, "inbox")["acceptedSources"]) == 1
 
 
 @pytest.mark.parametrize("policy", ["Queue", "Skip", "Replace"])

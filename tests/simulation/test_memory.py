@@ -278,20 +278,36 @@ def plant(world, path, noticed=None):
     )
 
 
-@pytest.mark.parametrize("sensors", [0, 1], ids=["it never takes the edit", "an open failure needs the old source"])
+@pytest.mark.parametrize("sensors", [0, 1], ids=["it never takes the edit", "it has taken the edit"])
 @simulated
 async def test_a_sensor_cannot_report_a_path_that_an_edit_has_removed(world, sensors):
     inbox(world)
-    world.node.fails = lambda _: bool(sensors)
+    world.node.fails = lambda _: True  # So that an open failure keeps the old source on record.
     async with world.running():
         paths = await upload(world, 1)
     async with world.running(sensors=sensors):
+        await asyncio.sleep(30)
         world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"path": "/public/"}])
-        await asyncio.sleep(30 if sensors else 330)
+        await asyncio.sleep(1)
         plant(world, "/in/secret")
         await asyncio.sleep(30)
 
     assert (all_files(world), world.status(kinds.FILE_TRIGGER, "inbox")["skipped"]) == (paths, 1)
+
+
+@simulated
+async def test_a_file_that_was_reported_before_an_edit_removed_its_path_still_runs(world):
+    inbox(world)
+    async with world.running():
+        await asyncio.sleep(10)
+    plant(world, "/in/early")
+    world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"path": "/public/"}])
+    async with world.running():
+        await asyncio.sleep(30)
+
+    assert [(run["spec"]["event"]["files"][0]["path"], run["status"]["phase"]) for run in world.runs()] == [
+        ("/in/early", "Succeeded")
+    ]
 
 
 @simulated
@@ -382,18 +398,41 @@ async def test_an_upstream_run_that_ended_during_the_backup_still_meets_its_part
     assert len(world.runs_of("both")) == 1
 
 
+@pytest.mark.parametrize(
+    "first", [kinds.STORED_KINDS, [kinds.LEDGER], [kinds.REPORT]], ids=["both", "Ledger", "Report"]
+)
 @simulated
-async def test_files_that_ran_during_the_backup_do_not_run_again(world):
+async def test_files_that_ran_during_the_backup_do_not_run_again(world, first):
     inbox(world, poll={"interval": "5s", "backoff": False})
     async with world.running():
         paths = await upload(world, 1)
-        older = stored_now(world)
+        older = {key: spec for key, spec in stored_now(world).items() if key[0] in first}
         for name in ("second", "third"):
             world.bucket.put(f"/in/{name}")
             await asyncio.sleep(12)
         await restore_with(world, older)
 
     assert (all_files(world), len(world.ever_made(kinds.JOB))) == ([*paths, "/in/second", "/in/third"], 3)
+
+
+@pytest.mark.parametrize("before", ["A", "AB", "ABA"])
+@simulated
+async def test_content_that_ran_during_the_backup_fires_again_when_it_returns_after_a_change(world, before):
+    async def publish(contents):
+        for content in contents:
+            world.bucket.files["/in/rates"] = Entry("/in/rates", ord(content), 10**18)
+            await asyncio.sleep(12)
+
+    inbox(world, poll={"interval": "5s", "backoff": False})
+    async with world.running():
+        await asyncio.sleep(10)
+        older = stored_now(world)
+        await publish(before)
+        await restore_with(world, older)
+        await publish("ABABA"[len(before) :])
+
+    runs = {run["metadata"]["name"]: run["spec"]["event"] for run in world.runs()}.values()
+    assert "".join(chr(event["files"][0]["size"]) for event in sorted(runs, key=lambda event: event["time"])) == "ABABA"
 
 
 # What happens before the backup, for how long in all, and the minutes that have run once a long outage is over.
@@ -422,6 +461,38 @@ async def test_a_restored_schedule_runs_just_the_times_that_it_missed(world, sus
 
     jobs = [job["metadata"]["name"] for job in world.ever_made(kinds.JOB)]
     assert [int(name.split("-")[2][2:4]) for name in sorted(jobs)] == minutes
+
+
+@simulated
+async def test_a_schedule_that_has_changed_to_latest_keeps_its_checkpoint_current_after_a_restore(world):
+    world.apply(kinds.PIPELINE, "load")
+    world.apply(kinds.SCHEDULE, "often", **EVERY_MINUTE)
+    async with world.running(sensors=0):
+        await asyncio.sleep(90)
+        world.edit(kinds.SCHEDULE, "often", catchUp="Latest")
+        await asyncio.sleep(10)
+        await restore_with(world, {})
+        world.edit(kinds.SCHEDULE, "often", cron="@hourly")
+        await asyncio.sleep(10)
+        checkpoint = world.get(kinds.LEDGER, "often.checkpoint")["spec"]["checkpoint"]
+        assert checkpoint["times"] == world.status(kinds.SCHEDULE, "often")["times"]
+        world.delete(kinds.SCHEDULE, "often")
+        await asyncio.sleep(10)
+
+    assert not world.get(kinds.LEDGER, "often.checkpoint")
+
+
+@simulated
+async def test_a_checkpoint_of_a_newer_format_is_left_alone(world):
+    world.apply(kinds.PIPELINE, "load")
+    world.apply(kinds.SCHEDULE, "often", **EVERY_MINUTE)
+    async with world.running(sensors=0):
+        await asyncio.sleep(10)
+        newer = world.server.patch("ledgers", "often.checkpoint", {"spec": {"format": 3}})
+        world.edit(kinds.SCHEDULE, "often", cron="*/2 * * * *")
+        await asyncio.sleep(120)
+
+    assert (world.get(kinds.LEDGER, "often.checkpoint") is newer, len(world.runs())) == (True, 1)
 
 
 @simulated
@@ -480,6 +551,7 @@ async def test_a_schedule_renamed_to_the_name_of_a_deleted_one_keeps_its_own_pen
             await asyncio.sleep(10)
             world.delete(kinds.SCHEDULE, name)
         world.apply(kinds.SCHEDULE, "new", {labels.RENAMED_FROM: "old"}, **EVERY_MINUTE)
+        await asyncio.sleep(1)
         world.apply(kinds.PIPELINE, "load")
         await asyncio.sleep(10)
 

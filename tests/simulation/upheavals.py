@@ -75,9 +75,11 @@ class Upheavals(Tenant):
     async def rename(self):
         self.note("trigger renamed")
         old = self.chance.choice(list(self.triggers))
-        kind, spec = self.triggers[f"{old}x"] = self.triggers.pop(old)
+        # Often a name that the trigger has had before, whose leftovers may still be there.
+        new = old.rstrip("x") + self.chance.choice([end for end in ("", "x", "xx") if old.rstrip("x") + end != old])
+        kind, spec = self.triggers[new] = self.triggers.pop(old)
         await self.in_any_order(
-            lambda: self.space.apply(kind, f"{old}x", {labels.RENAMED_FROM: old}, **spec),
+            lambda: self.space.apply(kind, new, {labels.RENAMED_FROM: old}, **spec),
             lambda: self.space.delete(kind, old),
         )
         await self.until_all_have_begun()
@@ -94,6 +96,10 @@ class Restores(Upheavals):
         await self.until_all_have_begun()
         await asyncio.sleep(self.chance.uniform(0, 120))
         self.note("namespace restored")
+        earlier = []
+        for kind in (kinds.LEDGER, kinds.REPORT):  # A backup takes time, and work goes on meanwhile.
+            earlier += self.space.back_up(kind)
+            await asyncio.sleep(self.chance.choice([0, 2, 20]))
         runs = self.space.all(kinds.RUN)
         self.known_to_have_succeeded = [
             run["metadata"]["name"]
@@ -101,10 +107,10 @@ class Restores(Upheavals):
             if run.get("status", {}).get("phase") == "Succeeded"
             and labels.OUTCOME in run["metadata"].get("annotations", {})
         ]
-        backup = self.space.back_up_and_destroy()
+        later = [item for item in self.space.back_up_and_destroy() if item[0] not in kinds.STORED_KINDS]
         self.space.server.missing_namespaces.add(self.space.name)
         await asyncio.sleep(100)
         self.space.server.missing_namespaces.clear()
-        by_kind = [list(items) for _, items in groupby(backup, key=lambda item: item[0])]
+        by_kind = [list(items) for _, items in groupby([*earlier, *later], key=lambda item: item[0])]
         self.chance.shuffle(by_kind)
         await self.space.restore([item for items in by_kind for item in items], lambda: self.chance.choice([0, 1, 15]))

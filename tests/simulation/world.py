@@ -90,17 +90,17 @@ class Space:
             self.bucket.put(entry.path, entry.size)
         self.edit(kinds.CONNECTION, self.connection, s3={"bucket": f"moved-{self.server.version}"})
 
-    def back_up_and_destroy(self):
+    def back_up(self, kind):
         """Returns what Velero would restore: no UIDs, statuses or owners, and its own labels."""
-        backup, restore = (
-            [],
-            {"velero.io/backup-name": "nightly", labels.RESTORE_NAME: f"restore-{self.server.version}"},
-        )
-        for kind in (*kinds.OWN_KINDS, kinds.JOB, kinds.DEPLOYMENT):
-            for body in self.all(kind):
-                kept = {key: body["metadata"].get(key, {}) for key in ("name", "namespace", "labels", "annotations")}
-                if not labels.NOT_IN_BACKUPS.items() <= kept["labels"].items():
-                    backup.append((kind, kind.manifest(kept | {"labels": kept["labels"] | restore}, spec=body["spec"])))
+        restore, backup = {"velero.io/backup-name": "nightly", labels.RESTORE_NAME: "restore"}, []
+        for body in map(copy, self.all(kind)):
+            kept = {key: body["metadata"].get(key, {}) for key in ("name", "namespace", "labels", "annotations")}
+            if not labels.NOT_IN_BACKUPS.items() <= kept["labels"].items():
+                backup.append((kind, kind.manifest(kept | {"labels": kept["labels"] | restore}, spec=body["spec"])))
+        return backup
+
+    def back_up_and_destroy(self):
+        backup = [item for kind in (*kinds.OWN_KINDS, kinds.JOB, kinds.DEPLOYMENT) for item in self.back_up(kind)]
         for kind, manifest in backup:
             if self.get(kind, manifest["metadata"]["name"]):
                 self.delete(kind, manifest["metadata"]["name"])

@@ -124,8 +124,8 @@ class TriggerLedger(Stored):
 
     It is outside `config`, because a change there discards the listings that are under way.
     """
-    edit_ends: Timestamp | None = None
-    """After an edit of the sources, the latest time at which a listing for the earlier ones is still taken in."""
+    caught_up: dict[str, int] | None = None
+    """After a restore, by source, the first batch that had a later version of a file than the restored Runs have."""
     accepted_sources: list[Json] | None = None
     """A copy of the trigger's status.acceptedSources, which a restore or a re-creation drops."""
     inherited: dict[str, SourceState] | None = None

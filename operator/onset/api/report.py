@@ -1,4 +1,4 @@
-"""Report: what a sensor tells the operator. Sensors write it by compare-and-swap, and the operator only reads it.
+"""Report: what a sensor tells the operator. Sensors write it by compare-and-swap. The operator only raises `epoch`.
 
 A FileTrigger's Report has `sources` and `batches`. A Connection's has `sensor`. A page of seen files has `records`.
 """
@@ -132,6 +132,6 @@ class ReportSpec(Stored):
     sequence: int = 0
     """Counts the writes that added a batch. It orders arrivals and listings without a clock."""
     epoch: int = 0
-    """The newest config that a sensor has written for. From then on, none writes for an older one."""
+    """No sensor writes for a config that is older than this."""
     sensor: SensorState | None = None
     records: str | None = None

@@ -9,6 +9,7 @@ from onset.api.filetrigger import AcceptedSource
 from onset.api.kinds import FileTrigger, Ledger, Report
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
+from onset.api.sensor_config import SensorConfig
 from onset.api.stored import FORMAT
 from onset.controllers import arrivals, ledgers
 from onset.controllers.context import Context, Key
@@ -17,7 +18,8 @@ from onset.controllers.trigger import Blocked, report_blocked, runs_of
 from onset.rules import names
 from onset.rules.conditions import invalid
 from onset.rules.files import configuring, coverage, receiving, source_status
-from onset.rules.files.file_arrivals import FileArrivals, restored_files
+from onset.rules.files.file_arrivals import FileArrivals
+from onset.rules.files.restored_files import RestoredFiles
 from onset.rules.files.sensors import source_states
 from onset.rules.instants import earliest
 from onset.rules.times import window_of
@@ -53,16 +55,17 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     report = await _open_report(context, trigger, ledger)
     spec, window, now = trigger.spec, window_of(trigger.spec), context.clock()
     wanted = (source.connection for source in coverage.accepted_sources(trigger))
-    files = FileArrivals(
-        trigger,
-        context.usable_connections(trigger.namespace, wanted),
-        report.spec,
-        restored_files(ledgers.state_of(ledger), partial(runs_of, context, trigger), now),
-    )
+    stores = context.usable_connections(trigger.namespace, wanted)
+    replaced = configuring.replaced_config(ledgers.state_of(ledger), FileArrivals(trigger, stores))
+    if replaced:
+        report = await _close_report(context, report, replaced)
+    restored = RestoredFiles.of(ledgers.state_of(ledger), partial(runs_of, context, trigger), now)
+    files = FileArrivals(trigger, stores, report.spec, restored)
 
     def receive(state: TriggerLedger, index: PageIndex) -> Received:
         state = configuring.with_config(state.but(report=report.name), files, window, now)
-        return receiving.receive(state, index, trigger, report.spec, now)
+        state = restored.with_progress(state, report.spec)
+        return receiving.receive(state, index, trigger, report.spec, now, replaced)
 
     def after_step(step: Step) -> TriggerLedger:
         state = configuring.with_requests(step.ledger, files, step.grouping.waits, window, now)
@@ -100,7 +103,7 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     await sweep_pages(context, dispatched.ledger, states)
     after_end = window.end and window.end + timedelta(seconds=1)
     timeout = configuring.times_out_at(trigger, state, window)
-    changes = (window.start, after_end, timeout, state.edit_ends, dispatched.step.grouping.next_expiry)
+    changes = (window.start, after_end, timeout, dispatched.step.grouping.next_expiry)
     return earliest(wake, *(time for time in changes if time and time > now))
 
 
@@ -122,6 +125,13 @@ async def _open_report(context: Context, trigger: FileTrigger, ledger: Ledger) -
     if not report.readable:
         raise Blocked(summaries.ledger_unreadable(trigger, report))
     return report
+
+
+async def _close_report(context: Context, report: Report, replaced: SensorConfig) -> Report:
+    """After this write no sensor adds a batch for the replaced config, so the Report has all that there will be."""
+    if report.spec.epoch > replaced.epoch:
+        return report
+    return await context.client.replace(report, report.spec.but(epoch=replaced.epoch + 1))
 
 
 async def _label_report(context: Context, report: Report, ledger: Ledger) -> None:

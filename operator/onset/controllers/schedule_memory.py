@@ -41,9 +41,7 @@ async def with_memory(context: Context, schedule: Schedule) -> Schedule:
                 schedule, status=schedule.status.but(reset=reset_request(schedule, None), former_names=former)
             )
     # Written first, because the names of its Runs and their owner come from status.id.
-    return (
-        await context.client.replace_status(schedule, status.but(checkpoint=None), urgent=True) if status else schedule
-    )
+    return await context.client.replace_status(schedule, status, urgent=True) if status else schedule
 
 
 def _inherited_status(context: Context, schedule: Schedule, name: str) -> ScheduleStatus | None:
@@ -57,7 +55,7 @@ async def _read_checkpoint(context: Context, schedule: Schedule) -> ScheduleStat
     ledger = await context.client.get(kinds.LEDGER, schedule.namespace, names.checkpoint(schedule.name))
     with suppress(Invalid):
         # A restored one has no owner. One that has is about to be deleted with it.
-        if ledger and ledger.owner is None and ledger.spec.checkpoint:
+        if ledger and ledger.readable and ledger.owner is None and ledger.spec.checkpoint:
             return parse(ScheduleStatus, ledger.spec.checkpoint, "status")
     return None
 
@@ -68,14 +66,17 @@ async def with_checkpoint(
     """Copy the status to a Ledger if the Schedule's Runs no longer tell where it is. Such Ledgers aren't watched."""
     if not memory.needs_checkpoint(schedule, status, has_runs=has_runs):
         return status
-    metadata = {
-        "name": names.checkpoint(schedule.name),
-        "namespace": schedule.namespace,
-        "ownerReferences": schedule.as_owner(),
-    }
-    spec = LedgerSpec(format=FORMAT, checkpoint=memory.to_keep(schedule, status).to_json())
+    name, kept = names.checkpoint(schedule.name), memory.to_keep(schedule, status).to_json()
+    owned = {"ownerReferences": schedule.as_owner()}
     try:
-        await context.client.apply(kinds.LEDGER, kinds.LEDGER.manifest(metadata, spec=spec.to_json()))
+        if (ledger := await context.client.get(kinds.LEDGER, schedule.namespace, name)) is None:
+            metadata = {"name": name, "namespace": schedule.namespace, **owned}
+            spec = LedgerSpec(format=FORMAT, checkpoint=kept)
+            await context.client.create(
+                kinds.LEDGER, kinds.LEDGER.manifest(metadata, spec=spec.to_json()), urgent=False
+            )
+        elif ledger.readable:  # Otherwise a newer release has written it.
+            await context.client.replace(ledger, ledger.spec.but(checkpoint=kept), owned)
     except ApiError as error:
         if not error.refused:  # A quota on Ledgers must not stop the Schedule.
             raise

@@ -1,7 +1,7 @@
 """From a FileTrigger's spec to the configuration that its sensors follow."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from onset.api import labels, limits
 from onset.api.kinds import FileTrigger
@@ -19,7 +19,12 @@ from onset.rules.triggers.join import Wait
 # Each Run rewrites the Ledger, so a Run for each file wants it small. Sets want as much in it as fits.
 _QUOTA_FOR_SINGLE_FILES = 500
 _QUOTA_FOR_SETS = 10_000
-_TIME_TO_NOTICE_AN_EDIT = timedelta(minutes=5)
+
+
+def replaced_config(ledger: TriggerLedger, arrivals: FileArrivals) -> SensorConfig | None:
+    """The Ledger's config, if an edit has changed what some source sees."""
+    config = ledger.config
+    return config if config and _sources(config, arrivals, config.epoch)[1] != config.epoch else None
 
 
 def with_config(ledger: TriggerLedger, arrivals: FileArrivals, window: Window, now: datetime) -> TriggerLedger:
@@ -46,8 +51,6 @@ def with_config(ledger: TriggerLedger, arrivals: FileArrivals, window: Window, n
         awake_since=before.awake_since if before and undisturbed else now.replace(microsecond=0),
         join_key=arrivals.key_names if spec.match is Match.ALL else None,
     )
-    if before and epoch != last_epoch:
-        ledger = ledger.but(edit_ends=now.replace(microsecond=0) + _TIME_TO_NOTICE_AN_EDIT)
     return ledger.but(config=config, inherited=None if arrivals.report.sources else ledger.inherited)
 
 

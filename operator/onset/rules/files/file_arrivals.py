@@ -1,10 +1,10 @@
 """What a FileTrigger makes of the files that wait in its Ledger."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from onset.api.connection import ConnectionSpec
-from onset.api.kinds import FileTrigger, Run
+from onset.api.kinds import FileTrigger
 from onset.api.ledger import Arrival, TriggerLedger
 from onset.api.report import ReportSpec
 from onset.api.run import EventFile
@@ -12,27 +12,14 @@ from onset.api.stored import FORMAT
 from onset.api.trigger import Match
 from onset.rules.files import handover
 from onset.rules.files.coverage import Coverage
+from onset.rules.files.restored_files import RestoredFiles
 from onset.rules.files.sensors import source_states
 from onset.rules.files.sources import BoundSource
-from onset.rules.runs.history import TIME_TO_FIND_AGAIN, stands_for_seen_files
-from onset.rules.runs.properties import event_time
 from onset.rules.triggers import join
 from onset.rules.triggers.values import file_values
 
 _NO_REPORT = ReportSpec(format=FORMAT)
-
-FileVersion = tuple[str, str, str | None]
-"""A source, a path and a version."""
-
-
-def restored_files(ledger: TriggerLedger, runs: Callable[[], Sequence[Run]], now: datetime) -> set[FileVersion]:
-    """The files of restored Runs. A backup copies Runs last, so its Report may not have seen these files yet."""
-    if ledger.restored_at is None or now > ledger.restored_at + TIME_TO_FIND_AGAIN:
-        return set()
-    known_through = ledger.last_run_in_backup or ledger.born
-    newer = (run for run in runs() if stands_for_seen_files(run, now) and event_time(run) > known_through)
-    files = (file for run in newer for file in run.spec.event.files or ())
-    return {(file.source, file.path, file.version) for file in files}
+_NOTHING_RESTORED = RestoredFiles()
 
 
 class FileArrivals:
@@ -43,7 +30,7 @@ class FileArrivals:
         trigger: FileTrigger,
         connections: Mapping[str, ConnectionSpec],
         report: ReportSpec = _NO_REPORT,
-        restored: Collection[FileVersion] = (),
+        restored: RestoredFiles = _NOTHING_RESTORED,
     ) -> None:
         self._restored = restored
         self.trigger = trigger
@@ -62,8 +49,8 @@ class FileArrivals:
         """Whether one deleted file would fail the download of a whole set."""
         return not self.trigger.spec.per_file and bound.grant.download
 
-    def has_run(self, arrival: Arrival) -> bool:
-        return arrival.file is not None and (arrival.source, arrival.file.path, arrival.file.version) in self._restored
+    def has_run(self, ledger: TriggerLedger, arrival: Arrival) -> bool:
+        return self._restored.has_run(ledger, arrival)
 
     def claim(self, arrival: Arrival) -> Arrival | None:
         if arrival.file is None or arrival.upstream:

@@ -4,7 +4,7 @@ A sensor may be compromised, so each path is matched against the source that the
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -12,6 +12,7 @@ from onset.api import limits
 from onset.api.kinds import FileTrigger
 from onset.api.ledger import Arrival, FoundFile, TriggerLedger
 from onset.api.report import Batch, ListedFile, ReportSpec
+from onset.api.sensor_config import SensorConfig
 from onset.api.trigger import Match
 from onset.rules.files.seen import key_of
 from onset.rules.files.sensors import unacknowledged
@@ -28,20 +29,24 @@ _FEW_FILES = 100
 
 
 def receive(
-    ledger: TriggerLedger, index: PageIndex, trigger: FileTrigger, report: ReportSpec, now: datetime
+    ledger: TriggerLedger,
+    index: PageIndex,
+    trigger: FileTrigger,
+    report: ReportSpec,
+    now: datetime,
+    replaced: SensorConfig | None = None,
 ) -> Received:
+    """`replaced` is the config that this write ends. Nothing vouches for its batches later, so all are taken now."""
     usage, left_over, drops = Usage(ledger, index), Counter[str](), []
-    # Once a sensor has written for the new sources, none writes for the old. Whatever was written before is taken now.
-    epoch = ledger.config.epoch if ledger.config else 0
-    ends_edit = ledger.edit_ends is not None and (report.epoch >= epoch or now >= ledger.edit_ends)
+    configs = [config for config in (ledger.config, replaced) if config]
     # Only for the batches that the Report still has, so that no sensor can make this grow.
     reported = {batch.source for batch in report.batches}
     acknowledged = {source: number for source, number in ledger.acknowledged.items() if source in reported}
     for batch in unacknowledged(ledger, report):
-        if batch.source in left_over or not (ends_edit or _has_room(usage, batch.source, trigger)):
+        if batch.source in left_over or not (replaced or _has_room(usage, batch.source, trigger)):
             left_over[batch.source] += len(batch.files)
             continue
-        asked_for = batch.files if ledger.edit_ends else _asked_for(batch, ledger)
+        asked_for = _asked_for(batch, configs)
         if unasked := len(batch.files) - len(asked_for):
             drops.append(f"Dropped {plural(unasked, 'reported file')} that source {quoted(batch.source)} doesn't cover")
             ledger = count_skipped(ledger, unasked, drops[-1])
@@ -54,15 +59,13 @@ def receive(
         acknowledged[batch.source] = max(batch.sequence, acknowledged.get(batch.source, 0))
     if not acknowledged.items() <= ledger.acknowledged.items():
         ledger = ledger.but(acknowledged=acknowledged)
-    return Received(ledger.but(edit_ends=None) if ends_edit else ledger, drops[-1:], left_over)
+    return Received(ledger, drops[-1:], left_over)
 
 
-def _asked_for(batch: Batch, ledger: TriggerLedger) -> list[ListedFile]:
-    source = ledger.config.sources.get(batch.source) if ledger.config else None
-    if source is None or source.scope.connection != batch.connection:
-        return []
-    matcher = matcher_of(source.scope)
-    return [file for file in batch.files if matcher.matches(file[0])]
+def _asked_for(batch: Batch, configs: Sequence[SensorConfig]) -> list[ListedFile]:
+    scopes = (config.sources[batch.source].scope for config in configs if batch.source in config.sources)
+    matchers = [matcher_of(scope) for scope in scopes if scope.connection == batch.connection]
+    return [file for file in batch.files if any(matcher.matches(file[0]) for matcher in matchers)]
 
 
 def arrivals_of(batch: Batch) -> Iterator[Arrival]:

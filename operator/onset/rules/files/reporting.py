@@ -1,17 +1,17 @@
 """A sensor's write to a Report. It marks files as seen and hands them to the operator, both at once."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 
+from onset.api import limits
 from onset.api.report import Batch, ListedFile, ReportSpec, SourceState
 from onset.rules.files import seen
 from onset.rules.files.sensors import PolledSource, sequence_of, source_states
 from onset.rules.files.table import Table
 
 _RETIRED_SOURCES = 20
-# A backup copies Ledgers first and Reports later. Its Report should still have what its Ledger hasn't acknowledged.
-_KEEP_ACKNOWLEDGED = timedelta(minutes=10)
+# A backup may copy Ledgers before Reports. Its Report should still have what its Ledger hasn't acknowledged.
 _ACKNOWLEDGED_BYTES = 128 * 1024
 
 
@@ -66,7 +66,7 @@ def _still_needed(batches: Sequence[Batch], acknowledged: Mapping[str, int], now
     for batch in reversed(batches):
         if batch.sequence <= acknowledged.get(batch.source, 0):
             room -= len(batch.model_dump_json(exclude_none=True))
-            if room < 0 or (now and now - batch.noticed > _KEEP_ACKNOWLEDGED):
+            if room < 0 or (now and now - batch.noticed > limits.BACKUP_DURATION):
                 continue
         kept.append(batch)
     return kept[::-1]

@@ -55,7 +55,7 @@ def new_time_shifts(ledger: TriggerLedger, arrivals: FileArrivals) -> list[str]:
 
 def sources_to_keep(arrivals: FileArrivals, ledger: TriggerLedger, runs: Sequence[Run]) -> list[Source]:
     """Those that have files in the Report, in the Ledger, in an unfinished Run or in an open failure."""
-    if ledger.pages or ledger.edit_ends:  # Reading every page would cost too much, and a listing may still land.
+    if ledger.pages:  # Reading every page would cost too much.
         return accepted_sources(arrivals.trigger)
     reported = (arrival for batch in unacknowledged(ledger, arrivals.report) for arrival in arrivals_of(batch))
     dispatched = (arrival for dispatch in ledger.outbox for arrival in dispatch.arrivals)

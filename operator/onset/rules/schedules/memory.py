@@ -36,7 +36,9 @@ def from_checkpoint(
     schedule: Schedule, checkpoint: ScheduleStatus, other: ScheduleStatus | None, now: datetime
 ) -> ScheduleStatus:
     """`other` is what the Schedule's Runs tell. They know the times that have run since the checkpoint."""
+    # A generation that is yet to be observed has the checkpoint written again, with this Schedule as its owner.
     status = from_status(schedule, schedule.name, checkpoint, now)
+    status = status.but(checkpoint=checkpoint.handled_through, observed_generation=None)
     if other is None or other.last_schedule_time is None:
         return status
     newest = other.last_schedule_time
@@ -59,7 +61,8 @@ def from_status(schedule: Schedule, last_name: str, kept: ScheduleStatus, now: d
         kept = kept.but(renamed_at=now.replace(microsecond=0))
     former_names = memory.with_former_name(kept.former_names, last_name, schedule.name)
     reset = memory.reset_request(schedule, kept.reset) or kept.reset  # A request that came with the manifest is old.
-    return kept.but(former_names=former_names, reset=reset, observed_generation=schedule.status.observed_generation)
+    generation = schedule.status.observed_generation
+    return kept.but(former_names=former_names, reset=reset, observed_generation=generation, checkpoint=None)
 
 
 def from_runs(schedule: Schedule, last_name: str, runs: Sequence[Run], now: datetime) -> ScheduleStatus | None:

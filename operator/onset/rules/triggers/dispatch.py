@@ -1,5 +1,6 @@
 """The operator's step on a Ledger: from waiting arrivals to an outbox of named Runs, and from there to manifests."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -21,6 +22,7 @@ from onset.rules.runs.history import counts_as_skipped
 from onset.rules.runs.properties import identity_of
 from onset.rules.times import zone_named
 from onset.rules.triggers.join import Backlogged, Grouping, Key, age
+from onset.rules.triggers.pages import line_of
 from onset.rules.triggers.values import EventValues, resolve
 from onset.text import listed, quoted
 
@@ -47,7 +49,7 @@ class ArrivalSource(Protocol):
     def version(self) -> object:
         """It changes whenever `claim` or `key_of` may give another answer."""
 
-    def has_run(self, arrival: Arrival) -> bool:
+    def has_run(self, ledger: TriggerLedger, arrival: Arrival) -> bool:
         """Whether a Run that the Ledger doesn't know of has had the arrival, as can happen after a restore."""
 
     def claim(self, arrival: Arrival) -> Arrival | None:
@@ -75,7 +77,7 @@ class Step:
 
 
 def size_of(arrival: Arrival) -> int:
-    return len(arrival.model_dump_json(exclude_none=True).encode())
+    return len(line_of(arrival))
 
 
 def label(arrival: Arrival) -> str:
@@ -118,27 +120,32 @@ def advance(
     leaving = [*expired, *grouping.spent]
     kept: list[Arrival] = []
     outdated: list[Arrival] = []
+    repeated: list[Arrival] = []
     outbox, held = list(ledger.outbox), 0
     budget, free_bytes = 0 if outbox else _RUNS_IN_A_STEP, limits.DISPATCH_BYTES
     for ready in grouping.ready:
-        if not (new := [arrival for arrival in ready.handed if not arrival_source.has_run(arrival)]):
+        if not (new := [arrival for arrival in ready.handed if not arrival_source.has_run(ledger, arrival)]):
+            repeated += [arrival for arrival in ready.handed if not arrival.reused]
             leaving += ready.removed
             kept += ready.kept
             continue
+        had = []
         if arrival_source.trigger.spec.match is Match.ANY:  # The arrivals of a join belong together.
+            had = [arrival for arrival in ready.handed if arrival_source.has_run(ledger, arrival)]
             ready = replace(ready, handed=new)
         sizes = _split(ready.handed, arrival_source) if room > 0 and budget > 0 else None
         free_bytes -= sum(map(size_of, ready.handed)) if sizes and len(sizes) <= room else 0
         if not sizes or len(sizes) > room or (outbox and free_bytes < 0):
             held += 1
             continue
-        identity = names.digest(ledger.id, sorted(map(_identity, ready.handed)), length=32)
+        identity = names.digest(ledger.id, sorted(_identity(ledger, each) for each in ready.handed), length=32)
         runs = [names.event_run(arrival_source.trigger.name, identity, part) for part in range(len(sizes))]
         outbox.append(Dispatch(runs=runs, sizes=sizes, arrivals=ready.handed))
         room, budget = room - len(runs), budget - len(runs)
         leaving += ready.removed
         kept += ready.kept
         outdated += ready.outdated
+        repeated += had
 
     gone = set(map(id, leaving))
     waiting = [arrival for arrival in ledger.waiting if id(arrival) not in gone] + kept
@@ -148,6 +155,7 @@ def advance(
         ([each for each in unwanted if each.gone], "it was deleted before it could be downloaded"),
         (expired, "it waited longer than join.within"),
         (outdated, "a newer version of the file took its place"),
+        (repeated, "a Run from the restored backup has already had it"),
     ):
         if arrivals:
             drops.append(f"Dropped {listed(map(label, arrivals), most=3)}: {why}")
@@ -155,11 +163,13 @@ def advance(
     return Step(ledger, drops, grouping, held)
 
 
-def _identity(arrival: Arrival) -> str:
-    if file := arrival.file:
-        # With the revision, since a file that was forgotten and came back is a new event.
-        return names.digest(arrival.source, file.path, file.version, file.revision, length=32)
-    return arrival.upstream.uid if arrival.upstream else ""
+def _identity(ledger: TriggerLedger, arrival: Arrival) -> str:
+    if (file := arrival.file) is None:
+        return arrival.upstream.uid if arrival.upstream else ""
+    # With the revision, since a file that was forgotten and came back is a new event. A restore sets revisions back.
+    is_since_restore = (arrival.sequence or 0) >= (ledger.caught_up or {}).get(arrival.source, math.inf)
+    revision = f"{file.revision} since {ledger.restored_at}" if is_since_restore else file.revision
+    return names.digest(arrival.source, file.path, file.version, revision, length=32)
 
 
 def _split(arrivals: Sequence[Arrival], arrival_source: ArrivalSource) -> list[int] | None:
