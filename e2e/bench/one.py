@@ -15,6 +15,7 @@ BENCHMARKS = {
     "stores": polls.stores,
     "volume": polls.volume,
     "triggers": polls.triggers,
+    "crowded": polls.crowded,
     "backlog": backlog.measure,
     "recovery": recovery.measure,
 }

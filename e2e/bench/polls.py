@@ -25,6 +25,7 @@ from e2e.bench.tools import (
 from e2e.support.kube import phase, setting, until
 from tests.servers import Minio, OpenSsh
 
+_CROWDED_FILES = 500_000
 _POLLS = "onset_poll_duration_seconds_count"
 _FAILED_POLLS = "onset_poll_errors_total"
 _POLL_SECONDS = "onset_poll_duration_seconds_sum"
@@ -105,6 +106,25 @@ def triggers(chart, _runs):
         "shared",
         1 <= listings <= 6,
     )
+
+
+def crowded(chart, _runs):
+    with volume_space(chart.cluster) as (space, root):
+        fill(root, 1, _CROWDED_FILES)
+        space.put("Pipeline", "load", {"jobTemplate": podless_template()})
+        create_all(space, [_trigger(f"t{n}", "/in/0/*.csv", "1d") for n in range(10)])
+
+        def matched():
+            return [each.get("status", {}).get("sources", [{}])[0].get("matched") for each in space.list("FileTrigger")]
+
+        until(lambda: matched() == [_CROWDED_FILES] * 10, seconds=1800)
+        (pod,) = space.sensor_pods("store")
+        polls = scrape(pod)[_POLLS]
+        space.onset("poll", "connection/store")
+        until(lambda: time.sleep(2) or scrape(pod)[_POLLS] > polls, seconds=900)
+        assert space.sensor_pods("store")[0]["status"]["containerStatuses"][0]["restartCount"] == 0
+        peak = peak_mebibytes(pod)
+    yield limit_row(f"10 FileTriggers on one directory of {_CROWDED_FILES:,} files: peak memory", peak, "MiB", 400)
 
 
 @contextmanager

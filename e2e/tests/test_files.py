@@ -119,6 +119,25 @@ def test_a_file_overwritten_since_it_fired_fails_its_run_without_retries(space, 
     assert space.output_of(name_of(fresh)).endswith("the second")
 
 
+def test_files_whose_times_all_move_by_an_hour_do_not_fire_again(space, sshd):
+    names = [f"/in/{number}.csv" for number in range(20)]
+    for name in names:
+        sshd.put(name, "old", LAST_YEAR)
+        sshd.put(f"/shifted{name}", "old", LAST_YEAR + 3600)
+    sshd.put("/shifted/in/new.csv", "new")
+    space.connect("store", sshd)
+    space.pipeline("load", suspend=True)
+    watch(space, "/in/")
+    await_source(space, passedOver=20)
+
+    with sshd.frozen():  # A server's clock changes for all files at once.
+        (sshd.root / "in").rename(sshd.root / "before")
+        (sshd.root / "shifted/in").rename(sshd.root / "in")
+
+    assert "20 files" in space.await_event("inbox", "TimesShifted")["message"]
+    assert paths(space.await_runs("load", 1)) == ["/in/new.csv"]
+
+
 def test_a_file_that_is_still_being_written_waits_until_it_has_settled(space, sshd):
     sshd.put("/in/.keep", "")
     space.connect("store", sshd)
