@@ -184,8 +184,8 @@ spec:
                         type: string
                       maxItems: 50
                       type: array
-                      description: 'Globs for files to ignore. They replace the defaults: dot files, *.tmp, *.part, *.filepart,
-                        *.crdownload and _temporary/. A default doesn''t apply if path asks for those files.'
+                      description: Globs for files to ignore. They replace the defaults, which are the usual lock, temporary
+                        and system names.
                     changes:
                       description: 'Which changes start a Run. Deletions never do. Default: [Created, Modified].'
                       items:

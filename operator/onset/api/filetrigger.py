@@ -40,8 +40,7 @@ class Source(Spec):
     regex: Pattern | None = None
     """Narrows the matches (RE2, searched in the path). Its named groups become file.groups.NAME."""
     ignore: list[Pattern] | None = Field(None, max_length=limits.IGNORE_PATTERNS)
-    """Globs for files to ignore. They replace the defaults: dot files, *.tmp, *.part, *.filepart, *.crdownload and
-    _temporary/. A default doesn't apply if path asks for those files."""
+    """Globs for files to ignore. They replace the defaults, which are the usual lock, temporary and system names."""
     changes: list[Change] = Field([Change.CREATED, Change.MODIFIED], min_length=1, max_length=2)
     """Which changes start a Run. Deletions never do."""
     settle: Duration | None = None

@@ -17,6 +17,7 @@ import re2
 from wcmatch import fnmatch
 
 from onset.api.problems import FieldError, Invalid
+from onset.rules.files import default_ignores
 from onset.rules.files.entry import without_query
 from onset.text import quoted
 
@@ -24,9 +25,6 @@ EXPANSIONS = 1000
 _EXPANDED_LENGTH = 64 * 1024
 _BRACE_DEPTH = 8
 _REMEMBERED_DIRECTORIES = 64
-
-_PARTIAL_SUFFIXES = (".tmp", ".part", ".filepart", ".crdownload")
-_PARTIAL_DIRECTORY = "_temporary"
 
 _URL = re.compile(r"/?[A-Za-z][-+.A-Za-z0-9]+://")
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
@@ -196,8 +194,7 @@ def _directory_test(segment: str, by_default: bool) -> Callable[[str], object]:
         return _stem(segment).__eq__
     expression = "" if segment == "**" else "(?=.)" + _expression(segment)
     if by_default:
-        unasked = "" if _PARTIAL_DIRECTORY in segment else rf"(?!{_PARTIAL_DIRECTORY}\Z)"
-        expression = unasked + _default_ignores(segment) + expression
+        expression = default_ignores.lookaheads(segment, is_directory=True) + expression
     return re.compile(expression, re.DOTALL).match
 
 
@@ -209,11 +206,7 @@ def _file_test(globs: frozenset[Glob], ignored: frozenset[Glob], by_default: boo
 
 
 def _default_ignores(segment: str) -> str:
-    """Regex lookaheads for the default ignore rules, except those that the segment explicitly matches."""
-    if _is_plain(segment):
-        return ""
-    suffixes = "|".join(suffix[1:] for suffix in _PARTIAL_SUFFIXES if not segment.rstrip("*").endswith(suffix))
-    return ("" if _stem(segment).startswith(".") else r"(?!\.)") + rf"(?!.*\.(?:{suffixes})\Z)"
+    return "" if _is_plain(segment) else default_ignores.lookaheads(segment, is_directory=False)
 
 
 def _expression(segment: str) -> str:
