@@ -11,10 +11,10 @@ ONSET = Path(sys.executable).with_name("onset")
 
 
 class LocalOperator:
-    def __init__(self, space):
+    def __init__(self, space, *options):
         self._space = space
         where = ["--kubeconfig", space.cluster.kubeconfig, "--namespace", space.name, "--lease-namespace", space.name]
-        self._command = [ONSET, "operator", *where, "--image", setting("IMAGE")]
+        self._command = [ONSET, "operator", *where, "--image", setting("IMAGE"), *options]
 
     def __enter__(self):
         self._process = subprocess.Popen(self._command)

@@ -98,8 +98,8 @@ def _make_parents(target: Path, into: Path) -> None:
     for directory in reversed(target.parents):
         if directory.is_relative_to(into) and not directory.is_dir():
             directory.mkdir(parents=True)
-            # The Job's containers may run as any user, so don't rely on our umask.
-            directory.chmod(directory.stat().st_mode | 0o755)
+            # The Job's containers may run as any user, and may change what was downloaded.
+            directory.chmod(directory.stat().st_mode | 0o777)
 
 
 def _download(store: Store, file: EventFile, target: Path) -> None:
@@ -120,7 +120,7 @@ def _attempt(store: Store, file: EventFile, target: Path) -> None:
     try:
         with os.fdopen(descriptor, "wb") as into:
             store.fetch(file.path, file.version, into)
-        partial.chmod(0o644)
+        partial.chmod(0o666)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

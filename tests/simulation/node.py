@@ -20,7 +20,7 @@ class Node:
         server.listeners.append(self._on_change)
 
     def _on_change(self, plural, type, job):
-        if plural != "jobs":
+        if plural != "jobs" or job["spec"].get("managedBy") or job["spec"].get("suspend"):
             return
         loop, uid, pipeline = asyncio.get_running_loop(), job["metadata"]["uid"], _pipeline_of(job)
         if type == "ADDED":

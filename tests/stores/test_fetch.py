@@ -40,7 +40,7 @@ def pod(tmp_path, monkeypatch):
 
 @pytest.mark.servers
 @pytest.mark.parametrize("server", ["minio", "openssh", "nginx"], indirect=True)
-def test_the_files_of_its_sources_arrive_readable_by_all(server, connect, pod, top):
+def test_the_files_of_its_sources_arrive_writable_by_all(server, connect, pod, top):
     server.put(path := f"{top}/it's; echo hi.csv", "data")
     wanted = {"path": path, "version": connect(server).entry(path).version}
     umask = os.umask(0o077)
@@ -49,7 +49,7 @@ def test_the_files_of_its_sources_arrive_readable_by_all(server, connect, pod, t
     finally:
         os.umask(umask)
     assert pod.files() == {f"s{path}": "data"}
-    assert {file.stat().st_mode & 0o777 for file in pod.into.rglob("*")} == {0o755, 0o644}
+    assert {file.stat().st_mode & 0o777 for file in pod.into.rglob("*")} == {0o777, 0o666}
     assert pod.log.read_text() == ""
 
 

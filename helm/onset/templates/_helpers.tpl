@@ -70,9 +70,10 @@ rules:
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [list, watch, create, patch, delete]
+# It reads the names of an account's pull secrets, for a Job that needs those of Onset's image as well.
 - apiGroups: [""]
   resources: [serviceaccounts]
-  verbs: [create, patch]
+  verbs: [get, create, patch]
 # A sensor that runs as a user's ServiceAccount gets an empty Secret, into which Kubernetes puts its own token.
 - apiGroups: [""]
   resources: [secrets]

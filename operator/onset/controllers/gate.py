@@ -20,6 +20,7 @@ from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError, Conflict
 from onset.rules import names
 from onset.rules.instants import earliest
+from onset.rules.manifests import download
 from onset.rules.manifests.job import Inputs, job_for
 from onset.rules.runs import admission, gate, restoring, slots
 from onset.rules.runs.admission import GateFacts, RunState, fails, waits
@@ -159,6 +160,11 @@ async def _start(
 
 
 async def _create_job(context: Context, run: Run, manifest: Json, pipeline: Pipeline) -> RunState | None:
+    pod = manifest["spec"]["template"]["spec"]
+    if name := download.account_to_pull_as(pod, context.image):
+        if (account := await context.client.get_json(kinds.SERVICE_ACCOUNT, run.namespace, name)) is None:
+            return waits(Reason.JOB_REFUSED, f"The Job is to run as ServiceAccount {name}, which doesn't exist")
+        download.add_pull_secrets(pod, account.get("imagePullSecrets") or [], context.image)
     context.job_requests.sent(run)
     try:
         job = await context.client.create_or_get(kinds.JOB, manifest)

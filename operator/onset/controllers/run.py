@@ -132,7 +132,7 @@ async def _redeliver(context: Context, run: Run, job: Job, status: RunStatus) ->
 async def end_job(context: Context, job: Job, cause: Cause) -> None:
     """Unlike deleting the Job, this keeps it on record, and it turns Failed only once its pods have ended."""
     notes = {labels.ENDED_FOR: cause.reason, labels.ENDED_MESSAGE: cause.message}
-    changes = {"metadata": {"annotations": notes}, "spec": {"activeDeadlineSeconds": 0, "suspend": False}}
+    changes = {"metadata": {"annotations": notes}, "spec": {"activeDeadlineSeconds": 0}}
     await context.client.patch(job, changes, urgent=True)
 
 
@@ -156,6 +156,10 @@ async def write_status(context: Context, run: Run, status: RunStatus) -> None:
 
 async def _wrap_up(context: Context, run: Run) -> datetime | None:
     job = context.job_of(run)
+    if job and outcome.must_be_deleted(job):
+        await context.client.delete(job)  # Only now, so that the Run has recorded why.
+        context.pod_history.forget(job)
+        job = None
     if job and not outcome.is_ending(job) and not job.deleted:
         # A late write can make a Job for a Run that was skipped or stopped meanwhile.
         await end_job(context, job, Cause(Reason.STOPPED, "Its Run had already ended"))

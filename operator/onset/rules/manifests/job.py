@@ -14,18 +14,12 @@ from onset.api.run import Event, Grant
 from onset.api.scalars import Duration, format_time
 from onset.rules import names
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
-from onset.rules.files.sources import DOWNLOADS
 from onset.rules.files.traits import traits_of
-from onset.rules.manifests import pods
+from onset.rules.manifests import download, pods, volumes
 from onset.rules.manifests.expansion import escape
 from onset.rules.runs.parameters import TRIGGER_FILE
 from onset.rules.validation.template import RESERVED_PREFIX, without_nulls
 
-FETCH_PREFIX = f"{RESERVED_PREFIX}fetch"
-
-_EVENT_MOUNT = {"name": f"{RESERVED_PREFIX}event", "mountPath": "/onset/event", "readOnly": True}
-_EVENT_FILE = f"{_EVENT_MOUNT['mountPath']}/event.json"
-_DOWNLOADS_MOUNT = {"name": f"{RESERVED_PREFIX}files", "mountPath": DOWNLOADS}
 # What the Job controller adds to a Job, and a copy must not have.
 _CONTROLLER_LABELS = (
     "controller-uid",
@@ -115,16 +109,19 @@ def _build(name: str, created: datetime, pipeline: Pipeline, inputs: Inputs, ima
         "ONSET_PIPELINE": pipeline.name,
         "ONSET_TRIGGER": trigger,
         "ONSET_TIME": format_time(event.time or created),
-        "ONSET_EVENT": _EVENT_FILE,
+        "ONSET_EVENT": volumes.EVENT_FILE,
     }
-    for container in _containers(pod):
+    for container in volumes.containers_of(pod):
         # Ours come first, because $(NAME) can refer only to an earlier variable.
         ours = [{"name": key, "value": escape(value)} for key, value in variables.items()]
         container["env"] = [*ours, *container.get("env", ())]
     annotation = {"fieldPath": f"metadata.annotations['{labels.EVENT}']"}
-    _share(pod, _EVENT_MOUNT, {"downwardAPI": {"items": [{"path": "event.json", "fieldRef": annotation}]}})
+    volumes.share(
+        pod, volumes.EVENT_MOUNT, {"downwardAPI": {"items": [{"path": "event.json", "fieldRef": annotation}]}}
+    )
     _apply_policy(spec, pipeline.spec)
     _give_files(spec, inputs, image)
+    volumes.merge_claims(pod)
 
     marks = {labels.ROLE: "job", labels.PIPELINE: pipeline.name, labels.RUN: name, **labels.NOT_IN_BACKUPS}
     if trigger:
@@ -137,24 +134,6 @@ def _build(name: str, created: datetime, pipeline: Pipeline, inputs: Inputs, ima
 def _metadata(template: Json, marks: Mapping[str, str], notes: Mapping[str, str]) -> Json:
     given = template.get("metadata", {})
     return {"labels": {**given.get("labels", {}), **marks}, "annotations": {**given.get("annotations", {}), **notes}}
-
-
-def _containers(pod: Json) -> list[Json]:
-    return [*pod.get("initContainers", ()), *pod["containers"]]
-
-
-def _share(pod: Json, mount: Json, source: Json) -> None:
-    """Mount a volume in each container that has nothing of its own at that path."""
-    path = mount["mountPath"].rstrip("/")
-    lacking = [
-        container
-        for container in _containers(pod)
-        if all(str(own.get("mountPath")).rstrip("/") != path for own in container.get("volumeMounts", ()))
-    ]
-    for container in lacking:
-        container.setdefault("volumeMounts", []).append(mount)
-    if lacking:
-        pod.setdefault("volumes", []).append({**source, "name": mount["name"]})
 
 
 def _apply_policy(spec: Json, pipeline: PipelineSpec) -> None:
@@ -184,46 +163,13 @@ def _give_files(spec: Json, inputs: Inputs, image: pods.Image) -> None:
         dict.fromkeys(grant.connection for grant in inputs.grants.values() if not grant.download)
     ):
         if volume := traits_of(inputs.connections[name]).volume:
-            _share(pod, {"name": f"{RESERVED_PREFIX}volume-{index}", "mountPath": volume.mount_path}, volume.source)
+            mount = {"name": f"{RESERVED_PREFIX}volume-{index}", "mountPath": volume.mount_path}
+            volumes.share(pod, mount, volume.source)
     if not downloads:
         return
-    _share(pod, _DOWNLOADS_MOUNT, {"emptyDir": {}})
-    fetchers = [
-        _fetcher(f"{FETCH_PREFIX}-{index}", pod, inputs.connections[name], sources, image)
-        for index, (name, sources) in enumerate(downloads.items())
-    ]
-    pod["initContainers"] = [*fetchers, *pod.get("initContainers", ())]
-    if image.pull_secrets:
-        pod["imagePullSecrets"] = [*pod.get("imagePullSecrets", ()), *({"name": name} for name in image.pull_secrets)]
+    fetchers = download.add_downloads(pod, downloads, inputs.connections, image)
     if pod["restartPolicy"] == "Never" and spec["podReplacementPolicy"] == "Failed":
         # A retry can't bring the old version back, and would only add to the failed logins.
         hopeless = {"operator": "In", "values": [EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED]}
-        for fetcher in fetchers:
-            _put_first(spec, {"action": "FailJob", "onExitCodes": hopeless | {"containerName": fetcher["name"]}})
-
-
-def _fetcher(name: str, pod: Json, connection: ConnectionSpec, sources: list[str], image: pods.Image) -> Json:
-    """The init container that downloads. It alone gets the Connection's Secret or volume."""
-    settings = {
-        "connection": pods.store_settings(connection),
-        "sources": sources,
-        "secretDirectory": pods.SECRET_DIRECTORY,
-        "into": DOWNLOADS,
-    }
-    container = pods.own_container(name, "fetch", image, connection, {"ONSET_FETCH": settings})
-    container["env"].append({"name": "ONSET_EVENT", "value": _EVENT_FILE})
-    user = (connection.sensor.security_context or {}).get("runAsUser", pod.get("securityContext", {}).get("runAsUser"))
-    store = traits_of(connection)
-    if user == 0 and not store.volume:
-        user = pods.USER
-    container["securityContext"] |= {"runAsNonRoot": user != 0} | ({} if user is None else {"runAsUser": user})
-    mounts = container["volumeMounts"] = [_EVENT_MOUNT, _DOWNLOADS_MOUNT]
-    if connection.secret_name:
-        pod["volumes"].append(pods.secret_volume(name, connection.secret_name))
-        mounts.append({"name": name, "mountPath": pods.SECRET_DIRECTORY, "readOnly": True})
-    if store.volume:
-        pod["volumes"].append({**store.volume.source, "name": name})
-        mounts.append({"name": name, "mountPath": store.volume.mount_path, "readOnly": True})
-    if store.service_account:
-        pod.setdefault("serviceAccountName", store.service_account)  # A pod has only one identity.
-    return container
+        for name in fetchers:
+            _put_first(spec, {"action": "FailJob", "onExitCodes": hopeless | {"containerName": name}})

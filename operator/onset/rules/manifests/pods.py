@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from onset.api.base import Json
 from onset.api.connection import ConnectionSpec
+from onset.rules.manifests import resources
 from onset.rules.manifests.expansion import escape
 
 USER = 65532
@@ -32,7 +33,7 @@ def own_container(name: str, command: str, image: Image, connection: ConnectionS
         "imagePullPolicy": image.pull_policy,
         "args": [command],
         "env": [*connection.sensor.env, *variables, {"name": "AWS_EC2_METADATA_DISABLED", "value": "true"}],
-        "resources": connection.sensor.resources or image.resources,
+        "resources": resources.merged(image.resources, connection.sensor.resources),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "allowPrivilegeEscalation": False,

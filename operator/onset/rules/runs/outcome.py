@@ -13,7 +13,9 @@ from onset.api.scalars import format_duration
 from onset.rules.conditions import Readiness, summarise
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
 from onset.rules.instants import earliest, latest
-from onset.rules.manifests.job import FETCH_PREFIX, JobPolicy
+from onset.rules.manifests import resources
+from onset.rules.manifests.download import FETCH_PREFIX
+from onset.rules.manifests.job import JobPolicy
 from onset.rules.runs.attempts import SLOW_START, Attempt, Cause, end_time, start_blocker, unstarted_since
 from onset.rules.runs.containers import snapshot
 from onset.rules.runs.outputs import outputs_of
@@ -58,6 +60,11 @@ def is_ending(job: Job) -> bool:
     return labels.ENDED_FOR in job.annotations or any(job.status.condition(name) for name in decisive)
 
 
+def must_be_deleted(job: Job) -> bool:
+    """Whether only that can end it. Kubernetes enforces no deadline on a suspended Job, or on another controller's."""
+    return (job.spec.suspend or not job.spec.runs_here) and not job.status.ending
+
+
 def lacks_pods(seen: Observation) -> bool:
     """Whether the Job has ended with more pods than have been seen to end."""
     job = seen.job
@@ -82,6 +89,8 @@ def progress(run: Run, seen: Observation, now: datetime) -> Progress:
         status = status.but(interruption=cause and cause.message, interruption_reason=cause and cause.reason)
     if ending := job.status.ending:
         return _final_progress(run, status, seen, ending, now)
+    if labels.ENDED_FOR in job.annotations and must_be_deleted(job):
+        return Progress(with_phase(run, status, *_ended_early(job), now))
     dying = (attempt.pod for attempt in seen.attempts if not attempt.gone and not attempt.pod.status.ended)
     stuck_at, name = min(((pod.deleted + _SLOW_END, pod.name) for pod in dying if pod.deleted), default=(None, ""))
     if stuck_at is None or now < stuck_at:
@@ -144,7 +153,9 @@ def _job_blocker(seen: Observation, now: datetime) -> tuple[Cause | None, dateti
         return (None, None) if job.status.start_time else (unclaimed, since)
     refusal = seen.warnings.get(job.uid)
     if refusal and (not seen.attempts or (refusal.last_timestamp or now) > since):
-        return Cause(Reason.POD_REFUSED, refusal.message), since
+        downloads = JobPolicy.of(job).downloads_from
+        message = resources.with_advice(refusal.message, FETCH_PREFIX) if downloads else refusal.message
+        return Cause(Reason.POD_REFUSED, message), since
     if seen.attempts or job.status.failed or job.status.succeeded:
         return None, None  # Between attempts.
     return (
@@ -170,7 +181,10 @@ def _final_progress(run: Run, status: RunStatus, seen: Observation, ending: Nati
         phase, cause, reporting = Phase.SUCCEEDED, Cause(Reason.COMPLETED, f"Job {job.name} succeeded"), succeeded
     outputs = outputs_of(reporting)
     if phase is Phase.SUCCEEDED and not succeeded:
-        outputs.errors.append("the pod was removed before its outputs could be read")
+        elsewhere = f"its outputs can't be read, because {job.spec.managed_by} ran no pod in this cluster"
+        outputs.errors.append(
+            "the pod was removed before its outputs could be read" if job.spec.runs_here else elsewhere
+        )
     if phase is Phase.SUCCEEDED and outputs.errors:
         cause = Cause(cause.reason, f"{cause.message}, but {'; '.join(outputs.errors)}")
     status = status.but(
@@ -187,12 +201,16 @@ def _ended_for(job: Job) -> Cause:
     return Cause(job.annotations[labels.ENDED_FOR], job.annotations.get(labels.ENDED_MESSAGE, ""))
 
 
+def _ended_early(job: Job) -> tuple[Phase, Cause]:
+    cause = _ended_for(job)
+    return Phase.FAILED if cause.reason == Reason.START_TIMEOUT else Phase.STOPPED, cause
+
+
 def _failure(job: Job, ending: NativeCondition, ended: Sequence[Attempt]) -> tuple[Phase, Cause]:
     if ending.reason == "DeadlineExceeded":
         if labels.ENDED_FOR not in job.annotations:
             return Phase.FAILED, Cause(Reason.TIMEOUT, "The Job ran past its activeDeadlineSeconds")
-        cause = _ended_for(job)
-        return Phase.FAILED if cause.reason == Reason.START_TIMEOUT else Phase.STOPPED, cause
+        return _ended_early(job)
     failed = [attempt for attempt in ended if attempt.pod.status.phase == "Failed" or attempt.interruption]
     if not failed:
         return Phase.FAILED, Cause(ending.reason or Reason.ERROR, ending.message)

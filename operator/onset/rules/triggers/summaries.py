@@ -16,6 +16,7 @@ from onset.api.trigger import JoiningStatus
 from onset.rules.conditions import Readiness, not_ready, stalled
 from onset.rules.files.configuring import has_ended
 from onset.rules.files.sensors import PolledSource, source_states
+from onset.rules.manifests import resources
 from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.runs.attempts import Cause
 from onset.rules.times import Window
@@ -217,7 +218,8 @@ def _file_activity(trigger: FileTrigger, status: FileTriggerStatus) -> Readiness
 
 def sensor_blocker(deployment: Deployment, pod_blocker: Cause | None) -> Readiness | None:
     if refusal := deployment.status.condition("ReplicaFailure"):
-        return not_ready(Reason.SENSOR_NOT_RUNNING, f"The sensor pod was refused: {refusal.message}")
+        message = resources.with_advice(refusal.message, "sensor")
+        return not_ready(Reason.SENSOR_NOT_RUNNING, f"The sensor pod was refused: {message}")
     return (
         not_ready(Reason.SENSOR_NOT_RUNNING, f"The sensor isn't running. {pod_blocker.message}")
         if pod_blocker
