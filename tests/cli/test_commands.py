@@ -36,8 +36,8 @@ def ending_as(phase):
         ({}, ["poll", "pipe/load"], "this command takes a FileTrigger or Connection"),
         ({}, ["stop", "r", "-n", "dta"], "namespace dta doesn't exist"),
         ({}, ["status", "-n", "a/b"], "not the name of a namespace"),
-        ({}, ["status", "--context", "other"], "can't use the kubeconfig"),
-        ({}, ["--kubeconfig=absent", "status"], "can't use the kubeconfig"),
+        ({}, ["status", "--context", "other"], "the kubeconfig has no context 'other'"),
+        ({}, ["--kubeconfig=absent", "status"], "can't read the kubeconfig absent"),
         ({}, ["run", "load", "-p", "day"], "-p takes NAME=VALUE"),
         ({}, ["run", "load", "-p", "dy=1"], "did you mean 'day'?"),
         ({}, ["logs", "load"], "has no Runs"),
@@ -59,7 +59,7 @@ def test_a_cluster_that_is_down_or_a_damaged_kubeconfig_is_named(onset, api):
     api.server_close()
     assert "no answer from the API server at http://127.0.0.1" in onset("status").stderr
     Path("kubeconfig").write_text("a: [")
-    assert "can't use the kubeconfig" in onset("status").stderr
+    assert "kubeconfig is not valid YAML at line 2" in onset("status").stderr
 
 
 @pytest.mark.parametrize(("phase", "code"), [("Succeeded", 0), ("Failed", 3), ("Stopped", 4), ("Skipped", 5)])

@@ -44,15 +44,12 @@ async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
 async def _connected(target: Target, work: Callable[[Cluster], Awaitable[T]]) -> T:
     # If several tasks fail at once, the first error is reported. Without this, asyncio prints the others' tracebacks.
     asyncio.get_running_loop().set_exception_handler(lambda *_: None)
-    advice = "Name a cluster with KUBECONFIG, --kubeconfig or --context, as for kubectl."
     try:
-        login = await log_in(target.context, target.kubeconfig)
-        session = login.session()
+        login = await log_in(target.context, target.kubeconfig, proxy_in_pod=True)
     except NoCluster as error:
+        advice = "Onset finds the cluster as kubectl does, with KUBECONFIG, --kubeconfig and --context."
         raise CommandError(str(error), advice) from error
-    except Exception as error:  # A damaged file can make the loader raise any exception.
-        raise CommandError(f"can't use the kubeconfig: {' '.join(str(error).split())}", advice) from error
-    async with session:
+    async with login.session() as session:
         if not OBJECT_NAME.fullmatch(namespace := target.namespace or login.namespace):
             raise CommandError(f"{quoted(namespace)} is not the name of a namespace")
         return await work(Cluster(Client(LimitedTransport(HttpTransport(session, login.server))), namespace, target))

@@ -79,6 +79,8 @@ class HttpTransport:
             async with await self._open(request, _TIMEOUT) as response:
                 warnings = tuple(map(_warning_text, response.headers.getall("Warning", ())))
                 return Reply(json.loads(await response.read()), warnings)
+        except json.JSONDecodeError as error:  # For example the sign-in page of a gateway.
+            raise ApiError(0, f"the answer from {self._server} is not JSON, so it isn't the API server's") from error
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._unreachable(error) from error
 
@@ -111,7 +113,10 @@ class HttpTransport:
         raise kind(response.status, message, float(wait) if wait.isdigit() else None)
 
     def _unreachable(self, error: Exception) -> ApiError:
-        return ApiError(0, f"no answer from the API server at {self._server}: {str(error) or 'timed out'}")
+        cause = str(error) or "timed out"
+        if isinstance(error, aiohttp.ClientHttpProxyError):  # Its own text has the proxy's password.
+            cause = f"the proxy answered {error.status} {error.message}"
+        return ApiError(0, f"no answer from the API server at {self._server}: {cause}")
 
 
 def _error_class(code: int, reason: str | None) -> type[ApiError]:
