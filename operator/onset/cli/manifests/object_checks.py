@@ -3,19 +3,20 @@
 import difflib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onset.api import kinds, labels
 from onset.api.base import Json, Spec
 from onset.api.problems import FieldError, Invalid, parse
-from onset.api.resource import AnyKind
+from onset.api.resource import AnyKind, AnyResource
 from onset.api.scalars import Name
 from onset.cli.manifests.files import Manifest
 from onset.cli.manifests.salvage import Salvage, salvage
 from onset.text import did_you_mean, quoted
 
 _KINDS = {kind.name: kind for kind in kinds.USER_KINDS}
+_SET_BY_THE_SERVER = {"uid": "", "resourceVersion": "1", "creationTimestamp": "1970-01-01T00:00:00Z"}
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _LABEL_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
@@ -58,6 +59,12 @@ class Checked:
     @property
     def spec(self) -> Any:
         return self.salvage.spec
+
+    def as_resource(self) -> AnyResource:
+        """The object as the operator would see it if someone had just applied it."""
+        assert self.kind is not None
+        metadata = {"name": self.manifest.name, "namespace": self.manifest.namespace, **_SET_BY_THE_SERVER}
+        return replace(self.kind.read({"metadata": metadata}), parsed=self.spec)
 
 
 def check_object(manifest: Manifest) -> Checked | None:

@@ -1,22 +1,27 @@
 """Every mistake in a set of manifests, found by the operator's own checks."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from onset.api import kinds
 from onset.api.connection import ConnectionSpec
 from onset.api.problems import FieldError, Invalid
+from onset.api.reasons import Reason
 from onset.api.resource import AnyKind
+from onset.api.run import RunSpec
 from onset.api.sensor_config import Scope
 from onset.cli.manifests.files import Complaint, Manifest
 from onset.cli.manifests.object_checks import Checked, check_object
 from onset.rules.files.sources import matcher_of
 from onset.rules.runs import parameters
+from onset.rules.runs.admission import GateFacts, foreseen_failures
+from onset.rules.runs.properties import trigger_of
 from onset.rules.upstreams.graph import graph_of
 from onset.rules.validation import checks
 from onset.rules.validation.template import pipeline_problems
-from onset.text import did_you_mean
+from onset.text import did_you_mean, quoted
 
 
 def own_objects(manifests: Sequence[Manifest]) -> list[Checked]:
@@ -78,9 +83,12 @@ class _Namespace:
             yield from self._repetitions(checked)
             if checked.spec is not None:
                 yield from self._references(checked)
-                yield from map(checked.manifest.complaint, self._mismatches(checked))
+                problems = self._run_problems(checked) if checked.kind is kinds.RUN else self._mismatches(checked)
+                yield from map(checked.manifest.complaint, problems)
             if checked.spec is not None and checked.kind is kinds.FILE_TRIGGER:
                 yield from self._paths_without_connection(checked)
+            if checked.spec is not None and checked.kind is kinds.PIPELINE_TRIGGER:
+                yield from self._undeclared_upstream_parameters(checked)
         yield from self._cycles()
 
     def _all(self, kind: AnyKind | None) -> dict[str, Checked]:
@@ -125,21 +133,46 @@ class _Namespace:
         if not checked.salvage.is_intact("spec.pipeline", "spec.parameters", "spec.match", "spec.runPer"):
             return
         if pipeline := self._pipeline(getattr(spec, "pipeline", None), checked):
-            if checked.kind is not kinds.RUN:
-                mistakes = checks.parameter_mismatches(spec, pipeline)
-            elif checked.manifest.body.get("status"):
-                mistakes = []  # An exported Run was checked against the Pipeline as it was then.
-            else:
-                mistakes = parameters.mistakes(pipeline, spec.parameters, one_file=bool(spec.event.single_file))
-            for mistake in mistakes:
-                yield FieldError(_parameter_field(spec, mistake.parameter), f"with Pipeline {spec.pipeline}, {mistake}")
+            yield from _located(checks.parameter_mismatches(spec, pipeline.spec), spec)
         if (overdue := getattr(spec, "overdue", None)) and (alert := self._pipeline(overdue.pipeline, checked)):
-            for sentence in checks.alert_mismatches(alert):
+            for sentence in checks.alert_mismatches(alert.spec):
                 yield FieldError("spec.overdue.pipeline", f"with Pipeline {overdue.pipeline}, {sentence}")
 
-    def _pipeline(self, name: str | None, user: Checked) -> Any:
+    def _run_problems(self, checked: Checked) -> Iterator[FieldError]:
+        """What the gate would say. An exported Run has passed it already, with the objects as they were then."""
+        is_intact = checked.salvage.is_intact("spec.pipeline", "spec.parameters", "spec.event")
+        if checked.manifest.body.get("status") or not is_intact:
+            return
+        run, pipeline = checked.as_resource(), self._pipeline(checked.spec.pipeline, checked)
+        cause = trigger_of(run)
+        is_for_files = cause is not None and cause.kind == kinds.FILE_TRIGGER.name
+        trigger = self._nearest(kinds.FILE_TRIGGER, cause.name, checked) if cause and is_for_files else None
+        facts = GateFacts(pipeline.as_resource() if pipeline else None)
+        if cause and trigger and trigger.spec and not trigger.salvage.replaced:
+            facts = replace(facts, triggers={cause: trigger.as_resource()}, connections=self._connections_of(trigger))
+        for failure in foreseen_failures(run, facts):
+            if pipeline and failure.reason == Reason.INVALID_PARAMETERS:
+                yield from _located(parameters.run_mistakes(pipeline.spec, run.spec), run.spec)
+            elif failure.reason != Reason.FILE_NOT_COVERED or facts.triggers or not is_for_files:
+                yield FieldError("spec.event", f"the Run would fail as {failure.reason}: {failure.message}")
+
+    def _pipeline(self, name: str | None, user: Checked) -> Checked | None:
         found = self._nearest(kinds.PIPELINE, name, user)
-        return found.spec if found and found.salvage.is_intact("spec.parameters") else None
+        return found if found and found.salvage.is_intact("spec.parameters") else None
+
+    def _undeclared_upstream_parameters(self, checked: Checked) -> Iterator[Complaint]:
+        """The operator accepts such a trigger, but each of its Runs lacks the value."""
+        for index, binding in enumerate(checked.spec.parameters):
+            origin, _, name = (binding.from_ or "").rpartition(".")
+            if origin != "upstream.parameters" or binding.optional or name == parameters.TRIGGER_FILE:
+                continue
+            for upstream in checked.spec.upstreams:
+                found = self._pipeline(upstream.pipeline, checked)
+                declared = [parameter.name for parameter in found.spec.parameters] if found else [name]
+                if binding.source in (None, upstream.pipeline) and name not in declared:
+                    message = f"Pipeline {upstream.pipeline} declares no parameter {quoted(name)}"
+                    problem = FieldError(f"spec.parameters[{index}].from", message + did_you_mean(name, declared))
+                    yield checked.manifest.complaint(problem, "warning")
 
     def _paths_without_connection(self, checked: Checked) -> Iterator[Complaint]:
         known = self._connections_of(checked)
@@ -167,12 +200,19 @@ class _Namespace:
 
 def _references_of(spec: Any) -> Iterator[tuple[str, AnyKind, str | None]]:
     yield "spec.pipeline", kinds.PIPELINE, getattr(spec, "pipeline", None)
+    if isinstance(spec, RunSpec) and spec.event.files and (cause := spec.event.trigger):
+        yield "spec.event.trigger.name", kinds.TRIGGERS[cause.kind], cause.name
     if overdue := getattr(spec, "overdue", None):
         yield "spec.overdue.pipeline", kinds.PIPELINE, overdue.pipeline
     for index, source in enumerate(getattr(spec, "sources", ())):
         yield f"spec.sources[{index}].connection", kinds.CONNECTION, source.connection
     for index, upstream in enumerate(getattr(spec, "upstreams", ())):
         yield f"spec.upstreams[{index}].pipeline", kinds.PIPELINE, upstream.pipeline
+
+
+def _located(mistakes: Sequence[parameters.Mistake], spec: Any) -> Iterator[FieldError]:
+    for mistake in mistakes:
+        yield FieldError(_parameter_field(spec, mistake.parameter), f"with Pipeline {spec.pipeline}, {mistake}")
 
 
 def _parameter_field(spec: Any, subject: str | None) -> str:

@@ -9,7 +9,7 @@ from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
-from onset.api.run import Grant, Phase, TriggerRef
+from onset.api.run import Event, Grant, Phase, TriggerRef
 from onset.api.scalars import format_time
 from onset.rules.files import access
 from onset.rules.manifests.job import Inputs, event_json
@@ -113,6 +113,27 @@ def dismissal(run: Run, facts: GateFacts, now: datetime) -> RunState | None:
         return RunState(Phase.STOPPED, STOP_REQUESTED)
     if (deadline := start_by(run)) and now > deadline:
         return skips(Reason.STARTING_DEADLINE, f"It could not start by {format_time(deadline)}")
+    return _missing_value(run, facts)
+
+
+def foreseen_failures(run: Run, facts: GateFacts) -> list[Cause]:
+    """Why the gate would fail a new Run. This includes what it would find after waiting for a missing object."""
+    grants = grants_of(run, facts)
+    states: list[object] = [_missing_value(run, facts), grants]
+    if facts.pipeline and not isinstance(grants, RunState):
+        states.append(inputs_of(run, facts.pipeline, grants, facts))
+    else:
+        states += [facts.pipeline and _parameters_of(run, facts.pipeline, facts), oversize(run.spec.event)]
+    return [state.cause for state in states if isinstance(state, RunState) and state.phase is Phase.FAILED]
+
+
+def oversize(event: Event) -> RunState | None:
+    if (size := len(event_json(event).encode())) > limits.EVENT_BYTES:
+        return fails(Reason.EVENT_TOO_LARGE, f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")
+    return None
+
+
+def _missing_value(run: Run, facts: GateFacts) -> RunState | None:
     if run.spec.event.errors and not (is_from_onset(run) and refit.may_supply_values(run, facts.trigger_of(run))):
         return fails(Reason.MISSING_VALUE, "; ".join(run.spec.event.errors))
     return None
@@ -145,20 +166,20 @@ def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], facts: 
     except access.ConnectionMissing as error:
         return _no_connection(str(error))
     file = access.trigger_file(event, grants, facts.connections)
-    if isinstance(given := _parameters_of(run, pipeline, facts, one_file=file is not None), RunState):
+    if isinstance(given := _parameters_of(run, pipeline, facts), RunState):
         return given
-    if (size := len(event_json(event).encode())) > limits.EVENT_BYTES:
-        return fails(Reason.EVENT_TOO_LARGE, f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")
+    if refusal := oversize(event):
+        return refusal
     for grant in grants.values():
         if grant.download and grant.connection in facts.locked_out:
             return waits(Reason.LOGIN_REJECTED, f"Connection {grant.connection} can't log in, so a download would fail")
     return Inputs(parameters.values_for(pipeline.spec, given), event, file, grants, facts.connections)
 
 
-def _parameters_of(run: Run, pipeline: Pipeline, facts: GateFacts, *, one_file: bool) -> Mapping[str, str] | RunState:
+def _parameters_of(run: Run, pipeline: Pipeline, facts: GateFacts) -> Mapping[str, str] | RunState:
     """After an edit of the Pipeline or the trigger, the trigger brings a waiting Run's parameters up to date."""
     given, trigger = run.spec.parameters, facts.trigger_of(run)
-    mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
+    mistakes = parameters.run_mistakes(pipeline.spec, run.spec)
     if trigger is None or not is_from_onset(run):
         return fails(Reason.INVALID_PARAMETERS, "; ".join(mistakes)) if mistakes else given
     if mistakes or run.spec.event.errors:
@@ -167,11 +188,11 @@ def _parameters_of(run: Run, pipeline: Pipeline, facts: GateFacts, *, one_file: 
         given, errors = refit.refit(given, facts.event_values_of(run, trigger), trigger, pipeline.spec)
         if errors:
             return fails(Reason.MISSING_VALUE, "; ".join(run.spec.event.errors or errors))
-        mistakes = parameters.mistakes(pipeline.spec, given, one_file=one_file)
+        mistakes = parameters.run_mistakes(pipeline.spec, run.spec.but(parameters=given))
     elif refit.maps_more_than(trigger, run) and not trigger_misfit(trigger, pipeline):
         # The Run is already valid, so a new parameter whose value can't be read keeps its default.
         more, _ = refit.refit(given, facts.event_values_of(run, trigger), trigger, pipeline.spec)
-        given = given if parameters.mistakes(pipeline.spec, more, one_file=one_file) else more
+        given = given if parameters.run_mistakes(pipeline.spec, run.spec.but(parameters=more)) else more
     return fails(Reason.INVALID_PARAMETERS, "; ".join(mistakes)) if mistakes else given
 
 

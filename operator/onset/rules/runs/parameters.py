@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from onset.api import limits
 from onset.api.pipeline import Parameter, PipelineSpec
+from onset.api.run import RunSpec
 from onset.text import did_you_mean, listed, quoted
 
 TRIGGER_FILE = "triggerfile"
@@ -43,10 +44,19 @@ def mistakes(
             found += (Mistake(sentence, name) for sentence in value_mistakes(parameter, given[name]))
         elif parameter.default is None and name not in supplied and not (one_file and name == TRIGGER_FILE):
             found.append(Mistake(f"the required parameter {name!r} has no value", name))
-    size = sum(len(value.encode()) for value in values_for(pipeline, given).values())
-    if size > limits.ALL_VALUES_BYTES:
-        found.append(Mistake(f"the parameters take {size} bytes together, over the limit of {limits.ALL_VALUES_BYTES}"))
+    if excess := excess_of(values_for(pipeline, given)):
+        found.append(Mistake(f"the parameters {excess}"))
     return found
+
+
+def run_mistakes(pipeline: PipelineSpec, run: RunSpec) -> list[Mistake]:
+    return mistakes(pipeline, run.parameters, one_file=run.event.single_file is not None)
+
+
+def excess_of(values: Mapping[str, str]) -> str | None:
+    if (size := sum(len(value.encode(errors="replace")) for value in values.values())) > limits.ALL_VALUES_BYTES:
+        return f"take {size} bytes together, over the limit of {limits.ALL_VALUES_BYTES}"
+    return None
 
 
 def value_mistakes(parameter: Parameter, value: str) -> Iterator[str]:

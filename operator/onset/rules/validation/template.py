@@ -13,7 +13,7 @@ from onset.api.pipeline import PipelineSpec
 from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import format_duration
 from onset.rules.manifests.expansion import references
-from onset.rules.runs.parameters import TRIGGER_FILE, value_mistakes
+from onset.rules.runs.parameters import TRIGGER_FILE, excess_of, value_mistakes, values_for
 from onset.rules.validation.scripts import pasted_references
 
 RESERVED_VARIABLES = ("ONSET_RUN", "ONSET_PIPELINE", "ONSET_TRIGGER", "ONSET_TIME", "ONSET_EVENT")
@@ -138,6 +138,8 @@ def _parameter_problems(pipeline: PipelineSpec) -> Iterator[FieldError]:
         if parameter.default is not None:
             for mistake in value_mistakes(parameter, parameter.default):
                 yield FieldError(f"spec.parameters[{index}].default", mistake)
+    if excess := excess_of(values_for(pipeline, {})):
+        yield FieldError("spec.parameters", f"the defaults {excess}")
 
 
 def _contradictions(pipeline: PipelineSpec, job: _Job) -> Iterator[FieldError]:
