@@ -164,11 +164,33 @@ def test_which_failures_are_rerun(later, rerun_as, expected, as_made):
 def test_a_rerun_that_cannot_help_says_what_can():
     files = {"trigger": {"kind": "FileTrigger", "name": "files"}, "files": [{"source": "in", "path": "/in/a; b"}]}
     changed = finished("r", "10:00", "Failed", status={"reason": "FileChanged"}, time="09:00", event=files)
-    missing = finished("r", "10:00", "Failed", time="09:00", event=files | {"errors": ["no value"]})
-    command = f"onset run --trigger filetrigger/files --file '/in/a; b' --time {stamp('09:00')} -n data"
-    for each in (changed, missing):
-        assert reruns.blocker(each, None, Target("data")).endswith(f"{command}. To dismiss it: onset dismiss r -n data")
-    assert "hasn't ended" in reruns.blocker(run(), None, Target())
+    seen = Snapshot([changed, file_trigger(source(changes=["Created"]))])
+    command = f"`onset run --trigger filetrigger/files --file '/in/a; b' --time {stamp('09:00')} -n data`"
+    advice = reruns.blocker(changed, seen, Target("data"))
+    assert advice.endswith(f"{command}. To dismiss it: `onset dismiss r -n data`.")
+    assert "hasn't ended" in reruns.blocker(run(), seen, Target())
+
+
+@pytest.mark.parametrize("path", ["/in/*.csv", "/in/a?", "/in/[ab].csv", "/in/{a,b}", "/in/{1..3}", "s3://finance/*/a"])
+def test_a_glob_is_refused(path):
+    with pytest.raises(CommandError, match="looks like a glob"):
+        replay.file_runs(file_trigger(), pipeline(), CONNECTIONS, ["/in/first", path], None)
+
+
+@pytest.mark.parametrize(
+    ("connection", "pattern", "path"),
+    [("s3", "/in/*", "/in/report[1].csv"), ("s3", "/in/*", "/in/{4F2A}.xml"), ("http", "/rates?d=*", "/rates?d=*")],
+)
+def test_a_name_that_is_hardly_a_glob_needs_no_flag(connection, pattern, path):
+    trigger = file_trigger(source(connection=connection, path=pattern))
+    (made,) = replay.file_runs(trigger, pipeline(), CONNECTIONS, [path], None)
+    assert made["spec"]["event"]["files"][0]["path"] == path
+
+
+def test_an_event_that_the_gate_finds_too_large_is_refused():
+    files = [{"source": "in", "path": f"/in/{n}{'x' * 300}"} for n in range(1000)]
+    with pytest.raises(CommandError, match="over the limit"):
+        replay.checked({"spec": {"pipeline": "load", "event": {"files": files}}}, pipeline())
 
 
 def test_a_backfill_includes_both_ends_and_goes_on_after_its_newest_run():

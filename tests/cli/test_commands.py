@@ -8,10 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from onset.actions import given_times
 from onset.api import labels
+from onset.api.stored import FORMAT
 from onset.cli import backfill, output
 from onset.explain import installations
-from tests.builders import condition, declared, ended, source, stamp, template
+from onset.rules import names
+from tests.builders import CONNECTION_SPECS, at, condition, declared, ended, ledger, source, stamp, template
 
 
 @pytest.fixture(autouse=True)
@@ -90,13 +93,57 @@ def test_logs_pass_through_untouched_for_every_attempt(onset, api):
     assert "did you mean 'main'" in onset("logs", "r", "-c", "man").stderr
 
 
-def test_a_shared_name_must_be_told_apart_before_anything_changes(onset, api):
-    tick = api.add("schedules", "load", {"pipeline": "load", "daily": {}})
+def test_a_name_that_unrelated_objects_share_must_be_told_apart(onset, api):
+    tick = api.add("schedules", "load", {"pipeline": "other", "daily": {}})
     assert "say pipeline/load or schedule/load" in onset("suspend", "load").stderr
+    tick["spec"]["pipeline"] = "load"
     assert onset("-n", "data", "suspend", "schedules.onset.dev/load").stdout == "schedule/load suspended\n"
     assert tick["spec"]["suspend"] is True
     assert json.loads(onset("resume", "sched", "load", "-ojson").stdout)["spec"] == {"pipeline": "load", "daily": {}}
     assert onset("why", "load").stdout.count("Schedule load: ") == 1
+
+
+def test_a_glob_is_refused_but_a_file_with_such_a_name_can_be_run(onset, api):
+    api.add("connections", "s3", CONNECTION_SPECS["s3"])
+    api.add("filetriggers", "files", {"pipeline": "load", "sources": [source()]})
+    words = ["run", "--trigger", "files", "--file", "/in/*.csv"]
+    assert ("add --literal" in onset(*words).stderr, api.all("runs")) == (True, [])
+    assert onset(*words, "--literal").exit_code == 0
+    assert api.all("runs")[0]["spec"]["event"]["files"][0]["path"] == "/in/*.csv"
+
+
+def test_why_offers_a_log_only_while_the_runs_pods_exist(onset, api):
+    add_failure(api, "a")
+    assert "Its pods are gone, and so are their logs. After you fix the cause" in onset("why", "a").stdout
+    api.refusals = {"/pods": (403, "no"), "/jobs": (403, "no"), "/reports": (403, "no")}
+    assert "`onset logs run/a`" in onset("why", "a").stdout
+    api.refusals = {}
+    api.add("pods", "a-1", {}, labels={labels.ROLE: "job", labels.RUN: "a"})
+    assert "`onset logs run/a`" in onset("why", "a").stdout
+
+
+def test_why_and_status_call_statuses_stale_and_blame_nothing_else(onset, api, monkeypatch):
+    monkeypatch.setattr(given_times, "now", lambda: at("12:00"))
+    no_match = {"observedGeneration": 1, "conditions": [condition("Ready", reason="NoMatch")]}
+    api.add("filetriggers", "files", {"pipeline": "load", "sources": [source()]}, no_match)
+    assert "Next: Compare the path" in onset("why", "files").stdout
+    assert "stale" not in onset("status").stdout
+
+    state = {"format": FORMAT, "trigger": ledger(report="seen").to_json()}
+    api.add("ledgers", names.ledger("FileTrigger", "files"), state, labels={labels.ROLE: "ledger"})
+    batch = {"sequence": 1, "source": "in", "connection": "s3", "revision": 1, "noticed": stamp("11:57")}
+    found = {"format": FORMAT, "batches": [batch | {"files": [["/in/a", 1, None, "v1"]]}]}
+    api.add("reports", "seen", found, labels={labels.ROLE: "report"})
+
+    story = onset("why", "files").stdout
+    assert "sensor found files 3m ago, and the operator hasn't taken them" in story
+    assert "FileTrigger files: NoMatch (stale)" in story
+    assert "Compare the path" not in story
+    assert "The statuses below are stale" in onset("status").stdout
+    assert json.loads(onset("status", "-o", "json").stdout)["filetriggers"][0]["stale"] is True
+
+    state["trigger"]["acknowledged"] = {"in": 1}
+    assert "stale" not in onset("why", "files").stdout
 
 
 def test_each_poll_is_a_new_request_to_the_connections_triggers(onset, api):
@@ -188,8 +235,8 @@ def test_status_and_why_show_open_failures_even_of_a_deleted_pipeline(onset, api
     status, why = onset("status"), onset("why", "pipeline/load").stdout
 
     assert re.search(r"^load +Valid +0 +0 +1 ", status.stdout, re.MULTILINE)
-    assert "Pipeline load has 1 open failure. To rerun: onset rerun --failed load" in status.stderr
-    assert "Pipeline gone has 1 open failure. Apply the Pipeline" in status.stderr
+    assert "Pipeline load has 1 open failure. To run them again: `onset rerun --failed load`" in status.stderr
+    assert "`onset rerun --failed gone`. Apply Pipeline gone first" in status.stderr
     assert "It has 1 open failure: a. To run them again: `onset rerun --failed load`" in why
     assert "`onset dismiss a`" in onset("why", "run/a").stdout
     assert "rerun" not in onset("why", "run/closed").stdout

@@ -4,7 +4,7 @@ import pytest
 
 from onset.api import kinds
 from onset.api.reasons import Reason
-from onset.explain.advice import ADVICE, advice_for
+from onset.explain.advice import ADVICE, usual_advice
 from onset.explain.diagnosis import diagnose
 from onset.explain.excluded_days import excluded_days
 from onset.explain.operator_health import Installation, operator_finding
@@ -148,7 +148,7 @@ def test_objects_that_are_unreadable_unseen_or_in_a_cycle_are_explained():
     [("exceeded quota: pods", "describe resourcequota"), ("violates PodSecurity", "securityContext"), ("no", "policy")],
 )
 def test_a_refusal_is_told_apart_by_its_message(message, step):
-    assert step in advice_for(kinds.RUN.name, "PodRefused", message, {"name": "r", "pipeline": "load"}, Target())
+    assert step in usual_advice(kinds.RUN.name, "PodRefused", message)
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,10 @@ from onset.api.problems import Invalid, parse
 from onset.api.run import Event, EventFile, RunSpec
 from onset.api.trigger import Binding, Match
 from onset.explain.errors import CommandError
+from onset.explain.references import looks_like_a_glob
 from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.manifests.run import run_manifest
-from onset.rules.runs import parameters
+from onset.rules.runs import admission, parameters
 from onset.rules.runs.properties import end_of, event_time
 from onset.rules.schedules import firing
 from onset.rules.times import timetable_of, zone_named
@@ -41,14 +42,16 @@ def read_parameters(assignments: Sequence[str]) -> dict[str, str]:
 
 
 def checked(manifest: Json, pipeline: Pipeline) -> Json:
-    """Refuses a Run that the gate would fail for its parameters."""
+    """Refuses a Run that the gate would fail for its parameters or its size."""
     try:
         spec = parse(RunSpec, manifest["spec"], "spec")
     except Invalid as error:
         raise CommandError(str(error)) from error
     if errors := spec.event.errors:
         raise CommandError("; ".join(errors), "Give the value yourself with -p NAME=VALUE.")
-    if mistakes := parameters.mistakes(pipeline.spec, spec.parameters, one_file=spec.event.single_file is not None):
+    if refusal := admission.oversize(spec.event):
+        raise CommandError(refusal.cause.message, "Split the files across several Runs.")
+    if mistakes := parameters.run_mistakes(pipeline.spec, spec):
         declared = listed((parameter.name for parameter in pipeline.spec.parameters), most=20) or "no parameters"
         raise CommandError(
             "; ".join(mistakes), f"Pipeline {pipeline.name} takes {declared}. Set one with -p NAME=VALUE."
@@ -94,10 +97,14 @@ def file_runs(
     connections: Mapping[str, ConnectionSpec],
     files: Sequence[str],
     time: str | None,
+    *,
+    literal: bool = False,
 ) -> list[Json]:
     spec, arrival_source = trigger.spec, _NamedFiles(trigger, connections)
     if absent := [source.connection for source in spec.sources if source.name not in arrival_source.bound]:
         raise CommandError(f"Connection {absent[0]} doesn't exist in this namespace, or is invalid")
+    for file in () if literal else files:
+        _refuse_glob(file, arrival_source)
     paths = list(dict.fromkeys(pair for file in files for pair in _paths_of(file, arrival_source)))
     # An HTTP source has only one address, so it needs no --file.
     if spec.match is Match.ALL or (not files and len(spec.sources) == 1):
@@ -120,6 +127,14 @@ def file_runs(
     ]
     sets = [[arrival] for arrival in arrivals] if spec.per_file else [arrivals]
     return [_run_for(members, arrival_source, pipeline) for members in sets]
+
+
+def _refuse_glob(pasted: str, arrival_source: FileArrivals) -> None:
+    """Only the sensor can list the store, so nothing here could expand a glob."""
+    addresses = (bound for bound in arrival_source.bound.values() if bound.store.paths_are_urls)
+    if looks_like_a_glob(pasted) and not any(path_within(bound, pasted) for bound in addresses):
+        advice = "Name each file with its own --file. If a file really has this name, add --literal."
+        raise CommandError(f"--file {quoted(pasted)} looks like a glob, and Onset can't expand it", advice)
 
 
 def _paths_of(pasted: str, arrival_source: FileArrivals) -> list[tuple[str, str]]:

@@ -1,7 +1,6 @@
 """Running an event again."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from onset.actions import replay
 from onset.actions.start import RunRequest, usable
@@ -15,7 +14,6 @@ from onset.explain.cluster import Cluster
 from onset.explain.errors import CommandError
 from onset.explain.references import Reference, read_reference
 from onset.explain.snapshot import Snapshot
-from onset.rules.files import access
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs import failures
 from onset.rules.runs.properties import event_time
@@ -35,19 +33,11 @@ async def rerun_request(cluster: Cluster, run: Run, values: Mapping[str, str], s
     """The same event again, in the Pipeline that its trigger names now. Raises CommandError if that can't work."""
     if not run.readable:
         raise CommandError(f"Run {run.name} is invalid: {run.parsed}")
-    if blocker := reruns.blocker(run, seen.trigger_of(run), cluster.target):
+    if blocker := reruns.blocker(run, seen, cluster.target):
         raise CommandError(blocker)
     if (pipeline := seen.of(kinds.PIPELINE).get(seen.home_of(run))) is None:
         raise await cluster.not_found(Reference(seen.home_of(run), [kinds.PIPELINE]))
     manifest = _repeated(run, usable(cluster, pipeline), values, seen)
-    if run.spec.event.files:
-        trigger = seen.trigger_of(run)
-        try:
-            with suppress(access.ConnectionMissing):  # The Run waits for it.
-                file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
-                access.grants_for(run.spec.but(pipeline=pipeline.name), file_trigger, seen.usable_connections)
-        except access.NotCovered as error:
-            raise CommandError(f"Run {run.name} can no longer reach its files. {error}") from error
     return RunRequest(pipeline, replay.checked(manifest, pipeline), run)
 
 

@@ -29,6 +29,8 @@ class GivenEvent:
     time: str | None = None
     files: Sequence[str] = ()
     upstreams: Sequence[str] = ()
+    literal: bool = False
+    """Whether `files` are real names even if they look like globs."""
 
 
 async def as_triggered(cluster: Cluster, trigger: Trigger, pipeline: Pipeline, given_event: GivenEvent) -> list[Json]:
@@ -38,7 +40,9 @@ async def as_triggered(cluster: Cluster, trigger: Trigger, pipeline: Pipeline, g
     if trigger.kind is kinds.FILE_TRIGGER:
         connections = (await cluster.snapshot(kinds.CONNECTION)).usable_connections
         _raise_any(checks.file_trigger_problems(trigger.spec, connections))
-        return replay.file_runs(trigger, pipeline, connections, given_event.files, given_event.time)
+        return replay.file_runs(
+            trigger, pipeline, connections, given_event.files, given_event.time, literal=given_event.literal
+        )
     _raise_any(checks.pipeline_trigger_problems(trigger.spec))
     seen = await cluster.snapshot(kinds.PIPELINE, kinds.PIPELINE_TRIGGER, kinds.RUN)
     named = [read_reference(word, [kinds.RUN]).name for word in given_event.upstreams]

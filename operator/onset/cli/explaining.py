@@ -31,7 +31,7 @@ async def why(cluster: Cluster, words: Sequence[str], output: Format | None) -> 
             # A Pipeline's explanation already includes a trigger of the same name.
             subject = f"{resource.kind.name} {resource.name}"
             if not any(finding.mentions(subject) for finding in findings[earlier:]):
-                findings.append(diagnose(resource, seen, given_times.now(), cluster.target))
+                findings.append(diagnose(resource, seen, given_times.now(), cluster.target, stale=operator is not None))
     if output:
         print_data(list(map(asdict, findings)), output)
         return
@@ -43,12 +43,16 @@ async def why(cluster: Cluster, words: Sequence[str], output: Format | None) -> 
 
 async def gather_namespace(cluster: Cluster) -> tuple[Snapshot, Finding | None]:
     """The namespace, and what is wrong with its operator."""
-    seen, installations = await asyncio.gather(cluster.snapshot(), find_installations(cluster))
+    objects, evidence, installations = await asyncio.gather(
+        cluster.snapshot(), cluster.evidence(), find_installations(cluster)
+    )
+    seen = Snapshot(objects, evidence)
     return seen, operator_finding(installations, cluster.namespace, seen, given_times.now(), cluster.target)
 
 
 def print_finding(finding: Finding, indent: str = "") -> None:
-    paragraph(f"{finding.subject}: {finding.reason}", indent, COLOURS[finding.health])
+    mark, colour = (" (stale)", "yellow") if finding.stale else ("", COLOURS[finding.health])
+    paragraph(f"{finding.subject}: {finding.reason}{mark}", indent, colour)
     indent += "  "
     paragraph(finding.message, indent)
     for detail in finding.details:

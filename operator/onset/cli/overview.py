@@ -16,7 +16,8 @@ from onset.api.scalars import format_time
 from onset.cli.explaining import COLOURS, gather_namespace, print_finding
 from onset.cli.output import Format, print_data, print_table, remark, say
 from onset.explain.cluster import Cluster
-from onset.explain.diagnosis import state_of
+from onset.explain.diagnosis import is_outdated, state_of
+from onset.explain.next_steps import about_open_failures
 from onset.explain.references import reference_to
 from onset.explain.snapshot import Snapshot
 from onset.rules.instants import latest
@@ -33,27 +34,37 @@ async def show_status(cluster: Cluster, output: Format | None) -> None:
     if not any(seen):
         await cluster.check_namespace()
     if output:
-        groups = {kind.plural: list(map(_summary, seen.of(kind).values())) for kind in kinds.USER_KINDS}
+        groups = {
+            kind.plural: [_summary(resource, operator is not None) for resource in seen.of(kind).values()]
+            for kind in kinds.USER_KINDS
+        }
         groups["deletedTriggers"] = list(map(_deleted_summary, deleted))
         print_data({"namespace": cluster.namespace, "operator": operator and asdict(operator), **groups}, output)
         return
     if operator:
         print_finding(operator)
         say()
+        say("The statuses below are stale, and may no longer be true.", "yellow")
+        say()
     if not any(seen):
         remark(f"Namespace {cluster.namespace} has no Onset objects.")
     print_overview(seen, given_times.now())
     _print_deleted(cluster, deleted, given_times.now())
+    if not operator:
+        _print_next_steps(cluster, seen)
+
+
+def _print_next_steps(cluster: Cluster, seen: Snapshot) -> None:
     not_runs = (resource for resource in seen if resource.kind is not kinds.RUN)
     if broken := [resource for resource in not_runs if state_of(resource)[0] == "Broken"]:
         remark("")
         command = cluster.target.onset("why", reference_to(broken[0]))
         remark(f"{plural(len(broken), 'object')} not ready. To see why: {command}")
-    for name, count in Counter(map(seen.home_of, seen.open_failures)).items():
-        rerun = cluster.target.onset("rerun", "--failed", name)
-        advice = f"To rerun: {rerun}" if name in seen.of(kinds.PIPELINE) else f"Apply the Pipeline, then run: {rerun}"
+    for name in dict.fromkeys(map(seen.home_of, seen.open_failures)):
+        runs = [run for run in seen.open_failures if seen.home_of(run) == name]
+        advice = about_open_failures(runs, seen, cluster.target)
         remark("")
-        remark(f"Pipeline {name} has {plural(count, 'open failure')}. {advice}")
+        remark(f"Pipeline {name} has {plural(len(runs), 'open failure')}. {advice}")
 
 
 def _print_deleted(cluster: Cluster, deleted: Sequence[DeletedTrigger], now: datetime) -> None:
@@ -71,7 +82,8 @@ def _print_deleted(cluster: Cluster, deleted: Sequence[DeletedTrigger], now: dat
     say()
     print_table(["DELETED TRIGGER", "WAITING", "OPEN FAILURES", "ERASED"], rows, {})
     command = cluster.target.onset("reset", rows[0][0])
-    remark(f"A new trigger with the same name takes over this memory. To erase it now: {command}")
+    remark("A new trigger with the same name takes over this memory.")
+    remark(f"To erase it now, with its waiting events and open failures: {command}")
 
 
 def _deleted_summary(kept: DeletedTrigger) -> Json:
@@ -102,7 +114,7 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
     pipelines = [
         [
             pipeline.name,
-            state_of(pipeline)[1],
+            _state(pipeline),
             str(pipeline.status.active or 0),
             str(pipeline.status.waiting or 0),
             str(open_failures[pipeline.name]),
@@ -115,7 +127,10 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
         [reference_to(trigger), _pipeline(trigger), _state(trigger), ago(last_run(trigger)), state_of(trigger)[2]]
         for trigger in seen.triggers
     ]
-    connections = [[connection.name, *state_of(connection)[1:]] for connection in seen.of(kinds.CONNECTION).values()]
+    connections = [
+        [connection.name, _state(connection), state_of(connection)[2]]
+        for connection in seen.of(kinds.CONNECTION).values()
+    ]
     chosen = _notable(list(seen.of(kinds.RUN).values()))
     runs = [[run.name, run.status.phase or "New", ago(run.created), state_of(run)[2]] for run in chosen]
     tables = [
@@ -133,8 +148,9 @@ def print_overview(seen: Snapshot, now: datetime) -> None:
         say(f"and {plural(hidden, 'more Run')}")
 
 
-def _state(trigger: AnyResource) -> str:
-    return state_of(trigger)[1] + (",Overdue" if trigger.status.condition("Overdue") else "")
+def _state(resource: AnyResource) -> str:
+    overdue = ",Overdue" if resource.status.condition("Overdue") else ""
+    return state_of(resource)[1] + overdue + (",Stale" if is_outdated(resource) else "")
 
 
 def _pipeline(resource: AnyResource) -> str:
@@ -150,8 +166,9 @@ def _notable(runs: Sequence[Run]) -> list[Run]:
     return sorted(runs, key=rank, reverse=True)[:_RUNS_SHOWN]
 
 
-def _summary(resource: AnyResource) -> Json:
+def _summary(resource: AnyResource, stale: bool) -> Json:
     health, reason, message = state_of(resource)
     head = {"name": resource.name, "pipeline": _pipeline(resource), "created": format_time(resource.created)}
     summary = {key: value for key, value in head.items() if value}
-    return summary | {"health": health, "reason": reason, "message": message, "status": resource.status.to_json()}
+    state = {"health": health, "reason": reason, "message": message, "stale": stale or is_outdated(resource)}
+    return summary | state | {"status": resource.status.to_json()}

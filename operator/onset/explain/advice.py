@@ -21,7 +21,10 @@ _IMAGE = f"Check the image's name and tag in Pipeline {{pipeline}}, and its imag
 _NOTHING = "Nothing to do"
 _POLICY = "A quota or an admission policy blocks it. Change that as the message says. Onset keeps trying"
 _ADDRESS = f"Check the address in the Connection, and that the server is up. {_POLL}"
-_NEW_LEDGER = "Restore it from a backup. Or start again with an empty memory: `onset reset {ref}`"
+_NEW_LEDGER = (
+    "Restore it from a backup. Or start again with an empty memory, which dismisses its open failures, stops its "
+    "waiting Runs and, with existingFiles: Process, runs every file again: `onset reset {ref}`"
+)
 _SENSOR = "`kubectl describe pods -l onset.dev/sensor={connection}`"
 
 # By reason, or by Kind/Reason where kinds differ.
@@ -30,7 +33,7 @@ ADVICE: Mapping[str, str] = {
     "InvalidSpec": _EDIT,
     "Suspended": _RESUME,
     # Pipelines.
-    "Valid": "To run it now: `onset run {name}`",
+    "Valid": "To run it now: `onset run {name}{required}`",
     "Warning": "It can run, but read the warning. For example, Kubernetes will refuse a pod that breaks Pod Security",
     "TemplateRejected": "Fix spec.jobTemplate as the API server says, and apply it again. Its Runs wait until then",
     # Triggers.
@@ -55,15 +58,15 @@ ADVICE: Mapping[str, str] = {
     "Scheduled": "It isn't due yet. To run it now: `onset run --trigger {ref}`",
     "UpstreamNotFound": "Apply that Pipeline, or correct spec.upstreams",
     "Cycle": "Remove one link of the cycle. `onset graph` shows them all",
-    "Joining": "Wait for the other upstreams. To start a Run from existing upstream Runs: `onset run --trigger {ref}`",
-    "FileTrigger/Joining": (
-        "Deliver the missing files, with names that give the same join.key. To start a Run from existing files: "
-        "`onset run --trigger {ref} --file PATH --file PATH`"
+    "Joining": "Wait for the other upstreams, or run them",
+    "FileTrigger/Joining": "Deliver the missing files, with names that give the same join.key",
+    "Watching": (
+        "It fires when an upstream Run ends. To fire it for one that has ended: "
+        "`onset run --trigger {ref} --upstream RUN`"
     ),
-    "Watching": "To fire it for the newest upstream Run: `onset run --trigger {ref}`",
     "FileTrigger/Watching": (
         "Only a new or changed file starts a Run. To poll now: `onset poll {ref}`. To process an existing file: "
-        "`onset run --trigger {ref} --file PATH`"
+        "`onset run --trigger {ref}{files}`"
     ),
     "Settling": (
         "It fires after the files stop changing. With match: All, it also waits until every source is listed again. "
@@ -122,11 +125,12 @@ ADVICE: Mapping[str, str] = {
     "Queued": "Wait, stop the Run that holds the slot, or raise maxActive in Pipeline {pipeline}",
     "Replacing": "It starts after those pods end. That can take as long as their terminationGracePeriodSeconds",
     "PipelineSuspended": "Resume the Pipeline: `onset resume pipeline/{pipeline}`",
-    "Run/PipelineNotFound": "Apply Pipeline {pipeline}, or stop the Run: `onset stop {name}`",
+    "Run/PipelineNotFound": "Apply Pipeline {pipeline}. Or, to give up this Run's work: `onset stop {name}`",
     "Run/ConnectionNotFound": "Apply or fix that Connection. The Run then starts",
     "Run/LoginRejected": f"Fix the Connection's login. A waiting Run then starts. A failed Run needs {_AGAIN}",
     "Run/ParameterMismatch": "Make its trigger's spec.parameters match Pipeline {pipeline}. The Run then continues",
-    "TriggerNotFound": "Apply or fix that FileTrigger, or stop the Run: `onset stop {name}`",
+    "TriggerNotFound": "Apply or fix that FileTrigger. Or, to give up this Run's work: `onset stop {name}`",
+    "Reserved": "Wait. A Schedule makes its Run early when many Schedules are due in the same second",
     "Moving": "Wait. After a restart of the operator this takes up to two minutes",
     "JobRefused": _POLICY,
     "JobNameTaken": f"If the Run is waiting, the old Job is still being deleted. If the Run has failed: {_AGAIN}",
@@ -163,10 +167,10 @@ ADVICE: Mapping[str, str] = {
     "Moved": "Nothing to do. The Run that took over its event does the work",
     "Restored": f"If its work was not done: {_AGAIN}. To close it as an open failure: `onset dismiss {{name}}`",
     "MissingValue": f"Fix the trigger's parameters, or add -p NAME=VALUE, and run: {_AGAIN}",
-    "FileChanged": "A newer version of the file starts its own Run. To use the file as it is now: {run_from_trigger}",
+    "FileChanged": "A rerun can't get that version of the file",
     "FileNotCovered": "A Run can use only files that match its FileTrigger's sources. Check the trigger",
-    "InvalidParameters": "Start a new Run with valid parameters: `onset run {pipeline} -p NAME=VALUE`",
-    "Run/InvalidSpec": "A Run can't be edited, so make a new one: `onset run {pipeline}`",
+    "InvalidParameters": "Run it again with valid parameters: `onset rerun {name} -p NAME=VALUE`",
+    "Run/InvalidSpec": "A Run can't be edited, so correct the manifest and apply it under a new name",
     "EventTooLarge": "Split the files across several Runs",
     "JobInvalid": f"Fix Pipeline {{pipeline}}'s jobTemplate as the API server says, then: {_AGAIN}",
     "DownloadFailed": f"Fix the Connection as the message says, then: {_AGAIN}",
@@ -194,13 +198,12 @@ _OTHERWISE = {"Run": f"See its pods: {_PODS}"}
 _LAST_RESORT = "See its Events: `kubectl describe {qualified}`"
 
 
-def advice_for(kind: str, reason: str, message: str, names: Mapping[str, str], target: Target) -> str:
-    """`names` fill the placeholders in the text."""
-    text = ADVICE.get(f"{kind}/{reason}") or ADVICE.get(reason) or _OTHERWISE.get(kind, _LAST_RESORT)
+def usual_advice(kind: str, reason: str, message: str) -> str:
+    """The text with its placeholders. It doesn't consider the state of other objects."""
     if reason in _REFUSALS and (clue := next((part for part in _BY_MESSAGE if part in message), None)):
         needs_new_job = reason == Reason.POD_REFUSED and clue != "exceeded quota"
-        text = _BY_MESSAGE[clue] + (f". {_RESTART}" if needs_new_job else "")
-    return with_commands(text, names, target)
+        return _BY_MESSAGE[clue] + (f". {_RESTART}" if needs_new_job else "")
+    return ADVICE.get(f"{kind}/{reason}") or ADVICE.get(reason) or _OTHERWISE.get(kind, _LAST_RESORT)
 
 
 def with_commands(text: str, names: Mapping[str, str], target: Target) -> str:

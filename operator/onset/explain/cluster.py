@@ -2,15 +2,17 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onset.api import kinds
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run
+from onset.api.labels import ROLE, RUN
 from onset.api.resource import AnyKind, AnyResource, Kind, Nothing, Resource, SpecT, StatusT
 from onset.explain.errors import CommandError
 from onset.explain.references import Reference, kind_names, reference_to
-from onset.explain.snapshot import Snapshot
+from onset.explain.snapshot import Evidence, Snapshot
 from onset.explain.target import Target, program
 from onset.kube.client import Client
 from onset.kube.transport import ApiError
@@ -20,6 +22,12 @@ NAMESPACE = Kind("v1", "Namespace", "namespaces", Nothing, Nothing)
 
 # Other characters could change the meaning of the URL that the name goes into.
 OBJECT_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
+
+
+def only_one(reference: Reference, found: Sequence[AnyResource]) -> AnyResource:
+    if len(found) > 1:
+        raise CommandError(f"{quoted(reference.name)} is ambiguous: say {listed(map(reference_to, found), 'or')}")
+    return found[0]
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,21 @@ class Cluster:
         lists = await asyncio.gather(*map(self.all, wanted or kinds.USER_KINDS))
         return Snapshot(resource for members in lists for resource in members)
 
+    async def evidence(self) -> Evidence:
+        async def marked(kind: AnyKind, names_only: bool = False) -> list[Json] | None:
+            try:
+                return await self.bodies(kind, ROLE, names_only=names_only)
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                return None
+
+        whole: Sequence[AnyKind] = (kinds.JOB, kinds.LEDGER, kinds.REPORT)
+        pods, *lists = await asyncio.gather(marked(kinds.POD, names_only=True), *map(marked, whole))
+        jobs, ledgers, reports = (list(map(kind.read, found or ())) for kind, found in zip(whole, lists, strict=True))
+        runs_with_pods = None if pods is None else {pod["metadata"]["labels"].get(RUN) for pod in pods}
+        return Evidence(jobs, ledgers, reports, runs_with_pods)
+
     async def matches(self, reference: Reference) -> list[AnyResource]:
         """Every object that the reference may mean, in the order of its kinds. Raises CommandError if there is none."""
         candidates = reference.kinds if OBJECT_NAME.fullmatch(reference.name) else ()
@@ -68,10 +91,7 @@ class Cluster:
         raise refusal or await self.not_found(reference)
 
     async def find(self, reference: Reference) -> AnyResource:
-        first, *others = found = await self.matches(reference)
-        if others:
-            raise CommandError(f"{quoted(reference.name)} is ambiguous: say {listed(map(reference_to, found), 'or')}")
-        return first
+        return only_one(reference, await self.matches(reference))
 
     async def pipeline(self, name: str) -> Pipeline:
         return await self.find(Reference(name, [kinds.PIPELINE]))
@@ -83,7 +103,12 @@ class Cluster:
             await self.check_namespace()
         what = "Onset object" if len(reference.kinds) == len(kinds.USER_KINDS) else kind_names(reference.kinds)
         hint = did_you_mean(reference.name, names)
-        return CommandError(f"namespace {self.namespace} has no {what} named {quoted(reference.name)}{hint}")
+        message = f"namespace {self.namespace} has no {what} named {quoted(reference.name)}"
+        takes_a_run = list(reference.kinds) == [kinds.RUN] and OBJECT_NAME.fullmatch(reference.name)
+        if takes_a_run and (runs := await self.runs_of(reference.name)):
+            newest = listed((run.name for run in sorted(runs, key=lambda run: run.created, reverse=True)), most=3)
+            return CommandError(message, f"That is a Pipeline. Name one of its Runs, newest first: {newest}")
+        return CommandError(message + hint)
 
     async def check_namespace(self) -> None:
         try:

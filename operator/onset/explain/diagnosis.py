@@ -8,25 +8,32 @@ from onset.api.kinds import Connection, Pipeline, Run, Trigger
 from onset.api.reasons import Reason
 from onset.api.resource import AnyKind, AnyResource
 from onset.api.run import Phase
+from onset.api.scalars import format_time
 from onset.explain import reruns
-from onset.explain.advice import advice_for, with_commands
+from onset.explain.advice import with_commands
 from onset.explain.details import run_details, trigger_details
 from onset.explain.finding import Finding, Health
-from onset.explain.operator_health import is_seen
+from onset.explain.neglect import is_seen
+from onset.explain.next_steps import about_open_failures, next_step
 from onset.explain.references import reference_to
 from onset.explain.snapshot import Snapshot, is_caused_by
 from onset.explain.target import Target
 from onset.rules.runs import failures
 from onset.rules.runs.gate import in_order
-from onset.rules.runs.properties import event_time, is_from_onset
+from onset.rules.runs.properties import event_time, is_from_onset, time_in
+from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.text import did_you_mean, listed, plural, relative
 
 _MOST_CAUSES = 4
 _DEEPEST = 8
 
 
-def diagnose(resource: AnyResource, seen: Snapshot, now: datetime, target: Target) -> Finding:
-    return _Diagnosis(seen, now, target).explain(resource, with_triggers=True)
+def diagnose(resource: AnyResource, seen: Snapshot, now: datetime, target: Target, *, stale: bool = False) -> Finding:
+    """`stale` says that the operator isn't keeping the statuses up to date."""
+    finding = _Diagnosis(seen, now, target, stale).explain(resource, with_triggers=True)
+    if stale:
+        finding.details.insert(0, "This status may no longer be true. Fix the operator first, then ask again")
+    return finding
 
 
 def state_of(resource: AnyResource) -> tuple[Health, str, str]:
@@ -35,6 +42,8 @@ def state_of(resource: AnyResource) -> tuple[Health, str, str]:
     if resource.kind is kinds.RUN and status.phase:
         reason, message = status.reason or "", status.message or ""
         is_broken = status.phase not in (Phase.STOPPED, Phase.SKIPPED) and not Reason.passes_by_itself(reason)
+    elif resource.kind is kinds.RUN and (due := time_in(resource, labels.NOT_BEFORE)):
+        return "Fine", "Reserved", f"It was made ahead of its time, {format_time(due)}"
     elif ready:
         reason, message = ready.reason, ready.message
         is_broken = ready.status != "True" and not Reason.passes_by_itself(reason)
@@ -43,9 +52,15 @@ def state_of(resource: AnyResource) -> tuple[Health, str, str]:
     return "Fine" if Reason.is_at_rest(reason) else "Broken" if is_broken else "Waiting", reason, message
 
 
+def is_outdated(resource: AnyResource) -> bool:
+    """Whether it has a status, but one from before its last edit."""
+    return state_of(resource)[1] not in ("Unseen", "Reserved") and not is_seen(resource)
+
+
 class _Diagnosis:
-    def __init__(self, seen: Snapshot, now: datetime, target: Target) -> None:
+    def __init__(self, seen: Snapshot, now: datetime, target: Target, stale: bool) -> None:
         self._seen = seen
+        self._stale = stale
         self._now = now
         self._target = target
         self._explained: set[str] = set()
@@ -57,11 +72,13 @@ class _Diagnosis:
         finding = Finding(f"{resource.kind.name} {resource.name}", health, reason, message)
         if not resource.readable:
             finding.health, finding.reason, finding.message = "Broken", "InvalidSpec", str(resource.parsed)
-        elif reason != "Unseen" and not is_seen(resource):
-            finding.details.append("This status is from before its last edit. The operator hasn't seen that edit yet")
+        elif is_outdated(resource):
+            finding.details.append(
+                "This status is from before its last edit. Ask again when the operator has seen that"
+            )
+        finding.stale = resource.readable and (self._stale or is_outdated(resource))
         if finding.reason != "Unseen":
-            names = self._names(resource)
-            finding.advice = advice_for(resource.kind.name, finding.reason, finding.message, names, self._target)
+            finding.advice = next_step(resource, finding.reason, finding.message, self._seen, self._target)
         if not resource.readable:
             return finding
         self._depth += 1
@@ -74,6 +91,8 @@ class _Diagnosis:
         else:
             self._follow_trigger(resource, finding)
         self._depth -= 1
+        if finding.stale:
+            finding.advice = None
         return finding
 
     def _add(self, finding: Finding, causes: Iterable[AnyResource | None], *, with_triggers: bool = False) -> None:
@@ -147,7 +166,7 @@ class _Diagnosis:
     def _follow_pipeline(self, pipeline: Pipeline, finding: Finding, with_triggers: bool) -> None:
         runs, status = self._seen.runs_of(pipeline.name), pipeline.status
         finding.details += (warning for warning in status.warnings or () if warning != finding.message)
-        if unfinished := [run for run in runs if not run.status.finished]:
+        if unfinished := self._seen.unfinished_runs_of(pipeline.name):
             active = _holders(unfinished)
             finding.details.append(f"{plural(len(active), 'Run')} active and {len(unfinished) - len(active)} waiting")
             if finding.health == "Fine" and (stuck := [run for run in active if state_of(run)[0] == "Broken"]):
@@ -165,7 +184,7 @@ class _Diagnosis:
 
     def _follow_runs(self, finding: Finding, runs: Sequence[Run], last: str | None, time: datetime | None) -> None:
         """Explain the Run that will end next, and the last finished Run unless it succeeded."""
-        unfinished = [run for run in runs if not run.status.finished]
+        unfinished = [run for run in runs if not run.status.finished and not may_be_in_reserve(run)]
         ended = [run for run in runs if run.status.finished and run.status.reason != Reason.MOVED]
         latest = max(ended, key=lambda run: (run.created, event_time(run)), default=None)
         self._add(finding, _holders(unfinished) or in_order(unfinished)[:1])
@@ -182,12 +201,9 @@ class _Diagnosis:
     def _follow_failures(self, finding: Finding, runs: Sequence[Run]) -> None:
         if not runs:
             return
-        text = (
-            "To run them again: `onset rerun --failed {pipeline}`. To dismiss them: `onset dismiss --failed {pipeline}`"
-        )
-        commands = with_commands(text, {"pipeline": self._seen.home_of(runs[0])}, self._target)
+        commands = "" if finding.stale else about_open_failures(runs, self._seen, self._target)
         names = listed((run.name for run in runs), most=3)
-        finding.details.append(f"It has {plural(len(runs), 'open failure')}: {names}. {commands}")
+        finding.details.append(f"It has {plural(len(runs), 'open failure')}: {names}. {commands}".strip())
         if finding.health == "Fine":
             finding.health = "Waiting"
         self._add(finding, runs[:1])
@@ -210,9 +226,9 @@ class _Diagnosis:
         if run.status.finished:
             self._follow_ended_run(run, finding)
             return
-        unfinished = [other for other in self._seen.runs_of(run.spec.pipeline) if not other.status.finished]
+        unfinished = self._seen.unfinished_runs_of(run.spec.pipeline)
         line = in_order([other for other in unfinished if not other.status.job])
-        ahead = [other.name for other in line].index(run.name) if not run.status.job else 0
+        ahead = line.index(run) if run in line else 0
         if finding.reason in (Reason.QUEUED, Reason.REPLACING):
             finding.details.append(
                 f"{plural(ahead, 'older Run')} will start before it" if ahead else "It is next in line"
@@ -241,10 +257,19 @@ class _Diagnosis:
             finding.health, finding.advice = "Fine", None
             self._add(finding, [self._seen.of(kinds.RUN).get(status.closed_by or "")])
             return
+        successor = self._seen.of(kinds.RUN).get(rerun or status.successor or "")
         if rerun:
             finding.details.append(f"It has been run again as {rerun}")
-        successor = self._seen.of(kinds.RUN).get(rerun or status.successor or "")
+        if status.phase is not Phase.SUCCEEDED and (other := reruns.redone_by(run, self._seen)):
+            successor = other
+            if other.name != rerun:
+                finding.details.append(f"Run {other.name} is for the same work")
         self._defer(finding, successor)
+        if failures.is_open(run):
+            if successor is None and run not in reruns.still_failed(self._seen, self._seen.home_of(run)):
+                finding.advice = "Wait. A later Run has the same event, or a newer version of its file."
+        elif (successor and successor.status.phase is Phase.SUCCEEDED) or (rerun and successor is None):
+            finding.health, finding.advice = "Fine", None
 
     def _home_of(self, run: Run) -> str:
         return self._seen.home_of(run) if is_from_onset(run) else run.spec.pipeline
@@ -262,28 +287,7 @@ class _Diagnosis:
             if name not in self._seen.of(kind) and (hint := did_you_mean(name, self._seen.of(kind))):
                 finding.details.append(f"There is no {kind.name} {name}{hint}")
 
-    def _names(self, resource: AnyResource) -> dict[str, str]:
-        spec, is_run = resource.spec if resource.readable else None, resource.kind is kinds.RUN
-        connection = resource.name if resource.kind is kinds.CONNECTION else _failing_connection(resource)
-        usable = self._seen.usable_connections.get(connection)
-        return {
-            "name": resource.name,
-            "ref": reference_to(resource),
-            "qualified": f"{resource.kind.plural}.{labels.GROUP}/{resource.name}",
-            "pipeline": self._home_of(resource) if spec and is_run else getattr(spec, "pipeline", "PIPELINE"),
-            "connection": connection,
-            "secret": f"Secret {usable.secret_name}" if usable and usable.secret_name else "the Connection's Secret",
-            "run_from_trigger": f"`{reruns.run_from_trigger(resource, self._target)}`" if spec and is_run else "",
-        }
-
 
 def _holders(unfinished: Sequence[Run]) -> list[Run]:
     """The Runs that hold a slot, stuck ones first."""
     return sorted((run for run in unfinished if run.status.job), key=lambda run: state_of(run)[0] == "Fine")
-
-
-def _failing_connection(resource: AnyResource) -> str:
-    if resource.kind is not kinds.FILE_TRIGGER or not resource.readable:
-        return "CONNECTION"
-    failing = {source.name for source in resource.status.sources or () if source.error or source.matched is None}
-    return str(min(resource.spec.sources, key=lambda source: source.name not in failing).connection)

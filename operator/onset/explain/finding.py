@@ -17,6 +17,8 @@ class Finding:
     """The next step. None when a cause below has it."""
     causes: list["Finding"] = field(default_factory=list)
     """The objects that it waits for."""
+    stale: bool = False
+    """Whether the status may no longer be true. A stale status gives no next step."""
 
     def leads_to_a_fault(self) -> bool:
         return any(cause.health == "Broken" or cause.leads_to_a_fault() for cause in self.causes)

@@ -1,23 +1,18 @@
 """Whether an operator is serving a namespace. If none is, every status there is out of date."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
+from itertools import islice
 
-from onset.api import kinds
-from onset.api.reasons import Reason
-from onset.api.resource import AnyResource
-from onset.api.scalars import format_time
 from onset.explain.finding import Finding
+from onset.explain.neglect import neglected_work
 from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
-from onset.rules.schedules.firing import delay_of
 from onset.text import listed, relative
 
 SELECTOR = "app.kubernetes.io/name=onset"
 
-# Much longer than a busy operator needs, or than a standby needs to take over.
-_GRACE = timedelta(seconds=60)
 _SUBJECT = "The operator"
 _WHILE_DOWN = "Jobs that have started keep running. Each trigger catches up later, by its own rules"
 
@@ -42,22 +37,18 @@ class Installation:
         return bool(self.available) if self.leading is None else self.leading
 
 
-def is_seen(resource: AnyResource) -> bool:
-    if resource.kind is kinds.RUN:
-        return resource.status.phase is not None
-    return bool(resource.status.observed_generation == resource.generation)
-
-
 def operator_finding(
     installations: Sequence[Installation] | None, namespace: str, seen: Snapshot, now: datetime, target: Target
 ) -> Finding | None:
     """None if the operator seems healthy. `installations` is None if the user isn't allowed to list them."""
-    unhandled = list(_unhandled_objects(seen, now))[:3]
+    unhandled = list(islice(neglected_work(seen, now), 3))
     ours = [found for found in installations or () if found.watches(namespace)]
     if working := next((found for found in ours if found.is_up), None):
         if not unhandled:
             return None
-        advice = f"It may be busy, or lack a permission. Read its log: {_kubectl(working, target, 'logs')}."
+        advice = (
+            f"It may be busy, or lack a permission. Read its log: {_kubectl(working, target, 'logs', '--tail=100')}."
+        )
         return Finding(_SUBJECT, "Broken", "OperatorBehind", "It is running, but not keeping up", unhandled, advice)
     if ours:
         return _down(ours[0], unhandled, now, target)
@@ -83,9 +74,11 @@ def _down(installation: Installation, unhandled: Sequence[str], now: datetime, t
     message = f"It is down: its Lease was last renewed {relative(renewed, now)}" if renewed else "It is down"
     if installation.replicas:
         state = f"{deployment} has {installation.available} of {installation.replicas} pods available"
-        advice = (
-            f"See {_kubectl(installation, target, 'describe', 'pods')} and {_kubectl(installation, target, 'logs')}."
+        pods, log = (
+            _kubectl(installation, target, "describe", "pods"),
+            _kubectl(installation, target, "logs", "--tail=100"),
         )
+        advice = f"See {pods} and {log}."
     else:
         state = f"{deployment} is scaled to 0"
         command = _target_of(installation, target).kubectl("scale", f"deployment/{installation.name}", "--replicas=2")
@@ -99,17 +92,3 @@ def _target_of(installation: Installation, target: Target) -> Target:
 
 def _kubectl(installation: Installation, target: Target, *words: str) -> str:
     return f"`{_target_of(installation, target).kubectl(*words, '-l', SELECTOR)}`"
-
-
-def _unhandled_objects(seen: Snapshot, now: datetime) -> Iterator[str]:
-    for resource in seen:
-        title = f"{resource.kind.name} {resource.name}"
-        if not is_seen(resource) and not resource.deleted:
-            # If the time of an edit isn't recorded, the edit may have happened a moment ago.
-            since = resource.edited if resource.status.conditions else resource.edited or resource.created
-            if since and now - since > _GRACE:
-                yield f"{title} was written {relative(since, now)}, and the operator hasn't seen it"
-        elif resource.kind is kinds.SCHEDULE and resource.readable and resource.status.ready_reason == Reason.SCHEDULED:
-            for due in (resource.status.next_times or ())[:1]:
-                if now - due - delay_of(resource) > _GRACE:
-                    yield f"{title} was due at {format_time(due)}, {relative(due, now)}, and nothing has happened"

@@ -1,5 +1,6 @@
 """Objects as users name them: `load`, `pipeline/load`, `pipelines.onset.dev/load` or `pipe load`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from onset.text import did_you_mean, listed, quoted
 
 TRIGGERS = tuple(kinds.TRIGGERS.values())
 
+# A set of one character, as in report[1].csv, and braces without a choice are far more likely to be part of a name.
+_WILDCARD = re.compile(r"[*?]|\[[^/\[\]]{2,}\]|\{[^{}]*(,|\.\.)[^{}]*\}")
 _KIND_WORDS = {word: kind for kind in kinds.USER_KINDS for word in (kind.name.lower(), kind.plural, *SHORT_NAMES[kind])}
 
 
@@ -49,3 +52,7 @@ def read_references(words: Sequence[str], allowed: Sequence[AnyKind]) -> list[Re
 
 def kind_names(some: Sequence[AnyKind]) -> str:
     return listed((kind.name for kind in some), "or")
+
+
+def looks_like_a_glob(path: str) -> bool:
+    return _WILDCARD.search(path) is not None

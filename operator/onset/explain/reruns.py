@@ -2,19 +2,27 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 
 from onset.api import kinds, labels
-from onset.api.kinds import Run, Trigger
+from onset.api.filetrigger import Change
+from onset.api.kinds import FileTrigger, Run, Trigger
 from onset.api.reasons import Reason
-from onset.api.run import Phase
+from onset.api.run import EventFile, Phase
 from onset.api.scalars import format_time
+from onset.api.trigger import Match
+from onset.explain.references import looks_like_a_glob
 from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
-from onset.rules.runs import failures
+from onset.rules.files import access
+from onset.rules.files.entry import without_query
+from onset.rules.runs import failures, parameters
 from onset.rules.runs.properties import event_time
 from onset.rules.triggers import refit
 
 _FILES_SHOWN = 20
+# The download step says this of a file that was deleted.
+_GONE = "no longer exists"
 
 
 def still_failed(seen: Snapshot, pipeline: str) -> list[Run]:
@@ -59,32 +67,108 @@ def _identity(run: Run) -> str:
     return json.dumps([cause, run.spec.parameters], sort_keys=True)
 
 
-def blocker(run: Run, trigger: Trigger | None, target: Target) -> str | None:
+def redone_by(run: Run, seen: Snapshot) -> Run | None:
+    """A later Run that has done the same work, or is doing it."""
+    identity = _identity(run)
+    for other in reversed(seen.runs_of(seen.home_of(run))):
+        may_succeed = other.status.phase is Phase.SUCCEEDED or not other.status.finished
+        if other is not run and other.created >= run.created and may_succeed and _identity(other) == identity:
+            return other
+    return None
+
+
+def blocker(run: Run, seen: Snapshot, target: Target) -> str | None:
     """Why a rerun with the same event and parameters can't work, and what to do instead."""
     if not run.status.finished:
         return f"Run {run.name} hasn't ended. Wait for it, or stop it first: {target.onset('stop', run.name)}"
     if run.status.reason == Reason.MOVED:
         return f"Run {run.status.successor} has taken over the event of Run {run.name}. Rerun that one instead."
-    dismiss = f". To dismiss it: {target.onset('dismiss', run.name)}" if failures.is_open(run) else ""
-    if run.status.reason == Reason.FILE_CHANGED:
-        gone = f"Run {run.name} is for a version of its file that is gone"
-        return f"{gone}. To use the file as it is now: {run_from_trigger(run, target)}{dismiss}"
-    if run.spec.event.errors and not refit.may_supply_values(run, trigger):
-        errors = "; ".join(run.spec.event.errors)
-        command = run_from_trigger(run, target)
-        return f"Run {run.name} would fail again: {errors}. After you fix the trigger, run: {command}{dismiss}"
+    if (remedy := instead_of_a_rerun(run, seen, target)) is None:
+        return None
+    dismiss = f" To dismiss it: `{target.onset('dismiss', run.name)}`." if failures.is_open(run) else ""
+    return f"Run {run.name} would fail again. {remedy}{dismiss}"
+
+
+def is_for_a_lost_version(run: Run) -> bool:
+    return run.status.reason == Reason.FILE_CHANGED and bool(run.spec.event.files)
+
+
+def instead_of_a_rerun(run: Run, seen: Snapshot, target: Target) -> str | None:
+    """What to do if a rerun must fail, whatever is done to the Pipeline. None if a rerun can work."""
+    event, trigger = run.spec.event, seen.trigger_of(run)
+    file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
+    if is_for_a_lost_version(run):
+        return _after_a_change(run, file_trigger, target)
+    if event.files:
+        try:
+            with suppress(access.ConnectionMissing):  # The Run waits for it.
+                access.grants_for(run.spec.but(pipeline=seen.home_of(run)), file_trigger, seen.usable_connections)
+        except access.NotCovered as error:
+            return f"A rerun can't reach its files until a FileTrigger covers them. {error}."
+    if event.errors and not refit.may_supply_values(run, trigger):
+        command = _run_from_trigger(run, trigger, event.files or (), target)
+        return f"It lacks a value: {'; '.join(event.errors)}. After you apply a trigger that supplies it: `{command}`."
+    if any(name not in _declared(run, seen) for name in _mistaken_parameters(run, seen)):
+        command = target.onset("run", run.spec.pipeline, "-p", "NAME=VALUE")
+        return f"The Pipeline doesn't declare all of its parameters, so start a new Run: `{command}`."
     return None
 
 
-def run_from_trigger(run: Run, target: Target) -> str:
+def values_to_give(run: Run, seen: Snapshot) -> list[str]:
+    """The parameters that a rerun needs -p for, because the Pipeline has changed."""
+    return [name for name in _mistaken_parameters(run, seen) if name in _declared(run, seen)]
+
+
+def _declared(run: Run, seen: Snapshot) -> list[str]:
+    return [parameter.name for parameter in seen.of(kinds.PIPELINE)[run.spec.pipeline].spec.parameters]
+
+
+def _mistaken_parameters(run: Run, seen: Snapshot) -> list[str]:
+    """A trigger brings its Runs' parameters up to date, so only the other Runs can have any."""
+    pipeline = seen.of(kinds.PIPELINE).get(run.spec.pipeline)
+    if seen.trigger_of(run) or pipeline is None or not pipeline.readable:
+        return []
+    return [mistake.parameter for mistake in parameters.run_mistakes(pipeline.spec, run.spec) if mistake.parameter]
+
+
+def _after_a_change(run: Run, trigger: FileTrigger | None, target: Target) -> str:
+    files, message = failures.unfinished_part(run).files or [], run.status.message or ""
+    named = [file for file in files if len(files) == 1 or without_query(file.path) in message]
+    changed = max(named, key=lambda file: len(file.path), default=None)
+    is_join = trigger is not None and trigger.spec.match is Match.ALL
+    if is_join:
+        files = run.spec.event.files or []
+    others = [file for file in files if file is not changed]
+    if _GONE in message:
+        fate = "The file no longer exists, so nothing can load it."
+    elif trigger and changed and not is_join and _fires_on_a_change(trigger, changed):
+        fate = "The new version of the file starts its own Run."
+    else:
+        fate, others = "The file has changed.", files
+    lacks_a_source = is_join and {file.source for file in others} != {file.source for file in files}
+    if trigger is None or not others or lacks_a_source:
+        return fate
+    what = "To run with the current content" if others == files else "To run the other files"
+    caveat = "" if changed else " Leave out the file that the message names."
+    return f"{fate} {what}: `{_run_from_trigger(run, trigger, others, target)}`.{caveat}"
+
+
+def _fires_on_a_change(trigger: FileTrigger, file: EventFile) -> bool:
+    watched = any(source.name == file.source and Change.MODIFIED in source.changes for source in trigger.spec.sources)
+    return watched and trigger.status.ready_reason != Reason.ENDED
+
+
+def _run_from_trigger(run: Run, trigger: Trigger | None, files: Sequence[EventFile], target: Target) -> str:
     """The command that creates the Run again from its trigger's current spec."""
     event = run.spec.event
     if event.trigger is None or event.overdue:
         return target.onset("run", run.spec.pipeline)
-    words = ["run", "--trigger", f"{event.trigger.kind.lower()}/{event.trigger.name}"]
-    if len(event.files or ()) > _FILES_SHOWN:
+    words = ["run", "--trigger", f"{event.trigger.kind.lower()}/{(trigger or event.trigger).name}"]
+    if len(files) > _FILES_SHOWN:
         words += ["--file", "PATH", "--file", "PATH..."]
     else:
-        words += [word for file in event.files or () for word in ("--file", file.path)]
+        words += [word for file in files for word in ("--file", file.path)]
+    if any(looks_like_a_glob(file.path) for file in files):
+        words.append("--literal")
     words += [word for upstream in event.upstreams or () for word in ("--upstream", upstream.run)]
     return target.onset(*words, *([] if event.upstreams else ["--time", format_time(event_time(run))]))

@@ -1,20 +1,33 @@
 """Onset's objects in one namespace at one moment."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from onset.api import kinds
 from onset.api.connection import ConnectionSpec
-from onset.api.kinds import Run, Trigger
+from onset.api.kinds import Job, Ledger, Report, Run, Trigger
 from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 from onset.rules.runs import failures
 from onset.rules.runs.properties import event_time, is_own_run, names_of, trigger_of
+from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.upstreams.graph import Graph, by_seniority, graph_of
 from onset.rules.validation.checks import connection_problems
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """Objects that a status can be checked against. The user's role may hide any of them."""
+
+    jobs: Sequence[Job] = ()
+    ledgers: Sequence[Ledger] = ()
+    reports: Sequence[Report] = ()
+    runs_with_pods: Collection[str] | None = None
+
+
 class Snapshot:
-    def __init__(self, resources: Iterable[AnyResource]) -> None:
+    def __init__(self, resources: Iterable[AnyResource], evidence: Evidence | None = None) -> None:
+        self.evidence = evidence or Evidence()
         self._by_kind: dict[AnyKind, dict[str, AnyResource]] = {kind: {} for kind in kinds.USER_KINDS}
         for resource in resources:
             self._by_kind[resource.kind][resource.name] = resource
@@ -83,6 +96,13 @@ class Snapshot:
         """Oldest first."""
         runs = (run for run in self.of(kinds.RUN).values() if run.readable and run.spec.pipeline == pipeline)
         return sorted(runs, key=lambda run: (run.created, run.name))
+
+    def unfinished_runs_of(self, pipeline: str) -> list[Run]:
+        """As in the Pipeline's status, a Run that was made ahead of its time doesn't count."""
+        return [run for run in self.runs_of(pipeline) if not run.status.finished and not may_be_in_reserve(run)]
+
+    def may_have_pods(self, run: Run) -> bool:
+        return self.evidence.runs_with_pods is None or run.name in self.evidence.runs_with_pods
 
 
 def is_caused_by(run: Run, trigger: Trigger) -> bool:

@@ -48,6 +48,9 @@ def run(
         list[str] | None,
         typer.Option("--file", metavar="PATH", help="For a FileTrigger: a path, URL or local path. Repeatable."),
     ] = None,
+    literal: Annotated[
+        bool, typer.Option("--literal", help="Each --file is a real name, even if it looks like a glob.")
+    ] = False,
     upstreams: Annotated[
         list[str] | None,
         typer.Option(
@@ -82,7 +85,7 @@ def run(
     target, values = Target(namespace, context, kubeconfig), read_parameters(parameters or ())
     options, given_event = (
         starting.StartOptions(wait, logs, dry_run, output),
-        GivenEvent(time, files or (), upstreams or ()),
+        GivenEvent(time, files or (), upstreams or (), literal),
     )
     if pipeline:
         raise typer.Exit(on_cluster(target, starting.run_pipeline, pipeline, values, time, options))
