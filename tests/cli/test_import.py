@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -137,6 +138,9 @@ def test_what_servers_and_deployment_tools_added_is_dropped():
         (cronjob("@every 1d"), "not a duration"),
         (cronjob(timezone="UTC"), "did you mean 'timeZone'"),
         (cronjob(timeZone="Europe/Berln"), "spec.timeZone"),
+        (cronjob(failedJobsHistoryLimit=-1), "spec.failedJobsHistoryLimit"),
+        (cronjob(name="", metadata={"generateName": "a-"}), "in place of generateName"),
+        (cronjob(container={"env": [None]}), r"env\[0\].name: is required"),
         (cronjob(jobTemplate={}), "spec.jobTemplate.spec: is required"),
         (cronjob(container={"name": "onset-main"}), "reserved for Onset"),
     ],
@@ -164,3 +168,96 @@ def test_cronjobs_come_from_the_cluster_by_name(onset, api):
         ("Schedule", "hourly"),
     ]
     assert "did you mean 'hourly'" in onset("import", "hourli").stderr
+
+
+def test_blanks_and_nulls_mean_what_they_mean_to_kubernetes():
+    container = {"args": ["-v", None], "command": None, "imagePullPolicy": "", "resources": {"limits": {"cpu": None}}}
+    body = cronjob(metadata={"namespace": "", "labels": None}, container=container, concurrencyPolicy="", suspend=None)
+    body["spec"]["jobTemplate"]["spec"]["template"]["spec"]["nodeSelector"] = {"example.com/batch": None}
+    pipeline, _, _ = converted(body)
+    pod = pipeline["jobTemplate"]["spec"]["template"]["spec"]
+    assert pipeline["concurrencyPolicy"] == "Allow"
+    assert (pod["containers"][0]["args"], pod["nodeSelector"]) == (["-v", ""], {"example.com/batch": ""})
+    assert pod["containers"][0]["resources"] == {"limits": {}}
+
+
+def test_numbers_past_onsets_limits_are_kept_as_far_as_they_can_be():
+    most = 2**31 - 1
+    body = cronjob(job={"backoffLimit": most}, successfulJobsHistoryLimit=99999, startingDeadlineSeconds=2**63 - 1)
+    pipeline, schedule, notes = converted(body)
+    assert (pipeline["history"], schedule["startingDeadline"]) == ({"succeeded": 10000, "failed": 1}, "3650d")
+    assert pipeline["jobTemplate"]["spec"]["backoffLimit"] == most
+    assert "history.succeeded is 10000" in notes
+
+
+@pytest.mark.parametrize("duration", ["0", "-5m", "10ms"])
+def test_every_is_at_least_a_second(duration):
+    assert converted(cronjob(f"@every {duration}"))[1]["interval"] == {"every": "1s"}
+
+
+def test_lists_and_helms_output_are_read(onset):
+    item = {key: value for key, value in cronjob(name="typed").items() if key not in ("apiVersion", "kind")}
+    typed = {"apiVersion": "batch/v1beta1", "kind": "CronJobList", "items": [item]}
+    scaler = {"apiVersion": "autoscaling.k8s.io/v1", "kind": "Other", "spec": {"targetRef": {"kind": "CronJob"}}}
+    listed = text_of({"apiVersion": "v1", "kind": "List", "items": [cronjob(), typed, scaler]})
+    result = onset("import", "-", "-o", "json", stdin=f"---\n# Source: a/empty.yaml\n---\n# Source: a/b.yaml\n{listed}")
+    names = [each["metadata"]["name"] for each in json.loads(result.stdout)["items"]]
+    assert (result.exit_code, names) == (0, ["nightly", "nightly", "typed", "typed"])
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        (
+            text_of({"apiVersion": "template.openshift.io/v1", "kind": "Template", "objects": [cronjob("${WHEN}")]}),
+            "oc process --local -f other.yaml | onset import -",
+        ),
+        (
+            text_of({"kind": "ManifestWork", "spec": {"workload": {"manifests": [cronjob()]}}}),
+            "spec.workload.manifests[0]: is a CronJob inside another object",
+        ),
+        (text_of(cronjob() | {"apiVersion": "v1"}), "apiVersion: batch/v1"),
+        (text_of(cronjob() | {"kind": "Cronjob"}), "kind: a CronJob has"),
+        ("{{- if .Values.enabled }}\nkind: CronJob\n{{- end }}\n", "render it first"),
+        ("kind: CronJob\nmetadata:\n  name: {{ .Release.Name }}-job\n", "render it first"),
+    ],
+    ids=["Template", "wrapped", "apiVersion", "kind", "Helm block", "Helm value"],
+)
+def test_a_cronjob_that_is_left_behind_gets_a_hint(onset, text, hint):
+    Path("plain.yaml").write_text(text_of(cronjob()))
+    Path("other.yaml").write_text(text)
+    result = onset("import", ".")
+    assert (result.exit_code, result.stdout.count("kind: Schedule")) == (1, 1)
+    assert hint in result.stderr
+
+
+def test_files_without_a_cronjob_get_a_hint(onset):
+    result = onset("import", "-", stdin="kind: Kustomization\nresources: [../base]\n")
+    assert "Found only Kustomization.\nIf Helm, Kustomize" in result.stderr
+
+
+def test_the_plain_name_works_after_an_import(onset, api):
+    pipeline, schedule = (
+        api.add(f"{each['kind'].lower()}s", "nightly", each["spec"])
+        for each in yaml.safe_load_all(onset("import", "-", stdin=text_of(cronjob())).stdout)
+    )
+    assert onset("suspend", "nightly").stdout == "schedule/nightly suspended\n"
+    assert (schedule["spec"]["suspend"], "suspend" in pipeline["spec"]) == (True, False)
+    onset("suspend", "pipeline/nightly")
+    resumed = onset("resume", "nightly")
+    assert (resumed.stdout, "suspend" in schedule["spec"]) == ("schedule/nightly resumed\n", False)
+    assert "onset resume pipeline/nightly" in resumed.stderr
+    for command in (
+        "why nightly",
+        "next nightly",
+        "run nightly",
+        "run --trigger nightly",
+        "backfill nightly --from 2020-01-01 --to 2020-01-02 --dry-run",
+        "rerun --failed nightly",
+        "dismiss --failed nightly",
+        "reset nightly",
+    ):
+        assert onset(*command.split()).exit_code == 0, command
+    assert "Run nightly-1 has no log yet" in onset("logs", "nightly").stderr
+    for command in ("stop", "rerun", "dismiss"):
+        assert "That is a Pipeline. Name one of its Runs, newest first: nightly-" in onset(command, "nightly").stderr

@@ -1,6 +1,7 @@
 """`onset stop`, `logs`, `suspend`, `resume` and `poll`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from onset.api import kinds, labels
@@ -10,10 +11,11 @@ from onset.api.run import Phase
 from onset.cli.logs import LogReader
 from onset.cli.output import Format, print_objects, remark, say
 from onset.cli.waiting import await_outcome
-from onset.explain.cluster import Cluster
+from onset.explain.cluster import Cluster, only_one
 from onset.explain.errors import CommandError
-from onset.explain.references import TRIGGERS, read_references, reference_to
+from onset.explain.references import TRIGGERS, Reference, read_references, reference_to
 from onset.explain.snapshot import is_caused_by
+from onset.kube.transport import ApiError
 from onset.rules.runs.gate import in_order
 
 _WHILE_SUSPENDED = {
@@ -41,7 +43,7 @@ async def stop(cluster: Cluster, words: Sequence[str], wait: bool, output: Forma
 
 async def set_suspended(cluster: Cluster, words: Sequence[str], suspend: bool, output: Format | None) -> None:
     references = read_references(words, [kinds.PIPELINE, *TRIGGERS])
-    found = [await cluster.find(reference) for reference in references]
+    found = [await _suspendable(cluster, reference) for reference in references]
     for resource in found:
         if resource.readable and resource.spec.suspend == suspend:
             tell(resource, "was already suspended" if suspend else "was not suspended", output)
@@ -51,7 +53,27 @@ async def set_suspended(cluster: Cluster, words: Sequence[str], suspend: bool, o
         tell(resource, "suspended" if suspend else "resumed", output)
     for kind in dict.fromkeys(resource.kind for resource in found) if suspend else ():
         remark(_WHILE_SUSPENDED[kind])
+    for name in () if suspend else await _suspended_pipelines(cluster, found):
+        command = cluster.target.onset("resume", f"pipeline/{name}")
+        remark(f"warning: Pipeline {name} is suspended, so its Runs wait until you run: {command}")
     await print_current(cluster, found, output)
+
+
+async def _suspendable(cluster: Cluster, reference: Reference) -> AnyResource:
+    """If a Pipeline and its trigger share a name, as after an import, the name means the trigger."""
+    found = await cluster.matches(reference)
+    triggers = [resource for resource in found if resource.kind is not kinds.PIPELINE]
+    if len(triggers) == 1 and triggers[0].readable and triggers[0].spec.pipeline == reference.name:
+        return triggers[0]
+    return only_one(reference, found)
+
+
+async def _suspended_pipelines(cluster: Cluster, resumed: Sequence[AnyResource]) -> list[str]:
+    names = {each.spec.pipeline for each in resumed if each.kind is not kinds.PIPELINE and each.readable}
+    with suppress(ApiError):  # A role may cover only the triggers.
+        pipelines = [await cluster.client.get(kinds.PIPELINE, cluster.namespace, name) for name in sorted(names)]
+        return [pipeline.name for pipeline in pipelines if pipeline and pipeline.readable and pipeline.spec.suspend]
+    return []
 
 
 async def poll(cluster: Cluster, words: Sequence[str], output: Format | None) -> None:

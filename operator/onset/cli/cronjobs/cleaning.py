@@ -1,6 +1,7 @@
 """Removes from a CronJob the fields that the API server and deployment tools added."""
 
 from onset.api.base import Json
+from onset.cli.manifests.job_fields import with_zero_values
 from onset.rules.validation.template import without_nulls
 
 # If these were copied, the tool that manages the CronJob would treat the new objects as its own, and prune them.
@@ -31,6 +32,15 @@ _CONTAINER_DEFAULTS = {
     "terminationMessagePath": "/dev/termination-log",
     "terminationMessagePolicy": "File",
 }
+
+
+def as_stored(cronjob: Json) -> Json:
+    """The API server takes null, and "" in these fields, to mean the default. Charts often render both."""
+    stored: Json = without_nulls(with_zero_values(cronjob, "V1CronJob"))
+    for section, field in (("metadata", "namespace"), ("spec", "concurrencyPolicy")):
+        if isinstance(stored.get(section), dict):
+            _drop(stored[section], {field: ""})
+    return stored
 
 
 def own_marks(metadata: Json) -> Json:

@@ -6,13 +6,14 @@ from onset.api.base import Json
 from onset.api.problems import Invalid
 from onset.api.resource import Kind, Nothing
 from onset.cli.cronjobs.conversion import COMMON_DIFFERENCES, Settings, convert
+from onset.cli.cronjobs.finding import RENDER_FIRST, is_cronjob, out_of_reach
 from onset.cli.manifests.files import Manifest, is_file, read_manifests
 from onset.cli.manifests.yaml_reader import node_of
 from onset.cli.output import Format, as_list, print_data, print_documents, remark
 from onset.explain.errors import CommandError
 from onset.explain.target import Target
 from onset.rules.times import zone_named
-from onset.text import did_you_mean, quoted
+from onset.text import did_you_mean, listed, quoted
 
 _CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs", Nothing, Nothing)
 _PREFIXES = ("cj", "cronjob", "cronjobs", "cronjob.batch", "cronjobs.batch")
@@ -26,15 +27,14 @@ def import_cronjobs(words: Sequence[str], settings: Settings, output: Format | N
     files, names = [word for word in words if is_file(word)], [word for word in words if not is_file(word)]
     reading = read_manifests(files)
     errors = [complaint for complaint in reading.complaints if complaint.severity == "error"]
-    cronjobs = [
-        manifest
-        for manifest in reading.manifests
-        if manifest.kind == "CronJob" and manifest.api_version.startswith("batch/")
-    ]
+    errors += filter(None, map(out_of_reach, reading.manifests))
+    cronjobs = list(filter(is_cronjob, reading.manifests))
     if names or not files:
         cronjobs += _from_cluster(settings.target, names)
     if not cronjobs and not errors:
-        raise CommandError(f"there is no CronJob in {', '.join(files) or 'this namespace'}")
+        found = listed(sorted({manifest.kind for manifest in reading.manifests} - {""}))
+        hints = [f"Found only {found}.", RENDER_FIRST] if found else [RENDER_FIRST] if files else []
+        raise CommandError(f"there is no CronJob in {', '.join(files) or 'this namespace'}", *hints)
 
     manifests: list[Json] = []
     notes: dict[str, Sequence[str]] = {}

@@ -7,11 +7,11 @@ from typing import Literal
 from pydantic import Field
 
 from onset.actions import given_times
-from onset.api import kinds
+from onset.api import kinds, limits
 from onset.api.base import Json, Model, Spec
 from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import Flag, Integer, Name, Timestamp, format_duration, format_time
-from onset.cli.cronjobs.cleaning import cleaned_template, own_marks
+from onset.cli.cronjobs.cleaning import as_stored, cleaned_template, own_marks
 from onset.cli.cronjobs.times import Times, daylight_saving_notes, read_schedule
 from onset.cli.manifests.files import Manifest
 from onset.cli.manifests.object_checks import check_object
@@ -20,7 +20,6 @@ from onset.cli.manifests.yaml_reader import node_of
 from onset.explain.errors import CommandError
 from onset.explain.target import Target
 from onset.rules.times import timetable_of, zone_named
-from onset.rules.validation.template import without_nulls
 
 # These apply to every CronJob, so they are printed once.
 COMMON_DIFFERENCES = (
@@ -52,8 +51,8 @@ class _CronJobSpec(Spec):
     concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Allow"
     starting_deadline_seconds: Integer | None = Field(None, ge=0)
     suspend: Flag = False
-    successful_jobs_history_limit: Integer = 3
-    failed_jobs_history_limit: Integer = 1
+    successful_jobs_history_limit: Integer = Field(3, ge=0)
+    failed_jobs_history_limit: Integer = Field(1, ge=0)
     job_template: Json
 
 
@@ -109,8 +108,12 @@ def convert(body: Json, settings: Settings) -> Conversion:
 
 
 def _parse_cronjob(body: Json) -> _CronJob:
+    metadata = body.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("generateName") and not metadata.get("name"):
+        message = "is required in place of generateName, because the Schedule refers to its Pipeline by name"
+        raise Invalid(FieldError("metadata.name", message))
     try:
-        return parse(_CronJob, without_nulls(body), "")
+        return parse(_CronJob, as_stored(body), "")
     except Invalid as error:
         problems = (FieldError(problem.field.removeprefix("."), problem.message) for problem in error.problems)
         raise Invalid(*problems) from error
@@ -144,6 +147,10 @@ def _pipeline_spec(spec: _CronJobSpec, notes: list[str]) -> Json:
     if spec.concurrency_policy == "Replace":
         notes.append("With Replace, the new Run starts only after the old Run's pods have ended, so they never overlap")
     history = {"succeeded": spec.successful_jobs_history_limit, "failed": spec.failed_jobs_history_limit}
+    for outcome, limit in history.items():
+        if limit > limits.HISTORY:
+            history[outcome] = limits.HISTORY
+            notes.append(f"history.{outcome} is {limits.HISTORY}, the most that a Pipeline keeps, instead of {limit}")
     return pipeline | {"history": history, "jobTemplate": template}
 
 

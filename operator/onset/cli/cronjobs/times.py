@@ -53,10 +53,11 @@ def read_schedule(schedule: str) -> Times:
 
 
 def _go_duration(text: str) -> timedelta:
-    if not re.fullmatch(rf"\+?({_GO_TERM})+", text):
+    if not re.fullmatch(rf"[-+]?(0|({_GO_TERM})+)", text):
         raise ValueError(f"{quoted(text)} is not a duration such as 90m or 1h30m")
     seconds = sum(Decimal(number) * Decimal(_GO_UNITS[unit]) for number, unit in re.findall(_GO_TERM, text))
-    return timedelta(seconds=min(max(int(seconds), 1), timedelta.max.days))
+    # A CronJob rounds anything under a second up, even a negative duration.
+    return timedelta(seconds=1 if text.startswith("-") else min(max(int(seconds), 1), timedelta.max.days))
 
 
 def _tidied(text: str, cron_field: CronField) -> str:

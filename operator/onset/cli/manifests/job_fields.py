@@ -21,6 +21,33 @@ def job_template_problems(template: Json) -> Iterator[FieldError]:
     return _problems(template, "V1JobTemplateSpec", "spec.jobTemplate")
 
 
+def with_zero_values(value: Any, type_name: str) -> Any:
+    """Kubernetes reads a null in a list or a map as the zero value of its type, such as "" for an argument."""
+    if (of_list := _LIST.fullmatch(type_name)) and isinstance(value, list):
+        return [_or_zero(item, of_list[1]) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if of_map := _MAP.fullmatch(type_name):
+        return {key: _or_zero(item, of_map[1]) for key, item in value.items()}
+    types = _fields_of(type_name) if hasattr(client, type_name) else {}
+    # A quantity has no use for "", so its nulls are left to be dropped.
+    return {
+        key: item if key in _QUANTITIES else with_zero_values(item, types.get(key, "object"))
+        for key, item in value.items()
+    }
+
+
+def _or_zero(value: Any, type_name: str) -> Any:
+    if value is not None:
+        return with_zero_values(value, type_name)
+    return _SCALARS[type_name][0]() if type_name in _SCALARS else {}
+
+
+def _fields_of(type_name: str) -> dict[str, str]:
+    model = getattr(client, type_name)
+    return {model.attribute_map[name]: field_type for name, field_type in model.openapi_types.items()}
+
+
 def _problems(value: Any, type_name: str, field: str) -> Iterator[FieldError]:
     if value is None or type_name in ("object", "datetime", "float"):
         return
@@ -38,8 +65,7 @@ def _problems(value: Any, type_name: str, field: str) -> Iterator[FieldError]:
         for key, item in value.items():
             yield from _problems(item, of_map[1], f"{field}.{key}")
     else:
-        model = getattr(client, type_name)
-        types = {model.attribute_map[name]: field_type for name, field_type in model.openapi_types.items()}
+        types = _fields_of(type_name)
         for key, item in value.items():
             if key not in types:
                 yield FieldError(f"{field}.{key}", "unknown field" + did_you_mean(key, types))

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 _SEPARATOR = re.compile(r"^---[ \t]*(?:#.*)?\r?$", re.MULTILINE)
+_TEMPLATE_ACTION = re.compile(r"(^|[:-] ) *\{[{%]", re.MULTILINE)
 _WORDS: dict[str, bool | None] = {
     spelling: value
     for value, words in ((True, "y yes true on"), (False, "n no false off"), (None, "null ~"))
@@ -224,4 +225,6 @@ def _explain(error: yaml.YAMLError, text: str, first_line: int) -> Unreadable:
         message += "; this line or the one above has a no-break space, which only looks like a space"
     elif re.search(r"[:-]\s+[*@`%]", source):
         message += "; put a value that begins with * or @ in quotes"
+    elif _TEMPLATE_ACTION.search(text):
+        message += "; if this is a template, such as a Helm chart's, render it first"
     return Unreadable(first_line + index, message)
