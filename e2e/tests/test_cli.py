@@ -81,6 +81,18 @@ def test_why_names_a_quota_and_an_excluded_day_even_to_a_viewer(space, cluster, 
     assert "edit role" in forbidden.stderr
 
 
+def test_it_has_only_the_rights_of_the_user_that_the_kubeconfig_impersonates(space, cluster, tmp_path):
+    space.pipeline("load")
+    config = yaml.safe_load(cluster.command("kubectl", "config", "view", "--minify", "--flatten").stdout)
+    config["users"][0]["user"]["as"] = "nobody"
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+
+    refused = space.onset("run", "load", "--kubeconfig", str(tmp_path / "kubeconfig"), check=False)
+
+    assert (refused.returncode, space.runs("load")) == (1, [])
+    assert 'User "nobody" cannot' in refused.stderr
+
+
 def viewer_kubeconfig(space, cluster, folder):
     space.put("ServiceAccount", "viewer")
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"}
