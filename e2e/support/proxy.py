@@ -77,7 +77,7 @@ class Proxy:
     def kubeconfig(self, caller, namespace):
         return {
             "clusters": [{"name": "proxy", "cluster": {"server": f"http://127.0.0.1:{self.port}"}}],
-            "users": [{"name": caller, "user": {"token": caller}}],
+            "users": [{"name": caller, "user": {"as": caller}}],
             "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": caller, "namespace": namespace}}],
             "current-context": "proxy",
         }
@@ -115,7 +115,7 @@ class Proxy:
 
     async def _handle(self, request):
         data = await request.content.read() or None
-        caller = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        caller = request.headers.get("Impersonate-User", "")
         call = Call(caller, request.method, request.path, dict(request.query), json.loads(data) if data else None)
         self.calls.append(call)
         fault = self.meddle(call) or Fault()

@@ -5,7 +5,6 @@ import signal
 from contextlib import asynccontextmanager
 
 import pytest
-from kubernetes.aio.client import Configuration
 
 from onset.api.kinds import JOB, LEASE, PIPELINE
 from onset.controllers import main, watches
@@ -42,9 +41,7 @@ def api():
 
 
 def login_to(api):
-    settings = Configuration()
-    settings.proxy = None
-    return Login(api.url, "onset", settings)
+    return Login(api.url, "onset")
 
 
 async def until(condition):
