@@ -3,5 +3,8 @@
 from tests.servers.minio import Minio
 from tests.servers.nginx import Nginx
 from tests.servers.openssh import OpenSsh
+from tests.servers.proftpd import ProFtpd
+from tests.servers.rclone import Rclone
+from tests.servers.seaweedfs import SeaweedFs
 
-__all__ = ["Minio", "Nginx", "OpenSsh"]
+__all__ = ["Minio", "Nginx", "OpenSsh", "ProFtpd", "Rclone", "SeaweedFs"]

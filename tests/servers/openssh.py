@@ -5,14 +5,12 @@ sshd runs in a mount namespace of its own, where the account files are ours and 
 
 import os
 import re
-import secrets
 import signal
-import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from tests.servers.process import Folder, Server, kill, program
+from tests.servers.process import kill, program
+from tests.servers.ssh import ACCOUNT_ID, SshServer
 
 HOST_KEY_TYPES = ("ed25519", "ecdsa", "rsa")
 
@@ -27,33 +25,22 @@ exec "$2" -D -e -f "$1/sshd_config"
 """
 
 
-class OpenSsh(Server, Folder):
+class OpenSsh(SshServer):
     """`options` are those of sshd_config, such as MaxSessions=1."""
+
+    host_key_types = HOST_KEY_TYPES
 
     def __init__(self, host: str = "127.0.0.1", **options: object) -> None:
         super().__init__(host)
         self.options = options
-        self.username = "feed"
-        self.password = secrets.token_hex(12)
-
-    def connection_spec(self, secret_name: str = "login") -> dict[str, Any]:
-        server = {"host": self.host, "port": self.port, "username": self.username, "hostKeys": [self.fingerprint()]}
-        return {"sftp": {**server, "secretName": secret_name}}
-
-    def secret(self) -> dict[str, str]:
-        return {"password": self.password}
 
     def set_password(self, password: str) -> None:
         self.password = password
-        hashed = _output(program("openssl"), "passwd", "-6", "-stdin", stdin=password)
-        (self.folder / "shadow").write_text(f"{self.username}:{hashed}:20000::::::\n")
+        (self.folder / "shadow").write_text(f"{self.username}:{self._password_hash()}:20000::::::\n")
 
     def authorize(self, public_key: str) -> None:
         with (self.folder / "authorized_keys").open("a") as keys:
             keys.write(public_key.strip() + "\n")
-
-    def fingerprint(self, key_type: str = "ed25519") -> str:
-        return _output(program("ssh-keygen"), "-l", "-f", f"{self.folder}/{key_type}.pub").split()[1]
 
     def known_hosts_line(self, key_type: str = "ed25519") -> str:
         return f"[{self.host}]:{self.port} {(self.folder / f'{key_type}.pub').read_text().strip()}"
@@ -86,10 +73,8 @@ class OpenSsh(Server, Folder):
         return len(re.findall(f"^{line}", self.log, re.MULTILINE))
 
     def _prepare(self) -> None:
-        self.root = self.folder / "root"
-        self.root.mkdir()
-        self.root.chmod(0o755)
-        accounts = {"root": 0, "sshd": 61000, self.username: 61001}
+        super()._prepare()
+        accounts = {"root": 0, "sshd": 61000, self.username: ACCOUNT_ID}
         (self.folder / "passwd").write_text("".join(f"{name}:x:{n}:{n}::/:/bin/sh\n" for name, n in accounts.items()))
         (self.folder / "group").write_text("".join(f"{name}:x:{n}:\n" for name, n in accounts.items()))
         (self.folder / "pam.d").mkdir()
@@ -99,9 +84,6 @@ class OpenSsh(Server, Folder):
         (self.folder / "authorized_keys").touch()
         (self.folder / "authorized_keys").chmod(0o644)
         self.set_password(self.password)
-        for key_type in HOST_KEY_TYPES:
-            size = ["-b", "2048"] if key_type == "rsa" else []
-            _output(program("ssh-keygen"), "-t", key_type, *size, "-N", "", "-C", "", "-f", f"{self.folder}/{key_type}")
 
     def _command(self) -> list[str]:
         options = {
@@ -132,10 +114,6 @@ def _signal(pids: list[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError):
             os.kill(pid, number)
-
-
-def _output(*command: str, stdin: str = "") -> str:
-    return subprocess.run(command, input=stdin, capture_output=True, text=True, check=True).stdout.strip()
 
 
 def _is_running(pid: int) -> bool:

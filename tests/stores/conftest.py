@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers import Minio, Nginx, OpenSsh
+from tests.servers import Minio, Nginx, OpenSsh, ProFtpd, Rclone, SeaweedFs
 from tests.stores.support import Client, LocalVolume
 
 NGINX_LOCATIONS = """
@@ -39,6 +39,24 @@ def minio():
 @pytest.fixture(scope="session")
 def openssh():
     with OpenSsh() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def proftpd():
+    with ProFtpd() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rclone():
+    with Rclone() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def seaweedfs():
+    with SeaweedFs(tls=True) as server:
         yield server
 
 

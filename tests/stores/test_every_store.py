@@ -4,26 +4,34 @@ import contextlib
 import logging
 import os
 import random
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from onset.stores import FileChanged, Gap, GapKind, LoginRejected, StoreError
+from tests.servers import ProFtpd, Rclone, SeaweedFs
 from tests.servers.process import free_port, wait_until
 from tests.stores.fakes import Relay
 from tests.stores.support import SHORT, resources, unprivileged
 
 
 def on(*names):
-    servers = [pytest.param(name, marks=[] if name == "volume" else pytest.mark.servers) for name in names]
+    marks = {"volume": [], "seaweedfs": [pytest.mark.servers, pytest.mark.xdist_group("seaweedfs")]}
+    servers = [pytest.param(name, marks=marks.get(name, pytest.mark.servers)) for name in names]
     return pytest.mark.parametrize("server", servers, indirect=True)
 
 
-every_store = on("minio", "openssh", "volume", "nginx")
-listing_stores = on("minio", "openssh", "volume")
-remote_stores = on("minio", "openssh", "nginx")
-trees = on("openssh", "volume")
+S3 = ("minio", "seaweedfs")
+SFTP = ("openssh", "proftpd", "rclone")
+
+every_store = on(*S3, *SFTP, "volume", "nginx")
+listing_stores = on(*S3, *SFTP, "volume")
+remote_stores = on(*S3, *SFTP, "nginx")
+trees = on(*SFTP, "volume")
+# rclone hides symlinks, and shows a directory that it can't read as empty.
+faithful_trees = on("openssh", "proftpd", "volume")
 
 
 def at_port(server, port):
@@ -47,7 +55,8 @@ def test_a_file_is_found_and_fetched(server, connect, top, size):
     server.put(f"{top}/a.csv", data, modified=1_000_000_000)
     client = connect(server)
     entry = client.entry(f"{top}/a.csv")
-    assert entry[:3] == (f"{top}/a.csv", size, 10**18)
+    modified = pytest.approx(time.time_ns(), abs=3600 * 10**9) if isinstance(server, SeaweedFs) else 10**18
+    assert entry[:3] == (f"{top}/a.csv", size, modified)
     assert client.read(entry.path, entry.version) == client.read(entry.path) == data
 
 
@@ -67,6 +76,8 @@ def test_an_overwritten_file_is_not_fetched(server, connect, top, data):
     path, client = f"{top}/a.csv", connect(server)
     server.put(path, "one", modified=1_000_000_000)
     version = client.entry(path).version
+    if isinstance(server, SeaweedFs):
+        time.sleep(1)  # It dates objects itself, in whole seconds.
     server.put(path, data, modified=1_000_000_005)
     with pytest.raises(FileChanged, match="has changed"):
         client.read(path, version)
@@ -79,7 +90,8 @@ def test_a_deleted_file_is_not_fetched(server, connect, top):
     version = client.entry(path).version
     server.remove(path)
     assert client.listed(path) == []
-    with pytest.raises(FileChanged, match="no longer exists"):
+    # SeaweedFS answers a conditional GET of a missing key with 412, as it does for a changed one.
+    with pytest.raises(FileChanged, match=None if isinstance(server, SeaweedFs) else "no longer exists"):
         client.read(path, version)
 
 
@@ -138,6 +150,9 @@ def test_one_scan_serves_every_view_that_shares_its_key(server, connect, top):
 @listing_stores
 def test_odd_names_arrive_as_the_same_text(server, connect, top):
     names = ["it's; echo hi.csv", "{{name}}.csv", "a$$b $(X).csv", "a+b%20c&<d>#?.csv", 'é"漢\\.csv', "a\nb\t ", "[1]"]
+    # These servers change the name themselves.
+    altered = {Rclone: "\n", SeaweedFs: "\\"}.get(type(server))
+    names = [name for name in names if not (altered and altered in name)]
     for name in names:
         server.put(f"{top}/x y+/{name}", name)
     client = connect(server)
@@ -147,7 +162,8 @@ def test_odd_names_arrive_as_the_same_text(server, connect, top):
 
 @listing_stores
 def test_a_long_listing_is_whole_and_comes_in_steady_chunks(server, connect, top):
-    names = [f"{top}/{number:04}.csv" for number in range(2500)]
+    count = 1010 if isinstance(server, SeaweedFs) else 2500  # It has no fast way to add many files.
+    names = [f"{top}/{number:04}.csv" for number in range(count)]
     if hasattr(server, "put_many"):
         server.put_many(dict.fromkeys(names, b""))
     else:
@@ -171,7 +187,7 @@ def test_a_missing_directory_is_a_gap_until_it_appears(server, connect, top):
     assert client.gaps(f"{top}/a.csv/") == [(GapKind.MISSING, f"{top}/a.csv")]
 
 
-@trees
+@faithful_trees
 @pytest.mark.parametrize("mode", [0o000, 0o444], ids=["closed", "readable but not searchable"])
 def test_an_unreadable_directory_is_a_gap_and_the_rest_goes_on(server, connect, top, mode):
     put_all(server, top, "a/1.csv locked/2.csv z/3.csv")
@@ -189,7 +205,7 @@ def test_an_unreadable_directory_is_a_gap_and_the_rest_goes_on(server, connect, 
     assert len(client.paths(f"{top}/**")) == 3
 
 
-@trees
+@faithful_trees
 def test_a_named_directory_is_found_under_one_that_cannot_be_listed(server, connect, top):
     server.put(f"{top}/feed/a.csv", "")
     client = connect(server)
@@ -209,7 +225,7 @@ def test_a_name_that_is_not_utf8_is_passed_over(server, connect, top):
     assert gap == Gap(GapKind.PASSED_OVER, rf"{top}/bad\xff.csv", rf"The name of {top}/bad\xff.csv is not UTF-8.")
 
 
-@trees
+@faithful_trees
 def test_symlinks_are_followed_once_and_loops_are_passed_over(server, connect, top):
     put_all(server, top, "in/real/a.csv other/b.csv")
     links = {"file.csv": "real/a.csv", "latest": "real", "x": "../other", "real/up": "..", "self": "self", "void": "no"}
@@ -218,7 +234,10 @@ def test_symlinks_are_followed_once_and_loops_are_passed_over(server, connect, t
     os.mkfifo(server.root / top[1:] / "in/pipe.csv")
     client = connect(server)
     assert client.paths(f"{top}/in/**") == under(top, "in/real/a.csv in/file.csv in/x/b.csv")
-    assert client.gaps(f"{top}/in/**") == [(GapKind.PASSED_OVER, p) for p in under(top, "in/real/up in/self in/void")]
+    expected = dict.fromkeys(under(top, "in/real/up in/self in/void"), GapKind.PASSED_OVER)
+    if isinstance(server, ProFtpd):
+        expected[f"{top}/in/self"] = GapKind.UNREADABLE  # It reports only a general failure for this link.
+    assert {path: kind for kind, path in client.gaps(f"{top}/in/**")} == expected
     assert client.paths(f"{top}/in/latest") == client.paths(f"{top}/in/l*/*") == [f"{top}/in/latest/a.csv"]
     entry = client.entry(f"{top}/in/file.csv")
     assert client.read(entry.path, entry.version) == b"in/real/a.csv"
@@ -283,7 +302,7 @@ def test_the_newline_that_echo_leaves_is_forgiven(server, connect, top):
     assert connect(server, {key: value + "\n" for key, value in server.secret().items()}).paths(f"{top}/a.csv")
 
 
-@on("minio", "nginx")
+@on(*S3, "nginx")
 def test_a_private_authority_must_be_given(server, connect):
     secret = server.secret()
     del secret["ca.crt"]
