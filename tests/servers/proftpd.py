@@ -12,7 +12,7 @@ class ProFtpd(SshServer):
         self.directives = directives
 
     def logins(self) -> int:
-        return self.log.count("Login successful")
+        return self.log.count("Login successful.")
 
     def _prepare(self) -> None:
         super()._prepare()

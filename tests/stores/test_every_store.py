@@ -1,6 +1,7 @@
 """What holds for all four stores, for the three that list, and for the two that have directories."""
 
 import contextlib
+import io
 import logging
 import os
 import random
@@ -199,7 +200,9 @@ def test_an_unreadable_directory_is_a_gap_and_the_rest_goes_on(server, connect, 
         ((kind, path),) = client.gaps(f"{top}/**")
         assert (kind, path.removesuffix("/2.csv")) == (GapKind.UNREADABLE, f"{top}/locked")
         assert client.gaps(f"{top}/[az]/*") == []
-        if not mode:
+        if mode:
+            assert client.gaps(f"{top}/locked/2.csv") == [(GapKind.UNREADABLE, f"{top}/locked/2.csv")]
+        else:
             assert client.failure(f"{top}/locked/").reason == "AccessDenied"
     locked.chmod(0o755)
     assert len(client.paths(f"{top}/**")) == 3
@@ -255,6 +258,18 @@ def test_a_file_that_changes_during_its_download_is_refused(server, connect, top
     server.put(f"{top}/a.csv", "one")
     with pytest.raises(FileChanged):
         connect(server).store.fetch(f"{top}/a.csv", None, Meddler())
+
+
+@trees
+def test_a_file_that_is_deleted_during_its_download_arrives_whole(server, connect, top):
+    class Collector(io.BytesIO):
+        def write(self, block):
+            (server.root / top[1:] / "a.csv").unlink(missing_ok=True)
+            return super().write(block)
+
+    server.put(f"{top}/a.csv", data := random.randbytes(600_000))
+    connect(server).store.fetch(f"{top}/a.csv", None, into := Collector())
+    assert into.getvalue() == data
 
 
 @remote_stores

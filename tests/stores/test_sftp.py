@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from onset.stores import GapKind, LoginRejected, StoreError
 from onset.stores.network import shut_down
+from onset.stores.sftp import pool as session_pool
 from tests.servers import OpenSsh
 from tests.servers.openssh import HOST_KEY_TYPES
 from tests.servers.process import program, wait_until
@@ -24,6 +25,12 @@ KEYS = {
     "ed25519": ed25519.Ed25519PrivateKey.generate,
 }
 INTERACTIVE_ONLY = {"PasswordAuthentication": "no", "KbdInteractiveAuthentication": "yes", "UsePAM": "yes"}
+
+
+@pytest.fixture
+def lasting_login(monkeypatch):
+    """An idle login is kept, however slowly the test runs."""
+    monkeypatch.setattr(session_pool, "LINGER_SECONDS", 600)
 
 
 def key_secret(server=None, kind="ed25519", form=PrivateFormat.OpenSSH, passphrase=None):
@@ -138,7 +145,7 @@ def test_a_server_limited_to_one_session(connect):
 
 
 @servers
-def test_500_polls_leak_nothing(connect):
+def test_500_polls_leak_nothing(connect, lasting_login):
     with OpenSsh(MaxSessions=5) as server, Relay(server) as relay:
         for number in range(50):
             server.put(f"/in/{number}.csv", "")
@@ -163,7 +170,7 @@ def test_500_polls_leak_nothing(connect):
 
 
 @servers
-def test_a_stale_connection_is_replaced_unnoticed(connect):
+def test_a_stale_connection_is_replaced_unnoticed(connect, lasting_login):
     with OpenSsh() as server, Relay(server) as relay:
         client = connect(server, port=relay.port, patience=SHORT)
         for spoil in (lambda: None, server.drop_connections, relay.forget_connections):
@@ -196,7 +203,7 @@ def test_the_login_service_is_requested_once(connect):
         assert server.service_requests == 1
 
 
-def test_a_hung_scan_holds_up_no_other(connect):
+def test_a_hung_scan_holds_up_no_other(connect, lasting_login):
     hanging = threading.Event()
 
     def hook(step, path):

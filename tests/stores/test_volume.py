@@ -6,6 +6,7 @@ import pytest
 from onset.rules.files.entry import Entry
 from onset.stores import GapKind, StoreError
 from onset.stores.base import in_chunks
+from onset.stores.walk import Stat
 from tests.servers.process import wait_until
 from tests.stores.support import SHORT
 
@@ -38,6 +39,14 @@ def test_a_config_map_shows_each_file_once(volume, connect):
     (volume.root / "..data").symlink_to("..2027_01_01")
     (volume.root / "a.csv").symlink_to("..data/a.csv")
     assert connect(volume).paths("/**") == ["/a.csv"]
+
+
+@pytest.mark.parametrize("stated", [0, 2, 99])
+def test_a_file_arrives_whole_although_the_mount_states_another_size(volume, connect, monkeypatch, stated):
+    volume.put("/a.csv", "data")
+    monkeypatch.setattr("onset.stores.volume._summary", lambda stat: Stat(stat.st_mode, stated, stat.st_mtime_ns))
+    client = connect(volume)
+    assert client.read("/a.csv", client.entry("/a.csv").version) == b"data"
 
 
 def test_a_dead_mount_times_out_once_and_heals(volume, connect, monkeypatch):

@@ -142,18 +142,30 @@ class _Mount:
                 before = _summary(os.fstat(descriptor))
                 if not S_ISREG(before.mode) or version not in (None, before.entry(path).version):
                     raise overwritten(path)
-                while os.lseek(descriptor, 0, os.SEEK_CUR) < before.size:
-                    if not (block := os.read(descriptor, _BLOCK_BYTES)):
-                        raise overwritten(path)
+                # Read to the real end, because a mounted object store may state another size than the content's.
+                while block := os.read(descriptor, _BLOCK_BYTES):
                     yield block
+                    if os.lseek(descriptor, 0, os.SEEK_CUR) > before.size and _has_changed(descriptor, before):
+                        raise overwritten(path)
+                if _has_changed(descriptor, before) or self._is_replaced(path, before):
+                    raise overwritten(path)
             finally:
                 os.close(descriptor)
-            if self.stat(path).entry(path) != before.entry(path):
-                raise overwritten(path)
         except ABSENT:
             raise deleted(path) from None
         except OSError as error:
             raise unreadable(path, error) from error
+
+    def _is_replaced(self, path: str, before: Stat) -> bool:
+        """A file that was only moved or deleted during its download has still been read whole."""
+        try:
+            return self.stat(path).differs_from(before)
+        except ABSENT:
+            return False
+
+
+def _has_changed(descriptor: int, before: Stat) -> bool:
+    return _summary(os.fstat(descriptor)).differs_from(before)
 
 
 def _summary(stat: os.stat_result) -> Stat:

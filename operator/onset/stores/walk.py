@@ -26,6 +26,9 @@ class Stat(NamedTuple):
     def entry(self, path: str) -> Entry:
         return Entry(path, self.size, self.modified_ns)
 
+    def differs_from(self, other: "Stat") -> bool:
+        return (self.size, self.modified_ns) != (other.size, other.modified_ns)
+
 
 class Batch(NamedTuple):
     """Part of one directory."""

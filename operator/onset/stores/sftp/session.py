@@ -9,9 +9,8 @@ import errno
 import os
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from stat import S_IFDIR, S_IFMT, S_IFREG
 from typing import NamedTuple
 
 import paramiko
@@ -19,18 +18,12 @@ from paramiko import sftp
 
 from onset.api.reasons import Reason
 from onset.stores.base import StoreError
-from onset.stores.network import BLOCK_BYTES, Watchdog, connection_lost, timed_out
+from onset.stores.network import Watchdog, connection_lost, timed_out
+from onset.stores.sftp.attributes import Attributes, Child, parse_attributes, parse_children, string_at, uint32
 from onset.stores.sftp.ssh import FAULTS, Transport
-from onset.stores.walk import Stat
 
 _PACKET_BYTES = 16 * 2**20
 _LISTINGS_IN_FLIGHT = 4
-_READS_IN_FLIGHT = 48
-
-_HAS_SIZE, _HAS_OWNER, _HAS_MODE, _HAS_TIMES, _HAS_EXTENSIONS = 1, 2, 4, 8, 0x80000000
-_USUAL_FIELDS = _HAS_SIZE | _HAS_OWNER | _HAS_MODE | _HAS_TIMES
-_usual_fields = struct.Struct(">Q8xI4xI").unpack_from
-_uint32 = struct.Struct(">I").unpack_from
 
 _NO_SUCH_PATH = 10  # From version 4, but some servers send it to any client.
 _ERRNO = {sftp.SFTP_NO_SUCH_FILE: errno.ENOENT, _NO_SUCH_PATH: errno.ENOENT, sftp.SFTP_PERMISSION_DENIED: errno.EACCES}
@@ -49,6 +42,8 @@ class Session:
         self._server = server
         self._patience = patience
         self._lock = threading.Lock()
+        # OpenSSH answers requests in order. Other servers get the requests of a listing one at a time.
+        self._lists_ahead = transport.is_openssh
         self._last_id = 0
         self._unclosed: list[bytes] = []
         self._failure: StoreError | None = None
@@ -75,6 +70,14 @@ class Session:
     def usable(self) -> bool:
         return self._failure is None and not self._channel.closed
 
+    def is_stalled(self, seconds: float) -> bool:
+        """Whether another thread's request stays unanswered for that long."""
+        last_id = self._last_id
+        if not self._lock.acquire(timeout=seconds):
+            return self._last_id == last_id
+        self._lock.release()
+        return False
+
     def flush(self) -> None:
         """Closes the handles that are waiting for the next request, unless another is under way."""
         if self._unclosed and self.usable and not self._lock.locked():
@@ -85,63 +88,77 @@ class Session:
         self._watchdog.close()
         self._hang_up()
 
-    def stat(self, path: str) -> Stat:
-        body = self._ask(sftp.CMD_STAT, _path(path), sftp.CMD_ATTRS)
-        with self._parsing():
-            mode, size, modified_ns, _ = _attributes(body, 0)
-        # If the server gives no type, assume a file, unless the path ends in a slash.
-        return Stat(mode if S_IFMT(mode) else S_IFDIR if path.endswith("/") else S_IFREG, size, modified_ns)
+    def stat(self, path: str) -> Attributes:
+        return self._attributes(sftp.CMD_STAT, _path(path))
+
+    def fstat(self, handle: bytes) -> Attributes:
+        return self._attributes(sftp.CMD_FSTAT, handle)
 
     def resolve(self, path: str) -> str:
         body = self._ask(sftp.CMD_REALPATH, _path(path), sftp.CMD_NAME)
         with self._parsing():
-            return _string_at(body, 4).decode(errors="surrogateescape")
-
-    def open_directory(self, path: str) -> contextlib.AbstractContextManager[bytes]:
-        return self._opened(sftp.CMD_OPENDIR, _path(path))
-
-    def open_file(self, path: str) -> contextlib.AbstractContextManager[bytes]:
-        return self._opened(sftp.CMD_OPEN, _path(path) + struct.pack(">II", sftp.SFTP_FLAG_READ, 0))
-
-    def children(self, handle: bytes) -> Iterator[list[tuple[str, int, int, int | None]]]:
-        """The name, mode, size and time of each entry. The mode is 0 where the server gives none."""
-        while True:
-            for reply in self._exchange([_Packet(sftp.CMD_READDIR, handle)] * _LISTINGS_IN_FLIGHT):
-                if _is_end(reply):
-                    return
-                body = self._expect(reply, sftp.CMD_NAME)
-                with self._parsing():
-                    children = _children(body)
-                if not children:
-                    return  # OpenSSH's client also treats an empty reply as the end.
-                yield children
-
-    def content(self, handle: bytes, size: int) -> Iterator[bytes]:
-        """The first `size` bytes, or fewer if the file ends sooner."""
-        position, step = 0, BLOCK_BYTES
-        while position < size:
-            offsets = range(position, size, step)[:_READS_IN_FLIGHT]
-            reads = [_Packet(sftp.CMD_READ, handle + struct.pack(">QI", at, min(step, size - at))) for at in offsets]
-            for reply in self._exchange(reads):
-                if _is_end(reply) or not (block := self._expect(reply, sftp.CMD_DATA)[4:]):
-                    return
-                position += len(block)
-                yield block
-                if len(block) != step:
-                    # A server may return fewer bytes than requested. The later reads then have wrong offsets.
-                    step = min(step, max(len(block), 1024))
-                    break
+            return string_at(body, 4).decode(errors="surrogateescape")
 
     @contextlib.contextmanager
-    def _opened(self, kind: int, request: bytes) -> Iterator[bytes]:
-        body = self._ask(kind, request, sftp.CMD_HANDLE)
-        with self._parsing():
-            handle = _string(_string_at(body, 0))
+    def open_directory(self, path: str) -> Iterator[bytes]:
+        handle = self._open(sftp.CMD_OPENDIR, _path(path))
         try:
             yield handle
         finally:
             # Closed along with the next request, which saves a round trip for each directory.
             self._unclosed.append(handle)
+
+    @contextlib.contextmanager
+    def open_file(self, path: str) -> Iterator[bytes]:
+        handle = self._open(sftp.CMD_OPEN, _path(path) + struct.pack(">II", sftp.SFTP_FLAG_READ, 0))
+        try:
+            yield handle
+        except BaseException:
+            # A mailbox server takes a close as proof of delivery, and deletes the file. So end the session instead.
+            self.close()
+            raise
+        self._unclosed.append(handle)
+
+    def children(self, handle: bytes) -> Generator[list[Child], None, None]:
+        requests = [_Packet(sftp.CMD_READDIR, handle)] * (_LISTINGS_IN_FLIGHT if self._lists_ahead else 1)
+        while True:
+            for reply in self._exchange(requests):
+                if _is_end(reply):
+                    return
+                body = self._expect(reply, sftp.CMD_NAME)
+                with self._parsing():
+                    children = parse_children(body)
+                if not children:
+                    return  # OpenSSH's client also treats an empty reply as the end.
+                yield children
+
+    def read(self, handle: bytes, offsets: Sequence[int], length: int) -> list[bytes | OSError | None]:
+        """For each offset, up to `length` bytes, an error, or None at the end of the file."""
+        reads = [_Packet(sftp.CMD_READ, handle + struct.pack(">QI", offset, length)) for offset in offsets]
+        return [self._block(reply, length) for reply in self._exchange(reads)]
+
+    def _block(self, reply: _Packet, length: int) -> bytes | OSError | None:
+        if _is_end(reply):
+            return None
+        try:
+            body = self._expect(reply, sftp.CMD_DATA)
+        except OSError as error:
+            return error
+        with self._parsing():
+            block = string_at(body, 0)
+        if len(block) > length:
+            raise self._not_sftp()
+        return block
+
+    def _attributes(self, kind: int, request: bytes) -> Attributes:
+        body = self._ask(kind, request, sftp.CMD_ATTRS)
+        with self._parsing():
+            return parse_attributes(body)
+
+    def _open(self, kind: int, request: bytes) -> bytes:
+        body = self._ask(kind, request, sftp.CMD_HANDLE)
+        with self._parsing():
+            return _string(string_at(body, 0))
 
     def _ask(self, kind: int, request: bytes, expected: int) -> bytes:
         return self._expect(self._exchange([_Packet(kind, request)])[0], expected)
@@ -150,23 +167,30 @@ class Session:
         """Sends the requests together, and returns their replies in the same order."""
         with self._lock, self._talking():
             closes = [_Packet(sftp.CMD_CLOSE, self._unclosed.pop()) for _ in range(len(self._unclosed))]
-            packets = {}
-            for kind, body in [*closes, *requests]:
-                self._last_id = (self._last_id + 1) % 2**32
-                packets[self._last_id] = struct.pack(">IBI", len(body) + 5, kind, self._last_id) + body
+            if self._lists_ahead:
+                return self._send_together([*closes, *requests])[len(closes) :]
+            for close in closes:
+                self._send_together([close])
+            return self._send_together(requests)
+
+    def _send_together(self, requests: Sequence[_Packet]) -> list[_Packet]:
+        packets = {}
+        for kind, body in requests:
+            self._last_id = (self._last_id + 1) % 2**32
+            packets[self._last_id] = struct.pack(">IBI", len(body) + 5, kind, self._last_id) + body
+        with self._watchdog:
+            self._channel.sendall(b"".join(packets.values()))
+        replies = {}
+        for _ in packets:
             with self._watchdog:
-                self._channel.sendall(b"".join(packets.values()))
-            replies = {}
-            for _ in packets:
-                with self._watchdog:
-                    packet = self._receive()
-                replies[_uint32(packet, 1)[0]] = _Packet(packet[0], packet[5:])
-            if replies.keys() != packets.keys():
-                raise self._not_sftp()
-            return [replies[number] for number in packets][len(closes) :]
+                packet = self._receive()
+            replies[uint32(packet, 1)[0]] = _Packet(packet[0], packet[5:])
+        if replies.keys() != packets.keys():
+            raise self._not_sftp()
+        return [replies[number] for number in packets]
 
     def _receive(self) -> bytes:
-        (size,) = _uint32(self._read(4))
+        (size,) = uint32(self._read(4))
         if not 5 <= size <= _PACKET_BYTES:
             raise self._not_sftp()
         return self._read(size)
@@ -185,7 +209,7 @@ class Session:
         if reply.kind != sftp.CMD_STATUS or len(reply.body) < 4:
             raise self._not_sftp()
         # Use only the status code, because the server's text may differ from one poll to the next.
-        if number := _ERRNO.get(_uint32(reply.body)[0]):
+        if number := _ERRNO.get(uint32(reply.body)[0]):
             raise OSError(number, os.strerror(number))
         raise OSError(errno.EIO, "The server reported a failure")
 
@@ -226,41 +250,3 @@ def _path(path: str) -> bytes:
 
 def _string(data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + data
-
-
-def _string_at(body: bytes, at: int) -> bytes:
-    return body[at + 4 : at + 4 + _uint32(body, at)[0]]
-
-
-def _children(body: bytes) -> list[tuple[str, int, int, int | None]]:
-    children, at = [], 4
-    for _ in range(_uint32(body)[0]):
-        name = _string_at(body, at)
-        at += 4 + len(name)
-        at += 4 + _uint32(body, at)[0]  # The line that `ls -l` would print.
-        mode, size, modified_ns, at = _attributes(body, at)
-        children.append((name.decode(errors="surrogateescape"), mode, size, modified_ns))
-    return children
-
-
-def _attributes(body: bytes, at: int) -> tuple[int, int, int | None, int]:
-    """The mode, size and time, and where the next field begins."""
-    (present,) = _uint32(body, at)
-    at += 4
-    if present == _USUAL_FIELDS:
-        size, mode, seconds = _usual_fields(body, at)
-        return mode, size, seconds * 10**9, at + 28
-    mode, size, modified_ns = 0, 0, None
-    if present & _HAS_SIZE:
-        (size,), at = struct.unpack_from(">Q", body, at), at + 8
-    if present & _HAS_OWNER:
-        at += 8
-    if present & _HAS_MODE:
-        (mode,), at = _uint32(body, at), at + 4
-    if present & _HAS_TIMES:
-        modified_ns, at = _uint32(body, at + 4)[0] * 10**9, at + 8
-    if present & _HAS_EXTENSIONS:
-        (count,), at = _uint32(body, at), at + 4
-        for _ in range(2 * count):
-            at += 4 + _uint32(body, at)[0]
-    return mode, size, modified_ns, at

@@ -1,6 +1,7 @@
 """Logging in to an SSH server: its key is checked first, and each credential is offered once."""
 
 import contextlib
+import re
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -27,12 +28,23 @@ _ALGORITHMS_BY_KEY_TYPE = {
     "ecdsa-sha2-nistp521": ["ecdsa-sha2-nistp521"],
     "ssh-rsa": ["rsa-sha2-512", "rsa-sha2-256"],
 }
-_NO_MORE_AUTH_METHODS = 14  # RFC 4253, section 11.1
+_TOO_MANY_CONNECTIONS, _NO_MORE_AUTH_METHODS = 12, 14  # RFC 4253, section 11.1
+_LIMIT_WORDS = re.compile(rb"(too many|max\w*)\b.*\b(connection|session|client|user)s\b")
+
+
+class NoRoom(StoreError):
+    """The server turned us away, but not for our credentials. It may be at a limit, so waiting can help."""
+
+
+class UnclearRejection(LoginRejected):
+    """Some servers, such as SFTPGo, answer a login over their limit exactly as they answer a wrong password."""
 
 
 class Transport(paramiko.Transport):
     login_rejected = False
     """Whether the server rejected our credentials."""
+    at_limit = False
+    """Whether the server said that it has too many connections."""
     _service_requested = False
 
     def __init__(self, sock: socket.socket, patience: float, key_types: Sequence[str]) -> None:
@@ -48,6 +60,15 @@ class Transport(paramiko.Transport):
     def preferred_keys(self) -> Sequence[str]:
         # Leave out the certificate types that paramiko adds. A certificate would hide the key that the user listed.
         return self.get_security_options().key_types
+
+    @property
+    def is_openssh(self) -> bool:
+        return "OpenSSH" in self.remote_version
+
+    @property
+    def rejects_only_credentials(self) -> bool:
+        """OpenSSH and ProFTPD report a limit in other ways."""
+        return self.is_openssh or "mod_sftp" in self.remote_version
 
     def abort(self) -> None:
         shut_down(self._socket)
@@ -70,6 +91,7 @@ class Transport(paramiko.Transport):
         # After the last allowed attempt, a server reports the rejection only in its disconnect message.
         code, text = message.get_int(), message.get_binary().lower()
         self.login_rejected |= code == _NO_MORE_AUTH_METHODS or b"too many authentication failures" in text
+        self.at_limit |= code == _TOO_MANY_CONNECTIONS or bool(_LIMIT_WORDS.search(text))
 
 
 class Login:
@@ -86,9 +108,13 @@ class Login:
 
     def connect(self) -> Transport:
         transport = self._reach_trusted_server()
-        with self._step(transport, "during the login"):
+        with self._step(transport, "during the login", StoreError):
             self._authenticate(transport)
         return transport
+
+    def at_limit(self) -> NoRoom:
+        message = f"{self.server} allows no more connections for {self._spec.username} at the moment."
+        return NoRoom(Reason.SERVER_ERROR, message)
 
     def _reach_trusted_server(self) -> Transport:
         """A server shows one key per connection, so it can take several connections to match a fingerprint."""
@@ -122,7 +148,8 @@ class Login:
         for option in SOCKET_OPTIONS:
             sock.setsockopt(*option)
         transport = Transport(sock, self._patience, key_types)
-        with self._step(transport, "before the SSH handshake was done"):
+        # A server that limits connections, and not logins, hangs up here without saying why.
+        with self._step(transport, "before the SSH handshake was done", NoRoom):
             transport.start_client()
             transport.get_remote_server_key()
         return transport
@@ -159,12 +186,13 @@ class Login:
                     raise LoginRejected(message=message)
         except FAULTS as error:
             refused = isinstance(error, paramiko.AuthenticationException) and _is_refusal(error)
-            if refused or transport.login_rejected:
-                raise LoginRejected(message=f"{self.server} rejected the {offered} of {user}.") from None
+            if (refused or transport.login_rejected) and not transport.at_limit:
+                rejection = LoginRejected if transport.rejects_only_credentials else UnclearRejection
+                raise rejection(message=f"{self.server} rejected the {offered} of {user}.") from None
             raise
 
     @contextlib.contextmanager
-    def _step(self, transport: Transport, when: str) -> Iterator[None]:
+    def _step(self, transport: Transport, when: str, lost: type[StoreError]) -> Iterator[None]:
         with closing(Watchdog(self._patience, transport.abort)) as watchdog, watchdog:
             try:
                 yield
@@ -177,7 +205,9 @@ class Login:
                 if isinstance(error, IncompatiblePeer):
                     message = f"{self.server} has no SSH algorithm in common with Onset, which refuses SHA-1 and DSA."
                     raise StoreError(Reason.HANDSHAKE_FAILED, message) from None
-                raise StoreError(Reason.CONNECTION_LOST, f"The connection to {self.server} ended {when}.") from None
+                if transport.at_limit:
+                    raise self.at_limit() from None
+                raise lost(Reason.CONNECTION_LOST, f"The connection to {self.server} ended {when}.") from None
 
 
 def _is_refusal(error: paramiko.AuthenticationException) -> bool:
