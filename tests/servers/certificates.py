@@ -1,6 +1,7 @@
 """A private certificate authority."""
 
 import ipaddress
+import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from tests.servers.process import program
 
 
 def issue(host: str, folder: Path) -> str:
@@ -39,3 +42,38 @@ def issue(host: str, folder: Path) -> str:
     (folder / "public.crt").write_bytes(certificate(host, server_key, names))
     (folder / "private.key").write_bytes(server_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     return authority.decode()
+
+
+def issue_plainly(host: str, folder: Path) -> str:
+    """Like `issue`, with the openssl commands that people use. They add no key usage.
+
+    The server's certificate is signed by an intermediate CA. root.crt, middle.crt and leaf.crt hold each alone.
+    """
+    folder.mkdir(exist_ok=True)
+
+    def openssl(command: str) -> None:
+        subprocess.run([program("openssl"), *command.split()], cwd=folder, check=True, capture_output=True)
+
+    new_key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    openssl(f"req -x509 {new_key} -subj /CN=root -keyout root.key -out root.crt")
+    for name, issuer, extension in [
+        ("middle", "root", "basicConstraints=CA:TRUE"),
+        ("leaf", "middle", f"subjectAltName=IP:{host}"),
+    ]:
+        (folder / "extensions").write_text(f"{extension}\nsubjectKeyIdentifier=none\nauthorityKeyIdentifier=none\n")
+        openssl(f"req {new_key} -subj /CN={name} -keyout {name}.key -out request")
+        openssl(f"x509 -req -in request -CA {issuer}.crt -CAkey {issuer}.key -extfile extensions -out {name}.crt")
+    (folder / "leaf.key").replace(folder / "private.key")
+    (folder / "public.crt").write_text((folder / "leaf.crt").read_text() + (folder / "middle.crt").read_text())
+    (folder / "ca.crt").write_text(authority := (folder / "root.crt").read_text())
+    return authority
+
+
+def self_sign(host: str, folder: Path) -> str:
+    """Like `issue`, for a server that is its own authority."""
+    folder.mkdir(exist_ok=True)
+    command = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=server -addext subjectAltName=IP:{host}"
+    files = ["-keyout", "private.key", "-out", "public.crt"]
+    subprocess.run([program("openssl"), *command.split(), *files], cwd=folder, check=True, capture_output=True)
+    (folder / "ca.crt").write_text(authority := (folder / "public.crt").read_text())
+    return authority

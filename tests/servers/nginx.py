@@ -1,6 +1,8 @@
 """nginx serving a folder."""
 
 import secrets
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from tests.servers import certificates
@@ -10,10 +12,19 @@ from tests.servers.process import Folder, Server, program
 class Nginx(Server, Folder):
     """With `login`, it asks for a password. `directives` go into the server block."""
 
-    def __init__(self, host: str = "127.0.0.1", *, tls: bool = False, login: bool = True, directives: str = "") -> None:
+    def __init__(
+        self,
+        host: str = "127.0.0.1",
+        *,
+        tls: bool = False,
+        login: bool = True,
+        directives: str = "",
+        issue: Callable[[str, Path], str] = certificates.issue,
+    ) -> None:
         super().__init__(host)
         self.tls = tls
         self.login = login
+        self.issue = issue
         self.directives = directives
         self.username = "reader"
         self.password = secrets.token_hex(12)
@@ -37,7 +48,7 @@ class Nginx(Server, Folder):
         self.root = self.folder / "root"
         self.root.mkdir()
         self.root.chmod(0o755)
-        self.authority = certificates.issue(self.host, self.folder / "certs")
+        self.authority = self.issue(self.host, self.folder / "certs")
         (self.folder / "users").write_text(f"{self.username}:{{PLAIN}}{self.password}\n")
 
     def _command(self) -> list[str]:

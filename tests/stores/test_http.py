@@ -2,12 +2,17 @@ import gzip
 import itertools
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
+from urllib.parse import unquote_to_bytes
 
 import pytest
 
 from onset.api.filetrigger import Compare
-from onset.stores import GapKind, LoginRejected, StoreError, http
+from onset.stores import GapKind, LoginRejected, LoginRejectedForPath, StoreError
+from onset.stores.http import store as http
+from onset.stores.http import validators
 from tests.servers.process import wait_until
+from tests.stores.curl import curl
 from tests.stores.fakes import Relay, Website
 from tests.stores.support import SHORT
 
@@ -27,7 +32,7 @@ def wait_for_requests(nginx, path, expected):
 
 
 @pytest.mark.servers
-@pytest.mark.parametrize(("place", "again"), [("", 304), ("/dated", 304), ("/gzip", 304), ("/bare", 200)])
+@pytest.mark.parametrize(("place", "again"), [("", 304), ("/dated", 200), ("/gzip", 200), ("/bare", 200)])
 def test_only_a_different_body_counts(nginx, connect, top, place, again):
     path, client = f"{place}{top}/a.csv", connect(nginx)
     nginx.put(path, "one", LONG_AGO)
@@ -56,8 +61,8 @@ def test_comparing_by_a_header(nginx, connect, top, compare, place, requests):
     path, client = f"{place}{top}/a.csv", connect(nginx)
     nginx.put(path, "one", LONG_AGO)
     first = client.entry(path, compare)
-    wait_for_requests(nginx, path, requests)
     assert (first.size, client.entry(path, compare)) == (3, first)
+    wait_for_requests(nginx, path, requests * 3)  # A new value is asked for twice.
     nginx.put(path, "one", LONG_AGO + 1)
     assert client.entry(path, compare).version != first.version
 
@@ -181,9 +186,127 @@ def test_a_path_is_sent_as_written(connect):
         assert site.requests[0].requestline == "GET //a:b//c%2Fd%20%C3%A9?x=1&y=%20 HTTP/1.1"
 
 
-def test_a_damaged_encoding(connect):
-    with Website(lambda request: (200, {"Content-Encoding": "gzip"}, b"plain")) as site:
-        assert connect(site).failure().reason == "BadResponse"
+@pytest.mark.servers
+@pytest.mark.parametrize("place", ["/dated", "/gzip"])
+def test_a_large_body_is_not_read_again_until_its_date_or_weak_etag_changes(nginx, connect, top, place):
+    path, client = f"{place}{top}/a.csv", connect(nginx)
+    nginx.put(path, b"1" * 2**21, LONG_AGO)
+    first = client.entry(path)
+    assert client.entry(path) == first
+    wait_for_requests(nginx, path, ["GET 200", "GET 304"])
+    nginx.put(path, b"2" * 2**21, LONG_AGO - 60)
+    assert client.entry(path).version != first.version
+
+
+@pytest.mark.parametrize("size", [3, 2**21])
+@pytest.mark.parametrize("repeats_the_date", [True, False])
+def test_a_new_body_with_an_older_date_is_a_change(connect, size, repeats_the_date):
+    def answer(request):
+        dated = {"Last-Modified": formatdate(modified, usegmt=True)}
+        if "If-Modified-Since" in request.headers:
+            return 304, dated if repeats_the_date else {}, b""
+        return 200, dated, body * size
+
+    with Website(answer) as site:
+        client, modified, body = connect(site), LONG_AGO, b"1"
+        first = client.entry("/a.csv")
+        modified, body = LONG_AGO - 60, b"2"
+        assert client.entry("/a.csv").version != first.version
+
+
+@pytest.mark.servers
+def test_even_a_strong_etag_is_believed_only_for_a_while(nginx, connect, top, monkeypatch):
+    monkeypatch.setattr(validators, "TRUSTED_SECONDS", 0)
+    nginx.put(top, "one", LONG_AGO)
+    first = (client := connect(nginx)).entry(top)
+    nginx.put(top, "two", LONG_AGO)
+    assert client.entry(top).version != first.version
+
+
+@pytest.mark.parametrize("compare", [Compare.AUTO, Compare.ETAG, Compare.LAST_MODIFIED])
+def test_validators_that_differ_in_every_answer_are_no_change(connect, compare):
+    def answer(request):
+        date = formatdate(next(ticks), usegmt=True)
+        return 200, {"ETag": f'"{date}"', "Last-Modified": date, "Content-Type": "text/csv"}, body
+
+    ticks, body = itertools.count(LONG_AGO), b"one"
+    with Website(answer) as site:
+        client = connect(site)
+        first = client.entry("/a.csv", compare).version
+        assert client.entry("/a.csv", compare).version == first
+        body = b"two"
+        assert client.entry("/a.csv", compare).version != first
+
+
+def test_a_last_modified_that_is_always_now_is_no_change(connect, monkeypatch):
+    def answer(request):
+        return 200, dict.fromkeys(("Date", "Last-Modified"), formatdate(clock[0], usegmt=True)), b"one"
+
+    clock = [LONG_AGO]
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=lambda seconds: clock.insert(0, clock[0] + seconds)))
+    with Website(answer) as site:
+        client = connect(site)
+        first = client.entry("/a.csv", Compare.LAST_MODIFIED).version
+        clock[0] += 60
+        assert client.entry("/a.csv", Compare.LAST_MODIFIED).version == first
+
+
+def test_a_download_does_not_mind_another_etag_than_head_gave(connect):
+    with Website(lambda request: (200, {"ETag": f'W/"{request.command}"'}, b"one")) as site:
+        client = connect(site)
+        assert client.read("/a.csv", client.entry("/a.csv", Compare.ETAG).version) == b"one"
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "/größe/é.csv".encode(),
+        "/voilà".encode(),
+        "/Å?name=漢".encode(),
+        b"/latin-\xe9.csv",
+        b"/two words.csv",
+        b"../b.csv",
+        b"b.csv#part",
+        b"?page=2",
+        b"//127.0.0.1:PORT/a//b",
+        b"http://127.0.0.1:PORT/x/../b.csv",
+        b"/b.csv?signature=a%2fb%3d&parts=[1|2]&rate=5%",
+    ],
+)
+def test_a_redirect_leads_where_it_leads_curl(connect, location):
+    def answer(request):
+        if request.path == "/in/a.csv":
+            return 302, {"Location": location.replace(b"PORT", b"%d" % site.port).decode("latin-1")}, b""
+        target = request.path.encode("latin-1")
+        return 200, {}, target if b"signature" in target else unquote_to_bytes(target)
+
+    with Website(answer) as site:
+        assert connect(site).read("/in/a.csv") == curl(f"{site.url}/in/a.csv")
+
+
+@pytest.mark.parametrize("status", [202, 408, 425, 429, 503])
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [("120", 120), (formatdate(LONG_AGO + 90, usegmt=True), 90), ("9" * 400, 3600), ("-5", 0), ("soon", 0)],
+    ids=["seconds", "a date", "too long", "negative", "nonsense"],
+)
+def test_a_busy_server_says_how_long_to_wait(connect, status, header, seconds):
+    with Website(lambda _: (status, {"Retry-After": header, "Date": formatdate(LONG_AGO, usegmt=True)}, b"")) as site:
+        error = connect(site).failure()
+    assert (error.reason, error.retry_after) == ("ServerError", seconds)
+
+
+def test_one_408_is_retried_at_once(connect):
+    answers = iter([(408, {}, b""), (200, {}, b"one")])
+    with Website(lambda request: next(answers)) as site:
+        assert connect(site).read("/") == b"one"
+
+
+def test_a_401_is_about_one_path(connect):
+    with Website(lambda request: (401, {}, b"")) as site:
+        error = connect(site, {"token": "t"}, secretName="login").failure("/typo?key=hunter2")
+    assert isinstance(error, LoginRejectedForPath)
+    assert error.message.startswith(f"{site.url}/typo rejected")
 
 
 def test_proxy_variables(connect, monkeypatch):

@@ -5,9 +5,11 @@ import botocore.utils
 import pytest
 
 from onset.stores import LoginRejected
+from tests.servers import Nginx, certificates
 from tests.stores.fakes import Bucket, Website
 
 WORKLOAD = {"secretName": None, "serviceAccountName": "reader"}
+FAR_OFF = "2999-01-01T00:00:00Z"
 KEYS = [f"in/{number:04}" for number in range(2500)]
 
 
@@ -99,7 +101,6 @@ def test_doubled_and_leading_slashes_are_kept(connect):
         pytest.param((200, {"Content-Length": "999"}, b"<ListBucketResult>"), "ConnectionLost", id="dropped"),
         pytest.param((200, {}, b"<ListBucketResult><Contents>"), "ServerError", id="cut off"),
         pytest.param((200, {}, b"<html></html>"), "BadResponse", id="a web page"),
-        pytest.param((200, {}, b"<R><IsTruncated>true</IsTruncated></R>"), "BadResponse", id="no way on"),
         pytest.param((200, {}, iter(lambda: b" " * 65536, None)), "BodyTooLarge", id="endless"),
     ],
 )
@@ -113,7 +114,12 @@ def test_a_failing_second_page_fails_the_listing(connect, answer, reason):
 
 @pytest.mark.parametrize(
     ("status", "code", "reason"),
-    [(403, "AccessDenied", "AccessDenied"), (400, "ExpiredToken", "LoginRejected"), (400, "Odd", "BadResponse")],
+    [
+        (403, "AccessDenied", "AccessDenied"),
+        (400, "ExpiredToken", "LoginRejected"),
+        (400, "Odd", "BadResponse"),
+        (408, "Odd", "ServerError"),
+    ],
 )
 def test_a_refusal_is_told_in_our_own_steady_words(connect, status, code, reason):
     with Bucket(interfere=lambda request: refusal(status, code)) as bucket:
@@ -138,7 +144,7 @@ def test_only_a_workload_identity_is_used(connect, monkeypatch):
 
 
 def test_container_credentials(connect, monkeypatch):
-    keys = {"AccessKeyId": "agent", "SecretAccessKey": "s", "Token": "t", "Expiration": "2999-01-01T00:00:00Z"}
+    keys = {"AccessKeyId": "agent", "SecretAccessKey": "s", "Token": "t", "Expiration": FAR_OFF}
     with Website(lambda request: (200, {}, json.dumps(keys).encode())) as agent, Bucket() as bucket:
         monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", agent.url)
         client = connect(bucket, **WORKLOAD)
@@ -147,23 +153,89 @@ def test_container_credentials(connect, monkeypatch):
         assert "Credential=agent/" in bucket.requests[0].headers["Authorization"]
 
 
-def test_web_identity(connect, monkeypatch, tmp_path):
+@pytest.fixture
+def sts(monkeypatch, tmp_path):
+    """It gives the answers in `refusals` first, and then numbered keys."""
+
     def exchange(request):
-        if b"WebIdentityToken=good" not in request.body:
-            return 403, {}, b"<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
-        keys = {"AccessKeyId": "web", "SecretAccessKey": "s", "SessionToken": "t", "Expiration": "2999-01-01T00:00:00Z"}
-        body = "".join(f"<{name}>{value}</{name}>" for name, value in keys.items())
+        if server.refusals:
+            status, code = server.refusals.pop(0)
+            return status, {}, f"<ErrorResponse><Error><Code>{code}</Code></Error></ErrorResponse>".encode()
+        assert b"WebIdentityToken=good" in request.body
+        keys = {"AccessKeyId": f"web{len(server.requests)}", "SecretAccessKey": "s", "SessionToken": "t"}
+        body = "".join(f"<{name}>{value}</{name}>" for name, value in (keys | {"Expiration": FAR_OFF}).items())
         for name in ("Credentials", "AssumeRoleWithWebIdentityResult", "AssumeRoleWithWebIdentityResponse"):
             body = f"<{name}>{body}</{name}>"
         return 200, {}, body.encode()
 
-    with Website(exchange) as sts, Bucket() as bucket:
-        monkeypatch.setenv("AWS_ENDPOINT_URL_STS", sts.url)
+    with Website(exchange) as server:
+        server.refusals = []
+        (tmp_path / "token").write_text("good")
+        monkeypatch.setenv("AWS_ENDPOINT_URL_STS", server.url)
         monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::000000000000:role/reader")
         monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
-        assert connect(bucket, **WORKLOAD).failure().reason == "NoIdentity"
-        (tmp_path / "token").write_text("wrong")
+        yield server
+
+
+def test_web_identity(connect, sts, tmp_path):
+    with Bucket() as bucket:
+        sts.refusals = [(403, "AccessDenied")]
         assert isinstance(connect(bucket, **WORKLOAD).failure(), LoginRejected)
-        (tmp_path / "token").write_text("good")
         connect(bucket, **WORKLOAD).scan("/")
-        assert "Credential=web/" in bucket.requests[0].headers["Authorization"]
+        assert "Credential=web2/" in bucket.requests[0].headers["Authorization"]
+        (tmp_path / "token").unlink()
+        assert connect(bucket, **WORKLOAD).failure().reason == "NoIdentity"
+
+
+@pytest.mark.parametrize("code", ["InvalidIdentityToken", "ExpiredTokenException", "IDPRejectedClaim"])
+def test_a_refused_token_is_tried_again_and_locks_nothing_out(connect, sts, code):
+    with Bucket(["a"]) as bucket:
+        sts.refusals = [(400, code)] * 3
+        client = connect(bucket, **WORKLOAD)
+        error = client.failure()
+        assert (error.reason, code in error.message) == ("NoIdentity", True)
+        assert client.paths("/") == ["/a"]
+
+
+def test_credentials_that_expire_early_are_replaced(connect, sts):
+    def expire(request):
+        return refusal(400, "ExpiredToken") if "=web1/" in request.headers["Authorization"] else None
+
+    with Bucket(["a"], expire) as bucket:
+        assert connect(bucket, **WORKLOAD).paths("/") == ["/a"]
+
+
+@pytest.mark.servers
+def test_sts_may_have_a_private_authority(connect, sts, monkeypatch):
+    gateway = f"location / {{ proxy_pass {sts.url}; }}"
+    with (
+        Nginx(tls=True, login=False, directives=gateway, issue=certificates.issue_plainly) as front,
+        Bucket() as bucket,
+    ):
+        monkeypatch.setenv("AWS_ENDPOINT_URL_STS", front.url)
+        assert connect(bucket, **WORKLOAD).failure().reason == "UntrustedCertificate"
+        monkeypatch.setenv("SSL_CERT_FILE", str(front.folder / "certs/ca.crt"))
+        assert connect(bucket, **WORKLOAD).scan("/") == []
+
+
+def test_a_busy_store_is_not_asked_again_at_once(connect):
+    with Bucket(interfere=lambda request: (503, {"Retry-After": "30"}, b"")) as bucket:
+        error = connect(bucket).failure()
+    assert (error.reason, error.retry_after, len(bucket.requests)) == ("ServerError", 30, 1)
+
+
+def test_requester_pays(connect):
+    def charge(request):
+        if request.headers["x-amz-request-payer"] != "requester":
+            return refusal(403, "AccessDenied")
+        return None if request.query else (200, {}, b"data")
+
+    with Bucket(["a"], charge) as bucket:
+        assert "requesterPays" in connect(bucket).failure().message
+        client = connect(bucket, requesterPays=True)
+        assert (client.paths("/"), client.read("/a")) == (["/a"], b"data")
+
+
+def test_a_key_with_dots_for_a_directory_is_asked_for_as_it_is(connect):
+    with Bucket(interfere=lambda request: (200, {}, request.path.encode())) as bucket:
+        assert connect(bucket).read("/in/../a") == b"/files/in/../a"

@@ -28,6 +28,8 @@ class S3(Spec):
     """A ServiceAccount with workload identity. The node's own identity is never used."""
     anonymous: Flag = False
     """Send no credentials, for a public bucket."""
+    requester_pays: Flag = False
+    """Agree to pay for listings and downloads. A Requester Pays bucket denies access without this."""
 
 
 class Sftp(Spec):

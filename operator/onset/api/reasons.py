@@ -68,6 +68,7 @@ class Reason(StrEnum):
     BAD_ADDRESS = "BadAddress"
     BAD_RESPONSE = "BadResponse"
     BAD_REDIRECT = "BadRedirect"
+    UNEXPECTED_PAGE = "UnexpectedPage"
     HANDSHAKE_FAILED = "HandshakeFailed"
     UNTRUSTED_CERTIFICATE = "UntrustedCertificate"
     HEADER_MISSING = "HeaderMissing"

@@ -99,7 +99,10 @@ ADVICE: Mapping[str, str] = {
         "Confirm the fingerprint with whoever runs the server, then add it to spec.sftp.hostKeys of Connection "
         "{connection}. No credentials were sent"
     ),
-    "NoIdentity": "Bind the Connection's ServiceAccount to a cloud role, or give it a secretName instead",
+    "NoIdentity": (
+        "If this keeps happening, check that the Connection's ServiceAccount is bound to a cloud role, "
+        "or give it a secretName instead"
+    ),
     "AccessDenied": f"Allow the account to list and read that path, or correct the source's path. {_POLL}",
     "NoSuchBucket": "Create the bucket, or correct spec.s3.bucket and endpoint in Connection {connection}",
     "WrongRegion": "Set spec.s3.region in Connection {connection} to the bucket's region",
@@ -114,8 +117,12 @@ ADVICE: Mapping[str, str] = {
     "BadAddress": _ADDRESS,
     "BadResponse": _ADDRESS,
     "BadRedirect": "Set the URL in Connection {connection} to the final address of the redirects",
+    "UnexpectedPage": f"Renew the credentials in {{secret}}, or correct the source's path. {_POLL}",
     "HandshakeFailed": "Check the port and protocol in Connection {connection}, and that the server isn't too old",
-    "UntrustedCertificate": "Add the certificate of the server's CA to {secret}, under the key ca.crt",
+    "UntrustedCertificate": (
+        "If the CA is unknown, put its certificate in {secret}, under the key ca.crt. "
+        "If the server's certificate has expired or is for another name, replace it or correct the address"
+    ),
     "HeaderMissing": "Set the source's compare to Auto, which needs no header",
     "BodyTooLarge": "Set the source's compare to ETag or LastModified, which need no download",
     "ReadFailed": f"Check the file system behind the Connection. {_POLL}",

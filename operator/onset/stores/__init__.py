@@ -3,10 +3,20 @@
 from collections.abc import Mapping
 
 from onset.api.connection import S3, ConnectionSpec, Http, Sftp, Volume
-from onset.stores.base import FileChanged, Gap, GapKind, LoginRejected, Store, StoreError
+from onset.stores.base import FileChanged, Gap, GapKind, LoginRejected, LoginRejectedForPath, Store, StoreError
 from onset.stores.secret import Secret, read_secret
 
-__all__ = ["FileChanged", "Gap", "GapKind", "LoginRejected", "Store", "StoreError", "open_store", "read_secret"]
+__all__ = [
+    "FileChanged",
+    "Gap",
+    "GapKind",
+    "LoginRejected",
+    "LoginRejectedForPath",
+    "Store",
+    "StoreError",
+    "open_store",
+    "read_secret",
+]
 
 
 def open_store(spec: ConnectionSpec, secret: Mapping[str, bytes], *, patience: float = 30.0) -> Store:
@@ -14,7 +24,7 @@ def open_store(spec: ConnectionSpec, secret: Mapping[str, bytes], *, patience: f
     login = Secret(spec.secret_name, secret)
     match spec.store:
         case S3() as bucket:
-            from onset.stores.s3 import S3Store
+            from onset.stores.s3.store import S3Store
 
             return S3Store(bucket, login, patience)
         case Sftp() as server:
@@ -26,6 +36,6 @@ def open_store(spec: ConnectionSpec, secret: Mapping[str, bytes], *, patience: f
 
             return VolumeStore(volume, patience)
         case Http():
-            from onset.stores.http import HttpStore
+            from onset.stores.http.store import HttpStore
 
             return HttpStore(spec, login, patience)

@@ -39,8 +39,10 @@ class Gap:
 class StoreError(Exception):
     """The message is safe to put in a status. It has no credentials, and the same cause gives the same message."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, *, retry_after: float = 0) -> None:
+        """`retry_after` is how many seconds the server asked us to wait."""
         self.reason = reason
+        self.retry_after = retry_after
         self.message = printable(message)[:_MESSAGE_LENGTH]
         super().__init__(self.message)
 
@@ -50,6 +52,10 @@ class LoginRejected(StoreError):
 
     def __init__(self, reason: str = Reason.LOGIN_REJECTED, message: str = "The server rejected the login.") -> None:
         super().__init__(reason, message)
+
+
+class LoginRejectedForPath(LoginRejected):
+    """A web server rejected the credentials for one path. It may accept them for others."""
 
 
 class FileChanged(StoreError):

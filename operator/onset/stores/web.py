@@ -6,8 +6,8 @@ import ssl
 import threading
 from collections.abc import Iterator, Mapping
 from http.client import HTTPException
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 import urllib3
@@ -17,6 +17,7 @@ from urllib3.util import Url, parse_url
 
 from onset.api.reasons import Reason
 from onset.stores.base import StoreError, silence
+from onset.stores.headers import Response, UnknownFraming, retry_after
 from onset.stores.network import (
     BLOCK_BYTES,
     SOCKET_OPTIONS,
@@ -32,12 +33,30 @@ silence("urllib3")
 
 _FAULTS = (exceptions.HTTPError, HTTPException, OSError, ValueError)
 _sending = threading.local()
+# By OpenSSL's X509_V_ERR codes. Adding a CA would help with none of these.
+_CERTIFICATE_ADVICE = {
+    9: "Check the clocks of the server and the node.",
+    10: "The server, or its CA, needs a new certificate.",
+    62: "Use a name that the certificate lists.",
+    64: "Use a name or an address from the certificate's subjectAltName.",
+}
+
+
+class _Request(NamedTuple):
+    method: str
+    url: str
+    headers: Mapping[str, Any]
+    body: Any
+    verbatim: bool
 
 
 class Web:
     def __init__(self, secret: Secret, patience: float) -> None:
         self._patience = patience
         self._tls = ssl.create_default_context()
+        # Verify as curl does. Python 3.13 would refuse a CA without a key usage, which is what `openssl req` makes.
+        # Older versions would refuse an intermediate CA, or the server's own certificate, as ca.crt.
+        self._tls.verify_flags = self._tls.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
         if authority := secret.text("ca.crt"):
             try:
                 self._tls.load_verify_locations(cadata=authority.encode("ascii", "ignore").decode())
@@ -46,20 +65,29 @@ class Web:
         self._lock = threading.Lock()
         self._managers: dict[str | None, urllib3.PoolManager] = {}
 
-    def send(self, method: str, url: str, headers: Mapping[str, Any], body: Any = None) -> "Reply":
-        """Sends one request without following redirects. The caller must read the Reply to its end or close it."""
+    def send(
+        self, method: str, url: str, headers: Mapping[str, Any], body: Any = None, *, verbatim: bool = False
+    ) -> "Reply":
+        """Sends one request without following redirects. The caller must read the Reply to its end or close it.
+
+        With `verbatim`, the URL is already encoded. urllib3 would normalise it, which can break its signature.
+        """
         try:
             address = parse_url(url)
             manager = self._manager(_proxy_for(address))
         except (exceptions.HTTPError, ValueError):
             raise StoreError(Reason.BAD_ADDRESS, "The address, or that of its proxy, is not a valid URL.") from None
+        request = _Request(method, url, headers, body, verbatim)
         try:
-            return Reply(manager, method, url, headers, body, self._patience)
+            reply = Reply(manager, request, self._patience)
+            if reply.status != 408 or retry_after(reply.headers):
+                return reply
+            reply.close()
         except StoreError as error:
             if error.reason != Reason.CONNECTION_LOST:
                 raise
-        # The server may have closed an idle connection just as we reused it.
-        return Reply(manager, method, url, headers, body, self._patience)
+        # The server may have given up on an idle connection just as we reused it.
+        return Reply(manager, request, self._patience)
 
     def close(self) -> None:
         with self._lock:
@@ -82,10 +110,9 @@ class Web:
 class Reply:
     """One exchange, from connecting to the end of the body."""
 
-    def __init__(
-        self, pools: urllib3.PoolManager, method: str, url: str, headers: Mapping[str, Any], body: Any, patience: float
-    ) -> None:
-        self.server = parse_url(url).netloc or ""
+    def __init__(self, pools: urllib3.PoolManager, request: _Request, patience: float) -> None:
+        self.request = request
+        self.server = parse_url(request.url).netloc or ""
         self.connection: HTTPConnection | None = None
         self.sock: object = None
         self._patience = patience
@@ -94,31 +121,34 @@ class Reply:
         _sending.reply = self
         with self._step():
             self._response = pools.urlopen(
-                method,
-                url,
-                headers=headers,
-                body=body,
+                request.method,
+                request.url,
+                headers=request.headers,
+                body=request.body,
                 redirect=False,
                 retries=False,
                 timeout=patience,
                 preload_content=False,
+                decode_content=False,
             )
         self.status = self._response.status
         self.headers = self._response.headers
+        self.marks_its_end = self._response.chunked or self._response.length_remaining is not None
+        """If not, the body ends when the connection does, and a broken connection looks like the end."""
 
-    def read(self, size: int | None = BLOCK_BYTES, *, decode: bool = False) -> bytes:
+    def read(self, size: int | None = BLOCK_BYTES) -> bytes:
         """The next part of the body. After the last, the connection is free for another request."""
         if self._response is None:
             return b""
         with self._step():
-            block = self._response.read(size, decode_content=decode)
+            block = self._response.read(size)
         if not block:
             self.close()
         return block
 
-    def blocks(self, limit: int, *, decode: bool = False, advice: str = "") -> Iterator[bytes]:
+    def blocks(self, limit: int, advice: str = "") -> Iterator[bytes]:
         total = 0
-        while block := self.read(decode=decode):
+        while block := self.read():
             total += len(block)
             if total > limit:
                 self.close()
@@ -165,16 +195,15 @@ class Reply:
         if self._watchdog.expired or isinstance(error, exceptions.TimeoutError | TimeoutError):
             return timed_out(self.server, self._patience)
         if isinstance(cause, ssl.SSLCertVerificationError):
-            advice = "For a private CA, add its certificate to the Secret as ca.crt."
+            unknown_issuer = "For a private CA, ca.crt in the Secret must hold the CA that signed this certificate."
+            advice = _CERTIFICATE_ADVICE.get(cause.verify_code, unknown_issuer)
             fault = cause.verify_message.rstrip(".")
             return StoreError(Reason.UNTRUSTED_CERTIFICATE, f"{self.server} is not trusted: {fault}. {advice}")
         if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
             fault = (cause.reason or "unknown error").replace("_", " ").lower()
             return StoreError(Reason.HANDSHAKE_FAILED, f"TLS with {self.server} failed: {fault}. Does it serve https?")
-        if isinstance(error, exceptions.DecodeError):
-            return StoreError(
-                Reason.BAD_RESPONSE, f"{self.server} sent a body that doesn't match its Content-Encoding."
-            )
+        if isinstance(error.__context__, UnknownFraming):
+            return StoreError(Reason.BAD_RESPONSE, f"{self.server} uses a Transfer-Encoding other than chunked.")
         if isinstance(error, ValueError) and not isinstance(error, exceptions.HTTPError):
             return StoreError(Reason.BAD_ADDRESS, f"The request to {self.server} is not valid HTTP.")
         return connection_lost(self.server)
@@ -182,6 +211,15 @@ class Reply:
 
 class _Watched(HTTPConnection):
     """Gives its socket to the Reply that is using it, so that the watchdog can shut the socket down."""
+
+    response_class = Response
+
+    def putrequest(self, method: str, url: str, *options: Any, **named_options: Any) -> None:
+        if _sending.reply.request.verbatim:
+            exact = urlsplit(_sending.reply.request.url)
+            origin = "" if url.startswith("/") else f"{exact.scheme}://{_sending.reply.server}"  # For a proxy.
+            url = origin + (exact.path or "/") + (f"?{exact.query}" if exact.query else "")
+        super().putrequest(method, url, *options, **named_options)
 
     def connect(self) -> None:
         _sending.reply.connection = self

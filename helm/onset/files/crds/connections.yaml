@@ -85,6 +85,10 @@ spec:
                   anonymous:
                     description: 'Send no credentials, for a public bucket. Default: false.'
                     type: boolean
+                  requesterPays:
+                    description: 'Agree to pay for listings and downloads. A Requester Pays bucket denies access without this.
+                      Default: false.'
+                    type: boolean
                 required:
                 - bucket
                 type: object

@@ -1,0 +1,206 @@
+"""A web server. Each source is one resource."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from hashlib import sha256
+from http.client import responses
+from typing import BinaryIO, NamedTuple
+
+from onset.api.connection import ConnectionSpec
+from onset.api.filetrigger import Compare
+from onset.api.reasons import Reason
+from onset.rules.files.entry import Entry, without_query
+from onset.rules.files.matching import PathMatcher
+from onset.rules.files.traits import traits_of
+from onset.stores.base import Gap, GapKind, LoginRejectedForPath, StoreError, deleted, shown
+from onset.stores.headers import is_temporary, retry_after, stated_length, time_in, whole_range
+from onset.stores.http import pages
+from onset.stores.http.addresses import follow, origin, without_secrets
+from onset.stores.http.body import Body, Limit, accepted_encoding
+from onset.stores.http.login import login_headers
+from onset.stores.http.validators import Validator
+from onset.stores.secret import Secret
+from onset.stores.web import Reply, Web
+from onset.text import printable
+
+COMPARING = Limit(256 * 2**20, 5 * 60, " With compare: ETag or LastModified the body isn't read.")
+DOWNLOADING = Limit(8 * 2**30, 2 * 3600)
+REDIRECTS = 10
+
+_FOUND = (200, 203, 206)
+_ABSENT = (204, 404, 410)
+_MOVED = (301, 302, 303, 307, 308)
+# More than 405 and 501, because a signed URL is valid for one method only, and many routers handle only GET.
+_HEAD_REFUSED = (400, 403, 404, 405, 501)
+_COMPARED = {Compare.LAST_MODIFIED: "Last-Modified", Compare.CONTENT_MD5: "Content-MD5", Compare.ETAG: "ETag"}
+
+
+class _Known(NamedTuple):
+    """The last body that was read, and how to ask whether it has changed."""
+
+    entry: Entry
+    validator: Validator | None
+
+
+class HttpStore:
+    def __init__(self, spec: ConnectionSpec, secret: Secret, patience: float) -> None:
+        self._url_of = traits_of(spec).url_of
+        self._credentials = login_headers(secret)
+        self._web = Web(secret, patience)
+        self._known: dict[str, _Known] = {}
+        self._steady_versions: dict[tuple[str, str], str] = {}
+        self._data_paths: set[str] = set()
+        """Those that have given something other than a web page."""
+
+    def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+        path = matchers[0].path
+        entry = self._by_body(path) if compare == Compare.AUTO else self._by_header(path, _COMPARED[compare])
+        if entry:
+            yield [entry]
+        else:
+            yield Gap(GapKind.MISSING, printable(without_query(path)), f"{self._name(path)} doesn't exist.")
+
+    def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
+        with closing(self._get(path)) as reply:
+            if self._exists(path, reply):
+                self._body(path, reply, DOWNLOADING).read(file=into.write)
+            elif not (reply.status == 204 and version in _versions_without_content(reply)):
+                raise deleted(without_query(path))
+
+    def close(self) -> None:
+        self._web.close()
+
+    def _by_body(self, path: str) -> Entry | None:
+        known = self._known.get(path)
+        validator = known.validator if known else None
+        reply = self._get(path, validator)
+        if reply.status == 304 and known and validator:
+            reply.close()
+            if validator.is_confirmed_by(reply):
+                return known.entry
+            reply = self._get(path)
+        with closing(reply):
+            self._known.pop(path, None)
+            if not self._exists(path, reply):
+                return None
+            # Sources have stored digests of the content, so a digest of other bytes would make them fire again.
+            body, digest = self._body(path, reply, COMPARING), sha256()
+            body.read(content=digest.update)
+        entry = Entry(path, body.size, _modified_ns(reply), digest.hexdigest()[:32])
+        self._known[path] = _Known(entry, Validator.of(reply, body.size))
+        return entry
+
+    def _by_header(self, path: str, header: str) -> Entry | None:
+        last = steady = self._steady_versions.get((path, header))
+        for _ in range(3):
+            if (reply := self._head(path, header)) is None:
+                return None
+            version = _version_of(reply.headers.get(header, ""))
+            if version == last or not reply.headers.get(header):
+                break
+            last = version
+            if header == "Last-Modified" and reply.headers.get(header, "") == reply.headers.get("Date"):
+                time.sleep(1)  # Scripts often give the current time, which needs a second to change.
+        else:
+            return self._by_body(path)  # A header that differs in every answer says nothing about the resource.
+        if version != steady:
+            self._look_for_page(path, reply)
+        if not reply.headers.get(header):
+            raise StoreError(Reason.HEADER_MISSING, f"{self._name(path)} has no {header} header. Use compare: Auto.")
+        self._steady_versions[path, header] = version
+        return Entry(path, stated_length(reply.headers), _modified_ns(reply), version)
+
+    def _head(self, path: str, header: str) -> Reply | None:
+        """A closed reply, or None if the resource is absent."""
+        reply = self._request("HEAD", path, {})
+        reply.close()
+        if reply.status in _HEAD_REFUSED or (reply.status in (*_FOUND, 204) and not reply.headers.get(header)):
+            reply = self._request("GET", path, {})
+            reply.close()
+        is_signal = reply.status == 204 and reply.headers.get(header)
+        return reply if is_signal or self._exists(path, reply) else None
+
+    def _look_for_page(self, path: str, head: Reply) -> None:
+        """Reads the start of the body, unless the headers rule out a web page."""
+        if not pages.may_be_page(head.headers) or stated_length(head.headers) > COMPARING.size:
+            self._data_paths.add(path)
+            return
+        with closing(self._get(path)) as reply:
+            if self._exists(path, reply):
+                self._body(path, reply, COMPARING)
+
+    def _body(self, path: str, reply: Reply, limit: Limit) -> Body:
+        """Raises StoreError if the body is a web page that stands in for the file."""
+        url = self._url_of(path)
+        body = Body(url, reply, limit)
+        if not pages.is_page(reply.headers, start := body.start):
+            if start.strip():
+                self._data_paths.add(path)
+        elif fault := pages.objection(url, reply.request.url, reply.headers, start, was_data=path in self._data_paths):
+            raise self._unexpected_page(path, fault)
+        return body
+
+    def _get(self, path: str, validator: Validator | None = None) -> Reply:
+        return self._request("GET", path, {"accept-encoding": accepted_encoding(self._url_of(path))}, validator)
+
+    def _request(self, method: str, path: str, headers: Mapping[str, str], validator: Validator | None = None) -> Reply:
+        """Follows redirects, and returns the final reply."""
+        url, credentials = self._url_of(path), self._credentials
+        for hop in range(REDIRECTS + 1):
+            conditions = validator.conditions(url) if validator else {}
+            sent = {"user-agent": "onset", **headers, **credentials, **conditions}
+            reply = self._web.send(method, url, sent, verbatim=hop > 0)
+            if reply.status == 401 and credentials:
+                reply.close()
+                raise LoginRejectedForPath(message=f"{self._name(path)} rejected the login with 401 Unauthorized.")
+            if reply.status not in _MOVED or "Location" not in reply.headers:
+                return reply
+            reply.close()
+            try:
+                target = follow(url, reply.headers.getlist("Location")[0])
+                before, after = origin(url), origin(target)
+            except ValueError:
+                raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects to an invalid address.") from None
+            if after[0] not in (before[0], "https"):
+                raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects to an address that isn't https.")
+            # Once dropped, credentials stay dropped. Otherwise another origin could redirect back and choose their use.
+            url, credentials = target, credentials if after == before else {}
+        raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects more than {REDIRECTS} times.")
+
+    def _exists(self, path: str, reply: Reply) -> bool:
+        final, wait = reply.request.url, retry_after(reply.headers)
+        answer = f"{self._name(path)} answered {reply.status} {responses.get(reply.status, '')}".strip()
+        if pages.ends_at_sign_in(self._url_of(path), final):
+            raise self._unexpected_page(path, f"redirects to {without_secrets(final)}, which is a sign-in page")
+        if reply.status == 206 and not whole_range(reply.headers.get("Content-Range", "")):
+            raise StoreError(Reason.BAD_RESPONSE, f"{answer}, with only a part of the file.")
+        if reply.status in _FOUND + _ABSENT:
+            return reply.status in _FOUND
+        if is_temporary(reply.status) or (reply.status == 403 and wait):  # Some rate limits answer 403.
+            raise StoreError(Reason.SERVER_ERROR, f"{answer}.", retry_after=wait)
+        if reply.status == 401:
+            why = "after a redirect, which drops the login" if self._credentials else "and the Connection has no login"
+            raise StoreError(Reason.ACCESS_DENIED, f"{answer}, {why}.")
+        raise StoreError(Reason.ACCESS_DENIED if reply.status in (403, 407) else Reason.BAD_RESPONSE, f"{answer}.")
+
+    def _unexpected_page(self, path: str, fault: str) -> StoreError:
+        hint = "The login may have expired." if self._credentials else "The server may want a login."
+        return StoreError(Reason.UNEXPECTED_PAGE, f"{self._name(path)} {fault}. {hint}")
+
+    def _name(self, path: str) -> str:
+        return shown(without_query(self._url_of(path)))
+
+
+def _version_of(header: str) -> str:
+    return sha256(header.removeprefix("W/").encode()).hexdigest()[:32]
+
+
+def _versions_without_content(reply: Reply) -> list[str]:
+    """The versions that a 204 may have fired as. Release 0.1.0 took it for an empty body."""
+    return [_version_of(""), *(_version_of(reply.headers.get(header, "")) for header in _COMPARED.values())]
+
+
+def _modified_ns(reply: Reply) -> int | None:
+    seconds = time_in(reply.headers, "Last-Modified")
+    return None if seconds is None else seconds * 10**9

@@ -1,0 +1,137 @@
+"""A bucket on S3 or a compatible store."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from hashlib import md5
+from typing import Any, BinaryIO
+
+from onset.api.connection import S3
+from onset.api.filetrigger import Compare
+from onset.api.reasons import Reason
+from onset.rules.files.entry import Entry
+from onset.rules.files.matching import PathMatcher, directory_plan
+from onset.stores.base import Gap, StoreError, in_chunks, overwritten, shown
+from onset.stores.headers import whole_range
+from onset.stores.network import BLOCK_BYTES, connection_lost
+from onset.stores.s3.client import Client, not_s3
+from onset.stores.s3.paging import Pager
+from onset.stores.s3.versions import Traits, entries_of
+from onset.stores.secret import Secret
+
+_MOST_PROBES = 8
+_LAST_CHARACTER = "\U0010fffd"  # The highest character that an XML reply can contain.
+
+
+class S3Store:
+    def __init__(self, spec: S3, secret: Secret, patience: float) -> None:
+        self._client = Client(spec, secret, patience)
+
+    def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
+        return in_chunks(self._search(matchers, matchers[0].root))
+
+    def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
+        # Without If-Match, which never matches a weak ETag. One reply holds one version, so its headers are enough.
+        found = self._client.call("get_object", path, Key=path[1:])
+        served = Traits.served(found)
+        wanted = served if version is None else Traits.listed(version)
+        with contextlib.closing(found["Body"]) as body:
+            _check_is_object(path, found)
+            is_refuted = False
+            if version is not None and not wanted.agrees_with(served):
+                # The version came from a listing, so another listing is the best judge of whether it has changed.
+                listed = self._listed_version(path)
+                if listed not in (None, version):
+                    raise overwritten(path)
+                is_refuted = wanted.is_refuted_by(served, still_listed=listed == version)
+            digest, size = md5(usedforsecurity=False), 0
+            while block := body.read(BLOCK_BYTES):
+                digest.update(block)
+                size += len(block)
+                into.write(block)
+        if digest.hexdigest() == wanted.etag:
+            return
+        if is_refuted:
+            raise overwritten(path)
+        if size < (_least_size(found, wanted) or 0):
+            raise connection_lost("The store")
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _listed_version(self, path: str) -> str | None:
+        """None if the listing lacks the file, or if the download's account may not list."""
+        try:
+            return next((entry.version for entry in self._look_up(path)), None)
+        except StoreError as error:
+            if error.reason != Reason.ACCESS_DENIED:
+                raise
+            return None
+
+    def _look_up(self, path: str) -> list[Entry]:
+        if self._client.is_directory_bucket:
+            pages = Pager(self._client, path[: path.rindex("/") + 1], Delimiter="/").pages()
+        else:
+            pages = iter([Pager(self._client, path, Delimiter="/", MaxKeys=1).first()])
+        return [entry for page in pages for entry in entries_of(page.objects) if entry.path == path]
+
+    def _search(self, matchers: Sequence[PathMatcher], directory: str) -> Iterator[list[Entry]]:
+        if not (wanted := directory_plan(matchers, directory)):
+            return
+        # In a directory bucket, a prefix must end with a slash.
+        prefix = directory if self._client.is_directory_bucket else directory + wanted.stem
+        if wanted.names is not None and len(wanted.names) <= _MOST_PROBES:
+            for name in wanted.names:
+                yield from self._probe(matchers, directory + name)
+        elif wanted.fans_out:  # A delimiter would cost one request per directory.
+            for page in Pager(self._client, prefix).pages(partial(_end_of_unwanted_directory, matchers)):
+                yield entries_of(page.objects)
+        else:
+            for page in Pager(self._client, prefix, Delimiter="/").pages():
+                yield entries_of(page.objects)
+                for subdirectory in page.directories:
+                    if len(path := "/" + subdirectory) > len(directory):
+                        yield from self._search(matchers, path)
+
+    def _probe(self, matchers: Sequence[PathMatcher], path: str) -> Iterator[list[Entry]]:
+        """Lists a name both as a file and as a directory. A bucket policy often allows only the one that exists."""
+        found: list[Entry] = []
+        if any(matcher.matches(path) for matcher in matchers):
+            try:
+                found = self._look_up(path)
+            except StoreError as error:
+                if error.reason != Reason.ACCESS_DENIED or not directory_plan(matchers, path + "/"):
+                    raise
+            yield found
+        listed = False
+        try:
+            for entries in self._search(matchers, path + "/"):
+                listed = True
+                yield entries
+        except StoreError as error:
+            if error.reason != Reason.ACCESS_DENIED or listed or not found:
+                raise
+
+
+def _end_of_unwanted_directory(matchers: Sequence[PathMatcher], key: str) -> str:
+    """The last possible key of the outermost directory around `key` in which nothing can match, or ""."""
+    directories = (key[: slash.end()] for slash in re.finditer("/", key))
+    return next((name + _LAST_CHARACTER for name in directories if not directory_plan(matchers, "/" + name)), "")
+
+
+def _check_is_object(path: str, found: dict[str, Any]) -> None:
+    status = found["ResponseMetadata"]["HTTPStatusCode"]
+    if status not in (200, 203) and not (status == 206 and whole_range(found.get("ContentRange", ""))):
+        raise StoreError(Reason.BAD_RESPONSE, f"The store answered {status} instead of sending all of {shown(path)}.")
+    if "html" in found.get("ContentType", "") and "ETag" not in found and "LastModified" not in found:
+        raise not_s3()  # A proxy's own page.
+
+
+def _least_size(found: dict[str, Any], listed: Traits) -> int | None:
+    """If only the end of the connection marks the end of the body, a shorter body was cut off."""
+    headers = found["ResponseMetadata"]["HTTPHeaders"]
+    if "content-length" in headers or "transfer-encoding" in headers:
+        return whole_range(found.get("ContentRange", ""))
+    is_transcoded = Traits.served(found).is_weak or "x-goog-stored-content-encoding" in headers
+    return None if is_transcoded else listed.size

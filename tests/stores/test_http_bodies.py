@@ -1,0 +1,176 @@
+"""A download is the published bytes, whole, or an error."""
+
+import gzip
+import random
+import zlib
+from hashlib import sha256
+
+import pytest
+
+from onset.api.filetrigger import Compare
+from onset.stores import FileChanged, StoreError
+from tests.servers import Nginx
+from tests.stores.curl import curl
+from tests.stores.fakes import Website
+
+CSV = random.Random(1).randbytes(150_000).hex(",", 4).encode()
+PACKED = gzip.compress(CSV)
+MEMBERS = gzip.compress(CSV[:1000]) + gzip.compress(CSV[1000:])
+RAW_DEFLATE = zlib.compress(CSV, wbits=-zlib.MAX_WBITS)
+OK = b"HTTP/1.1 200 OK\r\n"
+
+
+class Recording(Website):
+    """Answers every request with these bytes, and closes the connection."""
+
+    def serve(self, sock):
+        sock.recv(65536)
+        sock.sendall(self.answer)
+
+
+def version_of(content):
+    """As every release has computed it."""
+    return sha256(content).hexdigest()[:32]
+
+
+def assert_refused(client, path, reason):
+    assert client.failure(path).reason == reason
+    with pytest.raises(StoreError) as raised:
+        client.read(path)
+    assert raised.value.reason == reason
+
+
+@pytest.fixture(scope="module")
+def publisher():
+    locations = """
+        location /labelled/ { add_header Content-Encoding gzip; }
+        location /compressing/ { gzip on; gzip_types *; }
+        location /both/ { gzip on; gzip_types *; add_header Content-Encoding gzip; }
+        location ~ ^/latest/(.*)/now$ { return 302 /$1/day.tar.gz; }
+    """
+    with Nginx(login=False, directives=locations) as server:
+        yield server
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("place", ["labelled", "compressing", "both", "plain"])
+@pytest.mark.parametrize("path", ["/{}/day.tar.gz", "/{}/DAY.TGZ?a=1", "/latest/{}/now"])
+def test_a_gzip_file_arrives_as_curl_saves_it(publisher, connect, place, path):
+    for name in ("day.tar.gz", "DAY.TGZ"):
+        publisher.put(f"/{place}/{name}", PACKED)
+    client, path = connect(publisher), path.format(place)
+    entry = client.entry(path)
+    assert client.read(path, entry.version) == curl(publisher.url + path) == PACKED
+    assert (entry.size, entry.version) == (len(PACKED), version_of(CSV if place in ("labelled", "both") else PACKED))
+
+
+@pytest.mark.parametrize(
+    ("path", "headers"),
+    [
+        ("/export", {"Content-Type": "application/gzip"}),
+        ("/get.php", {"Content-Disposition": 'attachment; filename="day.tar.gz"'}),
+        ("/get?file=day.tgz", {}),
+    ],
+)
+def test_a_gzip_file_is_known_by_other_signs_than_its_path(connect, path, headers):
+    with Website(lambda request: (200, {"Content-Encoding": "x-gzip", **headers}, PACKED)) as site:
+        assert connect(site).read(path) == curl(site.url + path) == PACKED
+
+
+@pytest.mark.parametrize(
+    ("coding", "body"),
+    [
+        pytest.param("gzip", PACKED, id="gzip"),
+        pytest.param("X-GZIP", PACKED, id="x-gzip"),
+        pytest.param("gzip", MEMBERS, id="several members"),
+        pytest.param("gzip", PACKED + bytes(100), id="padded"),
+        pytest.param("gzip, gzip", gzip.compress(PACKED), id="twice"),
+        pytest.param("deflate", zlib.compress(CSV), id="deflate"),
+        pytest.param("deflate", RAW_DEFLATE, id="raw deflate"),
+        pytest.param("gzip", CSV, id="labelled but plain"),
+        pytest.param("UTF-8", CSV, id="not a coding"),
+    ],
+)
+def test_compression_for_the_transfer_is_undone(connect, coding, body):
+    with Website(lambda request: (200, {"Content-Encoding": coding}, body)) as site:
+        client = connect(site)
+        assert (client.read("/a.csv"), client.entry("/a.csv").version) == (CSV, version_of(CSV))
+
+
+@pytest.mark.parametrize(("coding", "own_name"), [("br", "/a.csv.br"), ("zstd", "/a.zst")])
+def test_a_compression_that_onset_cannot_undo_is_no_csv(connect, coding, own_name):
+    with Website(lambda request: (200, {"Content-Encoding": coding}, b"\x0b\x01\x80one\x03")) as site:
+        assert_refused(connect(site), "/a.csv", "BadResponse")
+        assert connect(site).read(own_name) == curl(site.url + own_name)
+
+
+@pytest.mark.parametrize("path", ["/a.csv", "/a.csv.gz"])
+@pytest.mark.parametrize(
+    ("coding", "body"),
+    [
+        *(pytest.param("gzip", PACKED[:end], id=f"gzip to {end}") for end in (0, 1, 5, 100_000, -8, -1)),
+        pytest.param("gzip", MEMBERS[:-100], id="in the second member"),
+        pytest.param("gzip", PACKED + PACKED[:1], id="just into the second member"),
+        pytest.param("deflate", zlib.compress(CSV)[:-4], id="deflate"),
+        pytest.param("deflate", RAW_DEFLATE[:-50], id="raw deflate"),
+    ],
+)
+def test_a_compressed_body_that_is_cut_short_is_an_error(connect, path, coding, body):
+    with Website(lambda request: (200, {"Content-Encoding": coding}, body)) as site:
+        assert_refused(connect(site), path, "ConnectionLost")
+
+
+def test_an_unlabelled_gzip_file_of_no_stated_length_must_be_whole(connect):
+    with Website(lambda request: (200, {}, PACKED if "whole" in request.path else PACKED[:-1])) as site:
+        assert connect(site).read("/whole.gz") == PACKED
+        assert_refused(connect(site), "/cut.gz", "ConnectionLost")
+
+
+@pytest.mark.parametrize("body", [PACKED[:-8] + bytes(8), MEMBERS[:-8] + bytes(8)], ids=["first", "second"])
+def test_a_damaged_member_is_an_error(connect, body):
+    with Website(lambda request: (200, {"Content-Encoding": "gzip"}, body)) as site:
+        assert_refused(connect(site), "/a.csv", "BadResponse")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        pytest.param(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + OK + b"\r\none", id="103"),
+        pytest.param(b"HTTP/1.1 102 Processing\r\n\r\n" * 3 + OK + b"Content-Length: 3\r\n\r\none", id="102"),
+        pytest.param(b"HTTP/1.1 203 Copy\r\n\r\none", id="203"),
+        pytest.param(b"HTTP/1.1 206 Part\r\nContent-Range: bytes 0-2/3\r\n\r\none", id="a 206 of everything"),
+        pytest.param(OK + b"A b: c\r\nTransfer-Encoding: chunked \r\n\r\n3\r\none\r\n0\r\n\r\n", id="untidy headers"),
+    ],
+)
+def test_unusual_answers_give_what_they_give_curl(connect, answer):
+    with Recording(answer) as site:
+        client = connect(site)
+        assert client.read("/a.csv", client.entry("/a.csv").version) == curl(f"{site.url}/a.csv") == b"one"
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        pytest.param(OK + b"Content-Ty", "ConnectionLost", id="in the headers"),
+        pytest.param(OK + b"Content-Length: 9\r\n\r\none", "ConnectionLost", id="with a length"),
+        pytest.param(OK + b"A b: c\r\nContent-Length: 9\r\n\r\none", "ConnectionLost", id="after a malformed header"),
+        pytest.param(OK + b"Transfer-Encoding: chunked\r\n\r\n3\r\none\r\n", "ConnectionLost", id="between chunks"),
+        pytest.param(OK + b"Transfer-Encoding: chunked\r\n\r\n9\r\none", "ConnectionLost", id="in a chunk"),
+        pytest.param(OK + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", "BadResponse", id="unknown framing"),
+        pytest.param(b"HTTP/1.1 206 Part\r\nContent-Range: bytes 0-2/9\r\n\r\none", "BadResponse", id="a part"),
+        pytest.param(b"HTTP/1.1 206 Part\r\nContent-Range: bytes 0-8/9\r\n\r\none", "ConnectionLost", id="a cut 206"),
+    ],
+)
+def test_an_incomplete_answer_is_an_error(connect, answer, reason):
+    with Recording(answer) as site:
+        assert_refused(connect(site), "/a.csv", reason)
+
+
+def test_no_content_is_no_file_unless_that_is_what_fired(connect):
+    with Website(lambda request: (204, {"ETag": '"1"'}, b"")) as site:
+        client = connect(site)
+        assert client.listed("/a.csv") == []
+        with pytest.raises(FileChanged):
+            client.read("/a.csv", version_of(CSV))
+        for version in (version_of(b""), client.entry("/a.csv", Compare.ETAG).version):
+            assert client.read("/a.csv", version) == b""

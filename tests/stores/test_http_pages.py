@@ -1,0 +1,121 @@
+"""A sign-in page is never taken for the file, and a source that is a web page works."""
+
+import gzip
+from itertools import pairwise
+
+import pytest
+
+from onset.api.filetrigger import Compare
+from onset.stores import StoreError
+from tests.servers import Nginx
+from tests.stores.fakes import Website
+
+FORM = '<form><label>Name</label><input name="user"><input type="password"><button>Go</button></form>'
+SIGN_IN = f"<!DOCTYPE html><html><title>Sign in to Rates</title><body>{FORM}</body></html>"
+APP = '<!doctype html><html><head><script src="/app.js"></script></head><body><div id="app"></div></body></html>'
+NEWS = f'<html><title>News</title><a href="/login">Log in</a>{FORM}<h1>Rates</h1><p>They rose again today.</p></html>'
+ARTICLE = f"<html><title>How to sign in</title><p>{'word ' * 200}</p></html>"
+
+
+def html(text, **headers):
+    return 200, {"Content-Type": "text/html; charset=utf-8", "ETag": '"1"', **headers}, text.encode()
+
+
+def to(location):
+    return 302, {"Location": location}, b""
+
+
+def refresh(target):
+    return html(f'<html><head><meta http-equiv="Refresh" content="0; URL={target}"></head></html>')
+
+
+def route(answers):
+    """The source gets the first answer, and each redirect the next."""
+    places = {step[1]["Location"]: after for step, after in pairwise(answers) if "Location" in step[1]}
+    return Website(lambda request: places.get(request.path, answers[0]))
+
+
+STAND_INS = {
+    "a redirect": ([to("/login?next=x"), html(SIGN_IN)], "/login"),
+    "several hops": ([to("/a"), to("/b"), to("/portal"), html(SIGN_IN)], "/portal"),
+    "a script that draws the form": ([to("/oauth2/authorize?state=hunter2"), html(APP)], "/oauth2/authorize"),
+    "a way back": ([to("/start?redirect_uri=hunter2"), html(APP)], "/start"),
+    "a session id": ([to("/sso/hunter2hunter2hunter2hunter2;id=hunter2"), html(APP)], "/sso/..."),
+    "plain text": ([to("/users/sign_in"), (200, {"Content-Type": "text/plain"}, b"Who?")], "/users/sign_in"),
+    "a broken sign-in page": ([to("/login"), (404, {}, b"")], "/login"),
+    "meta refresh": ([refresh("/login?key=hunter2")], "/login"),
+    "a Refresh header": ([html("<html></html>", Refresh="0;url=/login")], "/login"),
+    "a scripted redirect": ([html('<script>window.location.href = "/login"</script>')], "/login"),
+    "in place": ([html(SIGN_IN)], None),
+    "in place, mislabelled": ([html(f"\ufeff <!-- a -->\n{SIGN_IN}", **{"Content-Type": ""})], None),
+    "in place, in words only": ([html("<h2>Your session has expired.</h2>")], None),
+    "in place, compressed": (
+        [(200, html("")[1] | {"Content-Encoding": "gzip"}, gzip.compress(SIGN_IN.encode()))],
+        None,
+    ),
+    "SAML": ([html('<html><form method="post"><input name="SAMLRequest"></form></html>')], None),
+}
+
+
+@pytest.mark.parametrize("path", ["/rates.csv", "/rates.json", "/export", "/rates.html"])
+@pytest.mark.parametrize(("answers", "named"), STAND_INS.values(), ids=STAND_INS)
+def test_a_sign_in_page_neither_fires_nor_downloads(connect, path, answers, named):
+    with route(answers) as site:
+        client = connect(site, {"token": "expired"}, secretName="login")
+        with pytest.raises(StoreError) as raised:
+            client.read(path)
+        for error in (raised.value, client.failure(path), client.failure(path, Compare.ETAG)):
+            assert error.reason == "UnexpectedPage"
+            assert named is None or f"redirects to {site.url}{named}," in error.message
+            assert "hunter2" not in error.message
+
+
+@pytest.mark.servers
+def test_a_sign_in_page_on_another_host_is_named(connect):
+    with Nginx("127.0.0.2", login=False, directives="default_type text/html;") as portal:
+        portal.put("/welcome", f"<html><title>Portal</title>{FORM}</html>")
+        with Nginx(login=False, directives=f"return 302 {portal.url}/welcome;") as site:
+            assert (
+                f"redirects to {portal.url}/welcome, which gives a sign-in" in connect(site).failure("/export").message
+            )
+
+
+@pytest.mark.parametrize("path", ["/rates.csv", "/day.tar.gz", "/export?format=json"])
+@pytest.mark.parametrize("answers", [[html(APP)], [to("/"), html(NEWS)], [html(APP, **{"Content-Type": "text/csv"})]])
+def test_no_web_page_passes_for_a_data_file(connect, path, answers):
+    with route(answers) as site:
+        assert connect(site).failure(path).reason == "UnexpectedPage"
+
+
+def test_a_web_page_does_not_replace_what_was_data(connect):
+    answers = iter([html("a,b"), html(APP), html("a,b")])
+    with Website(lambda request: next(answers)) as site:
+        client = connect(site)
+        first = client.entry("/export")
+        assert client.failure("/export").reason == "UnexpectedPage"
+        assert client.entry("/export") == first
+
+
+HONEST = {
+    "a page with a login box": ("/news", [html(NEWS)]),
+    "a page that has moved": ("/latest", [to("/news/2027"), html(NEWS)]),
+    "the top page": ("/", [to("/en/"), html(APP)]),
+    "a page that reloads itself": ("/status", [refresh("/status")]),
+    "an article on signing in": ("/help", [to("/docs/auth/"), html(ARTICLE)]),
+    "a sign-in page that is the source": ("/login", [to("/login/"), html(SIGN_IN)]),
+    "a CSV labelled as HTML": ("/rates.csv", [html("login,password\n<b>,x")]),
+    "XML labelled as HTML": ("/rates.xml", [html('<?xml version="1.0"?><rates><title>Sign in</title></rates>')]),
+    "a spreadsheet in HTML": ("/rates.xls", [html("<html><table><tr><td>1</td></tr></table></html>")]),
+    "HTML as text": ("/source.txt", [html(APP, **{"Content-Type": "text/plain"})]),
+    "a signed address": ("/rates.csv", [to("/auth/blob?signature=1&redirect_uri=x"), html("a,b")]),
+    "a signed address of a page": ("/news.html", [to("/auth/news.html?signature=1"), html(NEWS)]),
+    "a file about logins": ("/latest", [to("/login.csv"), html("a,b")]),
+}
+
+
+@pytest.mark.parametrize(("path", "answers"), HONEST.values(), ids=HONEST)
+def test_honest_answers_work(connect, path, answers):
+    with route(answers) as site:
+        for compare in (Compare.AUTO, Compare.ETAG):
+            client = connect(site, {"token": "t"}, secretName="login")
+            assert client.read(path, client.entry(path, compare).version) == answers[-1][2]
