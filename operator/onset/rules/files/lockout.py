@@ -1,7 +1,7 @@
 """When a rejected login may be tried again. Partners lock accounts after a handful of failures."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from hashlib import scrypt
 
@@ -10,8 +10,10 @@ from onset.api.reasons import Reason
 from onset.api.report import Lockout
 from onset.api.status import Condition
 
+_SHORT_WAIT = timedelta(minutes=1)
 _FIRST_WAIT = timedelta(minutes=15)
 _LATER_WAITS = timedelta(hours=1)
+_PATHS_IN_A_ROW = 3
 
 
 def fingerprint(connection: Json, secret: Mapping[str, bytes], salt: str) -> str:
@@ -23,6 +25,10 @@ def fingerprint(connection: Json, secret: Mapping[str, bytes], salt: str) -> str
 def may_try(lockout: Lockout | None, credentials: str, poll_requests: Collection[str], now: datetime) -> bool:
     if lockout is None or lockout.credentials != credentials or now >= lockout.retry_at:
         return True
+    return was_asked_to_retry(lockout, poll_requests)
+
+
+def was_asked_to_retry(lockout: Lockout, poll_requests: Collection[str]) -> bool:
     return not set(lockout.poll_requests).issuperset(poll_requests)
 
 
@@ -33,7 +39,10 @@ def holds_downloads(
 
     A download can be rejected before the sensor is.
     """
-    if (ready and ready.reason == Reason.LOGIN_REJECTED) or (lockout and now < lockout.retry_at):
+    if ready and ready.reason == Reason.LOGIN_REJECTED:
+        return True
+    # The early retry is the sensor's alone. If it succeeds, the lockout is gone.
+    if lockout and now < lockout.retry_at + (timedelta(0) if lockout.rejections else _FIRST_WAIT):
         return True
     if rejected_at is None or now >= rejected_at + _FIRST_WAIT:
         return False
@@ -41,13 +50,40 @@ def holds_downloads(
 
 
 def after_rejection(
-    before: Lockout | None, credentials: str, poll_requests: Collection[str], message: str, now: datetime
+    before: Lockout | None,
+    credentials: str,
+    poll_requests: Collection[str],
+    message: str,
+    now: datetime,
+    *,
+    worked_last_time: bool = False,
 ) -> Lockout:
-    rejections = before.rejections + 1 if before and before.credentials == credentials else 1
+    """A server that is at its limit of logins may answer as it does to a wrong password.
+
+    So if these credentials worked the last time, the first rejection isn't counted, and the next try comes soon.
+    """
+    earlier = before.rejections if before and before.credentials == credentials else 0
+    rejections = 0 if worked_last_time else earlier + 1
     return Lockout(
         rejections=rejections,
-        retry_at=now.replace(microsecond=0) + (_FIRST_WAIT if rejections == 1 else _LATER_WAITS),
+        retry_at=now.replace(microsecond=0) + (_SHORT_WAIT, _FIRST_WAIT, _LATER_WAITS)[min(rejections, 2)],
         message=message,
         credentials=credentials,
         poll_requests=sorted(poll_requests),
     )
+
+
+def is_login_at_fault(rejected: Collection[str], paths: Collection[str], newly_in_a_row: int) -> bool:
+    """Whether a web server's rejections of single paths add up to a wrong password.
+
+    `newly_in_a_row` counts the paths that were rejected for the first time since a request last succeeded.
+    """
+    return newly_in_a_row >= _PATHS_IN_A_ROW or set(rejected).issuperset(paths)
+
+
+def paths_to_try(rejected: Sequence[str], paths: Collection[str]) -> Collection[str]:
+    """The paths that may test a locked-out login. `rejected` has the oldest rejection first.
+
+    They take turns, so that a mistyped path can't use up every try.
+    """
+    return set(paths).difference(rejected) or [path for path in rejected if path in paths][:1]
