@@ -20,6 +20,8 @@ from onset.stores.base import shown
 TERMINATION_LOG = Path("/dev/termination-log")
 PAUSES = (1, 3, 9)
 """The seconds to wait before each retry of a download."""
+LONGEST_PAUSE = 300
+"""A server's Retry-After can lengthen a pause to this."""
 
 _TEMPORARY_ERRORS = (
     Reason.UNREACHABLE,
@@ -109,8 +111,9 @@ def _download(store: Store, file: EventFile, target: Path) -> None:
         except StoreError as error:
             if error.reason not in _TEMPORARY_ERRORS:
                 raise
-            print(f"{error.message} Trying again in {pause}s.", file=sys.stderr)
-            time.sleep(pause)
+            wait = max(pause, min(error.retry_after, LONGEST_PAUSE))
+            print(f"{error.message} Trying again in {wait:g}s.", file=sys.stderr)
+            time.sleep(wait)
     return _attempt(store, file, target)
 
 

@@ -101,3 +101,11 @@ def test_bad_instructions(pod, monkeypatch, order, words):
         monkeypatch.setenv("ONSET_FETCH", order)
     assert fetch.main() == 1
     assert words in pod.log.read_text()
+
+
+def test_retry_after_lengthens_a_pause_within_a_limit(pod, monkeypatch):
+    answers = iter([(429, {"Retry-After": "20"}, b""), (503, {"Retry-After": "9999"}, b""), (200, {}, b"whole")])
+    monkeypatch.setattr(fetch, "time", SimpleNamespace(sleep=(pauses := []).append))
+    with Website(lambda request: next(answers)) as site:
+        assert pod.run(site, {"path": "/a.csv"}) == 0
+    assert pauses == [20, 300]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from onset.api import limits
 from onset.api.reasons import Reason
@@ -38,6 +38,11 @@ class Listing:
     def reasons(self) -> set[str]:
         return {fault.reason for fault in self._faults.values()}
 
+    @property
+    def retry_after(self) -> timedelta:
+        """How long the server asked us to wait."""
+        return timedelta(seconds=max((fault.retry_after for fault in self._faults.values()), default=0))
+
     async def add(self, source: Source, now: datetime) -> None:
         """This reads the source's revision, which must come before the listing."""
         polled = self._polled[source] = source.polled
@@ -50,7 +55,7 @@ class Listing:
         self._began = clock()
         try:
             if self._diffs:
-                await access.use(self._scan)
+                await access.use(self._scan, next(iter(self._polled.values())).scope.path)
         except LockedOut:
             raise
         except StoreError as error:

@@ -57,6 +57,8 @@ class _Turn:
     request_polled: int | None = None
     failures: int = 0
     """Of the API server, in a row."""
+    retry_after: timedelta = timedelta(0)
+    """How long the store last asked us to wait."""
 
     def hurry(self, now: datetime) -> None:
         self.due = self.early_from = min(self.due, now)
@@ -151,7 +153,8 @@ class Sensor:
         requests = {
             f"{each.ledger.name}/{each.config.poll_request}" for each in self._polled() if each.config.poll_request
         }
-        secret_changed, now = await self._access.refresh(requests), self._clock()
+        paths = {each.scope.path for each in self._polled()}
+        secret_changed, now = await self._access.refresh(requests, paths), self._clock()
         if not self._turns:
             await self._access.close()
         for turn in self._turns.values():
@@ -213,6 +216,7 @@ class Sensor:
         self._metrics.polled(listing.seconds, listing.reasons)
 
         async def report(turn: _Turn) -> None:
+            turn.retry_after = listing.retry_after
             with self._retrying(turn):
                 if await listing.report(turn.source):
                     turn.failures = 0
@@ -236,10 +240,10 @@ class Sensor:
         quiet_since = latest(polled.state.changed_at, polled.config.awake_since) or now
         # Those times are whole seconds, and the fraction mustn't count as quiet.
         quiet_for = max(now - quiet_since, timedelta(0)) // timedelta(seconds=1) * timedelta(seconds=1)
-        delay = polling.delay(polled.config.poll, quiet_for, random.random())
+        delay = max(polling.delay(polled.config.poll, quiet_for, random.random()), turn.retry_after)
         end = polled.config.end and polled.config.end + timedelta(seconds=1)
         turn.due = earliest(turn.due, now + delay, turn.source.settles_at, end if end and end > now else None) or now
-        turn.early_from = min(turn.due, now + delay / 2)
+        turn.early_from = min(turn.due, now + max(delay / 2, turn.retry_after))
         turn.busy = False
 
     async def _publish(self) -> None:
@@ -258,6 +262,8 @@ class Sensor:
     def _rest(self) -> Rest | None:
         polled_sources = self._polled()
         if not polled_sources or not sensors.may_rest(polled_sources) or self._access.standing_lockout:
+            return None
+        if self._access.rejected_paths:  # The next pod wouldn't know of them, and would try them at every poll.
             return None
         for turn in self._turns.values():
             report = turn.source.polled.state.summary
