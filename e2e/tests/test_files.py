@@ -179,7 +179,7 @@ def test_old_files_are_passed_over_and_no_edit_or_restart_fires_a_seen_file(spac
     assert paths(space.runs("load")) == ["/in/aa.csv", "/in/zz.csv"]
 
 
-def test_one_sensor_and_one_login_serve_every_trigger_and_go_with_the_last(space, sshd):
+def test_one_sensor_serves_every_trigger_and_goes_with_the_last(space, sshd):
     for n in range(6):
         sshd.put(f"/in/{n}/data.csv", "")
     space.connect("store", sshd)
@@ -188,7 +188,8 @@ def test_one_sensor_and_one_login_serve_every_trigger_and_go_with_the_last(space
         watch(space, f"/in/{n}/", name=f"inbox-{n}", existingFiles="Process")
 
     assert paths(space.await_runs("load", 6)) == [f"/in/{n}/data.csv" for n in range(6)]
-    assert (len(space.sensor_pods("store")), sshd.logins()) == (1, 1)
+    assert len(space.sensor_pods("store")) == 1
+    until(lambda: not sshd.open_sessions(), "the sensor to log out between polls")
 
     for n in range(6):
         space.delete("FileTrigger", f"inbox-{n}")

@@ -83,7 +83,9 @@ def _download_all(instructions: Instructions, files: list[EventFile]) -> None:
         for file, target in zip(files, targets, strict=True):
             try:
                 _make_parents(target, into)
-                _download(store, file, target)
+                # An earlier start of this container may have saved it, and a mailbox server offers a file only once.
+                if not target.is_file():
+                    _download(store, file, target)
             except OSError as error:
                 message = f"{_name(file)} can't be saved as {shown(str(target))}: {error.strerror}."
                 raise StoreError("WriteFailed", message) from error

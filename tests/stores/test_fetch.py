@@ -73,6 +73,15 @@ def test_nothing_is_written_outside_the_folder(volume, pod, place):
     assert not (pod.into.parent / "out").exists()
 
 
+def test_a_restarted_container_keeps_what_it_has_saved_though_the_server_has_withdrawn_it(volume, pod):
+    volume.put("/a.csv", "the only copy")
+    assert pod.run(volume, {"path": "/a.csv"}, {"path": "/b.csv"}) == EXIT_FILE_CHANGED
+    volume.remove("/a.csv")
+    volume.put("/b.csv", "late")
+    assert pod.run(volume, {"path": "/a.csv"}, {"path": "/b.csv"}) == 0
+    assert pod.files() == {"s/a.csv": "the only copy", "s/b.csv": "late"}
+
+
 def test_passing_faults_are_retried(pod):
     answers = iter([(503, {}, b""), (200, {"Content-Length": "99"}, b"half of it"), (200, {}, b"whole")])
     with Website(lambda request: next(answers)) as site:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from onset.rules.files.entry import without_query
-from onset.rules.files.sources import DOWNLOADS, BoundSource
+from onset.rules.files.entry import DOWNLOADS, without_query
+from onset.rules.files.sources import BoundSource
 
 
 def path_within(bound: BoundSource, pasted: str) -> str | None:

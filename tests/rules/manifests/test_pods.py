@@ -76,7 +76,8 @@ def test_a_claim_is_one_volume_and_each_mount_keeps_its_rights(pod, expected):
 
 
 def test_downloads_go_to_the_templates_own_volume_if_it_mounts_one_there():
-    pod = pod_for((connection("sftp"), True), **own("/onset/files/", FIRST))
+    roomy = {"volumes": [{"name": "mine", "ephemeral": {}}], **FIRST}
+    pod = pod_for((connection("sftp"), True), **own("/onset/files/", roomy))
     for container in pod["initContainers"] + pod["containers"]:
         assert [each["name"] for each in container["volumeMounts"] if "files" in each["mountPath"]] == ["mine"]
     assert not any("emptyDir" in volume for volume in pod["volumes"])

@@ -168,6 +168,14 @@ MISTAKES = {
         f"{POD_SPEC}.volumes[0].name",
         "reserved for Onset",
     ),
+    "a shared volume where downloads go": (
+        {
+            "pod": {"volumes": [{"name": "big", "persistentVolumeClaim": {"claimName": "big"}}]},
+            "container": {"volumeMounts": [{"name": "big", "mountPath": "/onset/files/"}]},
+        },
+        f"{MAIN}.volumeMounts[0]",
+        "an emptyDir or ephemeral",
+    ),
     "restarting always": ({"pod": {"restartPolicy": "Always"}}, f"{POD_SPEC}.restartPolicy", "Never or OnFailure"),
     "no image": ({"container": {"image": None}}, f"{MAIN}.image", "is required"),
     "no containers": ({"pod": {"containers": []}}, f"{POD_SPEC}.containers", "at least 1"),

@@ -5,6 +5,7 @@ import re
 from hashlib import sha256
 from typing import NamedTuple
 
+DOWNLOADS = "/onset/files"
 EXIT_FILE_CHANGED = 3
 EXIT_LOGIN_REJECTED = 4
 

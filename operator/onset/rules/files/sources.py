@@ -8,11 +8,9 @@ from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Source
 from onset.api.run import EventFile, Grant
 from onset.api.sensor_config import Scope
-from onset.rules.files.entry import download_path
+from onset.rules.files.entry import DOWNLOADS, download_path
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.traits import StoreTraits, traits_of
-
-DOWNLOADS = "/onset/files"
 
 
 def matcher_of(scope: Scope) -> PathMatcher:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from onset.api.base import Json
 from onset.api.connection import ConnectionSpec
-from onset.rules.files.sources import DOWNLOADS
+from onset.rules.files.entry import DOWNLOADS
 from onset.rules.files.traits import traits_of
 from onset.rules.manifests import pods, volumes
 from onset.rules.validation.template import RESERVED_PREFIX

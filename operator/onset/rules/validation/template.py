@@ -12,6 +12,7 @@ from onset.api.native import Container
 from onset.api.pipeline import PipelineSpec
 from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import format_duration
+from onset.rules.files.entry import DOWNLOADS
 from onset.rules.manifests.expansion import references
 from onset.rules.runs.parameters import TRIGGER_FILE, excess_of, value_mistakes, values_for
 from onset.rules.validation.scripts import pasted_references
@@ -24,8 +25,10 @@ _JOB = "spec.jobTemplate.spec"
 _POD = f"{_JOB}.template.spec"
 
 
-class _Named(Model):
+class _Volume(Model):
     name: str
+    empty_dir: Json | None = None
+    ephemeral: Json | None = None
 
 
 class _Metadata(Model):
@@ -61,7 +64,7 @@ class _Container(Container):
 class _Pod(Model):
     containers: list[_Container] = Field(min_length=1)
     init_containers: list[_Container] = []
-    volumes: list[_Named] = []
+    volumes: list[_Volume] = []
     restart_policy: str = "Never"
     active_deadline_seconds: int | None = None
 
@@ -184,9 +187,19 @@ def _pod_problems(pipeline: PipelineSpec, pod: _Pod) -> Iterator[FieldError]:
     for group, containers in (("initContainers", pod.init_containers), ("containers", pod.containers)):
         for index, container in enumerate(containers):
             yield from _container_problems(container, data, f"{_POD}.{group}[{index}]")
+            yield from _download_mount_problems(container, pod.volumes, f"{_POD}.{group}[{index}]")
     for index, volume in enumerate(pod.volumes):
         if volume.name.startswith(RESERVED_PREFIX):
             yield FieldError(f"{_POD}.volumes[{index}].name", _RESERVED_NAME)
+
+
+def _download_mount_problems(container: _Container, volumes: list[_Volume], field: str) -> Iterator[FieldError]:
+    """On a volume that outlives the pod, Runs for the same path would get each other's files."""
+    lasting = [volume.name for volume in volumes if volume.empty_dir is None and volume.ephemeral is None]
+    for index, mount in enumerate(container.volume_mounts):
+        if str(mount.get("mountPath")).rstrip("/") == DOWNLOADS and mount.get("name") in lasting:
+            message = f"downloads go to {DOWNLOADS}, so a volume there must be an emptyDir or ephemeral"
+            yield FieldError(f"{field}.volumeMounts[{index}]", message)
 
 
 def _container_problems(container: _Container, data: set[str], field: str) -> Iterator[FieldError]:
