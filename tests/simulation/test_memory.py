@@ -10,6 +10,7 @@ from onset.api import kinds, labels
 from onset.api.scalars import format_time
 from onset.cli import overview, resetting
 from onset.kube.events import Events
+from onset.kube.transport import ApiError
 from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy
 from tests.simulation.scenes import simulated, source, times_of, watch
@@ -370,9 +371,11 @@ def stored_now(world):
     }
 
 
-async def restore_with(world, older):
+async def restore_with(world, older, arriving=()):
     """A backup takes time, so its Ledgers and Reports are older than its Runs."""
     backup = world.back_up_and_destroy()
+    for path in arriving:
+        world.bucket.put(path)
     for kind, manifest in backup:
         manifest["spec"] = older.get((kind, manifest["metadata"]["name"]), manifest["spec"])
     await world.restore(backup, lambda: 1)
@@ -435,6 +438,103 @@ async def test_content_that_ran_during_the_backup_fires_again_when_it_returns_af
     assert "".join(chr(event["files"][0]["size"]) for event in sorted(runs, key=lambda event: event["time"])) == "ABABA"
 
 
+@pytest.mark.parametrize("during_backup", [False, True], ids=["it ran before", "it ran during the backup"])
+@simulated
+async def test_a_file_that_is_deleted_and_returns_after_a_restore_fires_again(world, during_backup):
+    inbox(world)
+    file = Entry("/in/a", 1, 10**18)
+    async with world.running():
+        await asyncio.sleep(10)
+        older = stored_now(world) if during_backup else {}
+        world.bucket.files[file.path] = file
+        await asyncio.sleep(100)
+        await restore_with(world, older)
+        del world.bucket.files[file.path]
+        await asyncio.sleep(1800)
+        world.bucket.files[file.path] = file
+        await asyncio.sleep(600)
+
+    assert all_files(world) == ["/in/a"] * 2
+
+
+def all_sets(world):
+    runs = {run["metadata"]["name"]: run["spec"]["event"] for run in world.runs()}
+    return [" ".join(sorted(file["path"] for file in event["files"])) for event in runs.values()]
+
+
+async def deliver(world, *paths, size=1):
+    for path in paths:
+        world.bucket.put(path, size)
+    await asyncio.sleep(20)
+
+
+@pytest.mark.parametrize("first", [kinds.STORED_KINDS, [kinds.LEDGER]], ids=["both", "Ledger"])
+@pytest.mark.parametrize("reuse", [False, True], ids=["once", "reused"])
+@simulated
+async def test_a_set_that_ran_during_the_backup_does_not_join_the_next_one(world, first, reuse):
+    inbox(world, poll={"interval": "5s"}, match="All", sources=[source("a"), source("b") | {"reuse": reuse}])
+    async with world.running():
+        await asyncio.sleep(10)
+        older = {key: spec for key, spec in stored_now(world).items() if key[0] in first}
+        await deliver(world, "/a/1", "/b/1")
+        await restore_with(world, older, arriving=["/a/2"])
+        await deliver(world, *([] if reuse else ["/b/2"]))
+        await asyncio.sleep(200)
+
+    assert all_sets(world) == ["/a/1 /b/1", "/a/2 /b/1" if reuse else "/a/2 /b/2"]
+
+
+@simulated
+async def test_a_correction_that_waits_in_the_backup_does_not_let_another_set_run_again(world):
+    halves = [source(name) | {"regex": r"(?P<day>\d+)"} for name in "ab"]
+    inbox(world, poll={"interval": "5s", "backoff": False}, match="All", join={"key": ["day"]}, sources=halves)
+    async with world.running():
+        await deliver(world, "/a/1", "/b/1")
+        await deliver(world, "/a/1", size=2)
+        older = stored_now(world)
+        await deliver(world, "/a/2", "/b/2")
+        await restore_with(world, older)
+
+    assert all_sets(world) == ["/a/1 /b/1", "/a/2 /b/2"]
+
+
+@simulated
+async def test_a_sensor_does_not_poll_while_the_operator_cannot_finish_an_edit(world):
+    def refuse_ledgers(plural, request):
+        if plural == "ledgers":
+            raise ApiError(403, "a policy refuses it")
+
+    inbox(world)
+    async with world.running():
+        await asyncio.sleep(100)
+        admit, world.server.admit = world.server.admit, refuse_ledgers
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"path": "/in/*.csv"}])
+        await deliver(world, "/in/a.csv")
+        listings = len(world.bucket.listings)
+        await asyncio.sleep(600)
+        assert len(world.bucket.listings) == listings
+        world.server.admit = admit
+        await asyncio.sleep(100)
+
+    assert all_files(world) == ["/in/a.csv"]
+
+
+@simulated
+async def test_an_edit_of_a_path_holds_while_its_connection_is_missing(world):
+    inbox(world)
+    world.node.fails = lambda _: True
+    async with world.running():
+        paths = await upload(world, 1)
+        world.delete(kinds.CONNECTION, "store")
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"path": "/public/"}])
+        await asyncio.sleep(10)
+        plant(world, "/in/secret")
+    async with world.running():  # This applies the Connection again.
+        await asyncio.sleep(60)
+
+    assert all_files(world) == paths
+
+
 # What happens before the backup, for how long in all, and the minutes that have run once a long outage is over.
 BEFORE_A_BACKUP = {
     "it has had no Run": ({}, 30, [5, 10, 15, 20, 25]),
@@ -463,15 +563,17 @@ async def test_a_restored_schedule_runs_just_the_times_that_it_missed(world, sus
     assert [int(name.split("-")[2][2:4]) for name in sorted(jobs)] == minutes
 
 
+@pytest.mark.parametrize("upheaval", ["restore", "reset"])
 @simulated
-async def test_a_schedule_that_has_changed_to_latest_keeps_its_checkpoint_current_after_a_restore(world):
+async def test_a_schedule_that_has_changed_to_latest_keeps_its_checkpoint_current(world, upheaval):
     world.apply(kinds.PIPELINE, "load")
     world.apply(kinds.SCHEDULE, "often", **EVERY_MINUTE)
     async with world.running(sensors=0):
         await asyncio.sleep(90)
         world.edit(kinds.SCHEDULE, "often", catchUp="Latest")
         await asyncio.sleep(10)
-        await restore_with(world, {})
+        await (restore_with(world, {}) if upheaval == "restore" else world.onset(resetting.reset, ["often"]))
+        await asyncio.sleep(10)
         world.edit(kinds.SCHEDULE, "often", cron="@hourly")
         await asyncio.sleep(10)
         checkpoint = world.get(kinds.LEDGER, "often.checkpoint")["spec"]["checkpoint"]

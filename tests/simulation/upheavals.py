@@ -97,7 +97,7 @@ class Restores(Upheavals):
         await asyncio.sleep(self.chance.uniform(0, 120))
         self.note("namespace restored")
         earlier = []
-        for kind in (kinds.LEDGER, kinds.REPORT):  # A backup takes time, and work goes on meanwhile.
+        for kind in self.chance.sample(kinds.STORED_KINDS, 2):  # A backup takes time, and work goes on meanwhile.
             earlier += self.space.back_up(kind)
             await asyncio.sleep(self.chance.choice([0, 2, 20]))
         runs = self.space.all(kinds.RUN)

@@ -80,6 +80,15 @@ class Span(Stored):
     last: Timestamp
 
 
+class RestoredReport(Stored):
+    """How far a Report from a backup had come, and how far its sensors have caught up with the backup's Runs since."""
+
+    sequence: int
+    changed_at: Timestamp
+    caught_up: dict[str, int] = {}
+    """By source, the last batch in which a file of those Runs may have been found anew."""
+
+
 class TriggerLedger(Stored):
     id: str
     born: Timestamp
@@ -93,8 +102,6 @@ class TriggerLedger(Stored):
     """When the trigger was found to be gone."""
     restored_at: Timestamp | None = None
     """When a restored trigger took the Ledger over."""
-    last_run_in_backup: Timestamp | None = None
-    """The `last_run_time` that the Ledger had then."""
     reset: str | None = None
     """The last request to reset the trigger that has been carried out."""
 
@@ -124,8 +131,7 @@ class TriggerLedger(Stored):
 
     It is outside `config`, because a change there discards the listings that are under way.
     """
-    caught_up: dict[str, int] | None = None
-    """After a restore, by source, the first batch that had a later version of a file than the restored Runs have."""
+    restored_report: RestoredReport | None = None
     accepted_sources: list[Json] | None = None
     """A copy of the trigger's status.acceptedSources, which a restore or a re-creation drops."""
     inherited: dict[str, SourceState] | None = None

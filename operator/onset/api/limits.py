@@ -1,7 +1,5 @@
 """Sizes and counts past which input is refused. docs/guarantees.md lists them."""
 
-from datetime import timedelta
-
 PARAMETERS = 100
 VALUE_BYTES = 32 * 1024
 ALL_VALUES_BYTES = 64 * 1024
@@ -24,5 +22,3 @@ SNAPSHOT_CHARACTERS = 96 * 1024
 UNFINISHED_RUNS = 200
 TEMPLATE_BYTES = 256 * 1024
 NESTING = 32
-# From the first of Onset's kinds that a backup copies to the last.
-BACKUP_DURATION = timedelta(minutes=10)

@@ -19,7 +19,7 @@ from onset.rules import names
 from onset.rules.conditions import invalid
 from onset.rules.files import configuring, coverage, receiving, source_status
 from onset.rules.files.file_arrivals import FileArrivals
-from onset.rules.files.restored_files import RestoredFiles
+from onset.rules.files.restored_files import RestoredFiles, with_restored_report
 from onset.rules.files.sensors import source_states
 from onset.rules.instants import earliest
 from onset.rules.times import window_of
@@ -53,6 +53,8 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     record = coverage.record_with(trigger, ledgers.state_of(ledger).accepted_sources)
     trigger = await ledgers.with_memory(context, trigger, ledgers.state_of(ledger), accepted_sources=record)
     report = await _open_report(context, trigger, ledger)
+    if not ledger.owns(report):
+        ledger = await ledgers.store(context, ledger, with_restored_report(ledgers.state_of(ledger), report.spec))
     spec, window, now = trigger.spec, window_of(trigger.spec), context.clock()
     wanted = (source.connection for source in coverage.accepted_sources(trigger))
     stores = context.usable_connections(trigger.namespace, wanted)

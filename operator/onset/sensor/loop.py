@@ -60,6 +60,10 @@ class _Turn:
     retry_after: timedelta = timedelta(0)
     """How long the store last asked us to wait."""
 
+    @property
+    def is_idle(self) -> bool:
+        return not self.busy and not self.source.polled.is_held
+
     def hurry(self, now: datetime) -> None:
         self.due = self.early_from = min(self.due, now)
 
@@ -162,7 +166,7 @@ class Sensor:
             is_asked = turn.source.polled.relist_request not in (None, turn.request_polled)
             if secret_changed or (not turn.busy and (is_asked or self._has_room_again(turn))):
                 turn.hurry(now)
-        idle = [turn for turn in self._turns.values() if not turn.busy and turn.early_from <= now]
+        idle = [turn for turn in self._turns.values() if turn.is_idle and turn.early_from <= now]
         if not self._access.may_try or all(turn.due > now for turn in idle):
             return []
         groups: dict[Hashable, list[_Turn]] = {}
@@ -181,7 +185,7 @@ class Sensor:
         return polling.is_half_free(polled)
 
     async def _pause(self) -> None:
-        waiting = (turn.due for turn in self._turns.values() if not turn.busy)
+        waiting = (turn.due for turn in self._turns.values() if turn.is_idle)
         due = earliest(*waiting) if self._access.may_try else None
         seconds = min((due - self._clock()).total_seconds(), _TICK_SECONDS) if due else _TICK_SECONDS
         with suppress(TimeoutError):

@@ -155,12 +155,9 @@ class Source:
             layout = await self._in_thread(self._seen.record, changes, polled.state)
             pages = [await self._add_page(polled, state.revision, records) for records in layout.new_pages]
             state = state.but(pages=[*layout.kept_pages, *pages], recent=layout.recent)
-        relatives = first_listing.relatives_of(polled).items()
-        based_on = {name: each.revision for name, each in relatives if first_listing.may_still_report(polled, name)}
-        based_on[polled.source] = polled.state.revision
 
         def change(report: ReportSpec) -> ReportSpec | None:
-            return reporting.with_listing(report, polled, state, batch, based_on)
+            return reporting.with_listing(report, polled, state, batch)
 
         newest = self._cache.get(kinds.REPORT, polled.report.namespace, polled.report.name)
         is_usable = newest and newest.uid == polled.report.uid and newest.readable and self._has_same_config(polled)

@@ -32,10 +32,8 @@ def report(**fields):
 
 def objects(state, spec=None):
     """The Ledger and the Report."""
-    return (
-        read(kinds.LEDGER, "files.files", {"format": FORMAT, "trigger": state.but(report="report").to_json()}),
-        read(kinds.REPORT, "report", (spec or report()).to_json()),
-    )
+    ledger = read(kinds.LEDGER, "files.files", {"format": FORMAT, "trigger": state.but(report="report").to_json()})
+    return ledger, read(kinds.REPORT, "report", (spec or report()).to_json(), owner=ledger)
 
 
 def polled(state, spec=None, name="in"):
@@ -83,5 +81,5 @@ class Sensor:
             time_shift=self.result.time_shift or state.time_shift,
             recent=seen[source.source].record(accepted.changes, state).recent,
         )
-        self.report = reporting.with_listing(self.report, source, state, batch, {})
+        self.report = reporting.with_listing(self.report, source, state, batch)
         return [path.removeprefix("/in/") for path, *_ in accepted.files]

@@ -22,34 +22,37 @@ def batch(sequence, name="in", files=1, noticed="10:00", **fields):
     )
 
 
-def written(before, new=None, based_on=None, **fields):
-    return reporting.with_listing(before, polled(STATE.but(**fields), before), LISTED, new, based_on or {})
+def written(before, new=None, **fields):
+    return reporting.with_listing(before, polled(STATE.but(**fields), before), LISTED, new)
 
 
+FORMER = LISTED.but(rank=-1, listed=STATE.config.sources["in"])
+# The Report when the listing began, the Report now, and whether the write lands.
 WRITES = {
-    "the first": (report(), {"in": 0}, True),
-    "for the same config": (report(epoch=1), {"in": 0}, True),
-    "for an older config": (report(epoch=2), {"in": 0}, False),
-    "after another write for the source": (report(sources={"in": LISTED}), {"in": 0}, False),
-    "after a write for another source": (report(sources={"other": LISTED}), {"in": 0}, True),
-    "after a write for a source that it compared with": (
-        report(sources={"other": LISTED}),
-        {"in": 0, "other": 0},
+    "the first": (report(), report(), True),
+    "for the same config": (report(), report(epoch=1), True),
+    "for an older config": (report(), report(epoch=2), False),
+    "after another write for the source": (report(), report(sources={"in": LISTED}), False),
+    "after a write for another source": (report(), report(sources={"other": LISTED}), True),
+    "after a write for its former name": (
+        report(sources={"old": FORMER}),
+        report(sources={"old": FORMER.but(revision=2)}),
         False,
     ),
+    "after the first write for a former name": (report(), report(sources={"old": FORMER}), False),
 }
 
 
-@pytest.mark.parametrize(("before", "based_on", "lands"), WRITES.values(), ids=WRITES)
-def test_a_listing_is_written_only_if_it_is_up_to_date(before, based_on, lands):
-    after = written(before, batch(0), based_on)
+@pytest.mark.parametrize(("at_first", "before", "lands"), WRITES.values(), ids=WRITES)
+def test_a_listing_is_written_only_if_it_is_up_to_date(at_first, before, lands):
+    after = reporting.with_listing(before, polled(STATE, at_first), LISTED, batch(0))
     expected = report(sources=before.sources | {"in": LISTED}, batches=[batch(0).but(sequence=1)], sequence=1, epoch=1)
     assert after == (expected if lands else None)
 
 
 def test_the_first_write_copies_all_that_was_inherited():
     inherited = {"in": SourceState(revision=3), "other": SourceState(revision=5)}
-    assert written(report(), based_on={"in": 3}, inherited=inherited).sources == inherited | {"in": LISTED}
+    assert written(report(), inherited=inherited).sources == inherited | {"in": LISTED}
 
 
 def test_only_a_batch_takes_a_number_and_never_one_that_was_acknowledged():

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from onset.api import labels, limits
+from onset.api.filetrigger import Source
 from onset.api.kinds import FileTrigger
 from onset.api.ledger import TriggerLedger
 from onset.api.report import ReportSpec, SourceState
@@ -60,9 +61,7 @@ def _sources(before: SensorConfig | None, arrivals: FileArrivals, epoch: int) ->
     changed = {name for name, scope in scopes.items() if name not in old or not _is_same(old[name].scope, scope)}
     # A Connection that is gone for a while is no edit.
     unbound = (source for source in arrivals.trigger.spec.sources if source.name in old and source.name not in scopes)
-    kept = {
-        source.name: old[source.name] for source in unbound if old[source.name].scope.connection == source.connection
-    }
+    kept = {source.name: old[source.name] for source in unbound if _asks_for(source, old[source.name].scope)}
     epoch += bool(changed or old.keys() - scopes.keys() - kept.keys())
     sources = {
         name: SourceConfig(
@@ -75,6 +74,10 @@ def _sources(before: SensorConfig | None, arrivals: FileArrivals, epoch: int) ->
         for name, bound in arrivals.bound.items()
     }
     return sources | kept, epoch
+
+
+def _asks_for(source: Source, scope: Scope) -> bool:
+    return all(getattr(source, field) == getattr(scope, field) for field in ("connection", "path", "regex", "ignore"))
 
 
 def _is_same(old: Scope, new: Scope) -> bool:

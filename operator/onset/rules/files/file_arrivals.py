@@ -49,8 +49,11 @@ class FileArrivals:
         """Whether one deleted file would fail the download of a whole set."""
         return not self.trigger.spec.per_file and bound.grant.download
 
-    def has_run(self, ledger: TriggerLedger, arrival: Arrival) -> bool:
-        return self._restored.has_run(ledger, arrival)
+    def after_restore(self, ledger: TriggerLedger, arrival: Arrival) -> Arrival | None:
+        if arrival.reused or not self._restored.has_run(ledger, arrival):
+            return arrival
+        bound = self.bound.get(arrival.source)
+        return arrival.but(reused=True) if bound and bound.source.reuse else None
 
     def claim(self, arrival: Arrival) -> Arrival | None:
         if arrival.file is None or arrival.upstream:

@@ -1,17 +1,18 @@
 """A sensor's write to a Report. It marks files as seen and hands them to the operator, both at once."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 from itertools import islice
 
-from onset.api import limits
 from onset.api.report import Batch, ListedFile, ReportSpec, SourceState
-from onset.rules.files import seen
-from onset.rules.files.sensors import PolledSource, sequence_of, source_states
+from onset.rules.files import first_listing, seen
+from onset.rules.files.sensors import PolledSource, sequence_of
 from onset.rules.files.table import Table
 
 _RETIRED_SOURCES = 20
 # A backup may copy Ledgers before Reports. Its Report should still have what its Ledger hasn't acknowledged.
+_KEEP_ACKNOWLEDGED = timedelta(minutes=10)
 _ACKNOWLEDGED_BYTES = 128 * 1024
 
 
@@ -41,16 +42,13 @@ def batch_of(
 
 
 def with_listing(
-    report: ReportSpec, polled: PolledSource, state: SourceState, batch: Batch | None, based_on: Mapping[str, int]
+    report: ReportSpec, polled: PolledSource, state: SourceState, batch: Batch | None
 ) -> ReportSpec | None:
-    """The Report with one source's new state, or None if the listing is out of date and must be done again.
-
-    `based_on` has the revisions of the sources whose seen files the listing was compared with.
-    """
-    states = source_states(polled.trigger, report)
-    revisions = {name: states[name].revision if name in states else 0 for name in based_on}
-    if report.epoch > polled.config.epoch or revisions != based_on:
+    """The Report with one source's new state, or None if the listing is out of date and must be done again."""
+    current = replace(polled, report=replace(polled.report, parsed=report))
+    if current.is_held or _revisions_compared_with(current) != _revisions_compared_with(polled):
         return None
+    states = current.states
     sequence = sequence_of(polled.trigger, report) + (batch is not None)
     batches = _still_needed(report.batches, polled.trigger.acknowledged, state.changed_at)
     return report.but(
@@ -61,12 +59,19 @@ def with_listing(
     )
 
 
+def _revisions_compared_with(polled: PolledSource) -> dict[str, int]:
+    """Of the sources whose seen files decide what a listing finds, and that another write may have changed."""
+    relatives = first_listing.relatives_of(polled).items()
+    revisions = {name: each.revision for name, each in relatives if first_listing.may_still_report(polled, name)}
+    return revisions | {polled.source: polled.state.revision}
+
+
 def _still_needed(batches: Sequence[Batch], acknowledged: Mapping[str, int], now: datetime | None) -> list[Batch]:
     kept, room = [], _ACKNOWLEDGED_BYTES
     for batch in reversed(batches):
         if batch.sequence <= acknowledged.get(batch.source, 0):
             room -= len(batch.model_dump_json(exclude_none=True))
-            if room < 0 or (now and now - batch.noticed > limits.BACKUP_DURATION):
+            if room < 0 or (now and now - batch.noticed > _KEEP_ACKNOWLEDGED):
                 continue
         kept.append(batch)
     return kept[::-1]

@@ -3,58 +3,68 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain
 
-from onset.api import limits
 from onset.api.kinds import Run
-from onset.api.ledger import Arrival, TriggerLedger
+from onset.api.ledger import Arrival, RestoredReport, TriggerLedger
 from onset.api.report import ReportSpec
-from onset.rules.files.receiving import arrivals_of
-from onset.rules.files.sensors import unacknowledged
+from onset.rules.files.sensors import sequence_of, source_states, unacknowledged
+from onset.rules.instants import latest
 from onset.rules.runs.history import TIME_TO_FIND_AGAIN, stands_for_seen_files
 from onset.rules.runs.properties import event_time
 
 
+def with_restored_report(ledger: TriggerLedger, report: ReportSpec) -> TriggerLedger:
+    """No sensor has written this Report since the backup: they wait until it has an owner again."""
+    changed_at = latest(*(state.changed_at for state in source_states(ledger, report).values())) or ledger.born
+    return ledger.but(restored_report=RestoredReport(sequence=sequence_of(ledger, report), changed_at=changed_at))
+
+
 @dataclass(frozen=True)
 class RestoredFiles:
-    """The files of the last Runs before a backup. They must not run again when a sensor finds them anew."""
+    """The files of the restored Runs, which must not run again."""
 
     had: Mapping[tuple[str, str, str | None], datetime] = field(default_factory=dict)
     """By source, path and version, the time of the newest event that had the file."""
-    newest: Mapping[tuple[str, str], str | None] = field(default_factory=dict)
-    """By source and path, the version that ran last."""
+    unseen: Mapping[tuple[str, str], str | None] = field(default_factory=dict)
+    """By source and path, the last version of each file that ran after the Report was copied."""
 
     @classmethod
     def of(cls, ledger: TriggerLedger, runs: Callable[[], Sequence[Run]], now: datetime) -> "RestoredFiles":
-        if ledger.restored_at is None or now > ledger.restored_at + TIME_TO_FIND_AGAIN:
+        if not (ledger.restored_at and ledger.restored_report) or now > ledger.restored_at + TIME_TO_FIND_AGAIN:
             return cls()
         restored = sorted((run for run in runs() if stands_for_seen_files(run, now)), key=event_time)
         files = [(file, event_time(run)) for run in restored for file in run.spec.event.files or ()]
-        surely_seen = (ledger.last_run_in_backup or ledger.born) - limits.BACKUP_DURATION
+        seen_through = ledger.restored_report.changed_at
         return cls(
             {(file.source, file.path, file.version): time for file, time in files},
-            {(file.source, file.path): file.version for file, time in files if time > surely_seen},
+            {(file.source, file.path): file.version for file, time in files if time > seen_through},
         )
 
     def has_run(self, ledger: TriggerLedger, arrival: Arrival) -> bool:
-        if (file := arrival.file) is None or (time := self.had.get((arrival.source, file.path, file.version))) is None:
+        file, backup, sequence = arrival.file, ledger.restored_report, arrival.sequence or 0
+        if not (file and backup and (time := self.had.get((arrival.source, file.path, file.version)))):
             return False
-        if arrival.noticed <= time:  # The very same arrival: it still waited when the Ledger was copied.
-            return True
-        caught_up = (ledger.caught_up or {}).get(arrival.source)
-        may_be_found_anew = caught_up is None or (arrival.sequence or 0) <= caught_up
-        return may_be_found_anew and self.newest.get((arrival.source, file.path)) == file.version
+        if sequence <= backup.sequence:  # It still waited when the Ledger was copied.
+            return arrival.noticed <= time
+        is_catching_up = sequence <= backup.caught_up.get(arrival.source, sequence)
+        return is_catching_up and self.unseen.get((arrival.source, file.path)) == file.version
 
     def with_progress(self, ledger: TriggerLedger, report: ReportSpec) -> TriggerLedger:
-        """Once a source has reported a later version of one of the files, an old version that returns is news."""
-        if not self.newest:
+        """A source has caught up once it reports a later version of such a file, or has reported all that it lists.
+
+        From then on, an old version that returns is news.
+        """
+        if not self.unseen or (backup := ledger.restored_report) is None:
             return ledger
-        caught_up = dict(ledger.caught_up or {})
-        dispatched = (arrival for dispatch in ledger.outbox for arrival in dispatch.arrivals)
-        reported = (arrival for batch in unacknowledged(ledger, report) for arrival in arrivals_of(batch))
-        for arrival in chain(dispatched, ledger.waiting, reported):
-            if arrival.file and (place := (arrival.source, arrival.file.path)) in self.newest:
-                last = self.newest[place]
-                if last != arrival.file.version and arrival.noticed > self.had[(*place, last)]:
-                    caught_up.setdefault(arrival.source, arrival.sequence or 0)
-        return ledger.but(caught_up=caught_up or None)
+        caught_up = dict(backup.caught_up)
+        for batch in unacknowledged(ledger, report):
+            is_later = (
+                self.unseen.get((batch.source, path), version) != version for path, _, _, version in batch.files
+            )
+            if batch.sequence > backup.sequence and any(is_later):
+                caught_up.setdefault(batch.source, batch.sequence)
+        for name, state in report.sources.items():
+            is_whole = not (state.summary.settling or state.summary.held_back or state.summary.error)
+            if is_whole and state.changed_at and state.changed_at > backup.changed_at:
+                caught_up.setdefault(name, report.sequence)
+        return ledger.but(restored_report=backup.but(caught_up=caught_up))

@@ -71,6 +71,11 @@ class PolledSource:
         return listed is None or listed.epoch != self.source_config.epoch
 
     @property
+    def is_held(self) -> bool:
+        """Whether the operator has yet to finish an edit, or to take in a restored Report."""
+        return self.report.spec.epoch > self.config.epoch or not self.ledger.owns(self.report)
+
+    @property
     def is_closed(self) -> bool:
         """Whether the trigger has ended, and the source has been listed a last time."""
         return self.config.end is not None and self.state.closed_at == self.config.end

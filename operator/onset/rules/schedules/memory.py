@@ -93,6 +93,6 @@ def after_reset(schedule: Schedule, now: datetime) -> ScheduleStatus | None:
     if (request := memory.reset_request(schedule, status.reset)) is None:
         return None
     now = now.replace(microsecond=0)
-    kept = {"id", "former_names", "counted", "conditions", "observed_generation", "times", "times_digest"}
+    kept = {"id", "former_names", "counted", "conditions", "checkpoint", "times", "times_digest"}
     forgotten = dict.fromkeys(ScheduleStatus.model_fields.keys() - kept)
     return status.but(**forgotten).but(reset=request, handled_through=now, settled_through=now)

@@ -1,8 +1,7 @@
 """The operator's step on a Ledger: from waiting arrivals to an outbox of named Runs, and from there to manifests."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
 from typing import Protocol
@@ -14,7 +13,6 @@ from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run, Trigger
 from onset.api.ledger import Arrival, Dispatch, TriggerLedger
 from onset.api.run import Event, EventFile, EventUpstream, Part, TriggerRef
 from onset.api.scalars import format_time
-from onset.api.trigger import Match
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs.failures import closure
@@ -49,8 +47,8 @@ class ArrivalSource(Protocol):
     def version(self) -> object:
         """It changes whenever `claim` or `key_of` may give another answer."""
 
-    def has_run(self, ledger: TriggerLedger, arrival: Arrival) -> bool:
-        """Whether a Run that the Ledger doesn't know of has had the arrival, as can happen after a restore."""
+    def after_restore(self, ledger: TriggerLedger, arrival: Arrival) -> Arrival | None:
+        """What is left of the arrival if a restored Run that the Ledger doesn't know of has had it."""
 
     def claim(self, arrival: Arrival) -> Arrival | None:
         """The arrival under the trigger's spec as it is now, or None if an edit has left it out."""
@@ -113,26 +111,18 @@ def advance(
     """Drop what must go, and move as many complete sets as there is room for into the outbox."""
     claimed = [(arrival, arrival_source.claim(arrival)) for arrival in ledger.waiting]
     unwanted = [before for before, after in claimed if after is None and not before.reused]
-    ledger = ledger.but(waiting=[after for _, after in claimed if after is not None])
+    left = [(after, arrival_source.after_restore(ledger, after)) for _, after in claimed if after is not None]
+    repeated = [before for before, after in left if after is not before]
+    ledger = ledger.but(waiting=[after for _, after in left if after is not None])
     grouping = arrival_source.group(ledger, backlogged or {}, now)
     expired = grouping.expired if may_expire else []
 
     leaving = [*expired, *grouping.spent]
     kept: list[Arrival] = []
     outdated: list[Arrival] = []
-    repeated: list[Arrival] = []
     outbox, held = list(ledger.outbox), 0
     budget, free_bytes = 0 if outbox else _RUNS_IN_A_STEP, limits.DISPATCH_BYTES
     for ready in grouping.ready:
-        if not (new := [arrival for arrival in ready.handed if not arrival_source.has_run(ledger, arrival)]):
-            repeated += [arrival for arrival in ready.handed if not arrival.reused]
-            leaving += ready.removed
-            kept += ready.kept
-            continue
-        had = []
-        if arrival_source.trigger.spec.match is Match.ANY:  # The arrivals of a join belong together.
-            had = [arrival for arrival in ready.handed if arrival_source.has_run(ledger, arrival)]
-            ready = replace(ready, handed=new)
         sizes = _split(ready.handed, arrival_source) if room > 0 and budget > 0 else None
         free_bytes -= sum(map(size_of, ready.handed)) if sizes and len(sizes) <= room else 0
         if not sizes or len(sizes) > room or (outbox and free_bytes < 0):
@@ -145,7 +135,6 @@ def advance(
         leaving += ready.removed
         kept += ready.kept
         outdated += ready.outdated
-        repeated += had
 
     gone = set(map(id, leaving))
     waiting = [arrival for arrival in ledger.waiting if id(arrival) not in gone] + kept
@@ -167,8 +156,10 @@ def _identity(ledger: TriggerLedger, arrival: Arrival) -> str:
     if (file := arrival.file) is None:
         return arrival.upstream.uid if arrival.upstream else ""
     # With the revision, since a file that was forgotten and came back is a new event. A restore sets revisions back.
-    is_since_restore = (arrival.sequence or 0) >= (ledger.caught_up or {}).get(arrival.source, math.inf)
-    revision = f"{file.revision} since {ledger.restored_at}" if is_since_restore else file.revision
+    is_since_restore = ledger.restored_report and (arrival.sequence or 0) > ledger.restored_report.sequence
+    revision = (
+        f"{file.revision} since {ledger.restored_at}" if is_since_restore and ledger.restored_at else file.revision
+    )
     return names.digest(arrival.source, file.path, file.version, revision, length=32)
 
 

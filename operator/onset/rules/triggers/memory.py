@@ -81,7 +81,7 @@ def taken_over(state: TriggerLedger, last_name: str, trigger: Trigger, now: date
     if is_from_a_restore(trigger) and state.trigger_uid is not None:
         # A backup copies Ledgers before Runs, so it can have announced Runs that its Ledger lacks.
         state = _with_gap(state, state.taken_through or now, now)
-        state = state.but(restored_at=now, last_run_in_backup=state.last_run_time, caught_up=None)
+        state = state.but(restored_at=now)
     elif state.deleted_at:
         state = _with_gap(state, state.deleted_at, now)
     if state.upstreams and state.deleted_at and now - state.deleted_at > KEEP_AT_LEAST and state.restored_at != now:

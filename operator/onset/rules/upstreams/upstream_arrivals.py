@@ -98,8 +98,8 @@ class UpstreamArrivals:
         )
         return Arrival(source=self.source_of(run), noticed=end_of(run), upstream=ended)
 
-    def has_run(self, ledger: TriggerLedger, arrival: Arrival) -> bool:
-        return False  # An upstream Run that is taken in again gives the same Run name.
+    def after_restore(self, ledger: TriggerLedger, arrival: Arrival) -> Arrival | None:
+        return arrival  # An upstream Run that is taken in again gives the same Run name.
 
     def claim(self, arrival: Arrival) -> Arrival | None:
         if arrival.upstream is None or arrival.file:
