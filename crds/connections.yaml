@@ -168,7 +168,7 @@ spec:
                 properties:
                   resources:
                     type: object
-                    description: The container's resources.
+                    description: The resources of the sensor and the download step. They are merged with the chart's sensor.resources.
                     x-kubernetes-preserve-unknown-fields: true
                   nodeSelector:
                     additionalProperties:
@@ -193,7 +193,7 @@ spec:
                   securityContext:
                     type: object
                     description: Merged into the pod's security context, for instance runAsUser or supplementalGroups to read
-                      a volume.
+                      a volume. A Job that downloads from the volume gets these groups too, in all of its containers.
                     x-kubernetes-preserve-unknown-fields: true
                   labels:
                     additionalProperties:

@@ -68,6 +68,11 @@ def test_work_that_a_later_run_has_taken_up_is_not_rerun(first, event, status):
     assert "onset rerun" not in story(why(load(), original, later))
 
 
+def test_a_manual_run_for_another_time_is_other_work():
+    first = failed(event={"time": stamp("01:00")})
+    assert "onset rerun r" in why(first, load(), finished("later", "04:00", event={"time": stamp("02:00")})).advice
+
+
 def test_a_run_whose_rerun_was_pruned_is_not_rerun_unless_it_is_still_an_open_failure():
     meta = {"annotations": {labels.RERUN_AS: "pruned"}}
     assert why(failed(meta=meta), load()).advice is None

@@ -35,3 +35,16 @@ async def test_the_run_ends_with_its_cause_and_the_next_one_starts(world, job, e
     first = world.status(kinds.RUN, "first")
     assert (first["phase"], first["reason"]) == outcome
     assert [job["metadata"]["name"] for job in world.all(kinds.JOB)] == ["second"]
+
+
+@simulated
+async def test_a_job_whose_manager_never_finishes_failing_it_can_be_stopped(world):
+    world.apply(kinds.PIPELINE, "load", jobTemplate={"spec": TEMPLATE["spec"] | JOBS["managed"]})
+    world.apply(kinds.RUN, "first", pipeline="load")
+    async with world.running(sensors=0):
+        await asyncio.sleep(10)
+        world.server.patch("jobs", "first", {"status": {"conditions": [{"type": "FailureTarget", "status": "True"}]}})
+        world.edit(kinds.RUN, "first", stop=True)
+        await asyncio.sleep(10)
+
+    assert (world.status(kinds.RUN, "first")["phase"], world.all(kinds.JOB)) == ("Stopped", [])

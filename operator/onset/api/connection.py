@@ -62,7 +62,7 @@ class Http(Spec):
 
 class SensorPod(Spec):
     resources: Json | None = None
-    """The container's resources."""
+    """The resources of the sensor and the download step. They are merged with the chart's sensor.resources."""
     node_selector: dict[str, str] | None = None
     """As in a pod."""
     affinity: Json | None = None
@@ -72,7 +72,8 @@ class SensorPod(Spec):
     priority_class_name: LongName | None = None
     """As in a pod."""
     security_context: Json | None = None
-    """Merged into the pod's security context, for instance runAsUser or supplementalGroups to read a volume."""
+    """Merged into the pod's security context, for instance runAsUser or supplementalGroups to read a volume. A Job
+    that downloads from the volume gets these groups too, in all of its containers."""
     labels: dict[str, str] = {}
     """More labels for the pod."""
     annotations: dict[str, str] = {}

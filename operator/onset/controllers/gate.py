@@ -162,8 +162,8 @@ async def _start(
 async def _create_job(context: Context, run: Run, manifest: Json, pipeline: Pipeline) -> RunState | None:
     pod = manifest["spec"]["template"]["spec"]
     if name := download.account_to_pull_as(pod, context.image):
-        if (account := await context.client.get_json(kinds.SERVICE_ACCOUNT, run.namespace, name)) is None:
-            return waits(Reason.JOB_REFUSED, f"The Job is to run as ServiceAccount {name}, which doesn't exist")
+        # Without the account, Kubernetes refuses the pod, and the Run says so.
+        account = await context.client.get_json(kinds.SERVICE_ACCOUNT, run.namespace, name) or {}
         download.add_pull_secrets(pod, account.get("imagePullSecrets") or [], context.image)
     context.job_requests.sent(run)
     try:

@@ -1,7 +1,7 @@
 """Which Runs are worth running again, and what to do about those that aren't."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from onset.api import kinds, labels
@@ -38,9 +38,10 @@ def still_failed(seen: Snapshot, pipeline: str) -> list[Run]:
 def _last_failures(runs: Sequence[Run]) -> list[Run]:
     """The last failed Run of each event in one Pipeline, unless the event has since succeeded or is running."""
     present = {run.name for run in runs}
+    identity = _identities(runs)
     by_event: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: (run.created, labels.RERUN_AS not in run.annotations)):
-        by_event.setdefault(_identity(run), []).append(run)
+        by_event.setdefault(identity(run), []).append(run)
     phases = {run.name: run.status.phase for run in runs}
     chosen = []
     for tries in by_event.values():
@@ -60,19 +61,27 @@ def _last_failures(runs: Sequence[Run]) -> list[Run]:
     return chosen
 
 
-def _identity(run: Run) -> str:
-    event = run.spec.event
-    # Runs made by hand have no time of their own, so the same parameters are the same work.
-    cause = event.to_json() if event.trigger else {}
-    return json.dumps([cause, run.spec.parameters], sort_keys=True)
+def _identities(runs: Iterable[Run]) -> Callable[[Run], str]:
+    """Tells which of these Runs are for the same work."""
+    # A Run that was made by hand without a time has none to tell it apart. Its reruns have the time of its creation.
+    no_times = {None, *(run.created for run in runs if run.spec.event.time is None)}
+
+    def identity(run: Run) -> str:
+        event = run.spec.event
+        cause = event.to_json() if event.trigger or event.time not in no_times else {}
+        return json.dumps([cause, run.spec.parameters], sort_keys=True)
+
+    return identity
 
 
 def redone_by(run: Run, seen: Snapshot) -> Run | None:
     """A later Run that has done the same work, or is doing it."""
-    identity = _identity(run)
-    for other in reversed(seen.runs_of(seen.home_of(run))):
+    runs = seen.runs_of(seen.home_of(run))
+    identity = _identities([run, *runs])
+    work = identity(run)
+    for other in reversed(runs):
         may_succeed = other.status.phase is Phase.SUCCEEDED or not other.status.finished
-        if other is not run and other.created >= run.created and may_succeed and _identity(other) == identity:
+        if other is not run and other.created >= run.created and may_succeed and identity(other) == work:
             return other
     return None
 

@@ -6,6 +6,7 @@ from onset.api.run import Event, Grant
 from onset.rules.manifests import download, resources, sensor
 from onset.rules.manifests.job import Inputs, job_for
 from onset.rules.manifests.pods import Image
+from onset.rules.validation.checks import connection_problems
 from tests.builders import connection, pipeline, run
 
 IMAGE = Image("onset:1", pull_secrets=("ours",))
@@ -118,6 +119,25 @@ def test_the_jobs_user_downloads_unless_a_volume_needs_the_sensors(store, of_sen
     assert pod["initContainers"][0]["securityContext"]["runAsUser"] == user
 
 
+def test_a_claim_that_nothing_writes_to_stays_read_only():
+    for template in ({}, own("/mnt", readOnly=True)):
+        volumes = pod_for((share(), True), **template)["volumes"]
+        assert [each["persistentVolumeClaim"]["readOnly"] for each in volumes if "persistentVolumeClaim" in each] == [
+            True
+        ]
+
+
+@pytest.mark.parametrize(("store", "context"), [("sftp", {"fsGroup": 0}), ("volume", {"fsGroup": None})])
+def test_a_pod_gets_no_group_that_its_download_does_not_need(store, context):
+    assert "securityContext" not in pod_for((connection(store, sensor={"securityContext": context}), True))
+
+
+@pytest.mark.parametrize("groups", [2000, "2000", ["2000"]])
+def test_groups_that_are_no_list_of_numbers_are_refused(groups):
+    (problem,) = connection_problems(connection(sensor={"securityContext": {"supplementalGroups": groups}}).spec)
+    assert problem.field.startswith("spec.sensor.securityContext.supplementalGroups")
+
+
 def test_the_sensors_groups_reach_the_download():
     groups = {"supplementalGroups": [2000, 5], "fsGroup": 3000, "runAsGroup": 4000}
     store = connection("volume", sensor={"securityContext": groups})
@@ -137,8 +157,15 @@ def test_the_sensors_groups_reach_the_download():
         ),
         ({"requests": {"memory": "1G"}}, {"cpu": "20m", "memory": "1G"}, {"memory": "1G"}),
         ({"requests": {"memory": "lots"}, "limits": None}, {"cpu": "20m", "memory": "lots"}, {"memory": "768Mi"}),
+        ({"requests": {"cpu": None}}, {"memory": "96Mi"}, {"memory": "768Mi"}),
     ],
-    ids=["a further limit", "limits under the default requests", "a request over the default limit", "no quantity"],
+    ids=[
+        "a further limit",
+        "limits under the default requests",
+        "a request over the default limit",
+        "no quantity",
+        "null",
+    ],
 )
 def test_a_connections_resources_are_merged_with_the_defaults(given, requests, limits):
     store = connection(sensor={"resources": given})

@@ -2,11 +2,11 @@ import pytest
 
 from onset.api import kinds
 from onset.rules.runs.slots import occupancy
-from tests.builders import condition, read, run, stamp
+from tests.builders import condition, read, run, stamp, template
 
 
 def job(*conditions, **meta):
-    return read(kinds.JOB, "job", {}, {"conditions": list(map(condition, conditions))}, **meta)
+    return read(kinds.JOB, "job", template()["spec"], {"conditions": list(map(condition, conditions))}, **meta)
 
 
 def pod(name, owner):

@@ -174,7 +174,15 @@ MISTAKES = {
             "container": {"volumeMounts": [{"name": "big", "mountPath": "/onset/files/"}]},
         },
         f"{MAIN}.volumeMounts[0]",
-        "an emptyDir or ephemeral",
+        "one emptyDir or ephemeral",
+    ),
+    "a part of a volume where downloads go": (
+        {
+            "pod": {"volumes": [{"name": "big"}]},
+            "container": {"volumeMounts": [{"name": "big", "mountPath": "/onset/files", "subPathExpr": "$(POD)"}]},
+        },
+        f"{MAIN}.volumeMounts[0]",
+        "the whole of one",
     ),
     "restarting always": ({"pod": {"restartPolicy": "Always"}}, f"{POD_SPEC}.restartPolicy", "Never or OnFailure"),
     "no image": ({"container": {"image": None}}, f"{MAIN}.image", "is required"),

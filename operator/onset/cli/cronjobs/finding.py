@@ -36,6 +36,10 @@ def out_of_reach(manifest: Manifest) -> Complaint | None:
 
 def _cronjobs_within(node: Node, path: str) -> Iterator[str]:
     for step, child in node.children.items():
-        if isinstance(child.value, dict) and child.value.get("kind") == "CronJob" and "spec" in child.value:
+        if (
+            isinstance(child.value, dict)
+            and child.value.get("kind") == "CronJob"
+            and child.descend(".spec.schedule")[1:]
+        ):
             yield path + step
         yield from _cronjobs_within(child, path + step)

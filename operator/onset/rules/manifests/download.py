@@ -7,7 +7,7 @@ from onset.api.connection import ConnectionSpec
 from onset.rules.files.entry import DOWNLOADS
 from onset.rules.files.traits import traits_of
 from onset.rules.manifests import pods, volumes
-from onset.rules.validation.template import RESERVED_PREFIX
+from onset.rules.validation.template import RESERVED_PREFIX, without_nulls
 
 FETCH_PREFIX = f"{RESERVED_PREFIX}fetch"
 
@@ -65,14 +65,14 @@ def _fetcher(name: str, pod: Json, connection: ConnectionSpec, sources: list[str
     container = pods.own_container(name, "fetch", image, connection, {"ONSET_FETCH": settings})
     container["env"].append({"name": "ONSET_EVENT", "value": volumes.EVENT_FILE})
     container["securityContext"] |= _identity(pod, connection)
-    _add_groups(pod, connection.sensor.security_context or {})
     store = traits_of(connection)
     mounts = container["volumeMounts"] = [volumes.EVENT_MOUNT]
     if connection.secret_name:
         pod["volumes"].append(pods.secret_volume(name, connection.secret_name))
         mounts.append({"name": name, "mountPath": pods.SECRET_DIRECTORY, "readOnly": True})
     if store.volume:
-        pod["volumes"].append({**store.volume.source, "name": name})
+        _add_groups(pod, without_nulls(connection.sensor.security_context or {}))
+        pod["volumes"].append({**volumes.read_only(store.volume.source), "name": name})
         mounts.append({"name": name, "mountPath": store.volume.mount_path, "readOnly": True})
     if store.service_account and not _own_account(pod):
         pod["serviceAccountName"] = store.service_account  # A pod has only one identity.
@@ -81,7 +81,8 @@ def _fetcher(name: str, pod: Json, connection: ConnectionSpec, sources: list[str
 
 def _identity(pod: Json, connection: ConnectionSpec) -> Json:
     """Where any user can read the store, the Job's own user downloads, because only an owner may use chmod."""
-    as_sensor, needs_rights = connection.sensor.security_context or {}, traits_of(connection).volume is not None
+    as_sensor = without_nulls(connection.sensor.security_context or {})
+    needs_rights = traits_of(connection).volume is not None
     of_pod, of_job = pod.get("securityContext", {}), pod["containers"][0].get("securityContext", {})
     contexts = (as_sensor, of_pod) if needs_rights else (of_job, of_pod, as_sensor)
     user = next((context["runAsUser"] for context in contexts if "runAsUser" in context), None)
@@ -93,7 +94,7 @@ def _identity(pod: Json, connection: ConnectionSpec) -> Json:
 
 def _add_groups(pod: Json, as_sensor: Json) -> None:
     """Only a whole pod can have further groups. As the pod's fsGroup, the sensor's would take over other volumes."""
-    groups = [*(as_sensor.get("supplementalGroups") or ()), *([as_sensor["fsGroup"]] if "fsGroup" in as_sensor else ())]
+    groups = [*as_sensor.get("supplementalGroups", ()), *([as_sensor["fsGroup"]] if "fsGroup" in as_sensor else ())]
     if groups:
         context = pod.setdefault("securityContext", {})
         own = context.get("supplementalGroups", [])

@@ -4,6 +4,7 @@ import re
 from decimal import Decimal
 
 from onset.api.base import Json
+from onset.rules.validation.template import without_nulls
 from onset.text import listed
 
 _QUANTITY = re.compile(r"\+?([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2}|[KMGTPE]i|[numkMGTPE])?")
@@ -19,7 +20,8 @@ def merged(defaults: Json, own: Json | None) -> Json:
     """A default gives way where it would put a request above its limit, which Kubernetes refuses."""
     own = own or {}
     given = {side: values if isinstance(values := own.get(side), dict) else {} for side in ("requests", "limits")}
-    requests, limits = ({**(defaults.get(side) or {}), **values} for side, values in given.items())
+    # As in a Helm value, null removes a default.
+    requests, limits = (without_nulls({**(defaults.get(side) or {}), **values}) for side, values in given.items())
     for name in requests.keys() & limits.keys():
         request, limit = _amount(requests[name]), _amount(limits[name])
         if request is not None and limit is not None and request > limit:
@@ -27,8 +29,8 @@ def merged(defaults: Json, own: Json | None) -> Json:
                 requests[name] = limits[name]
             elif name not in given["limits"]:
                 limits[name] = requests[name]
-    both = {"requests": requests, "limits": limits}
-    return defaults | own | {side: values for side, values in both.items() if values}
+    whole = defaults | own | {"requests": requests, "limits": limits}
+    return {key: value for key, value in whole.items() if value}
 
 
 def _amount(quantity: object) -> Decimal | None:

@@ -27,6 +27,11 @@ def share(pod: Json, mount: Json, source: Json | None) -> None:
         pod.setdefault("volumes", []).append({**source, "name": mount["name"]})
 
 
+def read_only(source: Json) -> Json:
+    """On a claim that is writable, the kubelet would apply the pod's fsGroup to every file."""
+    return {_CLAIM: source[_CLAIM] | {"readOnly": True}} if isinstance(source.get(_CLAIM), dict) else source
+
+
 def merge_claims(pod: Json) -> None:
     """Leave one volume for each claim that Onset mounts. With two, the kubelet can wait for the second forever."""
     by_claim: dict[str, list[Json]] = {}
@@ -40,15 +45,15 @@ def merge_claims(pod: Json) -> None:
 
 def _merge(pod: Json, volumes: list[Json]) -> None:
     """Into the first. It is writable if any was, so each mount of a read-only one must now say that itself."""
-    kept, read_only = volumes[0], {volume.get("name"): bool(volume[_CLAIM].get("readOnly")) for volume in volumes}
+    kept, was_read_only = volumes[0], {volume.get("name"): bool(volume[_CLAIM].get("readOnly")) for volume in volumes}
 
     def moved(mount: Json) -> Json:
-        if mount.get("name") not in read_only:
+        if mount.get("name") not in was_read_only:
             return mount
-        return mount | {"name": kept.get("name")} | ({"readOnly": True} if read_only[mount.get("name")] else {})
+        return mount | {"name": kept.get("name")} | ({"readOnly": True} if was_read_only[mount.get("name")] else {})
 
     for container in containers_of(pod):
         container["volumeMounts"] = list(map(moved, container.get("volumeMounts", ())))
-    if not all(read_only.values()):
+    if not all(was_read_only.values()):
         kept[_CLAIM] = {key: value for key, value in kept[_CLAIM].items() if key != "readOnly"}
-    pod["volumes"] = [volume for volume in pod["volumes"] if volume is kept or volume.get("name") not in read_only]
+    pod["volumes"] = [volume for volume in pod["volumes"] if volume is kept or volume.get("name") not in was_read_only]

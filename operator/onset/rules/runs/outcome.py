@@ -55,9 +55,10 @@ def with_phase(run: Run, status: RunStatus, phase: Phase, cause: Cause, now: dat
 
 
 def is_ending(job: Job) -> bool:
-    """Whether the Job's outcome is already decided. Stopping it now would only hide the real cause."""
-    decisive = ("FailureTarget", "SuccessCriteriaMet", "Failed", "Complete")
-    return labels.ENDED_FOR in job.annotations or any(job.status.condition(name) for name in decisive)
+    """Whether the Job is sure to end soon. Stopping it now would only hide the real cause."""
+    is_decided = job.status.condition("FailureTarget") or job.status.condition("SuccessCriteriaMet")
+    # Another controller may decide the outcome, and then never finish the Job.
+    return labels.ENDED_FOR in job.annotations or bool(job.status.ending or (is_decided and job.spec.runs_here))
 
 
 def must_be_deleted(job: Job) -> bool:
@@ -112,7 +113,8 @@ def _going(run: Run, status: RunStatus, seen: Observation, now: datetime) -> Pro
     cause, since = _job_blocker(seen, now)
     running = with_phase(run, status, Phase.RUNNING, cause or Cause(Reason.STARTED, f"Job {job.name} has started"), now)
     if is_ending(job):
-        return Progress(running)
+        ending = Cause(Reason.STOPPING, f"Job {job.name} was ending already; waiting for the pods to end")
+        return Progress(with_phase(run, status, Phase.RUNNING, ending, now) if run.spec.stop else running)
     if run.spec.stop:
         return Progress(running, end_job=STOP_REQUESTED)
     if since is None:

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from pydantic import StrictInt
+
+from onset.api.base import Model
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare, FileTriggerSpec, Source
 from onset.api.kinds import Trigger
 from onset.api.pipeline import PipelineSpec
 from onset.api.pipelinetrigger import PipelineTriggerSpec
-from onset.api.problems import FieldError, Invalid
+from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import format_duration
 from onset.api.schedule import ScheduleSpec
 from onset.api.sensor_config import Scope
@@ -84,8 +87,21 @@ def pipeline_trigger_problems(spec: PipelineTriggerSpec) -> list[FieldError]:
     return problems
 
 
+class _Identity(Model):
+    """The part of a sensor's security context that the download step takes over."""
+
+    run_as_user: StrictInt | None = None
+    run_as_group: StrictInt | None = None
+    fs_group: StrictInt | None = None
+    supplemental_groups: list[StrictInt] | None = None
+
+
 def connection_problems(spec: ConnectionSpec) -> list[FieldError]:
     problems = size_problems(spec.sensor.to_json(), "spec.sensor")
+    try:
+        parse(_Identity, spec.sensor.security_context or {}, "spec.sensor.securityContext")
+    except Invalid as error:
+        problems += error.problems
     for problem in traits_of(spec).problems():
         # The only problem with spec.s3 as a whole is that it doesn't choose exactly one way to log in.
         problems.append(replace(problem, depends_on=_S3_LOGINS) if problem.field == "spec.s3" else problem)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from onset.api import limits
 from onset.api.base import Json, Model
@@ -26,9 +26,9 @@ _POD = f"{_JOB}.template.spec"
 
 
 class _Volume(Model):
+    model_config = ConfigDict(extra="allow")
+
     name: str
-    empty_dir: Json | None = None
-    ephemeral: Json | None = None
 
 
 class _Metadata(Model):
@@ -187,19 +187,27 @@ def _pod_problems(pipeline: PipelineSpec, pod: _Pod) -> Iterator[FieldError]:
     for group, containers in (("initContainers", pod.init_containers), ("containers", pod.containers)):
         for index, container in enumerate(containers):
             yield from _container_problems(container, data, f"{_POD}.{group}[{index}]")
-            yield from _download_mount_problems(container, pod.volumes, f"{_POD}.{group}[{index}]")
+    yield from _download_mount_problems(pod)
     for index, volume in enumerate(pod.volumes):
         if volume.name.startswith(RESERVED_PREFIX):
             yield FieldError(f"{_POD}.volumes[{index}].name", _RESERVED_NAME)
 
 
-def _download_mount_problems(container: _Container, volumes: list[_Volume], field: str) -> Iterator[FieldError]:
-    """On a volume that outlives the pod, Runs for the same path would get each other's files."""
-    lasting = [volume.name for volume in volumes if volume.empty_dir is None and volume.ephemeral is None]
-    for index, mount in enumerate(container.volume_mounts):
-        if str(mount.get("mountPath")).rstrip("/") == DOWNLOADS and mount.get("name") in lasting:
-            message = f"downloads go to {DOWNLOADS}, so a volume there must be an emptyDir or ephemeral"
-            yield FieldError(f"{field}.volumeMounts[{index}]", message)
+def _download_mount_problems(pod: _Pod) -> Iterator[FieldError]:
+    """The download step shares a mount at that path. On a lasting volume, Runs would get each other's files."""
+    lasting = [volume.name for volume in pod.volumes if (volume.model_extra or {}).keys() - {"emptyDir", "ephemeral"}]
+    mounts = {
+        f"{_POD}.{group}[{index}].volumeMounts[{position}]": mount
+        for group, containers in (("initContainers", pod.init_containers), ("containers", pod.containers))
+        for index, container in enumerate(containers)
+        for position, mount in enumerate(container.volume_mounts)
+        if str(mount.get("mountPath")).rstrip("/") == DOWNLOADS
+    }
+    for field, mount in mounts.items():
+        is_another = mount.get("name") != next(iter(mounts.values())).get("name")
+        if mount.get("name") in lasting or is_another or mount.get("subPath") or mount.get("subPathExpr"):
+            wanted = "the whole of one emptyDir or ephemeral volume"
+            yield FieldError(field, f"downloads go to {DOWNLOADS}, so every mount there must be {wanted}")
 
 
 def _container_problems(container: _Container, data: set[str], field: str) -> Iterator[FieldError]:
