@@ -34,6 +34,7 @@ ARRIVAL = {
     },
 }
 TRIGGER = {
+    "restoredReport": {"sequence": 1, "changedAt": TIME},
     **{"id": "id", "born": TIME, "since": TIME, "waiting": [ARRIVAL], "inherited": {"in": STATE}},
     "pages": [{"name": "page", "count": 1}],
     "outbox": [{"runs": ["r"], "sizes": [1], "arrivals": [ARRIVAL]}],
