@@ -14,7 +14,7 @@ from onset.api.connection import ConnectionSpec
 from onset.api.reasons import Reason
 from onset.api.run import Event, EventFile
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED, without_query
-from onset.stores import FileChanged, LoginRejected, Store, StoreError, open_store, read_secret
+from onset.stores import FileChanged, LoginRejected, LoginRejectedForPath, Store, StoreError, open_store, read_secret
 from onset.stores.base import shown
 
 TERMINATION_LOG = Path("/dev/termination-log")
@@ -22,6 +22,9 @@ PAUSES = (1, 3, 9)
 """The seconds to wait before each retry of a download."""
 LONGEST_PAUSE = 300
 """A server's Retry-After can lengthen a pause to this."""
+PAUSE_AFTER_REJECTION = 60
+"""Before the one retry of a path that rejects the login. If the password is wrong after all, the pause keeps a queue of
+Runs from trying it over and over before the sensor notices."""
 
 _TEMPORARY_ERRORS = (
     Reason.UNREACHABLE,
@@ -54,7 +57,8 @@ def main() -> int:
             log.truncate()
         if isinstance(error, FileChanged):
             return EXIT_FILE_CHANGED
-        return EXIT_LOGIN_REJECTED if isinstance(error, LoginRejected) else 1
+        holds_other_downloads = isinstance(error, LoginRejected) and not isinstance(error, LoginRejectedForPath)
+        return EXIT_LOGIN_REJECTED if holds_other_downloads else 1
     return 0
 
 
@@ -110,13 +114,19 @@ def _download(store: Store, file: EventFile, target: Path) -> None:
     for pause in PAUSES:
         try:
             return _attempt(store, file, target)
+        except LoginRejectedForPath as error:
+            _wait(error, PAUSE_AFTER_REJECTION)
+            break
         except StoreError as error:
             if error.reason not in _TEMPORARY_ERRORS:
                 raise
-            wait = max(pause, min(error.retry_after, LONGEST_PAUSE))
-            print(f"{error.message} Trying again in {wait:g}s.", file=sys.stderr)
-            time.sleep(wait)
+            _wait(error, max(pause, min(error.retry_after, LONGEST_PAUSE)))
     return _attempt(store, file, target)
+
+
+def _wait(error: StoreError, seconds: float) -> None:
+    print(f"{error.message} Trying again in {seconds:g}s.", file=sys.stderr)
+    time.sleep(seconds)
 
 
 def _attempt(store: Store, file: EventFile, target: Path) -> None:

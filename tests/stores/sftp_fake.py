@@ -32,6 +32,8 @@ class File:
 class MemorySftp(SftpServer):
     """Attributes are a dict with any of `size`, `mode` and `modified`."""
 
+    banner = "SSH-2.0-Fake"
+
     def __init__(self, files, directories=()):
         self.files = {path: File(content) for path, content in files.items()}
         self.directories = {"/", *directories}
@@ -121,6 +123,7 @@ class MemorySftp(SftpServer):
                     self._send_packet(kind, reply)
 
         transport = paramiko.Transport(sock)
+        transport.local_version = self.banner
         transport.add_server_key(self.host_key)
         transport.set_subsystem_handler("sftp", Subsystem)
         transport.start_server(threading.Event(), Accounts())

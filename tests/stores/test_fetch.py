@@ -89,13 +89,26 @@ def test_passing_faults_are_retried(pod):
     assert pod.files() == {"s/a.csv": "whole"}
 
 
-@pytest.mark.parametrize(("status", "code", "attempts"), [(503, 1, 4), (403, 1, 1), (401, EXIT_LOGIN_REJECTED, 1)])
+@pytest.mark.parametrize(("status", "code", "attempts"), [(503, 1, 4), (403, 1, 1), (401, EXIT_LOGIN_REJECTED, 2)])
 def test_when_to_give_up(pod, status, code, attempts):
     with Website(lambda request: (status, {}, b"")) as site:
         assert pod.run(site, {"path": "/a?key=hunter2"}, secret={"token": "hunter2"}, secretName="login") == code
         assert len(site.requests) == attempts
     assert str(status) in pod.log.read_text()
     assert "hunter2" not in pod.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("statuses", "paths"),
+    [({"/": 200}, ["/bad"]), ({"/": 404}, ["/bad"]), ({"/good": 200}, ["/good", "/bad"])],
+)
+def test_one_path_that_rejects_the_login_is_retried_once_and_holds_no_other_run(pod, monkeypatch, statuses, paths):
+    monkeypatch.setattr(fetch, "time", SimpleNamespace(sleep=(pauses := []).append))
+    with Website(lambda request: (statuses.get(request.path, 401), {}, b"")) as site:
+        assert pod.run(site, *({"path": path} for path in paths), secret={"token": "t"}, secretName="login") == 1
+        assert [request.path for request in site.requests].count("/bad") == 2
+    assert pauses == [60]
+    assert "/bad rejected the login" in pod.log.read_text()
 
 
 def test_a_file_and_a_directory_of_one_name_fail_plainly(pod):

@@ -140,6 +140,8 @@ def test_a_damaged_member_is_an_error(connect, body):
         pytest.param(b"HTTP/1.1 203 Copy\r\n\r\none", id="203"),
         pytest.param(b"HTTP/1.1 206 Part\r\nContent-Range: bytes 0-2/3\r\n\r\none", id="a 206 of everything"),
         pytest.param(OK + b"A b: c\r\nTransfer-Encoding: chunked \r\n\r\n3\r\none\r\n0\r\n\r\n", id="untidy headers"),
+        pytest.param(OK + b"Content-Length: 3, 3\r\n\r\none and more", id="a repeated length"),
+        pytest.param(OK + b"Transfer-Encoding: identity, chunked\r\n\r\n3\r\none\r\n0\r\n\r\n", id="identity"),
     ],
 )
 def test_unusual_answers_give_what_they_give_curl(connect, answer):
@@ -164,6 +166,30 @@ def test_unusual_answers_give_what_they_give_curl(connect, answer):
 def test_an_incomplete_answer_is_an_error(connect, answer, reason):
     with Recording(answer) as site:
         assert_refused(connect(site), "/a.csv", reason)
+
+
+def test_a_gzip_file_that_is_labelled_only_on_request_keeps_its_version(connect):
+    def answer(request):
+        return 200, {"Content-Encoding": "gzip"} if request.headers["Accept-Encoding"] == "gzip" else {}, PACKED
+
+    with Website(answer) as site:
+        client = connect(site)
+        assert (client.entry("/a.gz").version, client.read("/a.gz")) == (version_of(CSV), PACKED)
+
+
+@pytest.mark.parametrize("refusal", [400, 403, 406, 415])
+@pytest.mark.parametrize("compare", [Compare.AUTO, Compare.ETAG])
+def test_a_server_that_needs_an_accept_header_gets_one(connect, refusal, compare):
+    with Website(
+        lambda request: (200, {"ETag": "1"}, CSV) if request.headers["Accept"] else (refusal, {}, b"")
+    ) as site:
+        client = connect(site)
+        assert client.read("/a.csv", client.entry("/a.csv", compare).version) == curl(f"{site.url}/a.csv") == CSV
+
+
+def test_a_server_that_answers_without_an_accept_header_keeps_its_version(connect):
+    with Website(lambda request: (200, {}, b"{}" if request.headers["Accept"] else CSV)) as site:
+        assert connect(site).entry("/export").version == version_of(CSV)
 
 
 def test_no_content_is_no_file_unless_that_is_what_fired(connect):

@@ -48,7 +48,11 @@ STAND_INS = {
     "a scripted redirect": ([html('<script>window.location.href = "/login"</script>')], "/login"),
     "in place": ([html(SIGN_IN)], None),
     "in place, mislabelled": ([html(f"\ufeff <!-- a -->\n{SIGN_IN}", **{"Content-Type": ""})], None),
-    "in place, in words only": ([html("<h2>Your session has expired.</h2>")], None),
+    "in place, after a warning": ([html(f"Warning: session_start()\n{SIGN_IN}")], None),
+    "JSON, after a slash": ([to("/accounts/login/"), (200, {}, b'{"detail": "Who?"}')], "/accounts/login/"),
+    "OAuth in plain text": ([to("/oauth2/authorize?redirect_uri=x"), (200, {}, b"Who?")], "/oauth2/authorize"),
+    "OAuth under any name": ([to("/go?client_id=1&redirect_uri=x"), (200, {}, b"Who?")], "/go"),
+    "a choice of providers": ([to("/auth/start"), html("<title>Sign in</title><p>Choose one.</p>")], "/auth/start"),
     "in place, compressed": (
         [(200, html("")[1] | {"Content-Encoding": "gzip"}, gzip.compress(SIGN_IN.encode()))],
         None,
@@ -87,6 +91,29 @@ def test_no_web_page_passes_for_a_data_file(connect, path, answers):
         assert connect(site).failure(path).reason == "UnexpectedPage"
 
 
+@pytest.mark.parametrize("start", ["<section>", "<noscript>x</noscript>", "Session expired.<br>", "Warning: x\n"])
+def test_a_form_is_found_after_any_start(connect, start):
+    with route([html(start + FORM)]) as site:
+        assert connect(site).failure("/rates.csv").reason == "UnexpectedPage"
+
+
+@pytest.mark.parametrize("path", ["/rates.xls", "/grid.nc"])
+@pytest.mark.parametrize("answers", [[to("/portal/"), html(APP)], [to("/index.html"), html(NEWS)]])
+def test_a_file_does_not_redirect_to_a_page(connect, path, answers):
+    with route(answers) as site:
+        assert connect(site).failure(path).reason == "UnexpectedPage"
+
+
+@pytest.mark.parametrize(
+    "bodies", [[NEWS, "Database error, try later"], ["Database error, try later"], [NEWS, '{"error":\n1}']]
+)
+def test_a_web_page_works_again_after_a_hiccup(connect, bodies):
+    answers = map(html, [*bodies, NEWS])
+    with Website(lambda request: next(answers)) as site:
+        client = connect(site)
+        assert [client.entry("/rates").size for _ in range(len(bodies) + 1)][-1] == len(NEWS)
+
+
 def test_a_web_page_does_not_replace_what_was_data(connect):
     answers = iter([html("a,b"), html(APP), html("a,b")])
     with Website(lambda request: next(answers)) as site:
@@ -109,6 +136,19 @@ HONEST = {
     "HTML as text": ("/source.txt", [html(APP, **{"Content-Type": "text/plain"})]),
     "a signed address": ("/rates.csv", [to("/auth/blob?signature=1&redirect_uri=x"), html("a,b")]),
     "a signed address of a page": ("/news.html", [to("/auth/news.html?signature=1"), html(NEWS)]),
+    "a hint to sign in": ("/rates.html", [html("<html><p>Sign in for historic rates.</p></html>")]),
+    "a last login": ("/status", [html("<html><title>Status</title>Ready. Last login 2026-12-30.</html>")]),
+    "an index": ("/reports/logon/", [html("<html><h1>Index of /reports/logon/</h1><a>a.csv</a></html>")]),
+    "a report behind a login": ("/latest", [to("/auth/report-42.html"), html("<html>EUR 1.08</html>")]),
+    "a page that signs out later": ("/rates", [html(NEWS, Refresh="900; url=/login")]),
+    "an XML table": ("/rates.xml", [html('<?xml version="1.0"?><table><row>1</row></table>')]),
+    "HTML in a CSV": ("/mail.csv", [html('id,body\n1,"<html><p>Hello</p></html>"')]),
+    "HTML in JSON": ("/mail.json", [html('{"body": "Hello <html>"}')]),
+    "a spreadsheet from a script": (
+        "/rates.xls",
+        [to("/export.php"), html("<table></table>", **{"Content-Type": "application/vnd.ms-excel"})],
+    ),
+    "a script that has moved": ("/index.php", [to("/home"), html(NEWS)]),
     "a file about logins": ("/latest", [to("/login.csv"), html("a,b")]),
 }
 

@@ -111,6 +111,11 @@ def test_an_unchanged_object_arrives_as_boto3_gets_it(connect, headers, quirks, 
     assert download(connect, headers, then=then, **quirks) == CSV
 
 
+def test_a_small_object_may_shrink_when_it_is_inflated(connect):
+    headers = {"Content-Length": None, "ETag": 'W/"e"', "x-goog-stored-content-encoding": "gzip"}
+    assert download(connect, headers, b"a", stored=gzip.compress(b"a"), etag="e") == b"a"
+
+
 def test_a_listing_may_have_another_sort_of_etag(connect):
     assert download(connect, {}, etag=f"{'0' * 32}-2") == CSV
 
@@ -139,11 +144,23 @@ def test_another_object_without_an_etag_is_refused(connect, then):
     [
         (200, {}, CSV[:50], "ConnectionLost"),
         (200, {"Content-Length": None}, CSV[:50], "ConnectionLost"),
+        (200, {"Content-Length": None, "ETag": f"W/{ETAG}"}, CSV[:200], "ConnectionLost"),
+        (200, {"Content-Length": None, "x-goog-stored-content-encoding": "identity"}, CSV[:200], "ConnectionLost"),
+        (200, {"Content-Length": None, "x-goog-stored-content-encoding": "gzip"}, CSV[:50], "ConnectionLost"),
         (206, {"Content-Length": 50, "Content-Range": "bytes 0-49/400"}, CSV[:50], "BadResponse"),
         (204, {"Content-Length": None}, b"", "BadResponse"),
         (200, dict.fromkeys(HEADERS) | {"Content-Type": "text/html"}, b"<html>" * 100, "BadResponse"),
     ],
-    ids=["cut short", "cut short, of no stated length", "a part", "no content", "a proxy's page"],
+    ids=[
+        "cut short",
+        "cut short, of no stated length",
+        "cut short, with a weak ETag",
+        "cut short by Google",
+        "cut short and inflated",
+        "a part",
+        "no content",
+        "a proxy's page",
+    ],
 )
 def test_other_bytes_than_the_object_are_an_error_but_no_change(connect, status, headers, body, reason):
     with pytest.raises(StoreError) as raised:

@@ -1,10 +1,13 @@
 """Whole files are delivered and no others are, whatever an SFTP server says about them."""
 
+import io
 import random
+from itertools import product
 
 import pytest
 
 from onset.stores import FileChanged, StoreError
+from tests.servers import OpenSsh, ProFtpd
 from tests.stores.sftp_fake import (
     ABSENT,
     DENIED,
@@ -99,6 +102,25 @@ class DescribesOpenFilesDifferently(MemorySftp):
         return {"size": 7, "modified": 5000}
 
 
+class DatesOpenFilesNow(MemorySftp):
+    def fstat(self, file):
+        return super().fstat(file) | {"modified": 5000}
+
+
+class DatesOpenFilesZero(MemorySftp):
+    def fstat(self, file):
+        return super().fstat(file) | {"modified": 0}
+
+
+class RemembersOpenFiles(MemorySftp):
+    def open(self, path):
+        self.remembered = self.describe(file := super().open(path))
+        return file
+
+    def fstat(self, file):
+        return self.remembered
+
+
 class ShortReads(MemorySftp):
     def read(self, file, offset, length):
         return super().read(file, offset, min(length, 5000))
@@ -179,6 +201,9 @@ def fetch(client):
         (WithdrawsOnStatWhileOpen, TooSmall),
         (HangsUpAfterTheLastByte,),
         (OffersTheNextFileUnderTheSameName,),
+        *((OffersTheNextFileUnderTheSameName, other) for other in (NoSize, TooSmall, TooLarge, NoFstat, OnlyInOrder)),
+        *((WithdrawsOnOpen, time) for time in (DatesOpenFilesNow, DatesOpenFilesZero)),
+        *product([WithdrawsOnOpen], [DatesOpenFilesNow, DatesOpenFilesZero], [NoSize, TooSmall, TooLarge]),
         (EmptiesWhatWasRead,),
         (NoSize,),
         (ZeroSize,),
@@ -209,7 +234,8 @@ def test_the_file_arrives_whole(connect, quirks):
     with server_with(quirks, {PATH: CONTENT}) as server:
         assert fetch(connect(server)) == CONTENT
         # Only a file that falls short of its stated size is opened again, to see whether there is more.
-        assert server.requests.count("open") == 1 + (TooLarge in quirks)
+        may_reopen = TooLarge in quirks and OffersTheNextFileUnderTheSameName not in quirks
+        assert server.requests.count("open") == 1 + may_reopen
 
 
 @pytest.mark.parametrize("quirks", [(WithdrawsOnOpen,), (NoSize,), (EndsWithAnEmptyBlock,)], ids=names_of)
@@ -235,7 +261,9 @@ def test_a_file_that_changed_before_its_download_is_left_unopened(connect, quirk
             client.read(PATH, version)
 
 
-@pytest.mark.parametrize("quirks", [*SERVERS_THAT_SHOW_CHANGES, (ListsOtherAttributes,)], ids=names_of)
+@pytest.mark.parametrize(
+    "quirks", [*SERVERS_THAT_SHOW_CHANGES, (ListsOtherAttributes,), (RemembersOpenFiles,)], ids=names_of
+)
 @pytest.mark.parametrize("size", [100_000, 300_000, 400_000], ids=["shorter", "same size", "longer"])
 def test_a_file_that_is_rewritten_during_its_download_is_refused(connect, quirks, size):
     class Rewrites(MemorySftp):
@@ -248,13 +276,58 @@ def test_a_file_that_is_rewritten_during_its_download_is_refused(connect, quirks
         fetch(connect(server))
 
 
-def test_a_file_that_is_cut_short_and_then_deleted_is_refused(connect):
+@pytest.mark.parametrize("quirks", [(), (NoSize,), (TooLarge,), (OnlyInOrder,)], ids=names_of)
+@pytest.mark.parametrize("size", [100_000, 300_000, 400_000], ids=["shorter", "same size", "longer"])
+def test_a_file_that_is_rewritten_and_then_moved_is_refused(connect, quirks, size):
+    class Rewrites(WithdrawsOnOpen):
+        def read(self, file, offset, length):
+            if offset:
+                file.content, file.modified = bytes(size), 2000
+            return super().read(file, offset, length)
+
+    with server_with((Rewrites, *quirks), {PATH: CONTENT}) as server, pytest.raises(FileChanged):
+        fetch(connect(server))
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("kind", [OpenSsh, ProFtpd])
+@pytest.mark.parametrize("start", [0, 200_000], ids=["all of it", "the unread part"])
+def test_a_real_server_shows_a_rewrite_after_the_file_has_moved(connect, kind, start):
+    class Meddles(io.BytesIO):
+        def write(self, block):
+            if not self.tell():
+                with (server.root / "a.csv").rename(server.root / "b.csv").open("r+b") as file:
+                    file.seek(start)
+                    file.write(bytes(len(CONTENT) - start))
+            return super().write(block)
+
+    with kind() as server:
+        server.put("/a.csv", CONTENT, 1000)
+        with pytest.raises(FileChanged):
+            connect(server).store.fetch("/a.csv", None, Meddles())
+
+
+@pytest.mark.parametrize("modified", [1000, 2000], ids=["in the same second", "later"])
+def test_a_file_that_is_cut_short_and_then_deleted_is_refused(connect, modified):
     class Cuts(WithdrawsOnOpen):
         def read(self, file, offset, length):
-            file.content, file.modified = CONTENT[:100_000], 2000
+            file.content, file.modified = CONTENT[:100_000], modified
             return super().read(file, offset, length)
 
     with Cuts({PATH: CONTENT}) as server, pytest.raises(FileChanged):
+        fetch(connect(server))
+
+
+@pytest.mark.parametrize("quirks", [(), (NoFstat,), (ShortReads,), (TooLarge,)], ids=names_of)
+def test_a_file_that_ends_because_it_was_deleted_is_refused(connect, quirks):
+    class Loses(MemorySftp):
+        def read(self, file, offset, length):
+            if offset > 100_000:
+                self.files.clear()
+                raise Status(END)
+            return super().read(file, offset, length)
+
+    with server_with((Loses, *quirks), {PATH: CONTENT}) as server, pytest.raises(StoreError, match="too soon"):
         fetch(connect(server))
 
 

@@ -1,11 +1,14 @@
 """The sensor and the downloads share an account that allows few logins or sessions."""
 
+import asyncio
 import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from onset.sensor.store_login import Access, LockedOut
 from onset.stores import LoginRejected, StoreError
 from onset.stores.sftp import pool, waiting
 from tests.servers import OpenSsh, ProFtpd
@@ -90,6 +93,7 @@ def test_a_download_tries_a_wrong_password_once_if_the_server_is_known_to_mean_i
 class RejectsWhileFull(MemorySftp):
     """As SFTPGo does."""
 
+    banner = "SSH-2.0-SFTPGo_2.6.6"
     rejections = 0
 
     def admits(self, password):
@@ -119,6 +123,32 @@ def test_a_password_that_has_stopped_working_is_tried_four_times_in_all(connect,
         with ThreadPoolExecutor(4) as sources:
             assert all(isinstance(error, LoginRejected) for error in sources.map(sensor.failure, ["/"] * 12))
         assert server.attempts == 4
+
+
+@pytest.mark.parametrize(("banner", "by_sensor", "by_download"), [("SFTPGo_2.6.6", 4, 4), ("Other", 2, 1)])
+def test_failed_logins_before_the_long_wait(connect, quick_retries, banner, by_sensor, by_download):
+    async def revoke_and_poll():
+        now = start = datetime(2027, 1, 1, tzinfo=UTC)
+        access = Access({}, "salt", dict, lambda _: connect(server).store, lambda: now, asyncio.to_thread)
+        await access.refresh([], ["/"])
+        await access.use(list_all, "/")
+        wait_until(lambda: not server.open_connections(), "the login has ended", 10)
+        server.attempts, server.rejections = 0, 100
+        while now < start + timedelta(minutes=15):
+            with pytest.raises(LockedOut):
+                await access.use(list_all, "/")
+            now = access.lockout.retry_at
+
+    def list_all(store):
+        return list(store.scan([connect(server).matcher("/")]))
+
+    with RejectsWhileFull({}) as server:
+        server.banner = f"SSH-2.0-{banner}"
+        asyncio.run(revoke_and_poll())
+        assert server.attempts == by_sensor
+        with pytest.raises(LoginRejected):
+            connect(server).read("/a.csv")
+        assert server.attempts == by_sensor + by_download
 
 
 @pytest.mark.parametrize("worked_long_ago", [False, True])

@@ -11,7 +11,7 @@ from onset.api.reasons import Reason
 from onset.api.report import Lockout
 from onset.kube.queue import Clock
 from onset.rules.files import lockout
-from onset.stores import LoginRejected, LoginRejectedForPath, Store, StoreError
+from onset.stores import LoginRejected, LoginRejectedForPath, LoginRejectedRepeatedly, Store, StoreError
 
 T = TypeVar("T")
 
@@ -97,7 +97,8 @@ class Access:
             if store is self._store:
                 if isinstance(error, LoginRejectedForPath) and self._blames_only_the_path(path, error):
                     raise self._path_error(path) from error
-                self.lockout = self._after_rejection(self.lockout, error, self._worked_last_time)
+                may_retry_soon = self._worked_last_time and not isinstance(error, LoginRejectedRepeatedly)
+                self.lockout = self._after_rejection(self.lockout, error, may_retry_soon)
                 self._worked_last_time = False
                 log.warning(
                     "%s The next try is at %s", error.message, self.lockout.retry_at, extra={"reason": error.reason}

@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 
 from onset.api.connection import S3, ConnectionSpec, Http, Sftp, Volume
-from onset.stores.base import FileChanged, Gap, GapKind, LoginRejected, LoginRejectedForPath, Store, StoreError
+from onset.stores.base import (
+    FileChanged,
+    Gap,
+    GapKind,
+    LoginRejected,
+    LoginRejectedForPath,
+    LoginRejectedRepeatedly,
+    Store,
+    StoreError,
+)
 from onset.stores.secret import Secret, read_secret
 
 __all__ = [
@@ -12,6 +21,7 @@ __all__ = [
     "GapKind",
     "LoginRejected",
     "LoginRejectedForPath",
+    "LoginRejectedRepeatedly",
     "Store",
     "StoreError",
     "open_store",

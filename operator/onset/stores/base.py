@@ -58,6 +58,10 @@ class LoginRejectedForPath(LoginRejected):
     """A web server rejected the credentials for one path. It may accept them for others."""
 
 
+class LoginRejectedRepeatedly(LoginRejected):
+    """The store has already tried again, so the caller shouldn't do so soon."""
+
+
 class FileChanged(StoreError):
     """The version that was asked for is gone."""
 

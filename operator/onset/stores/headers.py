@@ -13,6 +13,8 @@ LONGEST_WAIT = 3600
 _HEAD_BYTES = 2**20
 _INTERIM = re.compile(rb"HTTP/\S+ +1\d\d\b")
 _FIELD = re.compile(rb"[!-9;-~]+:|[ \t]+\S")
+_REPEATED_LENGTH = re.compile(rb"(?i)^(content-length:\s*(\d+))(?:\s*,\s*\2)+$")
+_NEEDLESS_IDENTITY = re.compile(rb"(?i)^(transfer-encoding:)\s*identity\s*,")
 
 
 class UnknownFraming(HTTPException):
@@ -45,7 +47,7 @@ class Response(HTTPResponse):
             if not line.endswith(b"\n"):
                 raise IncompleteRead(b"")
             if _FIELD.match(line):
-                head += line.rstrip() + b"\r\n"
+                head += _NEEDLESS_IDENTITY.sub(rb"\1", _REPEATED_LENGTH.sub(rb"\1", line.rstrip())) + b"\r\n"
         return head
 
 

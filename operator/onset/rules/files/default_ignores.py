@@ -7,7 +7,7 @@ from collections.abc import Iterable
 _PREFIXES = (".", "~$")
 _SUFFIXES = (
     *(".tmp", ".laccdb", ":zone.identifier"),  # Office and Windows
-    *(".part", ".crdownload", ".download", ".opdownload"),  # Firefox, Chrome, Safari and Opera
+    *(".part", ".crdownload", ".crswap", ".download", ".opdownload"),  # Firefox, Chrome, Safari and Opera
     *(".partial", ".filepart"),  # rclone and WinSCP
     *("._copying_", "_$folder$"),  # Hadoop
 )

@@ -36,7 +36,7 @@ class Limit(NamedTuple):
     advice: str = ""
 
 
-def accepted_encoding(url: str) -> str:
+def encoding_for_download(url: str) -> str:
     """gzip saves time, and shows when a body is cut short. On a gzip file, its label could mean two things."""
     return "identity" if file_name(url).endswith(_GZIP_NAMES) else "gzip"
 
@@ -61,7 +61,7 @@ class Body:
         self._is_gzip_file = any(name.endswith(_GZIP_NAMES) for name in names) or (
             not names_data(url) and reply.headers.get("Content-Type", "").lower().startswith(_GZIP_TYPES)
         )
-        self._asked_for_gzip = accepted_encoding(url) == "gzip"
+        self._asked_for_gzip = reply.request.headers.get("accept-encoding") == "gzip"
         blocks = self._received()
         for coding in reversed(self._codings[1:]):
             blocks = self._decoded(blocks, coding)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from hashlib import sha256
 from http.client import responses
 from typing import BinaryIO, NamedTuple
@@ -13,11 +13,11 @@ from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry, without_query
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.traits import traits_of
-from onset.stores.base import Gap, GapKind, LoginRejectedForPath, StoreError, deleted, shown
+from onset.stores.base import Gap, GapKind, LoginRejected, LoginRejectedForPath, StoreError, deleted, shown
 from onset.stores.headers import is_temporary, retry_after, stated_length, time_in, whole_range
 from onset.stores.http import pages
 from onset.stores.http.addresses import follow, origin, without_secrets
-from onset.stores.http.body import Body, Limit, accepted_encoding
+from onset.stores.http.body import Body, Limit, encoding_for_download
 from onset.stores.http.login import login_headers
 from onset.stores.http.validators import Validator
 from onset.stores.secret import Secret
@@ -33,6 +33,7 @@ _ABSENT = (204, 404, 410)
 _MOVED = (301, 302, 303, 307, 308)
 # More than 405 and 501, because a signed URL is valid for one method only, and many routers handle only GET.
 _HEAD_REFUSED = (400, 403, 404, 405, 501)
+_MAY_WANT_ACCEPT = (400, 406, 415)
 _COMPARED = {Compare.LAST_MODIFIED: "Last-Modified", Compare.CONTENT_MD5: "Content-MD5", Compare.ETAG: "ETag"}
 
 
@@ -50,8 +51,9 @@ class HttpStore:
         self._web = Web(secret, patience)
         self._known: dict[str, _Known] = {}
         self._steady_versions: dict[tuple[str, str], str] = {}
-        self._data_paths: set[str] = set()
-        """Those that have given something other than a web page."""
+        self._gives_data: dict[str, bool] = {}
+        """True for a path that has given data and never a web page. False once it has given a web page."""
+        self._has_downloaded = False
 
     def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
         path = matchers[0].path
@@ -62,14 +64,34 @@ class HttpStore:
             yield Gap(GapKind.MISSING, printable(without_query(path)), f"{self._name(path)} doesn't exist.")
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
-        with closing(self._get(path)) as reply:
+        try:
+            reply = self._request("GET", path, {"accept-encoding": encoding_for_download(self._url_of(path))})
+        except LoginRejectedForPath as error:
+            if self._is_login_at_fault(path):
+                raise LoginRejected(message=error.message) from None
+            raise
+        with closing(reply):
             if self._exists(path, reply):
                 self._body(path, reply, DOWNLOADING).read(file=into.write)
             elif not (reply.status == 204 and version in _versions_without_content(reply)):
                 raise deleted(without_query(path))
+        self._has_downloaded = True
 
     def close(self) -> None:
         self._web.close()
+
+    def _is_login_at_fault(self, rejected_path: str) -> bool:
+        """A download doesn't know the other sources, so it asks the Connection's own address for a second opinion."""
+        if self._has_downloaded:
+            return False
+        if self._url_of(rejected_path) == self._url_of("/"):
+            return True
+        with suppress(StoreError):
+            try:
+                self._request("HEAD", "/", {}).close()
+            except LoginRejected:
+                return True
+        return False
 
     def _by_body(self, path: str) -> Entry | None:
         known = self._known.get(path)
@@ -105,7 +127,7 @@ class HttpStore:
         else:
             return self._by_body(path)  # A header that differs in every answer says nothing about the resource.
         if version != steady:
-            self._look_for_page(path, reply)
+            self._look_for_page(path, reply, header)
         if not reply.headers.get(header):
             raise StoreError(Reason.HEADER_MISSING, f"{self._name(path)} has no {header} header. Use compare: Auto.")
         self._steady_versions[path, header] = version
@@ -121,10 +143,11 @@ class HttpStore:
         is_signal = reply.status == 204 and reply.headers.get(header)
         return reply if is_signal or self._exists(path, reply) else None
 
-    def _look_for_page(self, path: str, head: Reply) -> None:
+    def _look_for_page(self, path: str, head: Reply, header: str) -> None:
         """Reads the start of the body, unless the headers rule out a web page."""
         if not pages.may_be_page(head.headers) or stated_length(head.headers) > COMPARING.size:
-            self._data_paths.add(path)
+            if header in head.headers:  # An error message has no such header.
+                self._gives_data.setdefault(path, True)
             return
         with closing(self._get(path)) as reply:
             if self._exists(path, reply):
@@ -134,15 +157,19 @@ class HttpStore:
         """Raises StoreError if the body is a web page that stands in for the file."""
         url = self._url_of(path)
         body = Body(url, reply, limit)
+        was_data = self._gives_data.get(path, False)
         if not pages.is_page(reply.headers, start := body.start):
-            if start.strip():
-                self._data_paths.add(path)
-        elif fault := pages.objection(url, reply.request.url, reply.headers, start, was_data=path in self._data_paths):
+            if not pages.is_remark(reply.headers, start):
+                self._gives_data.setdefault(path, True)
+        elif fault := pages.objection(url, reply.request.url, reply.headers, start, was_data=was_data):
             raise self._unexpected_page(path, fault)
+        else:
+            self._gives_data[path] = False
         return body
 
     def _get(self, path: str, validator: Validator | None = None) -> Reply:
-        return self._request("GET", path, {"accept-encoding": accepted_encoding(self._url_of(path))}, validator)
+        """For a poll. It accepts gzip even for a gzip file, because stored versions were made from that answer."""
+        return self._request("GET", path, {"accept-encoding": "gzip"}, validator)
 
     def _request(self, method: str, path: str, headers: Mapping[str, str], validator: Validator | None = None) -> Reply:
         """Follows redirects, and returns the final reply."""
@@ -151,6 +178,9 @@ class HttpStore:
             conditions = validator.conditions(url) if validator else {}
             sent = {"user-agent": "onset", **headers, **credentials, **conditions}
             reply = self._web.send(method, url, sent, verbatim=hop > 0)
+            if "accept" not in sent and _may_want_accept(reply, has_login=bool(credentials)):
+                reply.close()
+                reply = self._web.send(method, url, sent | {"accept": "*/*"}, verbatim=hop > 0)
             if reply.status == 401 and credentials:
                 reply.close()
                 raise LoginRejectedForPath(message=f"{self._name(path)} rejected the login with 401 Unauthorized.")
@@ -190,6 +220,14 @@ class HttpStore:
 
     def _name(self, path: str) -> str:
         return shown(without_query(self._url_of(path)))
+
+
+def _may_want_accept(reply: Reply, *, has_login: bool) -> bool:
+    """Accept is sent only after a refusal, because it can change an answer that a source has already seen."""
+    if reply.request.method == "HEAD" and reply.status in _HEAD_REFUSED:
+        return False  # A GET follows.
+    # Firewalls answer 403. With a login, it could also mean a wrong password, which must not be tried twice.
+    return reply.status in _MAY_WANT_ACCEPT or (reply.status == 403 and not (has_login or retry_after(reply.headers)))
 
 
 def _version_of(header: str) -> str:

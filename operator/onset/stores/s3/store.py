@@ -21,6 +21,7 @@ from onset.stores.s3.versions import Traits, entries_of
 from onset.stores.secret import Secret
 
 _MOST_PROBES = 8
+_GZIP_HEADER_BYTES = 300  # With a file name.
 _LAST_CHARACTER = "\U0010fffd"  # The highest character that an XML reply can contain.
 
 
@@ -133,5 +134,7 @@ def _least_size(found: dict[str, Any], listed: Traits) -> int | None:
     headers = found["ResponseMetadata"]["HTTPHeaders"]
     if "content-length" in headers or "transfer-encoding" in headers:
         return whole_range(found.get("ContentRange", ""))
-    is_transcoded = Traits.served(found).is_weak or "x-goog-stored-content-encoding" in headers
-    return None if is_transcoded else listed.size
+    if listed.size and headers.get("x-goog-stored-content-encoding") == "gzip" and "content-encoding" not in headers:
+        # The store has inflated it. That makes it smaller only by the little that gzip adds to random bytes.
+        return listed.size - listed.size // 1000 - _GZIP_HEADER_BYTES
+    return listed.size

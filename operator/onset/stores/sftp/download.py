@@ -9,11 +9,13 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 from stat import S_IFLNK, S_IFMT, S_IFREG
 
 from onset.stores.base import StoreError, deleted, overwritten
 from onset.stores.network import BLOCK_BYTES
 from onset.stores.sftp.attributes import Attributes
+from onset.stores.sftp.evidence import Verdict, confirms, weigh
 from onset.stores.sftp.session import Session
 from onset.stores.sftp.tree import find_in_parent
 from onset.stores.walk import ABSENT, unreadable
@@ -30,20 +32,22 @@ def download(session: Session, path: str, version: str | None, reads_in_flight: 
     try:
         stated, look_again = _find(session, path, version)
         with session.open_file(path) as handle:
-            first_block, received = b"", 0
-            extra_reads, next_check = 0, _FIRST_GROWTH_CHECK
-            for block in _Reader(session, handle, stated.size or 0, reads_in_flight):
+            look_at_handle = partial(session.fstat, handle)
+            new_reader = partial(_Reader, session, handle, stated.size or 0, reads_in_flight)
+            reader, extra_reads, next_check = new_reader(), 0, _FIRST_GROWTH_CHECK
+            for block in reader:
                 yield block
-                first_block = first_block or block
-                received += len(block)
-                extra_reads += 0 < (stated.size or 0) < received
+                extra_reads += 0 < (stated.size or 0) < reader.position
                 if extra_reads == next_check:
                     next_check *= 2
-                    if _differs(stated, _if_known(look_again)):
+                    has_another_version = confirms(stated, _if_known(look_again)) is False
+                    if has_another_version and not confirms(stated, _if_known(look_at_handle)):
                         raise overwritten(path)
-            if _has_changed(stated, received, _if_known(partial(session.fstat, handle)), _if_known(look_again)):
+            by_handle, by_name = _if_known(look_at_handle), _if_known(look_again)
+            verdict = weigh(stated, reader.position, by_name, by_handle, trusts_handle=session.describes_open_files)
+            if _has_changed(verdict, reader, new_reader()):
                 raise overwritten(path)
-            if received < (stated.size or 0) and (not received or _goes_on(session, path, received, first_block)):
+            if _was_cut(session, path, reader, stated, by_name, by_handle):
                 raise OSError(errno.EIO, "The server ended it too soon")
     except ABSENT:
         raise deleted(path) from None
@@ -85,31 +89,31 @@ def _if_known(look: Callable[[], Attributes]) -> Attributes:
     return _UNKNOWN
 
 
-def _has_changed(stated: Attributes, received: int, by_handle: Attributes, by_path: Attributes) -> bool:
-    """Compares what the server said before the download with what it says afterwards.
-
-    A size other than `received` proves nothing alone, because servers convert line ends, decrypt and decompress.
-    """
-    if received != stated.size:
-        return _differs(stated, by_handle._replace(size=None) if by_path == _UNKNOWN else by_path)
-    # The name may have passed to the next file by now, or the server may have emptied the file as delivered.
-    is_still_open = (by_handle.size, by_handle.modified_ns) == (stated.size, stated.modified_ns)
-    is_emptied = received > 0 and by_path.size == 0
-    return _differs(stated, by_path) and not is_still_open and not is_emptied
+def _has_changed(verdict: Verdict, first: "_Reader", second: "_Reader") -> bool:
+    """Where the attributes leave a doubt, reads the open file a second time."""
+    if verdict in (Verdict.SAME, Verdict.CHANGED):
+        return verdict == Verdict.CHANGED
+    with suppress(OSError, StoreError):
+        if sum(map(len, second)) or not first.position:
+            return second.digest.digest() != first.digest.digest()
+    return verdict == Verdict.CHANGED_UNLESS_IT_READS_THE_SAME
 
 
-def _goes_on(session: Session, path: str, offset: int, first_block: bytes) -> bool:
-    """Whether a second handle finds content where the first one ended. If so, the stated size wasn't the fault."""
-    with suppress(OSError, StoreError), session.open_file(path) as handle:
-        (block,) = session.read(handle, [offset], len(first_block))
-        # A server that ignores offsets starts again from the beginning.
-        return isinstance(block, bytes) and not first_block.startswith(block)
-    return False
-
-
-def _differs(before: Attributes, after: Attributes) -> bool:
-    pairs = ((before.size, after.size), (before.modified_ns, after.modified_ns))
-    return any(None not in (old, new) and old != new for old, new in pairs)
+def _was_cut(
+    session: Session, path: str, reader: "_Reader", stated: Attributes, by_name: Attributes, by_handle: Attributes
+) -> bool:
+    """Whether the file ended before its stated size, and that size wasn't the fault."""
+    if reader.position >= (stated.size or 0):
+        return False
+    if not reader.position:
+        return True
+    if confirms(stated, by_name) is not False:  # Opening the next file of a mailbox could withdraw it.
+        with suppress(OSError, StoreError), session.open_file(path) as handle:
+            (block,) = session.read(handle, [reader.position], len(reader.first_block))
+            # A server that ignores offsets starts again from the beginning.
+            return isinstance(block, bytes) and not reader.first_block.startswith(block)
+    # A server that loses a file stops between two reads. A real end nearly always falls inside one.
+    return stated.size not in (by_name.size, by_handle.size) or not reader.last_block_was_short
 
 
 class _Reader:
@@ -119,24 +123,32 @@ class _Reader:
         self._read = partial(session.read, handle)
         self._size = size
         self._most_in_flight = most_in_flight
-        self._position = 0
+        self.position = 0
         self._step = BLOCK_BYTES
         self._discarded = 0
+        self.digest = sha256()
+        self.first_block = b""
+        self.last_block_was_short = False
 
     def __iter__(self) -> Iterator[bytes]:
         in_flight = 1  # The first read goes alone, to learn how much the server returns at a time.
+        asked = self._step
         while blocks := self._next_blocks(in_flight):
-            self._position += sum(map(len, blocks))
-            yield from blocks
+            self.first_block = self.first_block or blocks[0]
+            self.last_block_was_short, asked = len(blocks[-1]) < asked, self._step
+            for block in blocks:
+                self.position += len(block)
+                self.digest.update(block)
+                yield block
             in_flight = min(in_flight * 2, self._most_in_flight)
-        if self._discarded and self._position + self._discarded == self._size:
+        if self._discarded and self.position + self._discarded == self._size:
             # The server ignores offsets, so the blocks that were asked for again never came.
             raise OSError(errno.EIO, "The server skipped a part of it")
 
     def _next_blocks(self, in_flight: int) -> list[bytes]:
         """The blocks that follow the position, or none at the end of the file."""
-        end = self._size or self._position + in_flight * self._step
-        offsets = range(self._position, end, self._step)[:in_flight] or [self._position]
+        end = self._size or self.position + in_flight * self._step
+        offsets = range(self.position, end, self._step)[:in_flight] or [self.position]
         try:
             replies = self._read(offsets, self._step)
         except StoreError:
@@ -155,7 +167,7 @@ class _Reader:
         self._discarded += sum(len(reply) for reply in replies[len(blocks) :] if isinstance(reply, bytes))
         if any(isinstance(reply, OSError) for reply in replies):
             self._most_in_flight = 1  # The server may refuse reads that overlap in time.
-        if blocks or (replies[0] is None and self._position >= self._size):
+        if blocks or (replies[0] is None and self.position >= self._size):
             return blocks
         return self._read_alone(after_end=replies[0] is None)
 
@@ -163,8 +175,8 @@ class _Reader:
         """Asks again after an error or an early end, for nothing beyond the stated size."""
         if self._is_at_stated_end:
             return []  # Some servers answer a read past the end with an error.
-        left = self._size - self._position
-        (reply,) = self._read([self._position], min(self._step, left) if left > 0 else self._step)
+        left = self._size - self.position
+        (reply,) = self._read([self.position], min(self._step, left) if left > 0 else self._step)
         if isinstance(reply, bytes) and reply:
             return [reply]
         if after_end or (reply == b"" and left <= 0):
@@ -173,4 +185,4 @@ class _Reader:
 
     @property
     def _is_at_stated_end(self) -> bool:
-        return 0 < self._size == self._position
+        return 0 < self._size == self.position

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import paramiko
 
 from onset.api.reasons import Reason
-from onset.stores.base import LoginRejected, StoreError
+from onset.stores.base import LoginRejected, LoginRejectedRepeatedly, StoreError
 from onset.stores.sftp.session import Session
-from onset.stores.sftp.ssh import Login, NoRoom, Transport
+from onset.stores.sftp.ssh import Login, NoRoom, Transport, UnclearRejection
 from onset.stores.sftp.waiting import Pauses
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class SessionPool:
         earlier_failure = self._failure
         with self._lock:
             if isinstance(self._failure, LoginRejected):
-                raise LoginRejected(message=self._failure.message)
+                raise type(self._failure)(message=self._failure.message)
             if self._failure and self._failure is not earlier_failure:
                 # Another thread failed to connect while we waited for the lock. Report its error, and don't retry.
                 raise StoreError(self._failure.reason, self._failure.message)
@@ -104,6 +104,8 @@ class SessionPool:
             except StoreError as error:
                 self._disconnect()
                 if (pause := pauses.after(error)) is None:
+                    if should_work and isinstance(error, UnclearRejection):
+                        raise LoginRejectedRepeatedly(message=error.message) from None
                     raise
                 log.warning("%s Trying again in %.1fs.", error.message, pause)
                 self._closed.wait(pause)

@@ -44,6 +44,7 @@ class Session:
         self._lock = threading.Lock()
         # OpenSSH answers requests in order. Other servers get the requests of a listing one at a time.
         self._lists_ahead = transport.is_openssh
+        self.describes_open_files = transport.describes_open_files
         self._last_id = 0
         self._unclosed: list[bytes] = []
         self._failure: StoreError | None = None

@@ -37,7 +37,7 @@ class NoRoom(StoreError):
 
 
 class UnclearRejection(LoginRejected):
-    """Some servers, such as SFTPGo, answer a login over their limit exactly as they answer a wrong password."""
+    """SFTPGo answers a login over its limit exactly as it answers a wrong password."""
 
 
 class Transport(paramiko.Transport):
@@ -66,8 +66,8 @@ class Transport(paramiko.Transport):
         return "OpenSSH" in self.remote_version
 
     @property
-    def rejects_only_credentials(self) -> bool:
-        """OpenSSH and ProFTPD report a limit in other ways."""
+    def describes_open_files(self) -> bool:
+        """OpenSSH and ProFTPD ask the operating system about a handle. Other servers may make up the answer."""
         return self.is_openssh or "mod_sftp" in self.remote_version
 
     def abort(self) -> None:
@@ -187,7 +187,7 @@ class Login:
         except FAULTS as error:
             refused = isinstance(error, paramiko.AuthenticationException) and _is_refusal(error)
             if (refused or transport.login_rejected) and not transport.at_limit:
-                rejection = LoginRejected if transport.rejects_only_credentials else UnclearRejection
+                rejection = UnclearRejection if "SFTPGo" in transport.remote_version else LoginRejected
                 raise rejection(message=f"{self.server} rejected the {offered} of {user}.") from None
             raise
 
