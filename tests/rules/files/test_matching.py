@@ -53,7 +53,9 @@ NEAR_MISSES = "/day1.csv.bak /day1xcsv /archive/day1.csv /DAY1.CSV"
             "/thumbs.dbf /my-desktop.ini",
             "/Thumbs.db /x/DESKTOP.INI /$RECYCLE.BIN/a /a:Zone.Identifier",
         ),
-        case("browsers", "/**", "/download /downloads/a", "/a.csv.download/a.csv /a.opdownload /A.CRDOWNLOAD"),
+        case(
+            "browsers", "/**", "/download /downloads/a", "/a.csv.download/a.csv /a.opdownload /A.CRDOWNLOAD /a.crswap"
+        ),
         case("rclone", "/**", "/partial.csv", "/a.csv.1f2e3d4c.partial /A.TMP /a.Part"),
         case("Hadoop", "/**", "/part-00000 /_SUCCESS", "/a._COPYING_ /a_$folder$ /__magic_job-1/a /_TEMPORARY/a"),
         case("asking for lock files", "/~$*", "/~$a.xlsx", "/~$a.tmp"),
