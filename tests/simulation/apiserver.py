@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import re
+from bisect import bisect_right
 from collections import defaultdict
 
 from onset.api.scalars import format_time
@@ -53,6 +54,7 @@ class ApiServer:
         self.missing_namespaces = set()
         self.version = 1
         self._before = {}
+        self._ever_owned = defaultdict(dict)
         self._uids = itertools.count(1)
         self._news = defaultdict(asyncio.Event)
 
@@ -129,10 +131,10 @@ class ApiServer:
 
     def delete(self, plural, key):
         uid = self._record(plural, "DELETED", self.objects[plural][key])["metadata"]["uid"]
-        for other, objects in list(self.objects.items()):
-            for child in list(objects.values()):
-                if any(owner["uid"] == uid for owner in child["metadata"].get("ownerReferences", ())):
-                    self.delete(other, key_of(child))
+        for other, child_key in self._ever_owned.pop(uid, ()):
+            owners = self.objects[other].get(child_key, {"metadata": {}})["metadata"].get("ownerReferences", ())
+            if any(owner["uid"] == uid for owner in owners):
+                self.delete(other, child_key)
 
     def ever_made(self, plural):
         """Every object of a kind that there has been, in its last state."""
@@ -143,6 +145,8 @@ class ApiServer:
         body = body | {"metadata": body["metadata"] | {"resourceVersion": str(self.version)}}
         self._before[self.version] = self.objects[plural].get(key_of(body))
         self.objects[plural][key_of(body)] = body
+        for owner in body["metadata"].get("ownerReferences", ()):
+            self._ever_owned[owner["uid"]][plural, key_of(body)] = None
         if type == "DELETED":
             del self.objects[plural][key_of(body)]
         self.history[plural].append((self.version, type, body))
@@ -154,7 +158,7 @@ class ApiServer:
     async def watch(self, request):
         namespace, plural, _, _ = _PATH.fullmatch(request.path).groups()
         history, since = self.history[plural], int(request.query["resourceVersion"])
-        position = sum(version <= since for version, _, _ in history)
+        position = bisect_right(history, since, key=lambda entry: entry[0])
         end = asyncio.get_running_loop().time() + WATCH_SECONDS
         while True:
             while position < len(history):

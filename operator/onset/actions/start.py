@@ -46,7 +46,7 @@ async def as_triggered(cluster: Cluster, trigger: Trigger, pipeline: Pipeline, g
     _raise_any(checks.pipeline_trigger_problems(trigger.spec))
     seen = await cluster.snapshot(kinds.PIPELINE, kinds.PIPELINE_TRIGGER, kinds.RUN)
     named = [read_reference(word, [kinds.RUN]).name for word in given_event.upstreams]
-    follows = seen.graph.follows.get(trigger.name, {})
+    follows = seen.graph.follows(trigger.name)
     return replay.upstream_runs(trigger, pipeline, follows, seen.of(kinds.RUN), named, given_event.time)
 
 

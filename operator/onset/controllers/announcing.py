@@ -38,7 +38,7 @@ def _receipts(context: Context, run: Run) -> Iterator[str | None]:
         trigger = context.cache.get(kind, run.namespace, name)
         ledger = context.ledger_state(kind.name, run.namespace, name)
         born = ledger.born if ledger else trigger and trigger.created
-        if trigger and born and takes_runs(trigger) and receiving.is_interested(graph.follows[name], born, run):
+        if trigger and born and takes_runs(trigger) and receiving.is_interested(graph.follows(name), born, run):
             yield ledger.id if ledger and receiving.has_taken(ledger, run) else None
     # The Runs that a deleted trigger had yet to take wait for the trigger that takes its place.
     for entry in receiving.upstream_entries(run):

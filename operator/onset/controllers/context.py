@@ -1,6 +1,6 @@
 """What every reconciler works with during one term as leader."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
@@ -16,12 +16,14 @@ from onset.api.resource import Resource
 from onset.api.schedule import ScheduleStatus
 from onset.api.status import Status
 from onset.controllers import index
+from onset.controllers.gates import Gates
+from onset.controllers.graphs import Graphs
+from onset.controllers.index import Term
 from onset.controllers.metrics import Metrics
 from onset.controllers.trackers import (
     Chore,
     Crowds,
     DeletedSchedules,
-    Graphs,
     JobRequests,
     PerObject,
     PodHistory,
@@ -31,19 +33,17 @@ from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
 from onset.kube.queue import Clock
-from onset.rules import names
 from onset.rules.conditions import Readiness, summarise
 from onset.rules.instants import latest
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import failures
-from onset.rules.runs.properties import is_own_run, names_of, trigger_of
+from onset.rules.runs.properties import is_own_run, trigger_of
 from onset.rules.schedules import reserve
 from onset.rules.triggers import memory
 from onset.rules.triggers.pages import PageIndex
 from onset.rules.validation.checks import connection_problems
 
 S = TypeVar("S", bound=Status)
-Term = Callable[[str, str], str]
 
 GATE = "Gate"
 GRAPH = "Graph"
@@ -81,6 +81,7 @@ class Context:
 
         # The gate's
         self.job_requests = JobRequests(cache, clock)
+        self.gates = Gates(cache, self.job_requests)
         self.rejected_downloads = PerObject[datetime](cache)
         """For each Connection, when a download's login was last rejected."""
         # Runs'
@@ -106,8 +107,7 @@ class Context:
         self.room_for_sensors = Chore(cache, clock)
 
     def job_of(self, run: Run) -> Job | None:
-        job = self.cache.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
-        return job if job and run.owns(job) else None
+        return index.job_of(self.cache, run)
 
     def is_in_reserve(self, run: Run) -> bool:
         if not reserve.may_be_in_reserve(run) or self.job_of(run) or self.job_requests.is_unanswered(run):
@@ -141,15 +141,7 @@ class Context:
         return index.find_trigger(self.cache, kind, namespace, name)
 
     def runs_of_trigger(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Run]:
-        """Under all the names that it has had."""
-        trigger, runs = self.find_trigger(kind, namespace, name), []
-        for each_name in names_of(trigger) if trigger else [name]:
-            found = self.cache.find(kinds.RUN, namespace, term(kind, each_name))
-            was_renamed = self.cache.count(kinds.TRIGGERS[kind], namespace, index.formerly(kind, each_name))
-            runs += (
-                [run for run in found if index.find_trigger_of(self.cache, run) is trigger] if was_renamed else found
-            )
-        return runs
+        return index.runs_of_trigger(self.cache, kind, namespace, name, term)
 
     def ledgers_of(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Ledger]:
         return self.cache.find(kinds.LEDGER, namespace, term(kind, name))

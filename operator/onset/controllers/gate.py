@@ -10,7 +10,6 @@ from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.reasons import Reason
 from onset.api.run import Phase, RunStatus
-from onset.controllers import index
 from onset.controllers.context import OUTCOME_WAIT, Context, Key
 from onset.controllers.gate_facts import gate_facts_of, refresh
 from onset.controllers.moves import hand_over
@@ -27,66 +26,94 @@ from onset.rules.runs.admission import GateFacts, RunState, fails, waits
 from onset.rules.runs.attempts import Cause
 from onset.rules.runs.outcome import with_phase
 from onset.rules.runs.properties import time_in
+from onset.rules.runs.run_queue import REVIEWS_IN_A_PASS, STARTS_IN_A_PASS, RunQueue, Turn
 from onset.text import one_line
 
 log = logging.getLogger(__name__)
 
-# Few, so that a slot that comes free doesn't wait behind status writes.
-_STATUSES_IN_A_PASS = 16
-_STARTS_IN_A_PASS = 64
 _REFUSAL_RETRY = timedelta(seconds=10)
 _STATUS_RETRY = timedelta(seconds=5)
+# Changes bring a Run that waits for something else up for review. This is in case one is overlooked.
+_REVIEW_ANYWAY = timedelta(minutes=5)
 
 
 async def reconcile(context: Context, key: Key) -> datetime | None:
-    runs = [run for run in context.cache.find(kinds.RUN, key.namespace, index.unstarted(key.name)) if not run.deleted]
-    unanswered = context.job_requests.unanswered
-    unsure = [run for run in runs if run.uid in unanswered]
-    await each_of(unsure, lambda run: context.client.get(kinds.JOB, run.namespace, names.job(run)))
-    waiting = _without_jobs(context, runs)
-    began, in_reserve = context.clock(), set(filter(context.is_in_reserve, waiting))
-    waiting = [run for run in waiting if run not in in_reserve]
-    due = (time_in(run, labels.NOT_BEFORE) for run in in_reserve)
-    next_due = earliest(*(time for time in due if time and time > began))
-    await each_of([run for run in in_reserve if context.schedule_of(run) is None], context.client.delete)
-    if not waiting:
-        return next_due
-    facts, decision = _decide(context, key, waiting)
+    unanswered = filter(None, map(_queue(context, key).get, context.job_requests.unanswered))
+    await each_of(list(unanswered), lambda run: context.client.get(kinds.JOB, run.namespace, names.job(run)))
+    if not (queue := _queue(context, key)):
+        return None
+    pipeline = context.cache.get(kinds.PIPELINE, key.namespace, key.name)
+    can_start = pipeline is not None and not admission.pipeline_blocker(key.name, pipeline)
+    free = gate.free_slots(pipeline, _occupancy(context, key, pipeline)) if pipeline and can_start else 0
+    replaces = can_start and _policy(pipeline) is ConcurrencyPolicy.REPLACE
+    turn = queue.take_turn(context.clock(), free, context.job_requests.unanswered, replaces=replaces)
+    try:
+        return await _admit(context, key, queue, turn)
+    except BaseException:
+        queue.review(run.uid for run in turn.runs)
+        raise
+
+
+async def _admit(context: Context, key: Key, queue: RunQueue, turn: Turn) -> datetime | None:
+    waiting = await _without_reserve(context, queue, turn.runs)
+    facts, decision = _decide(context, key, queue, waiting)
     if decision.needs_current_specs:
         await refresh(context, key, waiting)
-        facts, decision = _decide(context, key, _without_jobs(context, waiting))
+        waiting = [run for run in waiting if queue.get(run.uid)]
+        facts, decision = _decide(context, key, queue, waiting)
     now, pipeline = context.clock(), facts.pipeline
-    if _policy(pipeline) is ConcurrencyPolicy.SKIP and context.outcomes_pending(_runs_with_jobs(context, key)):
+    started = context.gates.slots(key.namespace, key.name)
+    if waiting and _policy(pipeline) is ConcurrencyPolicy.SKIP and context.outcomes_pending(started.started):
+        queue.review(run.uid for run in waiting)
         return now + OUTCOME_WAIT  # A slot is about to come free, as after an outage. A skip can't be undone.
 
     for run, cause in decision.replace:
         if job := context.job_of(run):
             await end_job(context, job, cause)
-    refusals, retry = await _start(context, pipeline, decision) if pipeline else ([], None)
-    handed_over, more = await _hand_over(context, decision.moving, facts)
+    refusals, retry = await _start(context, queue, pipeline, decision, turn) if pipeline else ([], None)
+    handed_over = await _hand_over(context, queue, decision.moving, facts)
     changed = [
         (run, status)
         for run, next_state in [*refusals, *handed_over, *decision.next_states]
         if (status := _status_for(run, next_state, decision, now)) is not None
     ]
-    again = await _write_statuses(context, key, changed)
-    return earliest(again, next_due, decision.wake, retry, more, now + _REFUSAL_RETRY if facts.locked_out else None)
+    pause = await _write_statuses(context, key, queue, changed)
+    if not turn.head <= decision.in_line:  # That leaves a slot to a Run that this pass hasn't seen.
+        return now
+    return earliest(retry, pause or queue.next_review(context.clock()))
 
 
-def _without_jobs(context: Context, runs: Sequence[Run]) -> list[Run]:
-    return [run for run in runs if not context.job_of(run) and not context.job_requests.has_vanished(run)]
+def _queue(context: Context, key: Key) -> RunQueue:
+    return context.gates.queue(key.namespace, key.name)
 
 
-def _decide(context: Context, key: Key, waiting: Sequence[Run]) -> tuple[GateFacts, gate.Decision]:
-    facts = gate_facts_of(context, key, waiting)
+async def _without_reserve(context: Context, queue: RunQueue, runs: Sequence[Run]) -> list[Run]:
+    now, in_reserve = context.clock(), list(filter(context.is_in_reserve, runs))
+    for run in in_reserve:
+        due = time_in(run, labels.NOT_BEFORE)
+        queue.set_aside(run.uid, due if due and due > now else now + _REVIEW_ANYWAY)
+    await each_of([run for run in in_reserve if context.schedule_of(run) is None], context.client.delete)
+    return [run for run in runs if run not in in_reserve and queue.get(run.uid)]
+
+
+def _decide(context: Context, key: Key, queue: RunQueue, waiting: Sequence[Run]) -> tuple[GateFacts, gate.Decision]:
+    facts, now = gate_facts_of(context, key, waiting), context.clock()
     taken = _occupancy(context, key, facts.pipeline)
-    return facts, gate.decide(waiting, taken, facts, context.clock(), first=context.job_requests.unanswered)
+    decision = gate.decide(waiting, taken, facts, now, first=context.job_requests.unanswered)
+    for run in waiting:
+        if run.uid in decision.wakes:
+            queue.review_at(run.uid, decision.wakes[run.uid])
+        if run.uid in decision.in_line:
+            queue.put_in_line(run.uid)
+        else:
+            queue.set_aside(run.uid, now + (_REFUSAL_RETRY if facts.locked_out else _REVIEW_ANYWAY))
+    return facts, decision
 
 
 async def _hand_over(
-    context: Context, moving: Sequence[Run], facts: GateFacts
-) -> tuple[list[tuple[Run, RunState]], datetime | None]:
-    """One by one, so that the successors start in order. Also returns when to go on."""
+    context: Context, queue: RunQueue, moving: Sequence[Run], facts: GateFacts
+) -> list[tuple[Run, RunState]]:
+    """One by one, so that the successors start in order. Returns the Runs that can't move yet."""
     next_states: list[tuple[Run, RunState]] = []
     for run in gate.in_order(moving):
         if (next_state := await hand_over(context, run, facts)).phase is not Phase.WAITING:
@@ -95,44 +122,39 @@ async def _hand_over(
             )
         else:
             next_states.append((run, next_state))
-    return next_states, context.clock() + _REFUSAL_RETRY if next_states else None
+            queue.review_at(run.uid, context.clock() + _REFUSAL_RETRY)
+    return next_states
 
 
-async def _write_statuses(context: Context, key: Key, changes: Sequence[tuple[Run, RunStatus]]) -> datetime | None:
-    """Returns when to go on, if some are left."""
+async def _write_statuses(
+    context: Context, key: Key, queue: RunQueue, changes: Sequence[tuple[Run, RunStatus]]
+) -> datetime | None:
+    """Returns when to try again, if a write has failed. A Run whose status isn't written stays up for review."""
+    queue.keep_up_for_review(run.uid for run, _ in changes[REVIEWS_IN_A_PASS:])
     try:
-        await each_of(changes[:_STATUSES_IN_A_PASS], lambda change: write_status(context, *change), _STATUSES_IN_A_PASS)
+        await each_of(changes[:REVIEWS_IN_A_PASS], lambda change: write_status(context, *change), REVIEWS_IN_A_PASS)
     except Conflict:
         raise
     except ApiError as error:
         # A failed pass is retried after a growing delay, and a free slot would stay unused meanwhile.
         log.warning("can't write a Run's status: %s", error, extra={"object": str(key)})
         context.metrics.errors.labels(key.kind).inc()
+        queue.keep_up_for_review(run.uid for run, _ in changes)
         return context.clock() + _STATUS_RETRY
-    return context.clock() if len(changes) > _STATUSES_IN_A_PASS else None
+    return None
 
 
 def _policy(pipeline: Pipeline | None) -> ConcurrencyPolicy | None:
     return pipeline.spec.concurrency_policy if pipeline and pipeline.readable else None
 
 
-def _runs_with_jobs(context: Context, key: Key) -> list[Run]:
-    unrecorded = filter(context.job_of, context.cache.find(kinds.RUN, key.namespace, index.unstarted(key.name)))
-    return [*context.cache.find(kinds.RUN, key.namespace, index.started(key.name)), *unrecorded]
-
-
 def _occupancy(context: Context, key: Key, pipeline: Pipeline | None) -> slots.Occupancy:
-    find, term = context.cache.find, index.of_pipeline(key.name)
-    return slots.occupancy(
-        [(run, context.job_of(run)) for run in _runs_with_jobs(context, key)],
-        find(kinds.JOB, key.namespace, term),
-        find(kinds.POD, key.namespace, term),
-        replaces=_policy(pipeline) is ConcurrencyPolicy.REPLACE,
-    )
+    replaces = _policy(pipeline) is ConcurrencyPolicy.REPLACE
+    return context.gates.slots(key.namespace, key.name).occupancy(replaces=replaces)
 
 
 async def _start(
-    context: Context, pipeline: Pipeline, decision: gate.Decision
+    context: Context, queue: RunQueue, pipeline: Pipeline, decision: gate.Decision, turn: Turn
 ) -> tuple[list[tuple[Run, RunState]], datetime | None]:
     """The Runs that got no Job after all, and when to try again. One refusal answers for the Runs behind it."""
     refusals: list[tuple[Run, RunState]] = []
@@ -149,9 +171,13 @@ async def _start(
                 refusals.append((run, next_state))
 
     was_refused = any(run.status.reason == Reason.JOB_REFUSED for run in untried.values())
-    await each_of(decision.start[:_STARTS_IN_A_PASS], start, at_once=1 if was_refused else 8)
+    in_turn = [starter for starter in decision.start if starter[0].uid in turn.may_start]
+    await each_of(in_turn[:STARTS_IN_A_PASS], start, at_once=1 if was_refused else 8)
     if not is_blocked():
-        return refusals, context.clock() + _REFUSAL_RETRY if refusals else None
+        retry = context.clock() + _REFUSAL_RETRY if refusals else None
+        for uid in untried:
+            queue.review_at(uid, retry or context.clock())
+        return refusals, retry
     refused, next_state = next(refusal for refusal in refusals if refusal[1].cause.reason == Reason.JOB_REFUSED)
     made_room = await make_room(context, refused, next_state.cause.message, wanted=len(refusals) + len(untried))
     behind = waits(Reason.JOB_REFUSED, "The API server has refused the Job of an older Run")

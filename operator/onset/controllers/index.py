@@ -1,6 +1,6 @@
 """The kinds that the operator watches, and the terms by which it finds them in its cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from onset.api import kinds, labels
 from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Report, Run, Trigger
@@ -11,8 +11,11 @@ from onset.rules import names
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
 from onset.rules.runs.history import upstreams_in_use
-from onset.rules.runs.properties import is_own_run
+from onset.rules.runs.properties import is_own_run, names_of
+from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.triggers import memory
+
+Term = Callable[[str, str], str]
 
 UNANNOUNCED = "unannounced"
 NEEDS_CONNECTION = "needs-connection"
@@ -36,6 +39,16 @@ def started(pipeline: str) -> str:
 def of_trigger(kind: str, name: str) -> str:
     """Its Runs, and its Ledger."""
     return f"trigger/{kind}/{name}"
+
+
+def unstarted_of(kind: str, name: str) -> str:
+    """A trigger's unfinished Runs that have recorded no Job."""
+    return f"unstarted-of/{kind}/{name}"
+
+
+def reserved_by(kind: str, name: str) -> str:
+    """Of those, the ones that may be in reserve."""
+    return f"reserved-by/{kind}/{name}"
 
 
 def formerly(kind: str, name: str) -> str:
@@ -101,6 +114,21 @@ def find_trigger_of(cache: Cache, run: Run) -> Trigger | None:
     return maker or find_trigger(cache, cause.kind, run.namespace, cause.name)
 
 
+def runs_of_trigger(cache: Cache, kind: str, namespace: str, name: str, term: Term = of_trigger) -> list[Run]:
+    """Under all the names that it has had."""
+    trigger, runs = find_trigger(cache, kind, namespace, name), []
+    for each_name in names_of(trigger) if trigger else [name]:
+        found = cache.find(kinds.RUN, namespace, term(kind, each_name))
+        was_renamed = cache.count(kinds.TRIGGERS[kind], namespace, formerly(kind, each_name))
+        runs += [run for run in found if find_trigger_of(cache, run) is trigger] if was_renamed else found
+    return runs
+
+
+def job_of(cache: Cache, run: Run) -> Job | None:
+    job = cache.get(kinds.JOB, run.namespace, run.status.job or names.job(run))
+    return job if job and run.owns(job) else None
+
+
 def _run_terms(run: Run) -> Iterator[str]:
     if not run.readable:
         return
@@ -108,6 +136,10 @@ def _run_terms(run: Run) -> Iterator[str]:
     yield stage(run.spec.pipeline)
     if trigger := run.spec.event.trigger:
         yield of_trigger(trigger.kind, trigger.name)
+        if stage is unstarted:
+            yield unstarted_of(trigger.kind, trigger.name)
+        if may_be_in_reserve(run):
+            yield reserved_by(trigger.kind, trigger.name)
         if failures.is_unsettled(run):
             yield from (failed_by_trigger(trigger.kind, trigger.name), failed_in(run.spec.pipeline))
     if failures.is_unsettled(run) or not (run.status.job or run.status.finished):

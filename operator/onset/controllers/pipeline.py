@@ -95,11 +95,9 @@ def _readiness(pipeline: Pipeline, warnings: Sequence[str]) -> Readiness:
 
 
 def _tally(context: Context, pipeline: Pipeline, finished: list[Run]) -> PipelineStatus:
-    started = context.cache.find(kinds.RUN, pipeline.namespace, index.started(pipeline.name))
-    unstarted = context.cache.find(kinds.RUN, pipeline.namespace, index.unstarted(pipeline.name))
-    unstarted = [run for run in unstarted if not context.is_in_reserve(run)]
-    waiting = sum(context.job_of(run) is None for run in unstarted)
-    status = pipeline.status.but(active=len(started) + len(unstarted) - waiting, waiting=waiting)
+    queue = context.gates.queue(pipeline.namespace, pipeline.name)
+    waiting = len(queue) - sum(map(context.is_in_reserve, queue.reserved))
+    status = pipeline.status.but(active=context.gates.slots(pipeline.namespace, pipeline.name).active, waiting=waiting)
     status = status.but(open_failures=len(_open_failures(context, pipeline)))
     ran = (run for run in finished if run.status.phase is not Phase.SKIPPED)
     last = max(ran, key=lambda run: (end_of(run), run.name), default=None)

@@ -44,7 +44,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
 async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | None:
     spec, namespace = trigger.spec, trigger.namespace
     window, graph = window_of(spec), context.graphs.of(namespace)
-    follows, cycle = graph.follows[trigger.name], _cycle_readiness(graph.cycles.get(trigger.name))
+    follows, cycle = graph.follows(trigger.name), _cycle_readiness(graph.cycle(trigger.name))
     ledger = await ledgers.open_ledger(context, trigger)
     trigger, now = await ledgers.with_memory(context, trigger, ledgers.state_of(ledger)), context.clock()
     state = receiving.with_spec(ledgers.state_of(ledger), trigger, now)

@@ -4,17 +4,24 @@ from collections.abc import Callable
 from typing import Any
 
 from onset.api import kinds, labels
-from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Report, Run, Schedule, Trigger
+from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Report, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import failures, index
+from onset.controllers.changes import (
+    changed,
+    changes_who_can_connect,
+    changes_who_follows,
+    differs,
+    identity,
+    meaning,
+    waiting_runs_affected,
+)
 from onset.controllers.context import GATE, GRAPH, Context, Key
-from onset.controllers.trackers import changes_who_follows, differs
 from onset.kube.queue import WorkQueue
 from onset.rules import names
 from onset.rules.runs.history import upstreams_in_use
 from onset.rules.runs.properties import names_of
-from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.upstreams import receiving
 
 # For work that only brings a status up to date, so that a burst of changes makes one write.
@@ -32,7 +39,7 @@ class Router:
         self._routes: dict[AnyKind, Callable[[Any, Any, Any], None]] = {
             kinds.PIPELINE: self._pipeline,
             kinds.RUN: self._run,
-            kinds.SCHEDULE: self._schedule,
+            kinds.SCHEDULE: self._trigger,
             kinds.FILE_TRIGGER: self._trigger,
             kinds.PIPELINE_TRIGGER: self._trigger,
             kinds.CONNECTION: self._connection,
@@ -49,6 +56,8 @@ class Router:
         assert subject is not None
         if changes_who_follows(old, new):
             self._queue.add_after(Key(GRAPH, subject.namespace, ""), _SOON)
+        for pipeline in dict.fromkeys(run.spec.pipeline for run in waiting_runs_affected(self._cache, old, new)):
+            self._now(GATE, subject, pipeline)
         self._routes[subject.kind](subject, old, new)
 
     def _now(self, kind: str, near: AnyResource, name: str) -> None:
@@ -69,10 +78,9 @@ class Router:
 
     def _trigger(self, trigger: Trigger, old: Trigger | None, new: Trigger | None) -> None:
         self._itself(trigger, old, new)
-        if not _changed(old, new, _identity):
+        if not changed(old, new, identity):
             return
         kind, namespace = trigger.kind.name, trigger.namespace
-        self._wake_gates_of(trigger)
         self._wake_memory_of(trigger)
         if new is None:
             self._wake_all(trigger.kind, trigger, index.renamed_from(trigger.name))
@@ -83,13 +91,6 @@ class Router:
                 self._soon(kinds.PIPELINE.name, trigger, name)
             self._queue.add_after(failures.key_for(namespace, kind, trigger.name), _SOON)
 
-    def _schedule(self, schedule: Schedule, old: Schedule | None, new: Schedule | None) -> None:
-        self._trigger(schedule, old, new)
-        if _changed(old, new, lambda each: each.status.handled_through):
-            runs = self._context.runs_of_trigger(schedule.kind.name, schedule.namespace, schedule.name)
-            for run in filter(may_be_in_reserve, runs):
-                self._now(GATE, run, run.spec.pipeline)
-
     def _wake_memory_of(self, trigger: Trigger) -> None:
         kind, namespace = trigger.kind.name, trigger.namespace
         for name in names_of(trigger):
@@ -98,24 +99,15 @@ class Router:
             if trigger.kind is kinds.SCHEDULE and self._context.deleted_schedules.get(namespace, name):
                 self._now(kinds.LEDGER.name, trigger, names.ledger(kind, name))
 
-    def _wake_gates_of(self, trigger: Trigger) -> None:
-        """Its waiting Runs may be in any Pipeline that it has named."""
-        runs = self._context.runs_of_trigger(trigger.kind.name, trigger.namespace, trigger.name)
-        for name in {run.spec.pipeline for run in runs if not run.status.finished}:
-            self._now(GATE, trigger, name)
-
     def _pipeline(self, pipeline: Pipeline, old: Pipeline | None, new: Pipeline | None) -> None:
         self._itself(pipeline, old, new)
-        if _changed(old, new, _meaning):
-            self._now(GATE, pipeline, pipeline.name)
+        if changed(old, new, meaning):
             for kind in kinds.TRIGGERS.values():
-                for trigger in self._cache.find(kind, pipeline.namespace, index.of_pipeline(pipeline.name)):
-                    self._now(kind.name, trigger, trigger.name)
-                    self._wake_gates_of(trigger)
+                self._wake_all(kind, pipeline, index.of_pipeline(pipeline.name))
 
     def _run(self, run: Run, old: Run | None, new: Run | None) -> None:
         self._now(kinds.RUN.name, run, run.name)
-        if not run.readable or not _changed(old, new, _stage):
+        if not run.readable or not changed(old, new, _stage):
             if run.readable and run.status.announced:
                 self._recount(run)
             return
@@ -144,10 +136,8 @@ class Router:
 
     def _connection(self, connection: Connection, old: Connection | None, new: Connection | None) -> None:
         self._itself(connection, old, new)
-        if _changed(old, new, _meaning) or _changed(old, new, lambda each: each.status.next_login_time):
+        if changes_who_can_connect(old, new):
             self._wake_all(kinds.FILE_TRIGGER, connection, index.of_connection(connection.name))
-            for run in self._cache.find(kinds.RUN, connection.namespace, index.NEEDS_CONNECTION):
-                self._now(GATE, run, run.spec.pipeline)
 
     def _ledger(self, ledger: Ledger, old: Ledger | None, new: Ledger | None) -> None:
         self._wake_users_of(ledger, old, ledger)
@@ -178,7 +168,7 @@ class Router:
         run = self._cache.get(kinds.RUN, job.namespace, job.owner.name) if job.owner else None
         if run and run.owns(job):
             self._now(kinds.RUN.name, job, run.name)
-        if _changed(old, new, lambda each: each.status.ending is None):
+        if changed(old, new, lambda each: each.status.ending is None):
             self._now(GATE, job, job.labels.get(labels.PIPELINE, ""))
 
     def _pod(self, pod: Pod, old: Pod | None, new: Pod | None) -> None:
@@ -209,34 +199,16 @@ class Router:
 
     def follow_graph(self, key: Key) -> None:
         """The graph has changed. That decides which triggers close a cycle, and which must take each Run."""
-        for trigger in self._cache.all(kinds.PIPELINE_TRIGGER, key.namespace):
-            self._now(kinds.PIPELINE_TRIGGER.name, trigger, trigger.name)
+        for name in sorted(self._context.graphs.take_affected(key.namespace)):
+            self._queue.add(Key(kinds.PIPELINE_TRIGGER.name, key.namespace, name))
         for run in self._cache.find(kinds.RUN, key.namespace, index.UNANNOUNCED):
             self._now(kinds.RUN.name, run, run.name)
-
-
-def _changed(old: AnyResource | None, new: AnyResource | None, aspect: Callable[[Any], object]) -> bool:
-    return old is None or new is None or aspect(old) != aspect(new)
-
-
-def _identity(trigger: Trigger) -> object:
-    """What the trigger's Runs and its Ledger depend on."""
-    status = trigger.status
-    has_begun = status.handled_through if trigger.kind is kinds.SCHEDULE else status.ledger
-    return trigger.generation, trigger.deleted, status.id, status.former_names, bool(has_begun)
 
 
 def _stage(run: Run) -> object:
     status, is_dismissed = run.status, labels.DISMISSED in run.annotations
     move = status.successor and status.reason
     return status.phase, move, status.renamed_to, status.failure, is_dismissed, run.generation, run.deleted
-
-
-def _meaning(resource: Pipeline | Connection) -> object:
-    """What others depend on, as opposed to the counts in its status."""
-    ready = resource.status.condition("Ready")
-    blocker = (ready.reason, ready.message) if ready and ready.status != "True" else None
-    return resource.generation, resource.status.observed_generation, resource.deleted, blocker
 
 
 def _noted(ledger: Ledger | None) -> dict[str, str]:

@@ -14,13 +14,11 @@ from onset.api.resource import AnyResource
 from onset.api.schedule import ScheduleStatus
 from onset.kube.cache import Cache
 from onset.kube.queue import Clock
-from onset.rules import names
 from onset.rules.runs import attempts
 from onset.rules.runs.attempts import Attempt
 from onset.rules.runs.history import KEEP_AT_LEAST
 from onset.rules.runs.properties import end_of
 from onset.rules.schedules.memory import worth_keeping
-from onset.rules.upstreams import graph
 
 V = TypeVar("V")
 
@@ -28,11 +26,6 @@ RESTORE_PAUSE = timedelta(minutes=1)
 """A restore that has brought nothing for this long is taken to be finished."""
 RESTORE_PATIENCE = timedelta(minutes=10)
 """The same, while a restored trigger still lacks its Ledger."""
-
-
-def differs(old: AnyResource | None, new: AnyResource | None, *aspects: str) -> bool:
-    """Whether the object came or went, or one of these attributes changed."""
-    return old is None or new is None or any(getattr(old, name) != getattr(new, name) for name in aspects)
 
 
 class PerObject(Generic[V]):
@@ -172,53 +165,6 @@ class JobRequests:
             self.answered(run)
             if gone and not run.status.job and not run.status.finished:
                 self._vanished.add(run.uid)
-
-
-class Graphs:
-    """Who follows whom in each namespace. A graph is built when it is needed, and kept until a change outdates it."""
-
-    def __init__(self, cache: Cache, clock: Clock) -> None:
-        self._cache = cache
-        self._clock = clock
-        self._graphs: dict[str, graph.Graph] = {}
-        self._edited: dict[str, datetime] = {}
-        cache.listen(self._on_change)
-
-    def of(self, namespace: str) -> graph.Graph:
-        if namespace not in self._graphs:
-            triggers = graph.by_seniority(self._cache.all(kinds.PIPELINE_TRIGGER, namespace))
-            if not triggers:
-                return graph.Graph()
-            pipelines = {pipeline.name: pipeline.labels for pipeline in self._cache.all(kinds.PIPELINE, namespace)}
-            self._graphs[namespace] = graph.graph_of(triggers, pipelines)
-        return self._graphs[namespace]
-
-    def last_edit(self, namespace: str) -> datetime | None:
-        """When an edit of a PipelineTrigger was last seen there."""
-        return self._edited.get(namespace)
-
-    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
-        subject = new or old
-        assert subject is not None
-        outdated = changes_who_follows(old, new)
-        if old and new and new.kind is kinds.PIPELINE_TRIGGER:
-            outdated = outdated or graph.is_established(old) != graph.is_established(new)
-            if old.generation != new.generation:
-                self._edited[new.namespace] = self._clock()
-        if outdated:
-            self._graphs.pop(subject.namespace, None)
-
-
-def changes_who_follows(old: AnyResource | None, new: AnyResource | None) -> bool:
-    subject = new or old
-    if subject and subject.kind is kinds.PIPELINE:
-        return differs(old, new, "labels", "deleted")
-    if subject and subject.kind is kinds.PIPELINE_TRIGGER:
-        abilities = {graph.takes_runs(trigger) for trigger in (old, new) if trigger}
-        return differs(old, new, "generation", "deleted") or len(abilities) > 1
-    if subject and subject.kind is kinds.LEDGER and names.ledger_owner(subject.name)[0] == kinds.PIPELINE_TRIGGER.name:
-        return new is None or (old is not None and old.labels != new.labels)  # A deleted trigger's Ledger follows too.
-    return False
 
 
 class Restores:

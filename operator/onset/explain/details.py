@@ -98,7 +98,7 @@ def _filters(source: Source) -> Iterator[str]:
 
 
 def _upstream_details(trigger: PipelineTrigger, seen: Snapshot) -> Iterator[str]:
-    for name, outcomes in list(seen.graph.follows.get(trigger.name, {}).items())[:_JOINS_SHOWN]:
+    for name, outcomes in list(seen.graph.follows(trigger.name).items())[:_JOINS_SHOWN]:
         pipeline = seen.of(kinds.PIPELINE).get(name)
         if pipeline is None or pipeline.status.last_run_time is None:
             continue

@@ -155,7 +155,7 @@ class _Diagnosis:
                 self._add(finding, [connection])
 
     def _follow_upstreams(self, trigger: kinds.PipelineTrigger, finding: Finding) -> None:
-        follows = list(self._seen.graph.follows.get(trigger.name, ()))
+        follows = list(self._seen.graph.follows(trigger.name))
         self._suggest(finding, kinds.PIPELINE, follows)
         if finding.reason in (Reason.WATCHING, Reason.JOINING):
             awaited = [name for join in trigger.status.joins or () for name in join.awaited] or follows

@@ -48,7 +48,7 @@ def diagram_of(items: list[Item]) -> Diagram:
         notes = [_note(item)]
         if item.spec.suspend:
             notes.append("suspended")
-        if item.kind is kinds.PIPELINE_TRIGGER and item.name in graph.cycles:
+        if item.kind is kinds.PIPELINE_TRIGGER and graph.cycle(item.name):
             notes.append("stalled: closes a cycle")
         diagram.nodes[node] = "; ".join(filter(None, notes))
         if item.kind is kinds.PIPELINE:
@@ -56,7 +56,7 @@ def diagram_of(items: list[Item]) -> Diagram:
         diagram.edges.append(Edge(node, f"pipeline/{item.spec.pipeline}"))
         if item.spec.overdue and item.spec.overdue.pipeline:
             diagram.edges.append(Edge(node, f"pipeline/{item.spec.overdue.pipeline}", "if overdue"))
-        for upstream, outcomes in graph.follows[item.name].items() if item.kind is kinds.PIPELINE_TRIGGER else ():
+        for upstream, outcomes in graph.follows(item.name).items() if item.kind is kinds.PIPELINE_TRIGGER else ():
             diagram.edges.append(Edge(f"pipeline/{upstream}", node, f"if {listed(sorted(outcomes), 'or')}"))
     for edge in diagram.edges:
         for end in (edge.source, edge.target):

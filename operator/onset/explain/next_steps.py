@@ -78,7 +78,7 @@ def _first(name: str, seen: Snapshot, besides: AnyResource | None = None) -> str
 
 
 def _has_upstream_runs(trigger: PipelineTrigger, seen: Snapshot) -> bool:
-    follows = seen.graph.follows.get(trigger.name, {})
+    follows = seen.graph.follows(trigger.name)
     ended = [any(run.status.phase in outcomes for run in seen.runs_of(name)) for name, outcomes in follows.items()]
     return any(ended) and (trigger.spec.match is Match.ANY or all(ended))
 

@@ -196,14 +196,17 @@ def test_a_run_made_for_an_earlier_pipeline_starts_unless_it_is_a_copy(manager, 
 
 def test_a_users_run_does_not_fail_while_the_rest_of_an_apply_may_be_on_its_way():
     early = run("early", parameters={"day": "1"}, meta={"created": "10:00"})
-    assert (fates(pipeline(), early, now="10:00:01"), decide(pipeline(), early).wake) == ({}, at("10:00:05"))
+    assert (fates(pipeline(), early, now="10:00:01"), decide(pipeline(), early).wakes) == (
+        {},
+        {early.uid: at("10:00:05")},
+    )
     assert fates(pipeline(), early, now="10:00:05") == {"early": "Failed: InvalidParameters"}
 
 
 def test_a_run_may_start_until_its_deadline_and_the_gate_wakes_to_skip_it():
     late = noted("late", "09:50", START_BY=stamp("10:00"))
     assert fates(pipeline(), late, now="10:00") == {"late": "starts"}
-    wake = decide(pipeline(), late, going=[GOING], now="09:55").wake
+    wake = decide(pipeline(), late, going=[GOING], now="09:55").wakes[late.uid]
     assert at("10:00") < wake <= at("10:00:01")
     assert fates(pipeline(), late, now="10:00:00.001") == {"late": "Skipped: StartingDeadline"}
 

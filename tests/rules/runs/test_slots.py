@@ -1,7 +1,7 @@
 import pytest
 
 from onset.api import kinds
-from onset.rules.runs.slots import occupancy
+from onset.rules.runs.slots import Slots
 from tests.builders import condition, read, run, stamp, template
 
 
@@ -33,5 +33,15 @@ SLOTS = {
 
 @pytest.mark.parametrize(("started", "jobs", "pods", "taken", "replaceable"), SLOTS.values(), ids=SLOTS)
 def test_slots_that_are_taken(started, jobs, pods, taken, replaceable):
-    found = [occupancy(started, jobs, pods, replaces=replaces) for replaces in (False, True)]
+    slots = Slots()
+    for subject, its_job in started:
+        slots.note_started(subject, its_job)
+    for each in jobs:
+        slots.note_job(each)
+    for each in pods:
+        slots.note_pod(each)
+    found = [slots.occupancy(replaces=replaces) for replaces in (False, True)]
     assert [(each.total, len(each.replaceable)) for each in found] == [(taken, 0), (taken, replaceable)]
+    for each in (*(subject for subject, _ in started), *jobs, *pods):
+        slots.forget(each.uid)
+    assert (bool(slots), slots.occupancy(replaces=True).total) == (False, 0)

@@ -24,18 +24,23 @@ def graph(*triggers):
     return graph_of(by_seniority(triggers), PIPELINES)
 
 
+def cycles(*triggers):
+    found = graph(*triggers)
+    return {trigger.name: cycle for trigger in triggers if (cycle := found.cycle(trigger.name))}
+
+
 def test_a_diamond_is_no_cycle():
-    found = graph(link("a", "b"), link("a", "c"), pipeline_trigger("b", "c", pipeline="d"))
-    assert (found.cycles, sorted(found.followers["a"])) == ({}, ["to-b", "to-c"])
+    triggers = link("a", "b"), link("a", "c"), pipeline_trigger("b", "c", pipeline="d")
+    assert (cycles(*triggers), sorted(graph(*triggers).followers("a"))) == ({}, ["to-b", "to-c"])
 
 
 def test_a_pipeline_cannot_follow_itself():
-    assert graph(link("a", "a")).cycles == {"to-a": ["a", "a"]}
+    assert cycles(link("a", "a")) == {"to-a": ["a", "a"]}
 
 
 def test_only_the_trigger_that_closes_a_cycle_is_refused_and_the_cycle_is_spelled_out():
     triggers = [link("c", "a", meta={"created": "09:00"}), link("a", "b"), link("b", "c")]
-    assert graph(*triggers).cycles == {"to-a": ["c", "a", "b", "c"]}
+    assert cycles(*triggers) == {"to-a": ["c", "a", "b", "c"]}
 
 
 @pytest.mark.parametrize(
@@ -48,11 +53,12 @@ def test_an_older_trigger_that_closes_a_cycle_is_the_one_refused(status):
         link("b", "a", status=status, meta={"generation": 2}),
         link("a", "b", status=AT_WORK, meta={"created": "09:00"}),
     )
-    assert list(graph(older, newer).cycles) == ["to-a"]
+    assert list(cycles(older, newer)) == ["to-a"]
 
 
 def test_an_unreadable_trigger_disturbs_no_other():
-    assert graph(link("a", "b"), link("b", "a", match="Some")).follows == {"to-b": {"a": {"Succeeded"}}}
+    found = graph(link("a", "b"), link("b", "a", match="Some"))
+    assert (found.follows("to-b"), found.follows("to-a")) == ({"a": {"Succeeded"}}, {})
 
 
 def expression(operator, *values):
@@ -72,17 +78,17 @@ SELECTORS = {
 
 @pytest.mark.parametrize(("selector", "chosen"), SELECTORS.values(), ids=SELECTORS)
 def test_selectors(selector, chosen):
-    assert set(graph(link({"selector": selector}, "notify")).follows["to-notify"]) == chosen
+    assert set(graph(link({"selector": selector}, "notify")).follows("to-notify")) == chosen
 
 
 @pytest.mark.parametrize("upstream", ["notify", EVERY], ids=["by name", "by a selector of its own"])
 def test_a_selector_leaves_out_all_that_follow_its_pipeline(upstream):
     found = graph(link(EVERY, "notify"), link(upstream, "page"))
-    assert (set(found.follows["to-notify"]), found.cycles) == ({"load", "report"}, {})
+    assert (set(found.follows("to-notify")), found.cycle("to-notify")) == ({"load", "report"}, None)
 
 
 def test_outcomes_add_up_for_a_pipeline_that_is_both_named_and_selected():
-    assert graph(pipeline_trigger("load", EVERY)).follows["after"]["load"] == {"Succeeded", "Failed"}
+    assert graph(pipeline_trigger("load", EVERY)).follows("after")["load"] == {"Succeeded", "Failed"}
 
 
 class Follower(Desk):
@@ -93,7 +99,7 @@ class Follower(Desk):
 
     def look(self, *runs, refusal=None, **options):
         """The Runs that follow, when `runs` are the finished Runs that exist."""
-        follows = graph(self.trigger).follows[self.trigger.name]
+        follows = graph(self.trigger).follows(self.trigger.name)
         self.arrival_source = UpstreamArrivals(self.trigger, {run.uid: run for run in runs})
         followed = [run for run in runs if receiving.is_interested(follows, self.ledger.born, run)]
         state, window = receiving.with_spec(self.ledger, self.trigger, at("10:00")), window_of(self.trigger.spec)

@@ -18,7 +18,7 @@ from onset.rules.files.sources import matcher_of
 from onset.rules.runs import parameters
 from onset.rules.runs.admission import GateFacts, foreseen_failures
 from onset.rules.runs.properties import trigger_of
-from onset.rules.upstreams.graph import graph_of
+from onset.rules.upstreams.graph import refused
 from onset.rules.validation import checks
 from onset.rules.validation.template import pipeline_problems
 from onset.text import did_you_mean, quoted
@@ -192,7 +192,7 @@ class _Namespace:
             for name, trigger in self._all(kinds.PIPELINE_TRIGGER).items()
             if trigger.salvage.is_intact("spec.pipeline")
         }
-        for name, cycle in graph_of({name: trigger.spec for name, trigger in triggers.items()}, {}).cycles.items():
+        for name, cycle in refused({name: trigger.spec for name, trigger in triggers.items()}).items():
             index = [upstream.pipeline for upstream in triggers[name].spec.upstreams].index(cycle[0])
             message = f"closes a cycle of Pipelines: {' -> '.join(cycle)}"
             yield triggers[name].manifest.complaint(FieldError(f"spec.upstreams[{index}].pipeline", message))

@@ -1,5 +1,6 @@
 """The concurrency gate: which of a Pipeline's Runs start, wait, are skipped or are replaced."""
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -11,7 +12,6 @@ from onset.api.reasons import Reason
 from onset.api.run import Grant, Phase
 from onset.api.scalars import format_time
 from onset.rules import names
-from onset.rules.instants import earliest
 from onset.rules.manifests.job import Inputs
 from onset.rules.runs import admission, moves
 from onset.rules.runs.admission import GateFacts, RunState, skips, waits
@@ -22,6 +22,8 @@ from onset.text import plural
 
 # One `kubectl apply` or one sync may create a Run first, and then edit the Pipeline or the trigger that it needs.
 _APPLY_TIME = timedelta(seconds=5)
+
+Age = tuple[datetime, datetime, str]
 
 
 @dataclass
@@ -35,7 +37,10 @@ class Decision:
     """By Run UID, the successor's name. Recording it is the first step of a Run's move."""
     moving: list[Run] = field(default_factory=list)
     """The Runs that have recorded a successor."""
-    wake: datetime | None = None
+    in_line: set[str] = field(default_factory=set)
+    """The UIDs of the Runs that only the Pipeline or its slots can hold back."""
+    wakes: dict[str, datetime] = field(default_factory=dict)
+    """By Run UID, when the decision may change by itself."""
 
     @property
     def needs_current_specs(self) -> bool:
@@ -47,22 +52,27 @@ class Decision:
         return ends_one or by_hand or bool(self.replace or self.successors)
 
 
+def age(run: Run) -> Age:
+    time, files = event_time(run), run.spec.event.files
+    return (time, files[0].modified or time, files[0].path) if files and not run.spec.event.part else (time, time, "")
+
+
 def in_order(runs: Sequence[Run]) -> list[Run]:
     """Oldest event first. Times are whole seconds, so ties keep the order in which the Runs came."""
-
-    def age(run: Run) -> tuple[datetime, datetime, str]:
-        time, files = event_time(run), run.spec.event.files
-        return (
-            (time, files[0].modified or time, files[0].path) if files and not run.spec.event.part else (time, time, "")
-        )
-
     return sorted(runs, key=age)
+
+
+def free_slots(pipeline: Pipeline, taken: Occupancy) -> int:
+    spec = pipeline.spec
+    if spec.suspend:
+        return 0
+    return sys.maxsize if spec.concurrency_policy is ConcurrencyPolicy.ALLOW else spec.max_active - taken.total
 
 
 def decide(
     waiting: Sequence[Run], taken: Occupancy, facts: GateFacts, now: datetime, first: Collection[str] = ()
 ) -> Decision:
-    """`waiting` are the Runs of one Pipeline that have no Job. Those with a UID in `first` get a slot first."""
+    """`waiting` are Runs of one Pipeline that have no Job. Those with a UID in `first` get a slot first."""
     decision = Decision()
     decision.moving = [run for run in waiting if run.status.successor]
     runs = in_order([run for run in waiting if not run.status.successor])
@@ -70,7 +80,7 @@ def decide(
         return decision
     pipeline = facts.pipeline
     blocker = admission.pipeline_blocker(runs[0].spec.pipeline, pipeline)
-    newest = {run.annotations.get(labels.TRIGGER_UID): run for run in runs if _is_latest_only(run)}
+    newest = {run.annotations.get(labels.TRIGGER_UID): run for run in runs if is_latest_only(run)}
     candidates: list[Run] = []
     for run in runs:
         next_state = admission.dismissal(run, facts, now) or _superseded(run, newest)
@@ -78,11 +88,12 @@ def decide(
             next_state = _begin_move(decision, run, facts, now)
         if next_state is None:
             if deadline := admission.start_by(run):
-                decision.wake = earliest(decision.wake, deadline + timedelta(milliseconds=1))
+                decision.wakes[run.uid] = deadline + timedelta(milliseconds=1)
             if isinstance(grants := admission.grants_of(run, facts), RunState):
                 next_state = grants
             else:
                 decision.grants[run.uid] = grants
+                decision.in_line.add(run.uid)
                 next_state = RunState(Phase.WAITING, blocker) if blocker else None
         if next_state:
             decision.next_states.append((run, next_state))
@@ -99,7 +110,7 @@ def _begin_move(decision: Decision, run: Run, facts: GateFacts, now: datetime) -
         return destination
     if (until := facts.late_jobs.get(run.uid)) and now < until:
         # Wait, or a late Job for this Run and the successor's Job would both do the work.
-        decision.wake = earliest(decision.wake, until)
+        decision.wakes[run.uid] = until
     else:
         decision.successors[run.uid] = moves.successor_name(run)
     return moves.moving(destination.name)
@@ -110,12 +121,12 @@ def _delay_early_failures(decision: Decision, now: datetime) -> None:
     next_states, decision.next_states = decision.next_states, []
     for run, next_state in next_states:
         if next_state.phase is Phase.FAILED and not is_from_onset(run) and now < run.created + _APPLY_TIME:
-            decision.wake = earliest(decision.wake, run.created + _APPLY_TIME)
+            decision.wakes[run.uid] = run.created + _APPLY_TIME
         else:
             decision.next_states.append((run, next_state))
 
 
-def _is_latest_only(run: Run) -> bool:
+def is_latest_only(run: Run) -> bool:
     trigger, uid = run.spec.event.trigger, run.annotations.get(labels.TRIGGER_UID, "")
     if trigger is None or labels.LATEST_ONLY not in run.annotations:
         return False
@@ -124,7 +135,7 @@ def _is_latest_only(run: Run) -> bool:
 
 
 def _superseded(run: Run, newest: Mapping[str | None, Run]) -> RunState | None:
-    successor = newest[run.annotations.get(labels.TRIGGER_UID)] if _is_latest_only(run) else run
+    successor = newest[run.annotations.get(labels.TRIGGER_UID)] if is_latest_only(run) else run
     if successor is run:
         return None
     return skips(
@@ -137,18 +148,19 @@ def _share_out(
 ) -> None:
     spec = pipeline.spec
     policy = spec.concurrency_policy
-    free = len(candidates) if policy is ConcurrencyPolicy.ALLOW else spec.max_active - taken.total
+    free = free_slots(pipeline, taken)
     full = f"Pipeline {pipeline.name} allows {plural(spec.max_active, 'Run')} at a time"
     queued = waits(Reason.QUEUED, f"Waiting for a slot: {full}")
     if spec.suspend:
-        free, queued = 0, waits(Reason.PIPELINE_SUSPENDED, f"Pipeline {pipeline.name} is suspended")
+        queued = waits(Reason.PIPELINE_SUSPENDED, f"Pipeline {pipeline.name} is suspended")
 
     able: list[tuple[Run, Inputs]] = []
     for run in candidates:
-        if len(able) >= free and _always_queues(run) and run.status.reason == queued.cause.reason:
+        if len(able) >= free and always_queues(run) and run.status.reason == queued.cause.reason:
             decision.next_states.append((run, queued))  # Checked when it joined the queue, and again when it leaves.
         elif isinstance(inputs := admission.inputs_of(run, pipeline, decision.grants[run.uid], facts), RunState):
             decision.next_states.append((run, inputs))
+            decision.in_line.remove(run.uid)
         else:
             able.append((run, inputs))
 
@@ -158,7 +170,7 @@ def _share_out(
     decision.start = able[:free]
     for run, _ in able[free:]:
         # Skip and Replace apply only when a Run arrives. A Run that has waited for another reason is queued.
-        if spec.suspend or policy is ConcurrencyPolicy.QUEUE or _always_queues(run):
+        if spec.suspend or policy is ConcurrencyPolicy.QUEUE or always_queues(run):
             decision.next_states.append((run, queued))
         elif policy is ConcurrencyPolicy.SKIP:
             decision.next_states.append((run, skips(Reason.BUSY, f"{full}, and its concurrencyPolicy is Skip")))
@@ -172,17 +184,17 @@ def _make_way(
     decision: Decision, able: list[tuple[Run, Inputs]], taken: Occupancy, slots: int
 ) -> list[tuple[Run, Inputs]]:
     """Stop the oldest Runs so that the newest fit. Returns the remaining Runs, in the order that they get a slot."""
-    fresh = [(run, inputs) for run, inputs in able if not _always_queues(run)]
+    fresh = [(run, inputs) for run, inputs in able if not always_queues(run)]
     if not fresh:
         return able
     cause = Cause(Reason.REPLACED, f"Replaced by Run {fresh[-1][0].name}")
     decision.next_states += [(run, RunState(Phase.STOPPED, cause)) for run, _ in fresh[:-slots]]
     surplus = len(taken.replaceable) + len(fresh[-slots:]) - slots
     decision.replace = [(run, cause) for run in in_order(taken.replaceable)[: max(surplus, 0)]]
-    return fresh[-slots:] + [(run, inputs) for run, inputs in able if _always_queues(run)]
+    return fresh[-slots:] + [(run, inputs) for run, inputs in able if always_queues(run)]
 
 
-def _always_queues(run: Run) -> bool:
+def always_queues(run: Run) -> bool:
     """Whether the Run has waited for another reason, or is one part of a set that Onset split."""
     was_held = run.status.phase is Phase.WAITING and run.status.reason != Reason.REPLACING
     return was_held or labels.MOVED_FROM in run.annotations or run.spec.event.part is not None

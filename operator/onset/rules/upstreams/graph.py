@@ -1,34 +1,196 @@
 """Which Pipelines each PipelineTrigger of a namespace follows, and which triggers would close a cycle."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 from onset.api.kinds import PipelineTrigger
-from onset.api.pipelinetrigger import PipelineTriggerSpec, Requirement, Selector
+from onset.api.pipelinetrigger import PipelineTriggerSpec, Requirement, Selector, Upstream
 from onset.api.reasons import Reason
 
 Edges = dict[str, set[str]]
+Label = tuple[str, str]
+Follows = dict[str, set[str]]
+"""By upstream Pipeline, the outcomes that a trigger accepts from it."""
+Seniority = tuple[Any, ...]
+K = TypeVar("K")
 
 
-@dataclass
+class _Index(Generic[K]):
+    """Names by key, in the order in which they came."""
+
+    def __init__(self) -> None:
+        self._names: dict[K, dict[str, None]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def __getitem__(self, key: K) -> Collection[str]:
+        return self._names.get(key, ())
+
+    def mark(self, keys: Iterable[K], name: str, is_present: bool) -> None:
+        for key in keys:
+            names = self._names.setdefault(key, {})
+            if is_present:
+                names[name] = None
+            else:
+                names.pop(name, None)
+            if not names:
+                del self._names[key]
+
+
 class Graph:
-    follows: dict[str, dict[str, set[str]]] = field(default_factory=dict)
-    """For each trigger, the outcomes that it accepts from each upstream Pipeline."""
-    followers: dict[str, list[str]] = field(default_factory=dict)
-    """For each Pipeline, the triggers that follow it."""
-    cycles: dict[str, list[str]] = field(default_factory=dict)
-    """For each refused trigger, the Pipelines in its cycle. The first is repeated at the end."""
-    has_selectors: bool = False
+    """Each answer looks only at the part of the graph that it depends on, and is kept until the next change."""
+
+    def __init__(self) -> None:
+        self._specs: dict[str, PipelineTriggerSpec] = {}
+        self._seniority: dict[str, Seniority] = {}
+        self._labels: dict[str, Mapping[str, str]] = {}
+        self._pipelines_with = _Index[Label]()
+        self._triggers_naming = _Index[str]()
+        self._triggers_selecting = _Index[Label | None]()
+        """By a label that the selector requires, if there is one."""
+        self._triggers_starting = _Index[str]()
+        self._follows: dict[str, Follows] = {}
+        self._cycles: dict[str, list[str] | None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._specs)
+
+    def set_pipeline(self, name: str, labels: Mapping[str, str] | None) -> None:
+        """None removes it."""
+        self._pipelines_with.mark(self._labels.pop(name, {}).items(), name, False)
+        if labels is not None:
+            self._labels[name] = labels
+            self._pipelines_with.mark(labels.items(), name, True)
+        self._follows = {}
+
+    def set_trigger(self, name: str, trigger: tuple[Seniority, PipelineTriggerSpec] | None) -> None:
+        """None removes it."""
+        if name in self._specs:
+            if trigger == (self._seniority[name], self._specs[name]):
+                return
+            self._mark(name, False)
+            del self._specs[name], self._seniority[name]
+        if trigger:
+            self._seniority[name], self._specs[name] = trigger
+            self._mark(name, True)
+        self._follows, self._cycles = {}, {}
+
+    @property
+    def has_selectors(self) -> bool:
+        return bool(self._triggers_selecting)
+
+    def follows(self, trigger: str) -> Follows:
+        if trigger not in self._follows:
+            self._follows[trigger] = self._find_follows(self._specs[trigger]) if trigger in self._specs else {}
+        return self._follows[trigger]
+
+    def followers(self, pipeline: str) -> list[str]:
+        candidates = dict.fromkeys([*self._triggers_naming[pipeline], *self._selecting(pipeline)])
+        return [trigger for trigger in candidates if pipeline in self.follows(trigger)]
+
+    def cycle(self, trigger: str) -> list[str] | None:
+        """If the trigger is refused, the Pipelines in its cycle. The first is repeated at the end."""
+        if trigger in self._specs and trigger not in self._cycles:
+            spec = self._specs[trigger]
+            downstream = self._reached_from(spec.pipeline, self._triggers_naming.__getitem__)
+            closes_one = not downstream.isdisjoint(_named(spec))
+            rivals = {name for each in downstream for name in self._triggers_naming[each]} if closes_one else ()
+            by_rank = sorted(rivals, key=self._seniority.__getitem__)
+            self._cycles[trigger] = refused({name: self._specs[name] for name in by_rank}).get(trigger)
+        return self._cycles.get(trigger)
+
+    def linked_to(self, pipeline: str) -> list[str]:
+        """The triggers that name or select the Pipeline as an upstream, or that start it."""
+        return [*self._triggers_naming[pipeline], *self._selecting(pipeline), *self._triggers_starting[pipeline]]
+
+    def just_upstream_of(self, trigger: str) -> set[str]:
+        """The triggers that start a Pipeline that this one names or selects."""
+        upstreams = self._specs[trigger].upstreams if trigger in self._specs else ()
+        pipelines = (pipeline for upstream in upstreams for pipeline in self._pipelines_of(upstream))
+        return {name for pipeline in pipelines for name in self._triggers_starting[pipeline]}
+
+    def with_those_upstream(self, triggers: Iterable[str]) -> set[str]:
+        found = set(triggers)
+        frontier = list(found)
+        while frontier:
+            further = self.just_upstream_of(frontier.pop()) - found
+            found |= further
+            frontier += further
+        return found
+
+    def _mark(self, name: str, is_present: bool) -> None:
+        spec = self._specs[name]
+        selectors = (upstream.selector for upstream in spec.upstreams if upstream.selector)
+        required = (label for selector in selectors for label in [*_one_required_of(selector)] or (None,))
+        self._triggers_naming.mark(_named(spec), name, is_present)
+        self._triggers_selecting.mark(required, name, is_present)
+        self._triggers_starting.mark([spec.pipeline], name, is_present)
+
+    def _find_follows(self, spec: PipelineTriggerSpec) -> Follows:
+        follows: Follows = {}
+        selects = any(upstream.selector for upstream in spec.upstreams)
+        downstream = self._downstream_of(spec.pipeline) if selects else ()
+        for upstream in sorted(spec.upstreams, key=lambda upstream: upstream.pipeline is None):
+            for pipeline in self._pipelines_of(upstream):
+                if upstream.pipeline or pipeline not in downstream:
+                    follows.setdefault(pipeline, set()).update(upstream.outcomes)
+        return follows
+
+    def _downstream_of(self, start: str) -> set[str]:
+        passed: set[str] = set()
+
+        def linked(pipeline: str) -> list[str]:
+            selecting = list(self._selecting(pipeline, except_for=passed))
+            passed.update(selecting)
+            return [*selecting, *(name for name in self._triggers_naming[pipeline] if not self.cycle(name))]
+
+        return self._reached_from(start, linked)
+
+    def _reached_from(self, start: str, triggers_after: Callable[[str], Iterable[str]]) -> set[str]:
+        reached, frontier = {start}, [start]
+        while frontier:
+            further = {self._specs[trigger].pipeline for trigger in triggers_after(frontier.pop())} - reached
+            reached |= further
+            frontier += further
+        return reached
+
+    def _selecting(self, pipeline: str, except_for: Collection[str] = ()) -> Iterator[str]:
+        if (labels := self._labels.get(pipeline)) is None:
+            return
+        for name in dict.fromkeys(
+            name for label in (None, *labels.items()) for name in self._triggers_selecting[label]
+        ):
+            upstreams = () if name in except_for else self._specs[name].upstreams
+            if any(upstream.selector and _matches(upstream.selector, labels) for upstream in upstreams):
+                yield name
+
+    def _pipelines_of(self, upstream: Upstream) -> list[str]:
+        if (selector := upstream.selector) is None:
+            return [upstream.pipeline] if upstream.pipeline else []
+        required = _one_required_of(selector)
+        candidates = (name for label in required for name in self._pipelines_with[label]) if required else self._labels
+        return [name for name in candidates if _matches(selector, self._labels[name])]
+
+
+def graph_of(triggers: Mapping[str, PipelineTriggerSpec], pipelines: Mapping[str, Mapping[str, str]]) -> Graph:
+    """`triggers` are in order of seniority, and `pipelines` gives each Pipeline's labels."""
+    graph = Graph()
+    for name, labels in pipelines.items():
+        graph.set_pipeline(name, labels)
+    for rank, (name, spec) in enumerate(triggers.items()):
+        graph.set_trigger(name, ((rank,), spec))
+    return graph
+
+
+def seniority(trigger: PipelineTrigger) -> Seniority:
+    """Working triggers come first, so a cycle stalls the trigger whose creation or edit closed it."""
+    return not is_established(trigger), trigger.created, trigger.name
 
 
 def by_seniority(triggers: Iterable[PipelineTrigger]) -> dict[str, PipelineTriggerSpec]:
-    """Working triggers come first, so a cycle stalls the trigger whose creation or edit closed it."""
-
-    def rank(trigger: PipelineTrigger) -> tuple[object, ...]:
-        return not is_established(trigger), trigger.created, trigger.name
-
-    return {trigger.name: trigger.spec for trigger in sorted(triggers, key=rank) if trigger.readable}
+    return {trigger.name: trigger.spec for trigger in sorted(triggers, key=seniority) if trigger.readable}
 
 
 def is_established(trigger: PipelineTrigger) -> bool:
@@ -43,44 +205,22 @@ def takes_runs(trigger: PipelineTrigger) -> bool:
     return not trigger.deleted and trigger.status.ready_reason not in (Reason.LEDGER_LOST, Reason.RENAMING)
 
 
-def graph_of(triggers: Mapping[str, PipelineTriggerSpec], pipelines: Mapping[str, Mapping[str, str]]) -> Graph:
-    """`triggers` are in order of seniority, and `pipelines` gives each Pipeline's labels."""
-    graph = Graph()
+def _named(spec: PipelineTriggerSpec) -> list[str]:
+    return [upstream.pipeline for upstream in spec.upstreams if upstream.pipeline]
+
+
+def refused(triggers: Mapping[str, PipelineTriggerSpec]) -> dict[str, list[str]]:
+    """Links the triggers in this order. Returns each one that would close a cycle, and is left out, with that cycle."""
+    cycles = {}
     edges: Edges = {}
     for name, spec in triggers.items():
-        named = [upstream.pipeline for upstream in spec.upstreams if upstream.pipeline]
         routes = _routes_from(spec.pipeline, edges)
-        if closing := next((upstream for upstream in named if upstream in routes), None):
-            graph.cycles[name] = [closing, *_path_to(closing, routes)]
+        if closing := next((upstream for upstream in _named(spec) if upstream in routes), None):
+            cycles[name] = [closing, *_path_to(closing, routes)]
         else:
-            _link(edges, named, spec.pipeline)
-
-    selected = {
-        name: [(upstream, _select(upstream.selector, pipelines)) for upstream in spec.upstreams if upstream.selector]
-        for name, spec in triggers.items()
-    }
-    graph.has_selectors = any(selected.values())
-    for name, choices in selected.items():
-        _link(edges, (pipeline for _, chosen in choices for pipeline in chosen), triggers[name].pipeline)
-
-    for name, spec in triggers.items():
-        follows = graph.follows[name] = {}
-        for upstream in spec.upstreams:
-            if upstream.pipeline:
-                follows.setdefault(upstream.pipeline, set()).update(upstream.outcomes)
-        downstream = _routes_from(spec.pipeline, edges) if selected[name] else {}
-        for upstream, chosen in selected[name]:
-            for pipeline in chosen:
-                if pipeline not in downstream:
-                    follows.setdefault(pipeline, set()).update(upstream.outcomes)
-        for pipeline in follows:
-            graph.followers.setdefault(pipeline, []).append(name)
-    return graph
-
-
-def _link(edges: Edges, upstreams: Iterable[str], downstream: str) -> None:
-    for upstream in upstreams:
-        edges.setdefault(upstream, set()).add(downstream)
+            for upstream in _named(spec):
+                edges.setdefault(upstream, set()).add(spec.pipeline)
+    return cycles
 
 
 def _routes_from(start: str, edges: Edges) -> dict[str, str | None]:
@@ -103,13 +243,17 @@ def _path_to(end: str, routes: Mapping[str, str | None]) -> Sequence[str]:
     return path[::-1]
 
 
-def _select(selector: Selector, pipelines: Mapping[str, Mapping[str, str]]) -> list[str]:
-    return [
-        name
-        for name, labels in pipelines.items()
-        if selector.match_labels.items() <= labels.items()
-        and all(_meets(requirement, labels) for requirement in selector.match_expressions)
-    ]
+def _one_required_of(selector: Selector) -> list[Label]:
+    """A Pipeline must have one of these labels to match. Empty if the selector has no such list."""
+    if selector.match_labels:
+        return [max(selector.match_labels.items())]
+    listing = next((each for each in selector.match_expressions if each.operator == "In"), None)
+    return [(listing.key, value) for value in dict.fromkeys(listing.values)] if listing else []
+
+
+def _matches(selector: Selector, labels: Mapping[str, str]) -> bool:
+    has_labels = selector.match_labels.items() <= labels.items()
+    return has_labels and all(_meets(requirement, labels) for requirement in selector.match_expressions)
 
 
 def _meets(requirement: Requirement, labels: Mapping[str, str]) -> bool:

@@ -27,7 +27,7 @@ _NOTED_RUNS = 2000
 
 
 def followers_of(run: Run, graph: Graph) -> list[str]:
-    return list(dict.fromkeys(name for pipeline in pipelines_of(run) for name in graph.followers.get(pipeline, ())))
+    return list(dict.fromkeys(name for pipeline in pipelines_of(run) for name in graph.followers(pipeline)))
 
 
 def is_interested(follows: Mapping[str, set[str]], born: datetime, run: Run) -> bool:

@@ -1,0 +1,172 @@
+"""One Pipeline's Runs that have no Job, kept so that the gate looks at only a few of them in each pass.
+
+The gate must look at a Run when it is near the head and a slot is free, and when it is up for review. A Run is up for
+review after it has changed, after a change to something that it depends on, and at a time that the gate has asked for.
+"""
+
+import heapq
+import itertools
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from onset.api import labels
+from onset.api.kinds import Run
+from onset.rules.runs import gate
+from onset.rules.schedules.reserve import may_be_in_reserve
+
+# Few, so that a slot that comes free doesn't wait behind status writes.
+REVIEWS_IN_A_PASS = 16
+STARTS_IN_A_PASS = 64
+
+_Place = tuple[gate.Age, int, str]
+"""A Run's age, a number that keeps ties in the order in which they came, and its UID."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    runs: list[Run]
+    """Oldest first."""
+    head: frozenset[str]
+    """The UIDs of those that are first in line for the free slots."""
+    may_start: frozenset[str]
+    """The head, and those that don't have to wait for their turn."""
+
+
+class _Places:
+    """A sorted set."""
+
+    def __init__(self) -> None:
+        self.sorted: list[_Place] = []
+
+    def add(self, place: _Place) -> None:
+        position = bisect_left(self.sorted, place)
+        if self.sorted[position : position + 1] != [place]:
+            self.sorted.insert(position, place)
+
+    def discard(self, place: _Place) -> None:
+        position = bisect_left(self.sorted, place)
+        if self.sorted[position : position + 1] == [place]:
+            del self.sorted[position]
+
+    def first(self, count: int) -> list[str]:
+        return [uid for _, _, uid in self.sorted[:count]]
+
+
+class RunQueue:
+    def __init__(self) -> None:
+        self._runs: dict[str, Run] = {}
+        self._places: dict[str, _Place] = {}
+        self._numbers = itertools.count()
+        self._in_line = _Places()
+        self._up_for_review = _Places()
+        self._review_times: dict[str, datetime] = {}
+        self._timers: list[tuple[datetime, str]] = []
+        self._stopped: dict[str, None] = {}
+        self._fresh: set[str] = set()
+        self._reserved: set[str] = set()
+        self._latest_only: dict[str | None, set[str]] = {}
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def get(self, uid: str) -> Run | None:
+        return self._runs.get(uid)
+
+    @property
+    def reserved(self) -> list[Run]:
+        """Those that were made ahead of their time, and that the gate has said nothing about yet."""
+        return [self._runs[uid] for uid in self._reserved]
+
+    def put(self, run: Run) -> None:
+        if old := self._runs.get(run.uid):
+            self._unmark(old)
+        else:
+            self._places[run.uid] = (gate.age(run), next(self._numbers), run.uid)
+        self._runs[run.uid] = run
+        if run.spec.stop:
+            self._stopped[run.uid] = None
+        if not gate.always_queues(run):
+            self._fresh.add(run.uid)
+        if may_be_in_reserve(run):
+            self._reserved.add(run.uid)
+        if gate.is_latest_only(run):
+            self._latest_only.setdefault(_schedule_id(run), set()).add(run.uid)
+        # The gate's own word on why a Run waits gives it nothing new to decide.
+        is_known = old and (old.generation, old.status.successor) == (run.generation, run.status.successor)
+        if not (is_known and run.status.phase):
+            self.review([run.uid])
+
+    def discard(self, uid: str) -> None:
+        if run := self._runs.pop(uid, None):
+            self._unmark(run)
+            place = self._places.pop(uid)
+            self._in_line.discard(place)
+            self._up_for_review.discard(place)
+            self._review_times.pop(uid, None)
+
+    def review(self, uids: Iterable[str]) -> None:
+        for place in filter(None, map(self._places.get, uids)):
+            self._in_line.add(place)
+            self._up_for_review.add(place)
+
+    def keep_up_for_review(self, uids: Iterable[str]) -> None:
+        """Unlike `review`, this leaves a Run that was set aside out of line."""
+        for place in filter(None, map(self._places.get, uids)):
+            self._up_for_review.add(place)
+
+    def review_at(self, uid: str, time: datetime) -> None:
+        if uid in self._runs and (uid not in self._review_times or time < self._review_times[uid]):
+            self._review_times[uid] = time
+            heapq.heappush(self._timers, (time, uid))
+
+    def put_in_line(self, uid: str) -> None:
+        if place := self._places.get(uid):
+            self._in_line.add(place)
+
+    def set_aside(self, uid: str, until: datetime) -> None:
+        """The Run couldn't use a slot. It gets its place back when it is next up for review."""
+        if place := self._places.get(uid):
+            self._in_line.discard(place)
+            self.review_at(uid, until)
+
+    def next_review(self, now: datetime) -> datetime | None:
+        if self._up_for_review.sorted:
+            return now
+        while self._timers and self._review_times.get(self._timers[0][1]) != self._timers[0][0]:
+            heapq.heappop(self._timers)
+        return self._timers[0][0] if self._timers else None
+
+    def take_turn(self, now: datetime, free: int, first: Iterable[str] = (), *, replaces: bool = False) -> Turn:
+        """The Runs to decide on now, which are then no longer up for review. Those in `first` may start out of turn."""
+        while self._timers and self._timers[0][0] <= now:
+            time, uid = heapq.heappop(self._timers)
+            if self._review_times.get(uid) == time:
+                del self._review_times[uid]
+                self.review([uid])
+        head = frozenset(self._in_line.first(min(max(free, 0), STARTS_IN_A_PASS)))
+        may_start = head | {uid for uid in first if uid in self._runs}
+        if replaces:  # There the newest Runs get the slots.
+            may_start |= self._fresh
+        stopped = itertools.islice(self._stopped, REVIEWS_IN_A_PASS)
+        uids = {*may_start, *stopped, *self._up_for_review.first(REVIEWS_IN_A_PASS)}
+        for schedule in {_schedule_id(self._runs[uid]) for uid in uids} & self._latest_only.keys():
+            uids |= self._latest_only[schedule]
+        places = sorted(self._places[uid] for uid in uids)
+        for place in places:
+            self._up_for_review.discard(place)
+        return Turn([self._runs[uid] for _, _, uid in places], head, may_start)
+
+    def _unmark(self, run: Run) -> None:
+        self._stopped.pop(run.uid, None)
+        self._fresh.discard(run.uid)
+        self._reserved.discard(run.uid)
+        siblings = self._latest_only.get(_schedule_id(run), set())
+        siblings.discard(run.uid)
+        if not siblings:
+            self._latest_only.pop(_schedule_id(run), None)
+
+
+def _schedule_id(run: Run) -> str | None:
+    return run.annotations.get(labels.TRIGGER_UID)

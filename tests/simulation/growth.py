@@ -1,0 +1,75 @@
+"""Work whose cost must grow no faster than its size. Each case takes a simulated world and a size."""
+
+import asyncio
+from datetime import timedelta
+
+from onset.api import kinds, labels
+from onset.api.scalars import format_time
+from tests.simulation.world import TEMPLATE
+
+
+async def until(world, kind, is_done):
+    """Waits by a listener, because looking at every object again and again would cost more than the work itself."""
+    left, done = {each["metadata"]["name"] for each in world.all(kind)}, asyncio.Event()
+
+    def note(plural, _, body):
+        if plural == kind.plural and is_done(body.get("status", {})):
+            left.discard(body["metadata"]["name"])
+            if not left:
+                done.set()
+
+    world.server.listeners.append(note)
+    await done.wait()
+    world.server.listeners.remove(note)
+
+
+def has_ended(status):
+    return status.get("announced")
+
+
+async def waiting_runs(world, size):
+    """Runs that users applied wait for a Pipeline with five slots."""
+    world.apply(kinds.PIPELINE, "load", maxActive=5)
+    async with world.running(sensors=0):
+        for number in range(size):
+            world.apply(kinds.RUN, f"run-{number}", pipeline="load")
+        await until(world, kinds.RUN, has_ended)
+
+
+async def backfill(world, size):
+    """The same for a Schedule's past times, which a second Pipeline follows. Some fail, and stay as open failures."""
+    world.apply(kinds.PIPELINE, "load", maxActive=5)
+    world.apply(kinds.PIPELINE, "report", maxActive=20)
+    world.apply(kinds.SCHEDULE, "daily", pipeline="load", cron="@daily", catchUp="All")
+    world.apply(kinds.PIPELINE_TRIGGER, "after", pipeline="report", upstreams=[{"pipeline": "load"}])
+    pipeline = kinds.PIPELINE.read(world.get(kinds.PIPELINE, "load"))
+    async with world.running(sensors=0):
+        for number in range(size):
+            time = format_time(world.clock().replace(microsecond=0) - timedelta(days=size - number))
+            event = {"trigger": {"kind": "Schedule", "name": "daily"}, "time": time}
+            world.apply(kinds.RUN, f"run-{number}", {labels.PIPELINE_UID: pipeline.uid}, pipeline="load", event=event)
+        await until(world, kinds.RUN, has_ended)
+
+
+async def _followers(world, size, upstream_of):
+    async with world.running(sensors=0):
+        for number in range(size):
+            metadata = {"name": f"load-{number}", "labels": {"team": str(number)}}
+            world.server.create("pipelines", kinds.PIPELINE.manifest(metadata, spec={"jobTemplate": TEMPLATE}))
+            world.apply(kinds.PIPELINE, f"report-{number}")
+            upstream = upstream_of(number) | {"outcomes": ["Succeeded", "Failed"]}
+            world.apply(kinds.PIPELINE_TRIGGER, f"after-{number}", pipeline=f"report-{number}", upstreams=[upstream])
+            await asyncio.sleep(0.2)
+        for number in range(size):
+            world.apply(kinds.RUN, f"run-{number}", pipeline=f"load-{number}")
+        await until(world, kinds.PIPELINE_TRIGGER, lambda status: status.get("lastRun"))
+
+
+async def unrelated_triggers(world, size):
+    """PipelineTriggers are created one after another, each between two Pipelines of its own. Then each fires."""
+    await _followers(world, size, lambda number: {"pipeline": f"load-{number}"})
+
+
+async def selector_triggers(world, size):
+    """The same, with each trigger selecting its upstream by a label."""
+    await _followers(world, size, lambda number: {"selector": {"matchLabels": {"team": str(number)}}})
