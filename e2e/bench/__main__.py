@@ -12,25 +12,27 @@ import time
 from rich.console import Console
 from rich.table import Table
 
-from e2e.bench.one import BENCHMARKS
+from e2e.bench.one import BENCHMARKS, WITHOUT_A_CLUSTER
 from e2e.support.kube import ROOT
 
 COLUMNS = ("Work", "Onset", "Baseline", "Ratio", "Goal", "Met")
+NAMES = [*BENCHMARKS, *WITHOUT_A_CLUSTER]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m e2e.bench")
-    parser.add_argument("only", nargs="*", help=f"some of: {' '.join(BENCHMARKS)}")
+    parser.add_argument("only", nargs="*", help=f"some of: {' '.join(NAMES)}")
     parser.add_argument("--runs", type=int, default=3, help="how many to take the median of")
     options = parser.parse_args()
-    if unknown := set(options.only) - set(BENCHMARKS):
+    if unknown := set(options.only) - set(NAMES):
         parser.error(f"no such benchmark: {' '.join(unknown)}")
     console, rows, broken = Console(highlight=False), [], []
-    for name in options.only or BENCHMARKS:
+    for name in options.only or NAMES:
         console.print(f"{time.strftime('%T')} {name}", style="bold")
         with tempfile.NamedTemporaryFile("r") as results:
             command = [sys.executable, "-m", "e2e.bench.one", name, str(options.runs), results.name]
-            if subprocess.run([ROOT / "e2e/with-cluster", *command], check=False).returncode:
+            cluster = [] if name in WITHOUT_A_CLUSTER else [ROOT / "e2e/with-cluster"]
+            if subprocess.run([*cluster, *command], check=False).returncode:
                 broken.append(name)
             rows += map(json.loads, results)
 

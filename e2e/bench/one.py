@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from e2e.bench import backlog, burst, idle, latency, polls, recovery
+from e2e.bench import backlog, burst, growth, idle, latency, polls, recovery
 from e2e.support.chart import Chart
 from e2e.support.kube import Cluster, setting
 
@@ -19,15 +19,22 @@ BENCHMARKS = {
     "backlog": backlog.measure,
     "recovery": recovery.measure,
 }
+WITHOUT_A_CLUSTER = {"growth": growth.measure}
 _MET = {True: "yes", False: "no", None: ""}
 
 
-def main(name, runs, results_file):
+def rows_of(name, runs):
+    if name in WITHOUT_A_CLUSTER:
+        return WITHOUT_A_CLUSTER[name](runs)
     setting("LOCAL")  # They restart the controller manager and read the pods' processes.
     chart = Chart(Cluster())
     chart.ensure_installed()
+    return BENCHMARKS[name](chart, runs)
+
+
+def main(name, runs, results_file):
     with Path(results_file).open("w") as results:
-        for row in BENCHMARKS[name](chart, int(runs)):
+        for row in rows_of(name, int(runs)):
             cells = (row.work, row.measured, row.baseline, row.result, row.reach, _MET[row.met])
             print("  " + " | ".join(filter(None, cells)), flush=True)
             print(json.dumps(cells), file=results, flush=True)

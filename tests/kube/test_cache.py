@@ -18,7 +18,7 @@ RUN = kinds.RUN
 
 
 def run(version, name="a", pipeline="load", **metadata):
-    return body(name, {"pipeline": pipeline}, version=version, **metadata)
+    return body(name, {"pipeline": pipeline}, version=version, **{"generation": version} | metadata)
 
 
 def cache_of(*bodies):

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from onset.api import labels, native
+from onset.api import labels, native, trimming
 from onset.api.base import Json
 from onset.api.connection import ConnectionSpec, ConnectionStatus
 from onset.api.filetrigger import FileTriggerSpec, FileTriggerStatus
@@ -17,7 +17,7 @@ from onset.api.schedule import ScheduleSpec, ScheduleStatus
 API_VERSION = f"{labels.GROUP}/v1alpha1"
 
 PIPELINE = Kind(API_VERSION, "Pipeline", "pipelines", PipelineSpec, PipelineStatus)
-RUN = Kind(API_VERSION, "Run", "runs", RunSpec, RunStatus)
+RUN = Kind(API_VERSION, "Run", "runs", RunSpec, RunStatus, trimmed=trimming.trimmed)
 SCHEDULE = Kind(API_VERSION, "Schedule", "schedules", ScheduleSpec, ScheduleStatus)
 FILE_TRIGGER = Kind(API_VERSION, "FileTrigger", "filetriggers", FileTriggerSpec, FileTriggerStatus)
 PIPELINE_TRIGGER = Kind(API_VERSION, "PipelineTrigger", "pipelinetriggers", PipelineTriggerSpec, PipelineTriggerStatus)

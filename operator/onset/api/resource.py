@@ -35,6 +35,8 @@ class Kind(Generic[SpecT, StatusT]):
     wanted: Callable[[Json], bool] | None = None
     # An Event has no spec: its fields are at the top level.
     flat: bool = False
+    # What a cache keeps of the spec.
+    trimmed: Callable[[SpecT], SpecT | Invalid] | None = None
 
     def __repr__(self) -> str:
         return self.name
@@ -47,13 +49,15 @@ class Kind(Generic[SpecT, StatusT]):
     def manifest(self, metadata: Json, **fields: object) -> Json:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
-    def read(self, body: Json) -> "Resource[SpecT, StatusT]":
-        meta = body["metadata"]
-        spec: SpecT | Invalid
+    def read_spec(self, body: Json) -> SpecT | Invalid:
         try:
-            spec = parse(self.spec, body if self.flat else body.get("spec") or {}, "spec")
+            return parse(self.spec, body if self.flat else body.get("spec") or {}, "spec")
         except Invalid as error:
-            spec = Invalid(*error.problems)  # Without the traceback, which would keep the whole body alive.
+            return Invalid(*error.problems)  # Without the traceback, which would keep the whole body alive.
+
+    def read(self, body: Json, spec: SpecT | Invalid | None = None) -> "Resource[SpecT, StatusT]":
+        """`spec` stands in for the body's, if that has been read already."""
+        meta = body["metadata"]
         status = self.status()
         with suppress(Invalid):  # A damaged status is read as empty, and written again.
             status = parse(self.status, body.get("status") or {}, "status")
@@ -72,7 +76,7 @@ class Kind(Generic[SpecT, StatusT]):
             labels=meta.get("labels") or {},
             annotations=_own_annotations(meta),
             owner=Owner(owners[0]["kind"], owners[0]["name"], owners[0]["uid"]) if owners else None,
-            parsed=spec,
+            parsed=self.read_spec(body) if spec is None else spec,
             status=status,
         )
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from onset.api import limits
 from onset.api.base import Model, Rule, Spec
+from onset.api.packed import Packable
 from onset.api.pipeline import Value
 from onset.api.scalars import Flag, Name, Timestamp
 from onset.api.status import Status
@@ -91,11 +92,11 @@ class Event(Spec):
     """What caused the Run."""
     time: Timestamp | None = None
     """The scheduled time, when the file was noticed, or the upstream Run's own time."""
-    files: list[EventFile] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
+    files: Packable[EventFile] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
     """The files that the Run is for."""
     batch: Flag | None = None
     """True when the Run is for a set of files, even a set of one. It then has no triggerfile."""
-    upstreams: list[EventUpstream] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
+    upstreams: Packable[EventUpstream] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
     """The Runs that this one follows."""
     key: dict[str, str] | None = None
     """The join key that the files or upstreams share."""
@@ -110,6 +111,12 @@ class Event(Spec):
     def single_file(self) -> EventFile | None:
         """The file, if the Run is for one file and not for a set."""
         return self.files[0] if self.files and len(self.files) == 1 and not self.batch else None
+
+
+class OversizeEvent(Event):
+    """What the operator keeps in memory of an event that is too large for a Job."""
+
+    size: int
 
 
 def _unchanging(field: str) -> Rule:

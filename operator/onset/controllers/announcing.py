@@ -7,9 +7,7 @@ from datetime import datetime
 from onset.api import kinds
 from onset.api.kinds import Run
 from onset.api.run import RunStatus
-from onset.controllers import index
 from onset.controllers.context import Context
-from onset.rules import names
 from onset.rules.runs.properties import end_of
 from onset.rules.upstreams import announcing, receiving
 from onset.rules.upstreams.graph import takes_runs
@@ -41,12 +39,7 @@ def _receipts(context: Context, run: Run) -> Iterator[str | None]:
         if trigger and born and takes_runs(trigger) and receiving.is_interested(graph.follows(name), born, run):
             yield ledger.id if ledger and receiving.has_taken(ledger, run) else None
     # The Runs that a deleted trigger had yet to take wait for the trigger that takes its place.
-    for entry in receiving.upstream_entries(run):
-        for kept in context.cache.find(kinds.LEDGER, run.namespace, index.follows(entry)):
-            state, trigger = kept.spec.trigger, context.cache.get(kind, run.namespace, names.trigger_of_ledger(kept)[1])
-            if (
-                state
-                and (trigger is None or trigger.deleted)
-                and state.born <= end_of(run) <= (state.deleted_at or end_of(run))
-            ):
-                yield state.id if receiving.has_taken(state, run) else None
+    for state in context.graphs.ledgers_without_a_trigger(run.namespace):
+        follows_it = any(entry in (state.upstreams or ()) for entry in receiving.upstream_entries(run))
+        if follows_it and state.born <= end_of(run) <= (state.deleted_at or end_of(run)):
+            yield state.id if receiving.has_taken(state, run) else None

@@ -25,9 +25,11 @@ from onset.controllers.trackers import (
     Crowds,
     DeletedSchedules,
     JobRequests,
+    LastEnded,
     PerObject,
     PodHistory,
     Restores,
+    UnreviewedEnds,
 )
 from onset.kube.cache import Cache
 from onset.kube.client import Client
@@ -89,12 +91,16 @@ class Context:
         self.pods_missed_since = PerObject[datetime](cache)
         self.room_for_pods = Chore(cache, clock)
         # Pipelines'
+        self.last_ended = LastEnded(cache)
         self.template_checks = Chore(cache, clock)
         self.pipelines_missing_since: dict[Key, datetime] = {}
         self.quota_recounts: dict[tuple[str, str], datetime] = {}
         """By namespace and resource, when a quota should have noticed what was deleted to make room in it."""
         # Triggers'
         self.graphs = Graphs(cache, clock)
+        self.unreviewed_ends = UnreviewedEnds(cache)
+        self.announced_checks = Chore(cache, clock)
+        """For each PipelineTrigger, that it has no use for the Runs that have been announced already."""
         self.busy_since = PerObject[datetime](cache)
         self.restores = Restores(cache)
         self.deleted_schedules = DeletedSchedules(cache)

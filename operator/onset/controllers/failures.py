@@ -1,11 +1,19 @@
 """Closing one trigger's open failures, as its other Runs end and as people dismiss them."""
 
+from collections.abc import Iterable
+from functools import partial
+
+from onset.api import kinds, labels
 from onset.api.kinds import Run
 from onset.api.run import FailureState, RunStatus
 from onset.controllers import index
 from onset.controllers.context import FAILURES, Context, Key
 from onset.kube.concurrency import each_of
 from onset.rules.runs import failures
+from onset.rules.runs.properties import names_of
+
+# With more changed Runs than this, as at a start, it is cheaper to begin from the failures.
+_FEW = 20
 
 
 def key_for(namespace: str, kind: str, name: str) -> Key:
@@ -13,10 +21,33 @@ def key_for(namespace: str, kind: str, name: str) -> Key:
 
 
 def pending(context: Context, kind: str, namespace: str, name: str) -> list[tuple[Run, RunStatus]]:
-    """The statuses that are yet to be written."""
-    if not context.runs_of_trigger(kind, namespace, name, index.failed_by_trigger):
-        return []
-    return failures.updates(context.runs_of_trigger(kind, namespace, name), context.find_trigger(kind, namespace, name))
+    """The statuses that are yet to be written. Only Runs that have changed since there were none can cause any."""
+    trigger = context.find_trigger(kind, namespace, name)
+    all_names = names_of(trigger) if trigger else [name]
+    changed = [run for each in all_names for run in context.unreviewed_ends.of(kind, namespace, each)]
+
+    def found(term: index.Term) -> list[Run]:
+        return context.runs_of_trigger(kind, namespace, name, term)
+
+    def sharing_an_item(runs: Iterable[Run]) -> list[Run]:
+        keys = {key for run in runs for key in failures.item_keys(run)}
+        sets = (
+            run for run in found(partial(index.with_item, key=None)) if not keys.isdisjoint(failures.item_keys(run))
+        )
+        return [*sets, *(run for key in keys for run in found(partial(index.with_item, key=key)))]
+
+    updates = []
+    if changed and any(
+        context.cache.count(kinds.RUN, namespace, index.failed_by_trigger(kind, each)) for each in all_names
+    ):
+        suspects = found(index.failed_by_trigger) if len(changed) > _FEW else sharing_an_item(changed)
+        touched = dict.fromkeys(filter(failures.is_unsettled, suspects))
+        reruns = (context.cache.get(kinds.RUN, namespace, run.annotations.get(labels.RERUN_AS, "")) for run in touched)
+        runs = list(dict.fromkeys([*sharing_an_item(touched), *filter(None, reruns)]))
+        updates = [update for update in failures.updates(runs, trigger) if update[0] in touched]
+    if not updates:
+        context.unreviewed_ends.clear(run for run in changed if context.trigger_of(run) is trigger)
+    return updates
 
 
 async def reconcile(context: Context, key: Key) -> None:

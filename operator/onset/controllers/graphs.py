@@ -3,10 +3,14 @@
 from datetime import datetime
 
 from onset.api import kinds
+from onset.api.kinds import Ledger
+from onset.api.ledger import TriggerLedger
 from onset.api.resource import AnyResource
+from onset.controllers import index
 from onset.controllers.changes import changes_who_follows, differs
 from onset.kube.cache import Cache
 from onset.kube.queue import Clock
+from onset.rules import names
 from onset.rules.upstreams.graph import Graph, seniority
 
 
@@ -18,7 +22,10 @@ class Graphs:
         self._edited: dict[str, datetime] = {}
         self._touched: dict[str, set[str]] = {}
         """By namespace, the triggers whose own links have changed."""
+        self._orphaned: dict[str, set[str]] = {}
+        """By namespace, the names of the deleted triggers that have left a Ledger."""
         cache.listen(self._on_change)
+        cache.listen(self._note_orphans)
 
     def of(self, namespace: str) -> Graph:
         return self._graphs.get(namespace) or Graph()
@@ -26,6 +33,10 @@ class Graphs:
     def last_edit(self, namespace: str) -> datetime | None:
         """When an edit of a PipelineTrigger was last seen there."""
         return self._edited.get(namespace)
+
+    def ledgers_without_a_trigger(self, namespace: str) -> list[TriggerLedger]:
+        ledgers = (ledger for name in self._orphaned.get(namespace, ()) for ledger in self._ledgers(namespace, name))
+        return [ledger.spec.trigger for ledger in ledgers if ledger.readable and ledger.spec.trigger]
 
     def take_affected(self, namespace: str) -> set[str]:
         """The triggers that may follow other Pipelines since the last call, or may have begun or ended a cycle."""
@@ -49,6 +60,20 @@ class Graphs:
             graph.set_trigger(name, (seniority(new), new.spec) if new and new.readable else None)
             if not graph:
                 del self._graphs[namespace]
+
+    def _note_orphans(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        for each in filter(None, (old, new)):
+            kind, name = names.trigger_of_ledger(each) if each.kind is kinds.LEDGER else (each.kind.name, each.name)
+            if kind == kinds.PIPELINE_TRIGGER.name:
+                trigger = self._cache.get(kinds.PIPELINE_TRIGGER, each.namespace, name)
+                is_orphaned = (trigger is None or trigger.deleted) and self._ledgers(each.namespace, name)
+                orphaned = self._orphaned.setdefault(each.namespace, set())
+                (orphaned.add if is_orphaned else orphaned.discard)(name)
+                if not orphaned:
+                    del self._orphaned[each.namespace]
+
+    def _ledgers(self, namespace: str, name: str) -> list[Ledger]:
+        return self._cache.find(kinds.LEDGER, namespace, index.of_trigger(kinds.PIPELINE_TRIGGER.name, name))
 
     def _graph_to_change(self, namespace: str) -> Graph:
         if namespace not in self._graphs:

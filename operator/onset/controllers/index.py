@@ -10,10 +10,11 @@ from onset.kube.cache import Cache, Indexer
 from onset.rules import names
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
-from onset.rules.runs.history import upstreams_in_use
+from onset.rules.runs.history import is_prunable, upstreams_in_use
 from onset.rules.runs.properties import is_own_run, names_of
 from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.triggers import memory
+from onset.rules.upstreams.upstream_arrivals import pipelines_of
 
 Term = Callable[[str, str], str]
 
@@ -61,11 +62,6 @@ def renamed_from(name: str) -> str:
     return f"renamed-from/{name}"
 
 
-def follows(entry: str) -> str:
-    """The Ledgers that have this entry in `upstreams`."""
-    return f"follows/{entry}"
-
-
 def failed_by_trigger(kind: str, name: str) -> str:
     """Its failures whose status doesn't say that they are closed."""
     return f"failed/{kind}/{name}"
@@ -74,6 +70,21 @@ def failed_by_trigger(kind: str, name: str) -> str:
 def failed_in(pipeline: str) -> str:
     """The same, by the Pipeline in which they failed."""
     return f"failed-in/{pipeline}"
+
+
+def with_item(kind: str, name: str, key: int | None) -> str:
+    """A trigger's successes and failures that have just the item with this key. With None, those that have several."""
+    return f"item/{kind}/{name}/{key}"
+
+
+def prunable(pipeline: str) -> str:
+    """Its finished Runs that `history` applies to."""
+    return f"prunable/{pipeline}"
+
+
+def unannounced_in(pipeline: str) -> str:
+    """The finished Runs that count for it, and that a follower may still have to take."""
+    return f"unannounced/{pipeline}"
 
 
 def renamed_to(pipeline: str) -> str:
@@ -140,6 +151,9 @@ def _run_terms(run: Run) -> Iterator[str]:
             yield unstarted_of(trigger.kind, trigger.name)
         if may_be_in_reserve(run):
             yield reserved_by(trigger.kind, trigger.name)
+        if failures.can_close_a_failure(run):
+            keys = failures.item_keys(run)
+            yield with_item(trigger.kind, trigger.name, keys[0] if len(keys) == 1 else None)
         if failures.is_unsettled(run):
             yield from (failed_by_trigger(trigger.kind, trigger.name), failed_in(run.spec.pipeline))
     if failures.is_unsettled(run) or not (run.status.job or run.status.finished):
@@ -147,7 +161,9 @@ def _run_terms(run: Run) -> Iterator[str]:
     if run.status.renamed_to:
         yield renamed_to(run.status.renamed_to)
     if run.status.finished and not run.status.announced:
-        yield UNANNOUNCED
+        yield from (UNANNOUNCED, *map(unannounced_in, pipelines_of(run)))
+    if run.status.finished and is_prunable(run):
+        yield prunable(run.spec.pipeline)
     if run.spec.event.files and not run.status.job and not run.status.finished:
         yield NEEDS_CONNECTION
 
@@ -174,7 +190,6 @@ def _ledger_terms(ledger: Ledger) -> Iterator[str]:
     yield from map(of_connection, connections_of(ledger))
     if ledger.readable and (state := ledger.spec.trigger):
         yield from (formerly(kind, former) for former in state.former_names or ())
-        yield from map(follows, state.upstreams or ())
 
 
 def connections_of(ledger: Ledger | Report) -> list[str]:

@@ -9,7 +9,6 @@ from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import PipelineStatus
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
-from onset.api.run import Phase
 from onset.controllers import index
 from onset.controllers.context import Context, Key
 from onset.controllers.pruning import prune
@@ -33,10 +32,8 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         return await _clean_up_after(context, key)
     context.pipelines_missing_since.pop(key, None)
     check = await _check(context, pipeline)
-    finished = context.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
-    status = _tally(context, pipeline, finished).but(
-        warnings=list(check.warnings) or None, unchecked=check.unchecked or None
-    )
+    finished = context.cache.find(kinds.RUN, key.namespace, index.prunable(key.name))
+    status = _tally(context, pipeline).but(warnings=list(check.warnings) or None, unchecked=check.unchecked or None)
     await context.report(pipeline, status, check.rejection or _readiness(pipeline, check.warnings))
     recheck = context.clock() + _RECHECK if check.is_provisional else None
     return earliest(recheck, await prune(context, finished, pipeline.spec.history) if pipeline.readable else None)
@@ -44,7 +41,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
 
 async def _clean_up_after(context: Context, key: Key) -> datetime | None:
     """Wait before pruning a deleted Pipeline's Runs. If it is only being replaced, it keeps its history."""
-    finished = context.cache.find(kinds.RUN, key.namespace, index.of_pipeline(key.name))
+    finished = context.cache.find(kinds.RUN, key.namespace, index.prunable(key.name))
     if not finished:
         context.pipelines_missing_since.pop(key, None)
         return None
@@ -94,13 +91,12 @@ def _readiness(pipeline: Pipeline, warnings: Sequence[str]) -> Readiness:
     return Readiness(Reason.WARNING, warnings[0]) if warnings else Readiness(Reason.VALID, "Ready to run")
 
 
-def _tally(context: Context, pipeline: Pipeline, finished: list[Run]) -> PipelineStatus:
+def _tally(context: Context, pipeline: Pipeline) -> PipelineStatus:
     queue = context.gates.queue(pipeline.namespace, pipeline.name)
     waiting = len(queue) - sum(map(context.is_in_reserve, queue.reserved))
     status = pipeline.status.but(active=context.gates.slots(pipeline.namespace, pipeline.name).active, waiting=waiting)
     status = status.but(open_failures=len(_open_failures(context, pipeline)))
-    ran = (run for run in finished if run.status.phase is not Phase.SKIPPED)
-    last = max(ran, key=lambda run: (end_of(run), run.name), default=None)
+    last = context.last_ended.of(pipeline)
     if last is None or (status.last_run_time and end_of(last) < status.last_run_time):
         return status
     return status.but(last_run=last.name, last_outcome=str(last.status.phase), last_run_time=end_of(last))

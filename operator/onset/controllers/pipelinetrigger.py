@@ -21,9 +21,12 @@ from onset.rules.triggers import summaries
 from onset.rules.triggers.pages import PageIndex
 from onset.rules.triggers.waiting import Received
 from onset.rules.upstreams import receiving
+from onset.rules.upstreams.graph import Follows
 from onset.rules.upstreams.upstream_arrivals import Renames, UpstreamArrivals, rename_deadline
 from onset.rules.validation.checks import pipeline_trigger_problems
 from onset.text import listed
+
+_WATCH_LAG = timedelta(minutes=10)
 
 
 async def reconcile(context: Context, key: Key) -> datetime | None:
@@ -49,7 +52,7 @@ async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | N
     trigger, now = await ledgers.with_memory(context, trigger, ledgers.state_of(ledger)), context.clock()
     state = receiving.with_spec(ledgers.state_of(ledger), trigger, now)
 
-    ended = _runs_under(context, namespace, follows, index.of_pipeline, index.renamed_to)
+    ended = _ended_upstream(context, trigger, state, follows)
     noted = (context.cache.get(kinds.RUN, namespace, name) for name in state.noted.values())
     rename_ends = rename_deadline(state)
     renames = Renames(partial(_pipeline_of, context, namespace), bool(rename_ends and now < rename_ends))
@@ -83,6 +86,18 @@ async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | N
     next_pass = now + OUTCOME_WAIT if dispatched.received.is_behind else None
     changes = (window.start, window.end and window.end + timedelta(seconds=1), expiry, next_pass, rename_ends)
     return earliest(wake, *(time for time in changes if time and time > now))
+
+
+def _ended_upstream(context: Context, trigger: PipelineTrigger, state: TriggerLedger, follows: Follows) -> list[Run]:
+    """Runs that have been announced already matter only for a while after the trigger's creation, edit or restore."""
+    asked, now = (state.id, state.since, state.upstreams, follows), context.clock()
+    if context.announced_checks.is_done(trigger, asked, since=receiving.last_gap(state) + _WATCH_LAG):
+        return _runs_under(context, trigger.namespace, follows, index.unannounced_in)
+    ended = _runs_under(context, trigger.namespace, follows, index.of_pipeline, index.renamed_to)
+    announced = (run for run in ended if run.status.announced and receiving.is_interested(follows, state.born, run))
+    if now >= receiving.last_gap(state) + _WATCH_LAG and not any(receiving.is_due(state, run) for run in announced):
+        context.announced_checks.mark_done(trigger, asked)
+    return ended
 
 
 def _pipeline_of(context: Context, namespace: str, cause: str) -> str | None:

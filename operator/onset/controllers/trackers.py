@@ -9,15 +9,18 @@ from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 from onset.api import kinds, labels
-from onset.api.kinds import Job, Pod, Run, Schedule
+from onset.api.kinds import Job, Pipeline, Pod, Run, Schedule
 from onset.api.resource import AnyResource
+from onset.api.run import Phase
 from onset.api.schedule import ScheduleStatus
+from onset.controllers import index
+from onset.controllers.changes import changed, identity
 from onset.kube.cache import Cache
 from onset.kube.queue import Clock
-from onset.rules.runs import attempts
+from onset.rules.runs import attempts, failures
 from onset.rules.runs.attempts import Attempt
 from onset.rules.runs.history import KEEP_AT_LEAST
-from onset.rules.runs.properties import end_of
+from onset.rules.runs.properties import end_of, trigger_of
 from onset.rules.schedules.memory import worth_keeping
 
 V = TypeVar("V")
@@ -165,6 +168,61 @@ class JobRequests:
             self.answered(run)
             if gone and not run.status.job and not run.status.finished:
                 self._vanished.add(run.uid)
+
+
+class UnreviewedEnds:
+    """Each trigger's successes and failures that have changed since its failures were last found to be up to date."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._by_trigger: dict[tuple[str, str, str], dict[str, Run]] = {}
+        cache.listen(self._on_change)
+
+    def of(self, kind: str, namespace: str, name: str) -> list[Run]:
+        return list(self._by_trigger.get((kind, namespace, name), {}).values())
+
+    def clear(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            if cause := trigger_of(run):
+                ends = self._by_trigger.get(key := (cause.kind, run.namespace, cause.name), {})
+                ends.pop(run.uid, None)
+                if not ends:
+                    self._by_trigger.pop(key, None)
+
+    def _add(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            if (cause := trigger_of(run)) and failures.can_close_a_failure(run):
+                self._by_trigger.setdefault((cause.kind, run.namespace, cause.name), {})[run.uid] = run
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        subject = new or old
+        assert subject is not None
+        if subject.kind is kinds.RUN:
+            (self._add if new else self.clear)([subject])
+        elif subject.kind.name in kinds.TRIGGERS and changed(old, new, identity):
+            where = (subject.kind.name, subject.namespace, subject.name)
+            self._add(index.runs_of_trigger(self._cache, *where, index.failed_by_trigger))
+
+
+class LastEnded:
+    """For each Pipeline, the Run that ended last among those that were not skipped, until that Run is deleted."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._runs: dict[tuple[str, str], Run] = {}
+        cache.listen(self._on_change)
+
+    def of(self, pipeline: Pipeline) -> Run | None:
+        return self._runs.get((pipeline.namespace, pipeline.name))
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        run = new or old
+        if not (run and run.kind is kinds.RUN and run.readable and run.status.finished):
+            return
+        last = self._runs.get(key := (run.namespace, run.spec.pipeline), run)
+        if new is None and last.uid == run.uid:
+            self._runs.pop(key, None)
+        elif new and run.status.phase is not Phase.SKIPPED and (end_of(run), run.name) >= (end_of(last), last.name):
+            self._runs[key] = run
 
 
 class Restores:

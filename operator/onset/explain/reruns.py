@@ -153,7 +153,7 @@ def _after_a_change(run: Run, trigger: FileTrigger | None, target: Target) -> st
     elif trigger and changed and not is_join and _fires_on_a_change(trigger, changed):
         fate = "The new version of the file starts its own Run."
     else:
-        fate, others = "The file has changed.", files
+        fate, others = "The file has changed.", list(files)
     lacks_a_source = is_join and {file.source for file in others} != {file.source for file in files}
     if trigger is None or not others or lacks_a_source:
         return fate

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from onset.api.base import Json
+from onset.api.problems import Invalid
 from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 
 Indexer = Callable[[Any], Iterable[str]]
@@ -45,12 +46,24 @@ class Cache:
     def count(self, kind: AnyKind, namespace: str, term: str) -> int:
         return len(self._index.get((kind, namespace, term), ()))
 
+    def read(self, kind: Kind[SpecT, StatusT], body: Json) -> Resource[SpecT, StatusT]:
+        """The object as this cache would keep it. Most changes are to a status, so a known spec isn't read again."""
+        if kind not in self._indexers:
+            return kind.read(body)
+        meta = body["metadata"]
+        cached = self.get(kind, meta["namespace"], meta["name"])
+        is_later = cached and cached.uid == meta["uid"] and cached.version <= int(meta["resourceVersion"])
+        if cached and is_later and cached.generation == meta.get("generation"):
+            return kind.read(body, cached.parsed)
+        spec = kind.read_spec(body)
+        return kind.read(body, kind.trimmed(spec) if kind.trimmed and not isinstance(spec, Invalid) else spec)
+
     def observe(self, kind: AnyKind, body: Json) -> None:
         """Store an object from a watch or a list."""
         meta = body["metadata"]
         is_news = self._is_news(kind, meta["namespace"], meta["name"], meta["uid"], int(meta["resourceVersion"]))
         if is_news and (kind.wanted is None or kind.wanted(body)):
-            self._put(kind.read(body))
+            self._put(self.read(kind, body))
 
     def remember(self, resource: AnyResource) -> None:
         """Store what a request returned, so that the next decision sees it even if the watch lags."""
@@ -65,7 +78,7 @@ class Cache:
         self._bury(meta["uid"], int(meta["resourceVersion"]))
         cached = self.get(kind, meta["namespace"], meta["name"])
         if cached and cached.uid == meta["uid"] and cached.version <= int(meta["resourceVersion"]):
-            self._drop(cached, last_state=kind.read(body))
+            self._drop(cached, last_state=self.read(kind, body))
 
     def forget(self, resource: AnyResource) -> None:
         """The API server has said that this object is gone."""

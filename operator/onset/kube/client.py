@@ -200,7 +200,7 @@ class Client:
             raise Conflict(409, f"{resource} has changed") from error
 
     def _take(self, kind: Kind[SpecT, StatusT], body: Json) -> Resource[SpecT, StatusT]:
-        resource = kind.read(body)
+        resource = self._cache.read(kind, body)
         self._cache.remember(resource)
         return resource
 

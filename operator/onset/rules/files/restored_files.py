@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 
 from onset.api.kinds import Run
 from onset.api.ledger import Arrival, RestoredReport, TriggerLedger
@@ -11,6 +12,8 @@ from onset.rules.files.sensors import sequence_of, source_states, unacknowledged
 from onset.rules.instants import latest
 from onset.rules.runs.history import TIME_TO_FIND_AGAIN, stands_for_seen_files
 from onset.rules.runs.properties import event_time
+
+_FILES_DURING_A_BACKUP = 10_000
 
 
 def with_restored_report(ledger: TriggerLedger, report: ReportSpec) -> TriggerLedger:
@@ -32,8 +35,9 @@ class RestoredFiles:
     def of(cls, ledger: TriggerLedger, runs: Callable[[], Sequence[Run]], now: datetime) -> "RestoredFiles":
         if not (ledger.restored_at and ledger.restored_report) or now > ledger.restored_at + TIME_TO_FIND_AGAIN:
             return cls()
-        restored = sorted((run for run in runs() if stands_for_seen_files(run, now)), key=event_time)
-        files = [(file, event_time(run)) for run in restored for file in run.spec.event.files or ()]
+        newest_first = sorted((run for run in runs() if stands_for_seen_files(run, now)), key=event_time)[::-1]
+        found = ((file, event_time(run)) for run in newest_first for file in run.spec.event.files or ())
+        files = list(islice(found, _FILES_DURING_A_BACKUP))[::-1]
         seen_through = ledger.restored_report.changed_at
         return cls(
             {(file.source, file.path, file.version): time for file, time in files},

@@ -9,7 +9,7 @@ from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
-from onset.api.run import Event, Grant, Phase, TriggerRef
+from onset.api.run import Event, Grant, OversizeEvent, Phase, TriggerRef
 from onset.api.scalars import format_time
 from onset.rules.files import access
 from onset.rules.manifests.job import Inputs, event_json
@@ -113,6 +113,8 @@ def dismissal(run: Run, facts: GateFacts, now: datetime) -> RunState | None:
         return RunState(Phase.STOPPED, STOP_REQUESTED)
     if (deadline := start_by(run)) and now > deadline:
         return skips(Reason.STARTING_DEADLINE, f"It could not start by {format_time(deadline)}")
+    if isinstance(run.spec.event, OversizeEvent):
+        return oversize(run.spec.event)
     return _missing_value(run, facts)
 
 
@@ -128,7 +130,8 @@ def foreseen_failures(run: Run, facts: GateFacts) -> list[Cause]:
 
 
 def oversize(event: Event) -> RunState | None:
-    if (size := len(event_json(event).encode())) > limits.EVENT_BYTES:
+    size = event.size if isinstance(event, OversizeEvent) else len(event_json(event).encode())
+    if size > limits.EVENT_BYTES:
         return fails(Reason.EVENT_TOO_LARGE, f"The event takes {size} bytes, over the limit of {limits.EVENT_BYTES}")
     return None
 

@@ -5,7 +5,7 @@ trigger have taken over every item.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, zip_longest
@@ -13,9 +13,11 @@ from itertools import chain, zip_longest
 from onset.api import kinds, labels
 from onset.api.base import Json
 from onset.api.kinds import Run, Trigger
+from onset.api.packed import Packed
 from onset.api.reasons import Reason
 from onset.api.run import Event, EventFile, FailureState, Phase, RunStatus
 from onset.api.scalars import format_time
+from onset.api.trimming import subject_of
 from onset.rules.runs.properties import end_of, event_time, trigger_of
 
 
@@ -28,6 +30,10 @@ def is_failure(run: Run) -> bool:
 def is_unsettled(run: Run) -> bool:
     """Whether it is a failure whose status doesn't say that it is closed."""
     return is_failure(run) and run.status.failure in (None, FailureState.OPEN)
+
+
+def can_close_a_failure(run: Run) -> bool:
+    return run.status.phase is Phase.SUCCEEDED or is_failure(run)
 
 
 def is_open(run: Run) -> bool:
@@ -61,14 +67,15 @@ class _Item:
         return noticed, (self.file and self.file.modified) or noticed
 
 
-def _subjects(run: Run) -> Sequence[object]:
+def _subjects(run: Run) -> Sequence[Hashable]:
     event = run.spec.event
-    if event.files:
-        return [file.path for file in event.files]
-    if event.upstreams:
-        # With the time, because a Run's name can be used again.
-        return [(upstream.run, upstream.completion_time) for upstream in event.upstreams]
-    return [event_time(run)]
+    return list(map(subject_of, event.files or event.upstreams or ())) or [event_time(run)]
+
+
+def item_keys(run: Run) -> Sequence[int]:
+    """A hash for each item. Runs that share no key have nothing to do with each other."""
+    items = run.spec.event.files or run.spec.event.upstreams
+    return items.keys if isinstance(items, Packed) else list(map(hash, _subjects(run)))
 
 
 def _items(run: Run) -> list[_Item]:
@@ -124,7 +131,7 @@ class _Others:
 def updates(runs: Sequence[Run], trigger: Trigger | None) -> list[tuple[Run, RunStatus]]:
     """The new status of each failure that other Runs have closed or partly done. `runs` belong to one trigger."""
     runs = [run for run in runs if trigger_of(run)]
-    overlapping = _overlapping([run for run in runs if run.status.phase is Phase.SUCCEEDED or is_failure(run)])
+    overlapping = _overlapping(list(filter(can_close_a_failure, runs)))
     succeeded = _Others((run for run in overlapping if run.status.phase is Phase.SUCCEEDED), trigger)
     failed = _Others(filter(is_failure, overlapping), trigger)
     present, changes = {run.name for run in runs}, []
@@ -141,7 +148,7 @@ def updates(runs: Sequence[Run], trigger: Trigger | None) -> list[tuple[Run, Run
 
 def _overlapping(runs: Sequence[Run]) -> Collection[Run]:
     """The Runs that share an item with another Run. Most don't, and so need no file-by-file comparison."""
-    subjects = {run: _subjects(run) for run in runs}
+    subjects = {run: item_keys(run) for run in runs}
     shared = {subject for subject, count in Counter(chain(*subjects.values())).items() if count > 1}
     return dict.fromkeys(run for run in runs if not shared.isdisjoint(subjects[run]))
 
@@ -190,13 +197,13 @@ class Undecided:
     """The items of one trigger's unfinished Runs, any of which may still fail."""
 
     def __init__(self, unfinished: Iterable[Run]) -> None:
-        self._oldest: dict[object, datetime] = {}
+        self._oldest: dict[int, datetime] = {}
         for run in sorted(unfinished, key=event_time, reverse=True):
-            self._oldest |= dict.fromkeys((item.subject for item in _items(run)), event_time(run))
+            self._oldest |= dict.fromkeys(item_keys(run), event_time(run))
 
     def may_need(self, success: Run) -> bool:
         """Whether this success could close such a failure. If so, the success must be kept."""
-        times = (self._oldest.get(item.subject) for item in _items(success))
+        times = map(self._oldest.get, item_keys(success))
         return any(time and time <= end_of(success) for time in times)
 
 

@@ -7,7 +7,7 @@ review after it has changed, after a change to something that it depends on, and
 import heapq
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -19,6 +19,8 @@ from onset.rules.schedules.reserve import may_be_in_reserve
 # Few, so that a slot that comes free doesn't wait behind status writes.
 REVIEWS_IN_A_PASS = 16
 STARTS_IN_A_PASS = 64
+# Each file of a Run is matched and described again, and other work must not wait long for that.
+_FILES_IN_A_PASS = 1000
 
 _Place = tuple[gate.Age, int, str]
 """A Run's age, a number that keeps ties in the order in which they came, and its UID."""
@@ -49,9 +51,6 @@ class _Places:
         position = bisect_left(self.sorted, place)
         if self.sorted[position : position + 1] == [place]:
             del self.sorted[position]
-
-    def first(self, count: int) -> list[str]:
-        return [uid for _, _, uid in self.sorted[:count]]
 
 
 class RunQueue:
@@ -145,18 +144,25 @@ class RunQueue:
             if self._review_times.get(uid) == time:
                 del self._review_times[uid]
                 self.review([uid])
-        head = frozenset(self._in_line.first(min(max(free, 0), STARTS_IN_A_PASS)))
+        head = frozenset(self._first_few(self._in_line, min(max(free, 0), STARTS_IN_A_PASS)))
         may_start = head | {uid for uid in first if uid in self._runs}
         if replaces:  # There the newest Runs get the slots.
             may_start |= self._fresh
         stopped = itertools.islice(self._stopped, REVIEWS_IN_A_PASS)
-        uids = {*may_start, *stopped, *self._up_for_review.first(REVIEWS_IN_A_PASS)}
+        uids = {*may_start, *stopped, *self._first_few(self._up_for_review, REVIEWS_IN_A_PASS)}
         for schedule in {_schedule_id(self._runs[uid]) for uid in uids} & self._latest_only.keys():
             uids |= self._latest_only[schedule]
         places = sorted(self._places[uid] for uid in uids)
         for place in places:
             self._up_for_review.discard(place)
         return Turn([self._runs[uid] for _, _, uid in places], head, may_start)
+
+    def _first_few(self, places: _Places, most: int) -> Iterator[str]:
+        files = 0
+        for _, _, uid in places.sorted[:most]:
+            yield uid
+            if (files := files + len(self._runs[uid].spec.event.files or ())) >= _FILES_IN_A_PASS:
+                return
 
     def _unmark(self, run: Run) -> None:
         self._stopped.pop(run.uid, None)

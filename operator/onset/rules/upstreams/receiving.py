@@ -62,6 +62,11 @@ def _may_be_due(ledger: TriggerLedger, run: Run) -> bool:
     return any(span.first < end_of(run) <= span.last for span in (Span(first=ledger.born, last=ledger.since), *spans))
 
 
+def last_gap(ledger: TriggerLedger) -> datetime:
+    """A Run that ends after this is not announced until the Ledger has it."""
+    return max([ledger.since, *(span.last for span in (ledger.upstreams or {}).values())])
+
+
 def with_spec(ledger: TriggerLedger, trigger: PipelineTrigger, now: datetime) -> TriggerLedger:
     """Notes when each upstream was added, and since when the trigger is suspended."""
     now = now.replace(microsecond=0)

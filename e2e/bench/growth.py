@@ -1,0 +1,28 @@
+"""How the CPU time grows with the work. It runs in the simulation, because the local cluster can't hold these sizes."""
+
+import gc
+import time
+
+from e2e.bench.tools import ratio_row
+from tests.simulation import growth
+from tests.simulation.world import Simulation, simulate
+
+_CASES = (
+    (growth.waiting_runs, 500, "waiting Runs of one Pipeline, until all have ended"),
+    (growth.unrelated_triggers, 100, "unrelated PipelineTriggers, created and fired"),
+    (growth.selector_triggers, 100, "selector triggers and their Pipelines, created and fired"),
+)
+
+
+def measure(runs):
+    _cpu_seconds(growth.unrelated_triggers, 1)  # The first use builds the models.
+    for case, size, work in _CASES:
+        few, many = ([_cpu_seconds(case, count) for _ in range(runs)] for count in (size, 10 * size))
+        yield ratio_row(f"CPU for {10 * size:,} {work} (simulated)", many, f"{size}", few, 15)
+
+
+def _cpu_seconds(case, size):
+    gc.collect()
+    began = time.process_time()
+    simulate(case(Simulation(seed=0, severity=0), size))
+    return time.process_time() - began

@@ -1,0 +1,35 @@
+"""What the operator's cache keeps of a Run's spec. Anyone can write a Run, and thousands of them are kept."""
+
+from collections.abc import Hashable
+
+from onset.api import limits
+from onset.api.packed import Packed
+from onset.api.problems import FieldError, Invalid
+from onset.api.run import Event, EventFile, EventUpstream, Lateness, OversizeEvent, RunSpec
+
+_FEW = 4
+# The gate names the mistake in values that are somewhat too large, and an edit of a trigger can still mend those.
+_HOPELESS_VALUES = 4 * limits.ALL_VALUES_BYTES
+
+
+def subject_of(item: EventFile | EventUpstream) -> Hashable:
+    """What tells whether two events are about the same thing. With the time, because a Run's name can be used again."""
+    return item.path if isinstance(item, EventFile) else (item.run, item.completion_time)
+
+
+def trimmed(spec: RunSpec) -> RunSpec | Invalid:
+    if sum(map(len, spec.parameters.values())) > _HOPELESS_VALUES:
+        return Invalid(FieldError("spec.parameters", f"the values take more than {limits.ALL_VALUES_BYTES} bytes"))
+    event = _trimmed_event(spec.event)
+    return spec if event is spec.event else spec.but(event=event)
+
+
+def _trimmed_event(event: Event) -> Event:
+    if (size := len(event.model_dump_json(by_alias=True, exclude_none=True).encode())) > limits.EVENT_BYTES:
+        overdue = event.overdue and Lateness(message="")
+        return OversizeEvent(trigger=event.trigger, time=event.time, overdue=overdue, size=size)
+    if event.files and len(event.files) > _FEW:
+        event = event.but(files=Packed(event.files, subject_of))
+    if event.upstreams and len(event.upstreams) > _FEW:
+        event = event.but(upstreams=Packed(event.upstreams, subject_of))
+    return event

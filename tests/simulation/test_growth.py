@@ -1,0 +1,22 @@
+"""Ten times the work takes about ten times the steps. Steps are function calls, so the machine doesn't matter."""
+
+import cProfile
+import pstats
+
+import pytest
+
+from tests.simulation import growth
+from tests.simulation.world import Simulation, simulate
+
+
+def steps(case, size):
+    with cProfile.Profile() as profile:
+        simulate(case(Simulation(seed=0, severity=0), size))
+    return sum(calls for (file, _, _), (calls, *_) in pstats.Stats(profile).stats.items() if "/onset/" in file)
+
+
+@pytest.mark.parametrize(
+    ("case", "size"), [(growth.waiting_runs, 30), (growth.unrelated_triggers, 12), (growth.selector_triggers, 12)]
+)
+def test_cost_grows_with_the_work(case, size):
+    assert steps(case, 10 * size) < 13 * steps(case, size)
