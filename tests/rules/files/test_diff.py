@@ -409,3 +409,10 @@ def test_thousands_of_fruitless_polls_keep_the_delay_between_the_interval_and_th
     found = delays(5000, chance=0.999)
     assert (found[0], min(found)) == (60, 60)
     assert 380 < found[-1] == max(found) < 480
+
+
+def test_every_listing_tells_of_a_path_that_is_too_long():
+    watcher, endless = watcher_of(A), file("x" * limits.PATH_BYTES)
+    for _ in range(3):
+        assert watcher.poll(A, endless) == []
+        assert watcher.findings.too_long == endless.path

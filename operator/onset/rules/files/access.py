@@ -6,6 +6,7 @@ from onset.api.connection import ConnectionSpec
 from onset.api.kinds import FileTrigger
 from onset.api.run import Event, Grant, RunSpec
 from onset.rules.files.coverage import Coverage
+from onset.rules.files.entry import past_limits
 from onset.rules.files.sources import local_path
 from onset.rules.files.traits import traits_of
 from onset.text import quoted
@@ -32,6 +33,8 @@ def grants_for(
     coverage = Coverage(trigger, connections)
     grants = {}
     for file in run.event.files or ():
+        if problem := past_limits(file.path):
+            raise NotCovered(f"The path {quoted(file.path)} {problem}")
         if bound := coverage.source_of_entry(file):
             grants[file.source] = bound.grant
         elif connection := coverage.missing_connection(file.source):

@@ -51,12 +51,11 @@ class Coverage:
         self._connections = connections
         self._sources = accepted_sources(trigger)
         self._found: dict[tuple[str, str, str], BoundSource | None] = {}
-        self._usable: list[tuple[BoundSource, PathMatcher]] = []
-        for source in self._sources:
-            if source.connection in connections:
-                bound = BoundSource(source, connections[source.connection])
-                with suppress(Invalid):  # A source with a mistake in it covers nothing.
-                    self._usable.append((bound, bound.matcher))
+        self._bound = [
+            BoundSource(each, connections[each.connection]) for each in self._sources if each.connection in connections
+        ]
+        self._candidates: dict[str | None, list[tuple[BoundSource, PathMatcher]]] = {}
+        self._current_names = {source.name for source in self._current}
 
     def source_of_arrival(self, arrival: Arrival) -> BoundSource | None:
         if (file := arrival.file) is None:
@@ -98,12 +97,22 @@ class Coverage:
 
     def _find(self, name: str, path: str, is_same_store: Callable[[BoundSource], bool]) -> BoundSource | None:
         """Its own source as it is or was, or that source renamed, or else that source where it points now."""
-        is_gone = all(source.name != name for source in self._current)
         pointed_elsewhere = None
-        for bound, matcher in self._usable:
-            if (is_gone or bound.source.name == name) and matcher.matches(path):
+        for bound, matcher in self._usable(name if name in self._current_names else None):
+            if matcher.matches(path):
                 if is_same_store(bound):
                     return bound
                 if bound.source.name == name:
                     pointed_elsewhere = pointed_elsewhere or bound
         return pointed_elsewhere
+
+    def _usable(self, name: str | None) -> list[tuple[BoundSource, PathMatcher]]:
+        """The sources of that name, or all of them. A matcher is built only when a file needs it."""
+        if name not in self._candidates:
+            usable = []
+            for bound in self._bound:
+                if name in (None, bound.source.name):
+                    with suppress(Invalid):  # A source with a mistake in it covers nothing.
+                        usable.append((bound, bound.matcher))
+            self._candidates[name] = usable
+        return self._candidates[name]

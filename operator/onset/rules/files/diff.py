@@ -10,7 +10,7 @@ from onset.api import limits
 from onset.api.filetrigger import Change
 from onset.api.report import TimeShift
 from onset.rules.files import seen as records
-from onset.rules.files.entry import Entry
+from onset.rules.files.entry import SURELY_WITHIN_LIMITS, Entry, past_limits
 from onset.rules.files.first_listing import FirstListingPolicy
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.seen import FORGOTTEN, HIDDEN, MISSED, PRESENT, SHELVED, Seen
@@ -50,6 +50,8 @@ class DiffResult:
     overflow: int = 0
     known_chunks: KnownChunks = field(default_factory=dict)
     time_shift: TimeShift | None = None
+    too_long: str | None = None
+    """The first path that was left out because it is past the limits."""
 
 
 class ListingDiff:
@@ -130,6 +132,9 @@ class ListingDiff:
         keys, all_known = [], True
         for entry in chunk:
             if not matches(entry.path):
+                if len(entry.path) > SURELY_WITHIN_LIMITS and past_limits(entry.path):
+                    result.too_long = result.too_long or entry.path
+                    all_known = False  # So that the next listing tells of it too.
                 continue
             result.matched += 1
             digest = records.key_of(entry.path)

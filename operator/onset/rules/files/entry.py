@@ -5,9 +5,13 @@ import re
 from hashlib import sha256
 from typing import NamedTuple
 
+from onset.api import limits
+
 DOWNLOADS = "/onset/files"
 EXIT_FILE_CHANGED = 3
 EXIT_LOGIN_REJECTED = 4
+SURELY_WITHIN_LIMITS = min(limits.PATH_DEPTH, limits.PATH_BYTES // 4)
+"""A path of up to this many characters needs no check."""
 
 _NAME_BYTES = 255
 _PATH_BYTES = 3800  # Linux allows 4095, and a download needs room for its temporary name.
@@ -27,6 +31,15 @@ class Entry(NamedTuple):
     @property
     def version(self) -> str:
         return self.tag or f"{self.size}-{self.modified_ns}"
+
+
+def past_limits(path: str) -> str | None:
+    """What is wrong with a path that is too long or too deep, as the end of a sentence."""
+    if len(path) > limits.PATH_BYTES or len(path.encode(errors="replace")) > limits.PATH_BYTES:
+        return f"is longer than {limits.PATH_BYTES:,} bytes"
+    if path.count("/", 1) > limits.PATH_DEPTH:
+        return f"is more than {limits.PATH_DEPTH:,} directories deep"
+    return None
 
 
 def without_query(url: str) -> str:

@@ -2,24 +2,23 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property
 
+from onset.api import limits
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Source
 from onset.api.run import EventFile, Grant
 from onset.api.sensor_config import Scope
 from onset.rules.files.entry import DOWNLOADS, download_path
+from onset.rules.files.matcher_cache import MatcherCache
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.traits import StoreTraits, traits_of
 
+_MATCHERS = MatcherCache(capacity=128 * 1024 * 1024)
+
 
 def matcher_of(scope: Scope) -> PathMatcher:
-    return _matcher(scope.path, scope.regex, None if scope.ignore is None else tuple(scope.ignore), scope.literal)
-
-
-@lru_cache(maxsize=4096)
-def _matcher(path: str, regex: str | None, ignore: tuple[str, ...] | None, literal: bool) -> PathMatcher:
-    return PathMatcher(path, regex, ignore, literal=literal)
+    return _MATCHERS.get(scope.path, scope.regex, scope.ignore, literal=scope.literal)
 
 
 def local_path(connection: ConnectionSpec, download: bool, source: str, path: str) -> str | None:
@@ -74,6 +73,6 @@ class BoundSource:
             local_path=local_path(self.connection, self.grant.download, self.source.name, path),
             size=size,
             modified=modified,
-            version=version,
+            version=version if len(version or "") <= limits.VERSION_LENGTH else None,
             groups=self.matcher.groups(path) or None,
         )
