@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 
 from pydantic import StrictInt
 
@@ -25,6 +26,8 @@ from onset.rules.validation.template import size_problems
 from onset.text import did_you_mean, listed, quoted
 
 _S3_LOGINS = ("spec.s3.secretName", "spec.s3.serviceAccountName", "spec.s3.anonymous")
+# Each one compares a name with every group, and there can be a hundred wrong names for each of 20 sources.
+_SUGGESTIONS_FOR_A_SOURCE = 3
 
 
 def schedule_problems(spec: ScheduleSpec) -> list[FieldError]:
@@ -186,18 +189,21 @@ def _source_problems(
     except Invalid as error:
         yield from (FieldError(f"{field}.{problem.field}", problem.message) for problem in error.problems)
         return
+    suggestions = count()
+
+    def suggestion(name: str) -> str:
+        return did_you_mean(name, groups) if next(suggestions) < _SUGGESTIONS_FOR_A_SOURCE else ""
+
     for name in spec.join.key if spec.join else ():
         if name not in groups:
-            yield FieldError(
-                f"{field}.regex", f"needs a group (?P<{name}>...) for join.key{did_you_mean(name, groups)}"
-            )
+            yield FieldError(f"{field}.regex", f"needs a group (?P<{name}>...) for join.key{suggestion(name)}")
     for index, binding in enumerate(spec.parameters):
         if binding.optional or binding.source not in (None, source.name):
             continue
         origin, parameter = binding.from_ or "", f"spec.parameters[{index}]"
         exemptions = (f"{parameter}.optional", f"{parameter}.source")
         if (name := origin.removeprefix("file.groups.")) != origin and name not in groups:
-            message = f"source {source.name}'s regex has no group {quoted(name)}{did_you_mean(name, groups)}"
+            message = f"source {source.name}'s regex has no group {quoted(name)}{suggestion(name)}"
             yield FieldError(f"{parameter}.from", message, depends_on=(f"{field}.regex", *exemptions))
         is_remote = (
             connection and not traits_of(connection).volume and not BoundSource(source, connection).grant.download
