@@ -1,7 +1,7 @@
 """Run: one execution of a Pipeline."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,9 +10,18 @@ from onset.api.base import Model, Rule, Spec
 from onset.api.packed import Packable
 from onset.api.pipeline import Value
 from onset.api.scalars import Flag, Name, Timestamp
+from onset.api.schema import at_apply
 from onset.api.status import Status
 
 TriggerKind = Literal["Schedule", "FileTrigger", "PipelineTrigger"]
+
+_Word = Annotated[str, at_apply(maxLength=253)]
+_Path = Annotated[str, at_apply(maxLength=limits.PATH_BYTES)]
+# Room for a Connection's address or mount path, and for a path with every byte escaped.
+_Address = Annotated[str, at_apply(maxLength=4 * limits.PATH_BYTES)]
+_Version = Annotated[str, at_apply(maxLength=limits.VERSION_LENGTH)]
+_Message = Annotated[str, at_apply(maxLength=limits.MESSAGE_LENGTH)]
+_KeyValue = Annotated[str, at_apply(maxLength=limits.VALUE_BYTES)]
 
 
 class Phase(StrEnum):
@@ -40,32 +49,32 @@ class TriggerRef(Spec):
 
 
 class EventFile(Spec):
-    source: str
+    source: _Word
     """The FileTrigger source that found the file."""
-    path: str
+    path: _Path
     """The path within the Connection."""
-    url: str | None = None
+    url: _Address | None = None
     """The file's URL."""
-    local_path: str | None = None
+    local_path: _Address | None = None
     """Where the Job has the file, if it is on a volume or downloaded."""
     size: int | None = None
     """The size in bytes."""
     modified: Timestamp | None = None
     """When the store says that it was written."""
-    version: str | None = None
+    version: _Version | None = None
     """The store's identifier for this content. A download checks it."""
-    groups: dict[str, str] | None = None
+    groups: Annotated[dict[str, _Path], at_apply(maxProperties=limits.REGEX_GROUPS)] | None = None
     """The named groups of the source's regex."""
 
 
 class EventUpstream(Spec):
-    pipeline: str
+    pipeline: _Word
     """The upstream Pipeline."""
-    run: str
+    run: _Word
     """The upstream Run."""
-    outcome: str
+    outcome: _Word
     """Succeeded, Failed or Stopped."""
-    reason: str | None = None
+    reason: _Message | None = None
     """How that Run ended, as one word."""
     time: Timestamp
     """That Run's own event time."""
@@ -81,9 +90,9 @@ class Part(Spec):
 
 
 class Lateness(Spec):
-    missing: list[str] = []
+    missing: Annotated[list[_Word], at_apply(maxItems=limits.SOURCES)] = []
     """The sources or upstreams from which nothing had arrived."""
-    message: str
+    message: _Message
     """What is overdue and why, in a sentence."""
 
 
@@ -98,13 +107,13 @@ class Event(Spec):
     """True when the Run is for a set of files, even a set of one. It then has no triggerfile."""
     upstreams: Packable[EventUpstream] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
     """The Runs that this one follows."""
-    key: dict[str, str] | None = None
+    key: Annotated[dict[str, _KeyValue], at_apply(maxProperties=limits.JOIN_KEYS)] | None = None
     """The join key that the files or upstreams share."""
     part: Part | None = None
     """Set when a set was too large for one Run."""
     overdue: Lateness | None = None
     """Set when the Run is an alert for an overdue trigger."""
-    errors: list[str] | None = None
+    errors: Annotated[list[_Message], at_apply(maxItems=limits.PARAMETERS)] | None = None
     """Values that the trigger could not supply. The Run fails with these, unless an edit has fixed the cause."""
 
     @property

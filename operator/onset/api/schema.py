@@ -33,6 +33,16 @@ class keyed_by:
         return items
 
 
+class at_apply:
+    """Limits that only the API server checks, so that an object stored before they existed can still be read."""
+
+    def __init__(self, **keywords: int) -> None:
+        self._keywords = keywords
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        return {**handler(schema), **self._keywords}
+
+
 class _WithRules(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         result = super().model_schema(schema)

@@ -116,14 +116,18 @@ spec:
                       properties:
                         source:
                           description: The FileTrigger source that found the file.
+                          maxLength: 253
                           type: string
                         path:
                           description: The path within the Connection.
+                          maxLength: 8192
                           type: string
                         url:
+                          maxLength: 32768
                           type: string
                           description: The file's URL.
                         localPath:
+                          maxLength: 32768
                           type: string
                           description: Where the Job has the file, if it is on a volume or downloaded.
                         size:
@@ -134,11 +138,14 @@ spec:
                           type: string
                           description: When the store says that it was written.
                         version:
+                          maxLength: 4096
                           type: string
                           description: The store's identifier for this content. A download checks it.
                         groups:
                           additionalProperties:
+                            maxLength: 8192
                             type: string
+                          maxProperties: 256
                           type: object
                           description: The named groups of the source's regex.
                       required:
@@ -156,14 +163,18 @@ spec:
                       properties:
                         pipeline:
                           description: The upstream Pipeline.
+                          maxLength: 253
                           type: string
                         run:
                           description: The upstream Run.
+                          maxLength: 253
                           type: string
                         outcome:
                           description: Succeeded, Failed or Stopped.
+                          maxLength: 253
                           type: string
                         reason:
+                          maxLength: 4096
                           type: string
                           description: How that Run ended, as one word.
                         time:
@@ -186,7 +197,9 @@ spec:
                     description: The Runs that this one follows.
                   key:
                     additionalProperties:
+                      maxLength: 32768
                       type: string
+                    maxProperties: 8
                     type: object
                     description: The join key that the files or upstreams share.
                   part:
@@ -207,10 +220,13 @@ spec:
                       missing:
                         description: The sources or upstreams from which nothing had arrived.
                         items:
+                          maxLength: 253
                           type: string
+                        maxItems: 20
                         type: array
                       message:
                         description: What is overdue and why, in a sentence.
+                        maxLength: 4096
                         type: string
                     required:
                     - message
@@ -218,7 +234,9 @@ spec:
                     description: Set when the Run is an alert for an overdue trigger.
                   errors:
                     items:
+                      maxLength: 4096
                       type: string
+                    maxItems: 100
                     type: array
                     description: Values that the trigger could not supply. The Run fails with these, unless an edit has fixed
                       the cause.

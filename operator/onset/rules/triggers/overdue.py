@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from onset.api import limits
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.run import Event, Lateness, TriggerRef
@@ -60,7 +61,7 @@ def lateness(trigger: Trigger, deadline: datetime, missing: Sequence[str], state
     assert trigger.spec.overdue is not None
     within = format_duration(trigger.spec.overdue.within)
     message = f"No Run of {trigger.kind.name} {trigger.name} succeeded in the {within} to {format_time(deadline)}"
-    return Lateness(missing=list(missing), message=f"{message}. {state}")
+    return Lateness(missing=list(missing), message=f"{message}. {state}"[: limits.MESSAGE_LENGTH])
 
 
 def success_times(runs: Sequence[Run], status: TriggerStatus) -> list[datetime]:

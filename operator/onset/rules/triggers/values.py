@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from onset.api import limits
 from onset.api.pipeline import PipelineSpec
 from onset.api.problems import FieldError
 from onset.api.run import EventFile
@@ -96,7 +97,7 @@ def resolve(
             errors.append(f"parameter {binding.name!r}: {binding.from_} {unfit}")
         else:
             values[binding.name] = value
-    return values, errors
+    return values, [error[: limits.MESSAGE_LENGTH] for error in errors]
 
 
 def _read(binding: Binding, offer: Mapping[str, str], zone: ZoneInfo) -> str | None:
