@@ -16,6 +16,7 @@ from onset.api.run import Event, EventFile, RunSpec
 from onset.api.trigger import Binding, Match
 from onset.explain.errors import CommandError
 from onset.explain.references import looks_like_a_glob
+from onset.rules.files.entry import past_limits
 from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs import admission, parameters
@@ -141,6 +142,8 @@ def _paths_of(pasted: str, arrival_source: FileArrivals) -> list[tuple[str, str]
     found = [
         (name, path) for name, bound in arrival_source.bound.items() if (path := path_within(bound, pasted)) is not None
     ]
+    if not found and (problem := past_limits(pasted)):
+        raise CommandError(f"--file {quoted(pasted)} {problem}")
     if not found:
         sources = [
             f"Source {source.name} takes {source.path}" + (f" with regex {source.regex}" if source.regex else "")

@@ -13,6 +13,9 @@ from onset.text import did_you_mean, quoted
 
 M = TypeVar("M", bound=BaseModel)
 
+# Explaining each takes a moment, and a large spec can have a hundred thousand.
+_MOST_MISTAKES = 200
+
 
 @dataclasses.dataclass(frozen=True)
 class FieldError:
@@ -34,11 +37,11 @@ class Invalid(Exception):
 
 
 def parse(model: type[M], value: Any, field: str) -> M:
-    """Read `value` as it is written on the wire. Raises Invalid with every mistake, each under `field`."""
+    """Read `value` as it is written on the wire. Raises Invalid with its mistakes, each under `field`."""
     try:
         return model.model_validate(value, by_name=False)
     except ValidationError as error:
-        raise Invalid(*(_explain(model, details, field) for details in error.errors())) from error
+        raise Invalid(*(_explain(model, details, field) for details in error.errors()[:_MOST_MISTAKES])) from error
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails, root: str) -> FieldError:

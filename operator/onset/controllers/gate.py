@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from onset.api import kinds, labels
@@ -58,9 +59,10 @@ async def _admit(context: Context, key: Key, queue: RunQueue, turn: Turn) -> dat
     waiting = await _without_reserve(context, queue, turn.runs)
     facts, decision = _decide(context, key, queue, waiting)
     if decision.needs_current_specs:
+        read_at = context.clock()
         await refresh(context, key, waiting)
         waiting = [run for run in waiting if queue.get(run.uid)]
-        facts, decision = _decide(context, key, queue, waiting)
+        facts, decision = _decide(context, key, queue, waiting, read_at)
     now, pipeline = context.clock(), facts.pipeline
     started = context.gates.slots(key.namespace, key.name)
     if waiting and _policy(pipeline) is ConcurrencyPolicy.SKIP and context.outcomes_pending(started.started):
@@ -96,8 +98,10 @@ async def _without_reserve(context: Context, queue: RunQueue, runs: Sequence[Run
     return [run for run in runs if run not in in_reserve and queue.get(run.uid)]
 
 
-def _decide(context: Context, key: Key, queue: RunQueue, waiting: Sequence[Run]) -> tuple[GateFacts, gate.Decision]:
-    facts, now = gate_facts_of(context, key, waiting), context.clock()
+def _decide(
+    context: Context, key: Key, queue: RunQueue, waiting: Sequence[Run], read_at: datetime | None = None
+) -> tuple[GateFacts, gate.Decision]:
+    facts, now = replace(gate_facts_of(context, key, waiting), read_at=read_at), context.clock()
     taken = _occupancy(context, key, facts.pipeline)
     decision = gate.decide(waiting, taken, facts, now, first=context.job_requests.unanswered)
     for run in waiting:

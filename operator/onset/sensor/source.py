@@ -16,6 +16,7 @@ from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules import names
 from onset.rules.files import first_listing, handover, polling, reporting, seen
 from onset.rules.files.diff import DiffResult, KnownChunks, ListingDiff
+from onset.rules.files.entry import past_limits
 from onset.rules.files.seen import Seen
 from onset.rules.files.sensors import PolledSource, sequence_of
 from onset.rules.files.sources import matcher_of
@@ -24,7 +25,7 @@ from onset.rules.files.time_shifts import ShiftDetector
 from onset.rules.files.visibility import Visibility, last_visibility, visibility_of
 from onset.sensor.store_login import InThread
 from onset.stores import Gap, GapKind, StoreError
-from onset.text import plural
+from onset.text import plural, quoted
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,9 @@ class Source:
         # A scope's first listing shelves every absent file, so it leaves none to be hidden.
         visibility = Visibility() if polled.is_new_scope else visibility_of(state, unreadable, missing=missing)
         result: DiffResult = await self._in_thread(diff.finish, ended, visibility, polled.is_new_scope)
+        if result.too_long:
+            message = f"The path {quoted(result.too_long)} {past_limits(result.too_long)}, so the file can't fire."
+            gaps.append(Gap(GapKind.PASSED_OVER, "/", message))
         room = polling.Quota.of(self.polled)
         accepted = polling.accept_files(polled.source_config, result, self._settling, room, listing)
         self._settling, self.settles_at = accepted.settling, accepted.settles_at

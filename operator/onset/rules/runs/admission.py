@@ -56,6 +56,8 @@ class GateFacts:
     find_run: refit.FindRun = lambda _: None
     late_jobs: Mapping[str, datetime] = field(default_factory=dict)
     """By Run UID, until when an unanswered request may still give the Run a Job."""
+    read_at: datetime | None = None
+    """If the specs were read from the API server, when that began. The answers may have been slow to come."""
 
     def trigger_of(self, run: Run) -> Trigger | None:
         cause = trigger_of(run)

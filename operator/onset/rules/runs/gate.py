@@ -101,7 +101,7 @@ def decide(
             candidates.append(run)
     if pipeline and candidates:
         _share_out(decision, pipeline, sorted(candidates, key=lambda run: run.uid not in first), taken, facts)
-    _delay_early_failures(decision, now)
+    _delay_early_failures(decision, facts.read_at or now)
     return decision
 
 

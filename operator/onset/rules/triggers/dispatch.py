@@ -243,5 +243,8 @@ def _time(arrival: Arrival) -> datetime:
 
 def _bare(arrival: Arrival) -> EventFile:
     """For a file whose source or Connection went away after it was dispatched. The gate will say so."""
-    file = arrival.file
-    return EventFile(source=arrival.source, path=file.path if file else "", version=file.version if file else None)
+    if (file := arrival.file) is None:
+        return EventFile(source=arrival.source, path="")
+    return EventFile(
+        source=arrival.source, path=file.path[: limits.PATH_BYTES], version=file.version[: limits.VERSION_LENGTH]
+    )
