@@ -72,12 +72,12 @@ class Space:
         if kind is kinds.PIPELINE:
             spec.setdefault("jobTemplate", TEMPLATE)
         metadata = {"name": name, "namespace": self.name} | ({"annotations": annotations} if annotations else {})
-        self.server.create(kind.plural, kind.manifest(metadata, spec=spec))
+        self.server.create(kind.plural, copy(kind.manifest(metadata, spec=spec)))
 
     def edit(self, kind, name, **spec):
         managers = [{"time": format_time(self.server.clock()), "fieldsV1": {"f:spec": {}}}]
         self.server.patch(
-            kind.plural, key_for(self.name, name), {"metadata": {"managedFields": managers}, "spec": spec}
+            kind.plural, key_for(self.name, name), {"metadata": {"managedFields": managers}, "spec": copy(spec)}
         )
 
     def delete(self, kind, name):
