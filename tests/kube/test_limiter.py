@@ -1,11 +1,12 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 from onset.kube.events import Events
 from onset.kube.lease import NotLeader
 from onset.kube.limiter import LimitedTransport
-from onset.kube.transport import ApiError, Request
+from onset.kube.transport import ApiError, Reply, Request
 from tests.builders import run
 from tests.kube.support import Scripted, clock, elapsed, in_virtual_time, start
 
@@ -111,3 +112,60 @@ async def test_a_flood_of_events_is_bounded_leaves_room_for_warnings_and_outlast
     await asyncio.sleep(1)
     last = server.requests[-1].body
     assert (len(server.requests), last["type"], len(last["message"])) == (1001, "Warning", 1024)
+
+
+class Neighbourhood(Scripted):
+    """Answers in a second, except in the namespaces whose names begin with `bad`."""
+
+    def __init__(self, trouble="silence"):
+        super().__init__(latency=1)
+        self.trouble = trouble
+
+    async def send(self, request):
+        if "/bad" not in request.path:
+            return await super().send(request)
+        if self.trouble == "throttling":
+            raise throttled(30)
+        await asyncio.sleep(30)
+        return Reply({})
+
+
+def jobs_in(namespace):
+    return f"/apis/batch/v1/namespaces/{namespace}/jobs"
+
+
+@pytest.mark.parametrize(("trouble", "method"), [("silence", "POST"), ("throttling", "POST"), ("silence", "GET")])
+@pytest.mark.parametrize(("neighbours", "at_once"), [(1, 16), (3, 6), (100, 1)])
+@in_virtual_time
+async def test_namespaces_whose_requests_hang_add_no_wait_for_a_quiet_one(trouble, method, neighbours, at_once):
+    server = Neighbourhood(trouble)
+    paced = LimitedTransport(server)
+    for number in range(neighbours):
+        for _ in range(40):
+            start(paced.send(Request(method, jobs_in(f"bad-{number}"), urgent=True)))
+    await asyncio.sleep(5)
+    await asyncio.gather(*send(paced, at_once, jobs_in("quiet")))
+    assert server.times == [5] * at_once
+
+
+@in_virtual_time
+async def test_very_many_namespaces_take_turns_on_a_bounded_number_of_connections():
+    server = Scripted(latency=1)
+    paced = LimitedTransport(server)
+    await asyncio.gather(*(task for number in range(300) for task in send(paced, 5, jobs_in(number))))
+    assert max(map(server.times.count, set(server.times))) == 192
+    assert max(sent_at(server, jobs_in(number))[0] for number in range(300)) == 1
+
+
+@in_virtual_time
+async def test_a_flood_of_events_that_hang_neither_delays_nor_displaces_those_of_another_namespace():
+    server = Neighbourhood()
+    events = Events(server, clock)
+    start(events.run())
+    for _ in range(2500):
+        events.post(replace(run(), namespace="bad"), "Overdue", "", warning=True)
+    for _ in range(2):
+        await asyncio.sleep(5)
+        events.post(run(), "Routine", "")
+    await asyncio.sleep(1)
+    assert server.times == [5, 10]
