@@ -43,6 +43,11 @@ def elapsed():
     return round(asyncio.get_running_loop().time(), 3)
 
 
+def compute(seconds):
+    """Hold the event loop for this long."""
+    asyncio.get_running_loop()._virtual.now += seconds
+
+
 def clock():
     return at("10:00") + timedelta(seconds=asyncio.get_running_loop().time())
 

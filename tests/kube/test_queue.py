@@ -7,7 +7,11 @@ from onset.kube.concurrency import each_of
 from onset.kube.queue import WorkQueue
 from onset.kube.transport import ApiError, Conflict
 from tests.builders import at
-from tests.kube.support import clock, elapsed, in_virtual_time, start
+from tests.kube.support import clock, compute, elapsed, in_virtual_time, start
+
+
+def namespace_of(key):
+    return key.rpartition("/")[0]
 
 
 class Worker:
@@ -15,7 +19,7 @@ class Worker:
 
     def __init__(self, seconds=0, now=clock, **results):
         self.seconds, self.results, self.began = seconds, results, {}
-        self.queue = WorkQueue(self.work, now)
+        self.queue = WorkQueue(self.work, now, namespace_of)
         self.task = start(self.queue.run())
         for key in results:
             self.queue.add(key)
@@ -135,3 +139,79 @@ async def test_each_of_acts_on_every_item_a_few_at_a_time_and_then_raises_the_fi
     with pytest.raises(ValueError, match="1"):
         await each_of(range(5), act, at_once=2)
     assert began == [0, 0, 1, 1, 2]
+
+
+def queue_with(work, **backlogs):
+    queue = WorkQueue(work, clock, namespace_of)
+    for namespace, count in backlogs.items():
+        for number in range(count):
+            queue.add(f"{namespace}/{number}")
+    start(queue.run())
+    return queue
+
+
+@pytest.mark.parametrize("where", ["at once", "after a wait", "in tasks of its own"])
+@in_virtual_time
+async def test_namespaces_share_the_time_equally_however_costly_their_passes_are(where):
+    used = {"heavy": 0, "light": 0}
+
+    async def spend(namespace):
+        seconds = 0.02 if namespace == "heavy" else 0.001
+        compute(seconds)
+        used[namespace] += seconds
+
+    async def work(key):
+        if where == "after a wait":
+            await asyncio.sleep(0)
+        await each_of([namespace_of(key)] * (2 if where == "in tasks of its own" else 1), spend)
+
+    queue_with(work, heavy=1000, light=10_000)
+    await asyncio.sleep(10)
+    assert used["light"] == pytest.approx(used["heavy"], rel=0.25)
+
+
+@pytest.mark.parametrize("cost", [0.001, 0.3])
+@in_virtual_time
+async def test_a_due_key_and_its_request_do_not_wait_for_the_backlog_of_another_namespace(cost):
+    ended = []
+
+    async def work(key):
+        if namespace_of(key) == "busy":
+            return compute(cost)
+        for _ in range(20):  # A request takes many rounds of the event loop.
+            await asyncio.sleep(0)
+        ended.append(elapsed())
+        return at("10:00:05") if len(ended) == 1 else None
+
+    queue_with(work, quiet=1, busy=20_000)
+    await asyncio.sleep(10)
+    assert 5 <= ended[1] < 5.7
+
+
+@in_virtual_time
+async def test_passes_that_hang_leave_places_for_another_namespace():
+    began = []
+
+    async def work(key):
+        began.append(namespace_of(key))
+        await asyncio.sleep(1000)
+
+    queue = queue_with(work, hung=9000)
+    await asyncio.sleep(1)
+    for number in range(100):
+        queue.add(f"quiet/{number}")
+    await asyncio.sleep(1)
+    assert (began.count("hung"), began.count("quiet")) == (4000, 100)
+
+
+@in_virtual_time
+async def test_passes_that_wait_in_a_line_that_moves_are_not_stuck():
+    connection = asyncio.Lock()
+
+    async def work(_):
+        async with connection:
+            await asyncio.sleep(30)
+
+    queue = queue_with(work, slow=100)
+    await asyncio.sleep(1000)
+    assert queue.stuck_for() <= 30

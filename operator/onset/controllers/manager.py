@@ -40,7 +40,7 @@ class Manager:
     ) -> None:
         paced = LimitedTransport(transport, before_write)
         cache = Cache(INDEXERS)
-        self.queue = WorkQueue(self._work, clock)
+        self.queue = WorkQueue(self._work, clock, lambda key: key.namespace)
         self.context = Context(Client(paced, cache), cache, Events(paced, clock), metrics, clock, image)
         self._router = Router(self.context, self.queue)
         cache.listen(self._router.route)

@@ -1,10 +1,35 @@
-"""Making several requests at once."""
+"""Making several requests at once, and measuring how long a piece of work holds the event loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+import types
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+METER: ContextVar[Callable[[float, float], None]] = ContextVar("meter", default=lambda _began, _ended: None)
+"""Is told when each step of the current task's metered work began and ended. A step runs from one wait to the next."""
+
+
+@types.coroutine
+def metered(work: Awaitable[T]) -> Generator[Any, None, T]:
+    """Await `work`, and report each of its steps to METER."""
+    steps, now, meter = work.__await__(), asyncio.get_running_loop().time, METER.get()
+    interruption: BaseException | None = None
+    while True:
+        began = now()
+        try:
+            awaited = steps.throw(interruption) if interruption else steps.send(None)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            interruption = None
+            meter(began, now())
+        try:
+            yield awaited
+        except BaseException as error:
+            interruption = error
 
 
 async def each_of(items: Iterable[T], action: Callable[[T], Awaitable[object]], at_once: int = 8) -> None:
@@ -19,8 +44,11 @@ async def each_of(items: Iterable[T], action: Callable[[T], Awaitable[object]], 
             except Exception as error:
                 failures.append(error)
 
+    async def work_in_own_task() -> None:
+        await metered(work())
+
     if len(pending) > 1:
-        await asyncio.gather(*(work() for _ in range(min(at_once, len(pending)))))
+        await asyncio.gather(*(work_in_own_task() for _ in range(min(at_once, len(pending)))))
     else:
         await work()
     if failures:

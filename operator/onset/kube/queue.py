@@ -6,18 +6,20 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from datetime import datetime
-from functools import partial
 from typing import Generic, TypeVar
 
+from onset.kube.concurrency import METER, metered
 from onset.kube.transport import ApiError, Conflict
+from onset.kube.turns import Share, Turns
 
 K = TypeVar("K", bound=Hashable)
 Clock = Callable[[], datetime]
 
 log = logging.getLogger(__name__)
 
-# Most tasks wait for a connection, so this number limits memory use, not the load on the server.
-_MOST_AT_ONCE = 4000
+# Only a few passes begin in one round of the event loop, so that replies and Lease renewals are handled in between.
+_STARTS_IN_A_ROUND = 16
+_ROUND_SECONDS = 0.01
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 30
 # Due times are on the wall clock, which can jump, so the queue checks it at least this often.
@@ -27,26 +29,29 @@ _LONGEST_SLEEP_SECONDS = 1.0
 class WorkQueue(Generic[K]):
     """`work(key)` returns the time at which the key is next due, or None."""
 
-    def __init__(self, work: Callable[[K], Awaitable[datetime | None]], clock: Clock) -> None:
+    def __init__(
+        self, work: Callable[[K], Awaitable[datetime | None]], clock: Clock, namespace_of: Callable[[K], str]
+    ) -> None:
         self._work = work
         self._clock = clock
-        self._ready: dict[K, None] = {}
-        self._running: dict[K, tuple[asyncio.Task[None], float]] = {}
+        self._stirred = asyncio.Event()
+        self._turns = Turns(namespace_of, self._stirred.set)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._running: set[K] = set()
         self._again: set[K] = set()
         self._delayed: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
         self._due: dict[K, datetime] = {}
         self._heap: list[tuple[datetime, int, K]] = []
         self._order = itertools.count()
-        self._stirred = asyncio.Event()
-        self._last_turn: float | None = None
+        self._last_round: float | None = None
+        self._used_in_round = 0.0
 
     def add(self, key: K) -> None:
         if key in self._running:
             self._again.add(key)
         elif key not in self._failures or key not in self._delayed:  # A failing key waits for its retry delay.
-            self._ready[key] = None
-            self._stirred.set()
+            self._turns.add(key)
 
     def add_after(self, key: K, seconds: float) -> None:
         """Queue the key after a delay. Further calls during the delay add no further pass."""
@@ -55,58 +60,66 @@ class WorkQueue(Generic[K]):
 
     @property
     def depth(self) -> int:
-        return len(self._ready) + len(self._running)
+        return self._turns.waiting + self._turns.running
 
     def stuck_for(self) -> float:
-        """Seconds since the queue's loop last ran or since its oldest running pass began, whichever is longer."""
+        """Seconds since the queue's loop last ran, or for which all running passes of a namespace have stood still.
+
+        A pass that waits its turn for a connection isn't stuck, as long as the passes ahead of it get answers.
+        """
         now = asyncio.get_running_loop().time()
-        oldest = next(iter(self._running.values()))[1] if self._running else now
-        return now - min(oldest, self._last_turn or now)
+        return now - min(self._turns.oldest_step(now), self._last_round or now)
 
     async def run(self) -> None:
+        """Cancelling this cancels the running passes. They are made again if the queue is run again."""
         loop = asyncio.get_running_loop()
         try:
             while True:
-                self._last_turn = loop.time()
+                self._last_round, self._used_in_round = loop.time(), 0
                 self._stirred.clear()
                 pause = self._release_due()
-                if self._ready and len(self._running) < _MOST_AT_ONCE:
-                    self._start_some(loop)
+                if self._turns.may_have_next:
+                    for _ in range(min(self._turns.waiting, _STARTS_IN_A_ROUND)):
+                        self._tasks.add(task := loop.create_task(self._take_turn()))
+                        task.add_done_callback(self._tasks.discard)
                     await asyncio.sleep(0)
                 else:
                     alarm = loop.call_later(pause, self._stirred.set)
                     await self._stirred.wait()
                     alarm.cancel()
         finally:
-            tasks = [task for task, _ in self._running.values()]
-            for task in tasks:
+            self._last_round = None
+            for task in self._tasks:
                 task.cancel()
-            for timer in self._delayed.values():
-                timer.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _start_some(self, loop: asyncio.AbstractEventLoop) -> None:
-        # Start only a few tasks at a time, so that replies and Lease renewals are handled in between.
-        for key in list(itertools.islice(self._ready, 16)):
-            del self._ready[key]
-            task = loop.create_task(self._pass(key))
-            task.add_done_callback(partial(self._finish, key))
-            self._running[key] = (task, loop.time())
+    async def _take_turn(self) -> None:
+        # The key is chosen only now, when it is known what the passes before it have used.
+        if self._used_in_round < _ROUND_SECONDS and (turn := self._turns.take()):
+            await self._pass(*turn)
 
-    async def _pass(self, key: K) -> None:
+    async def _pass(self, key: K, share: Share[K]) -> None:
+        def charge(began: float, ended: float) -> None:
+            self._used_in_round += ended - began
+            share.charge(began, ended)
+
+        METER.set(charge)
+        self._running.add(key)
         try:
-            self._set_due(key, await self._work(key))
+            self._set_due(key, await metered(self._work(key)))
             self._failures.pop(key, None)
+        except asyncio.CancelledError:
+            self._again.add(key)
+            raise
         except Exception as error:
             self._retry(key, error)
-
-    def _finish(self, key: K, task: asyncio.Task[None]) -> None:
-        del self._running[key]
-        self._stirred.set()
-        # When kopf restarts, it cancels every task that is newer than it. A cancelled pass must be repeated.
-        if key in self._again or task.cancelled():
-            self._again.discard(key)
-            self.add(key)
+        finally:
+            self._running.remove(key)
+            if key in self._again:
+                self._again.remove(key)
+                self.add(key)
+            self._turns.finish(share)
+            self._stirred.set()
 
     def _retry(self, key: K, error: Exception) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
