@@ -18,7 +18,7 @@ from onset.api.resource import AnyKind
 
 class Call(NamedTuple):
     verb: str
-    """list, watch, get, a writing method such as PATCH, or `version` for the list that only finds a version."""
+    """list, watch, get, or a writing method such as PATCH. A list for only a `version` or `metadata` has that name."""
     kind: AnyKind
     namespace: str | None
     query: dict
@@ -110,15 +110,17 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(200, _discovery(api.kinds.values(), root, api_version))
         namespace, steps = (steps[1], steps[2:]) if steps[0] == "namespaces" else (None, steps)
         kind, name = api.kinds[api_version, steps[0]], steps[1] if steps[1:] else None
-        call = Call(_verb(self.command, name, query), kind, namespace, query)
+        is_partial = "PartialObjectMetadata" in self.headers.get("Accept", "")
+        call = Call("metadata" if is_partial else _verb(self.command, name, query), kind, namespace, query)
         with api.lock:
             api.calls.append(call)
             if code := api.refusals.get((call.verb, kind)):
                 return self._reply(code, _status(code))
             if call.verb == "watch":
                 return self._watch(call)
-            if call.verb in ("list", "version"):
+            if call.verb in ("list", "version", "metadata"):
                 items = [body for key, body in api.objects.items() if key[0] is kind and _is_selected(body, call)]
+                items = [{"metadata": item["metadata"]} for item in items] if is_partial else items
                 return self._reply(200, {"metadata": {"resourceVersion": str(api.version)}, "items": items})
             return self._reply(*self._read_or_write(call, name, given))
 

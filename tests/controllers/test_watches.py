@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from onset.api.kinds import JOB, LEASE, PIPELINE
-from onset.controllers import main, watches
+from onset.controllers import leadership, lists, main, watches
 from onset.controllers.index import INDEXERS
 from onset.kube import lease
 from onset.kube.cache import Cache
@@ -28,6 +28,7 @@ PATIENCE_SECONDS = 20
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(watches, "_RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(lists, "_RETRY_SECONDS", 0.02)
     monkeypatch.setattr(watches, "_RELIST_PAUSE_SECONDS", 0.02)
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.02)
     monkeypatch.setattr(lease, "_LOOK_SECONDS", 0.02)
@@ -94,9 +95,11 @@ async def running(api, namespaces=(), *, wait=True):
     login, cache, stop = login_to(api), Cache(INDEXERS), asyncio.Event()
     async with login.session() as session:
         client = Client(HttpTransport(session, login.server), cache)
-        informer = watches.KopfInformer(login, client, cache, KINDS, namespaces, asyncio.Event())
-        listing = asyncio.create_task(informer.keep_lists())
-        await asyncio.sleep(0)
+        scopes = [(kind, namespace) for kind in KINDS for namespace in namespaces or [None]]
+        kept = lists.Lists(client, cache, scopes)
+        informer = watches.KopfInformer(login, kept, asyncio.Event())
+        informer.synced, informer.lists = kept.synced, kept
+        listing = asyncio.create_task(kept.run())
         watching = asyncio.create_task(informer.watch(stop))
         try:
             if wait:
@@ -278,17 +281,16 @@ async def test_only_the_chosen_namespaces_are_watched(api):
     assert {call.namespace for call in api.calls} == {"a", "b"}
 
 
-@pytest.mark.parametrize("verb", ["watch", "list"])
-async def test_one_kind_that_keeps_failing_counts_as_stuck_until_it_recovers(api, verb):
+async def test_one_kind_whose_watch_keeps_failing_counts_as_stuck_until_it_recovers(api):
     async def renew_watches():
         # A second new watch shows that the informer has handled the answer to the first.
         counts = {kind: api.count("watch", kind) for kind in KINDS}
         await until(lambda: all(api.count("watch", kind) >= counts[kind] + 2 for kind in KINDS))
 
     api.watch_seconds = 0.02
-    api.refusals[verb, JOB] = 503
+    api.refusals["watch", JOB] = 503
     async with running(api, wait=False) as (informer, _):
-        await until(lambda: api.count(verb, JOB))
+        await until(lambda: api.count("watch", JOB))
         failing_since = now()
         await renew_watches()
         assert now() - failing_since <= informer.stuck_for()
@@ -296,9 +298,10 @@ async def test_one_kind_that_keeps_failing_counts_as_stuck_until_it_recovers(api
         await until(lambda: informer.stuck_for() < now() - failing_since - 0.01)
 
 
-async def test_liveness_fails_while_a_watch_is_stuck(api, monkeypatch):
+@pytest.mark.parametrize("verb", ["watch", "list"])
+async def test_liveness_fails_while_one_kind_keeps_failing(api, monkeypatch, verb):
     api.watch_seconds = 0.02
-    api.refusals["watch", JOB] = 503
+    api.refusals[verb, JOB] = 503
     async with operating(api, monkeypatch, stuck_after=0.3) as liveness_error:
         await until(lambda: (liveness_error() or "").startswith("watching has been stuck"))
         api.refusals.clear()
@@ -314,6 +317,7 @@ async def test_liveness_fails_if_kopf_never_stops_after_the_lease_is_lost(api, m
         await may_stop.wait()
 
     monkeypatch.setattr(watches.KopfInformer, "watch", watch)
+    monkeypatch.setattr(leadership, "_KEEP_SECONDS", 0.05)
     async with operating(api, monkeypatch, stuck_after=0.05) as liveness_error:
         try:
             await until(lambda: lease_holder(api))
@@ -336,13 +340,26 @@ async def test_the_operator_leads_again_after_losing_the_lease_and_stops_on_a_si
         api.put(PIPELINE, sample(PIPELINE, "between"))
         # The second term makes no renewals, because one that is in flight could conflict with the release.
         monkeypatch.setattr(lease, "_RENEW_SECONDS", 60)
-        monkeypatch.setattr(lease, "HOLD_SECONDS", 60)
+        monkeypatch.setattr(lease, "DURATION_SECONDS", 90)
         give_lease_to(api, "")
         await until(lambda: has_status(api, "between"))
         api.put(PIPELINE, sample(PIPELINE, "second"))
         await until(lambda: has_status(api, "second"))
     assert lease_holder(api) == ""
-    assert {api.count("list", kind) for kind in KINDS} == {2}
+    assert {api.count("version", kind) for kind in KINDS} == {1}
+    assert {api.count("list", kind) for kind in KINDS if not kind.wanted} == {1}
+    assert {api.count("metadata", kind) for kind in KINDS if not kind.wanted} == {1}
+
+
+async def test_a_restart_of_kopf_leaves_the_lease_and_the_work_alone(api, monkeypatch, caplog):
+    caplog.set_level("INFO", "onset")
+    async with operating(api, monkeypatch):
+        await until(lambda: all_watched(api) and "caught up" in caplog.messages)
+        api.end_watches(500)
+        await until(lambda: api.count("version", PIPELINE) == 2)
+        api.put(PIPELINE, sample(PIPELINE, "after"))
+        await until(lambda: has_status(api, "after"))
+        assert "no longer leading" not in caplog.messages
 
 
 async def test_the_operator_refuses_to_start_without_a_crd(api):

@@ -180,3 +180,26 @@ async def test_a_deletion_names_the_very_object_and_a_late_event_does_not_bring_
     await Client(server, cache).delete(cache.get(RUN, "data", "a"))
     cache.observe(RUN, run(2))
     assert (held(cache), server.requests[0].body["preconditions"]) == ({}, {"uid": "uid-a"})
+
+
+def metadata(subject):
+    return {"metadata": subject["metadata"]}
+
+
+@in_virtual_time
+async def test_a_new_cache_takes_what_is_unchanged_from_an_earlier_one_and_fetches_the_rest():
+    earlier, cache = cache_of(run(1, "same"), run(2, "edited"), run(3, "deleted")), cache_of()
+    now = [run(1, "same"), run(7, "edited", "other"), run(8, "new")]
+    server = Scripted(page(9, *map(metadata, now)), *now[1:])
+    await Client(server, cache).relist_from(earlier, RUN, None)
+    cache.observe(RUN, run(4, "deleted"))  # From a watch that lags.
+    assert (held(cache), len(server.requests)) == ({"same": 1, "edited": 7, "new": 8}, 3)
+    assert [each.name for each in cache.find(RUN, "data", "other")] == ["edited"]
+
+
+@in_virtual_time
+async def test_a_new_cache_is_listed_in_full_if_much_has_changed():
+    cache, now = cache_of(), [run(1, f"run-{number}") for number in range(100)]
+    server = Scripted(page(9, *map(metadata, now)), page(9, *now))
+    await Client(server, cache).relist_from(cache_of(), RUN, None)
+    assert (len(held(cache)), len(server.requests)) == (100, 2)

@@ -31,18 +31,19 @@ class Replica:
 
     def __init__(self, server, name, skew=timedelta(0)):
         self.server, self.faults, self.terms = server, [], []
+        self.latency, self.followed_another = lambda: 0.01, []
         self.lease = Lease(self, "onset", "leader", name, lambda: clock() + skew)
         self.task = start(self.run())
 
     async def run(self):
         while True:
-            await self.lease.acquire()
+            self.followed_another.append(await self.lease.acquire())
             self.terms.append(elapsed())
             await self.lease.keep()
 
     async def send(self, request):
         fault = self.faults.pop(0) if self.faults else None
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(self.latency())
         if fault == DOWN:
             raise ApiError(503, "down")
         reply = self.server.handle(request)
@@ -112,7 +113,7 @@ async def test_a_hold_that_lapsed_in_an_outage_is_won_anew_and_not_resumed():
     assert not alone.lease.held
     alone.faults = []
     await asyncio.sleep(2)
-    assert (alone.lease.held, len(alone.terms)) == (True, 2)
+    assert (alone.lease.held, alone.followed_another) == (True, [True, False])
 
 
 @in_virtual_time
@@ -129,9 +130,66 @@ async def test_a_leader_steps_down_as_soon_as_it_finds_the_lease_taken():
 async def test_through_any_faults_no_two_replicas_hold_the_lease_at_once():
     server, chance = Server(), random.Random(0)
     replicas = [Replica(server, name) for name in "abc"]
-    for _ in range(3000):
+    for _ in range(10_000):
         await asyncio.sleep(0.5)
         if chance.random() < 0.05:
-            chance.choice(replicas).faults = chance.choices([DOWN, LOST, SILENCE], k=chance.randint(1, 20))
+            mixed = chance.choices([DOWN, LOST, SILENCE], k=chance.randint(1, 20))
+            chance.choice(replicas).faults = chance.choice([[], mixed, [DOWN] * 100])
+        if chance.random() < 0.02:
+            slowest = chance.choice([0.01, 0.01, 3, 30])
+            chance.choice(replicas).latency = lambda slowest=slowest: chance.uniform(0, slowest)
         assert sum(each.lease.held for each in replicas) <= 1
     assert all(each.terms for each in replicas)
+
+
+def duration(replica):
+    return replica.server.lease["spec"]["leaseDurationSeconds"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@in_virtual_time
+async def test_on_a_slow_server_one_replica_soon_leads_for_good_and_afterwards_failover_is_quick_again(seed):
+    replicas, chance = await pair(), random.Random(seed)
+    for each in replicas:
+        each.latency = lambda: chance.uniform(5, 30)
+    await asyncio.sleep(180)
+    (leader,) = [each for each in replicas if each.lease.held]
+    terms = len(leader.terms)
+    await asyncio.sleep(1800)
+    assert (leader.lease.held, len(leader.terms), duration(leader)) == (True, terms, 150)
+    for each in replicas:
+        each.latency = lambda: 0.01
+    await asyncio.sleep(60)
+    assert (leader.lease.held, len(leader.terms), duration(leader)) == (True, terms, 15)
+
+
+@in_virtual_time
+async def test_a_shorter_duration_that_lands_unanswered_shortens_the_hold_too():
+    leader, standby = await pair()
+    leader.latency = lambda: 3.9
+    await asyncio.sleep(30)
+    leader.latency, handle = lambda: 0.01, leader.server.handle
+
+    def cut_off_once_it_is_short(request):
+        reply = handle(request)
+        if request.method == "PUT" and duration(leader) == 15:
+            leader.server.handle, leader.faults = handle, [DOWN] * 1000
+            raise ApiError(0, "no answer")
+        return reply
+
+    leader.server.handle = cut_off_once_it_is_short
+    while not standby.lease.held:
+        await asyncio.sleep(0.1)
+    assert not leader.lease.held
+
+
+@in_virtual_time
+async def test_a_replica_knows_that_another_has_led_even_if_it_wins_the_lease_back_without_an_answer():
+    first, second = await pair()
+    first.faults = [DOWN] * 1000
+    await asyncio.sleep(30)
+    second.task.cancel()
+    await second.lease.release()
+    first.faults = [None, LOST]
+    await asyncio.sleep(5)
+    assert first.followed_another == [True, True]

@@ -26,6 +26,8 @@ class Link:
         self._weather = weather
         self._crash = crash
         self._frozen_until = 0
+        self.delay = lambda request: 0
+        """How many seconds a request takes to reach the server."""
 
     def freeze(self, seconds):
         """Nothing gets through, and what the process has already decided to send arrives afterwards."""
@@ -33,6 +35,7 @@ class Link:
 
     async def send(self, request):
         weather, writes = self._weather, request.method != "GET" and "leases" not in request.path
+        await self._linger(request)
         await self._travel()
         if weather.strikes("throttled", 0.02):
             raise ApiError(429, "too many requests", 1)
@@ -54,6 +57,7 @@ class Link:
         return reply
 
     async def stream(self, request):
+        await self._linger(request)
         async for line in self._server.watch(request):
             await self._travel()
             if self._weather.strikes("watch lags", 0.03):
@@ -67,6 +71,10 @@ class Link:
             self._server.handle(request)
         except ApiError:
             self._weather.faults["late request refused"] += 1
+
+    async def _linger(self, request):
+        if delay := self.delay(request):
+            await asyncio.sleep(delay)
 
     async def _travel(self):
         frozen = self._frozen_until - asyncio.get_running_loop().time()

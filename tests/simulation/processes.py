@@ -5,6 +5,7 @@ import itertools
 
 from onset.api import kinds, labels
 from onset.controllers.index import INDEXERS
+from onset.controllers.leadership import Leadership
 from onset.controllers.manager import Manager
 from onset.controllers.metrics import Metrics
 from onset.kube.cache import Cache
@@ -12,6 +13,7 @@ from onset.kube.client import Client
 from onset.kube.informer import Informer
 from onset.kube.lease import Lease
 from onset.kube.limiter import LimitedTransport
+from onset.kube.transport import ApiError, Request
 from onset.rules.files.entry import Entry
 from onset.rules.manifests.pods import Image
 from onset.sensor import metrics as sensor_metrics
@@ -53,16 +55,49 @@ class Process:
 
 async def operator(link, clock):
     lease, metrics = Lease(link, "default", "onset", f"operator-{next(_identities)}", clock), Metrics()
-    while True:
-        await lease.acquire()
-        manager, synced = Manager(link, lease.check, metrics, clock, Image("onset")), asyncio.Event()
-        informers = [Informer(manager.context.client, kind, None) for kind in INDEXERS]
+    scopes = [(kind, None) for kind in INDEXERS]
+
+    def new_manager():
+        return Manager(link, lease.check, metrics, clock, Image("onset"))
+
+    async def no_farewell():
+        """A simulated process only ever ends by a kill."""
+
+    lease.release = no_farewell
+    await Leadership(lease, scopes, new_manager, lambda lists: _Watches(link, lists)).run()
+
+
+class _Watches:
+    """In kopf's place: it finds a version, asks for a list, and watches from that version until there is a gap."""
+
+    def __init__(self, link, lists):
+        self._link = link
+        self._lists = lists
+
+    async def watch(self, stop):
         async with asyncio.TaskGroup() as group:
-            polled_sources = [manager.run(synced), _await_all(informers, synced), *(each.run() for each in informers)]
-            tasks = [group.create_task(polled) for polled in polled_sources]
-            await lease.keep()
+            tasks = [group.create_task(self._follow(kind)) for kind, _ in self._lists.scopes]
+            await stop.wait()
             for task in tasks:
                 task.cancel()
+
+    async def _follow(self, kind):
+        client = Client(self._link, self)
+        while True:
+            try:
+                nothing = await self._link.send(Request("GET", kind.path(None), {"labelSelector": "matches-nothing"}))
+                version = int(nothing.body["metadata"]["resourceVersion"])
+                self._lists.ask_for((kind, None))
+                while True:
+                    version = await client.watch(kind, None, kind.label or "", version)
+            except ApiError:
+                await asyncio.sleep(1)
+
+    def observe(self, kind, body):
+        self._lists.cache.observe(kind, body)
+
+    def observe_deletion(self, kind, body):
+        self._lists.cache.observe_deletion(kind, body)
 
 
 async def _await_all(informers, synced):

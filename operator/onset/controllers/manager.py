@@ -1,9 +1,9 @@
-"""One term as leader: a fresh cache, and the reconcilers at work on it."""
+"""A cache, and the reconcilers at work on it. Both are valid for as long as no other replica has led."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from onset.api import kinds
 from onset.controllers import connection, deleted, failures, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
@@ -14,6 +14,7 @@ from onset.controllers.routing import Router
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
+from onset.kube.lease import NotLeader
 from onset.kube.limiter import LimitedTransport
 from onset.kube.queue import Clock, WorkQueue
 from onset.kube.transport import Conflict, Transport
@@ -47,7 +48,10 @@ class Manager:
         cache.listen(metrics.forget_if_deleted)
 
     async def run(self, synced: asyncio.Event) -> None:
-        """Acts only once every kind has been listed: a decision on half a cache could repeat work."""
+        """Acts only once every kind has been listed: a decision on half a cache could repeat work.
+
+        Cancelling this pauses the work. Like a kill, that can leave requests unanswered.
+        """
         self.context.metrics.follow(self.context.cache)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -71,6 +75,8 @@ class Manager:
             return None
         try:
             return await _RECONCILERS[key.kind](self.context, key)
+        except NotLeader:  # The pause is about to begin.
+            return self.context.clock() + timedelta(seconds=1)
         except Conflict:
             raise
         except Exception:

@@ -11,7 +11,7 @@ tests/controllers/test_watches.py, before you raise the upper bound on kopf.
 import asyncio
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, cast
 
 import aiohttp
@@ -20,11 +20,10 @@ from yarl import URL
 
 from onset.api import labels
 from onset.api.resource import AnyKind
-from onset.kube.cache import Cache
-from onset.kube.client import Client
+from onset.controllers.lists import Lists
 from onset.kube.login import Login
 from onset.kube.serving import stop_on_signals
-from onset.kube.transport import WATCH_SECONDS, WATCH_SILENCE_SECONDS, ApiError
+from onset.kube.transport import REQUEST_SECONDS, WATCH_SECONDS, WATCH_SILENCE_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -32,55 +31,33 @@ _RETRY_SECONDS = 2
 _RELIST_PAUSE_SECONDS = 1
 
 
-class _Stream:
-    """The state of the watch on one kind, in one namespace or in all of them."""
+class _EveryTask(Collection[asyncio.Task[Any]]):
+    def __contains__(self, task: object) -> bool:
+        return True
 
-    def __init__(self, kind: AnyKind, namespace: str | None) -> None:
-        self.kind = kind
-        self.namespace = namespace
-        self.needs_list = asyncio.Event()
-        self.listed = False
-        self.behind_since: float | None = None
-        self.last_watch = asyncio.get_running_loop().time()
+    def __iter__(self) -> Iterator[asyncio.Task[Any]]:
+        return iter(asyncio.all_tasks())
+
+    def __len__(self) -> int:
+        return len(asyncio.all_tasks())
 
 
 class KopfInformer:
-    def __init__(
-        self,
-        login: Login,
-        client: Client,
-        cache: Cache,
-        kinds: Sequence[AnyKind],
-        namespaces: Sequence[str],
-        signalled: asyncio.Event,
-    ) -> None:
+    def __init__(self, login: Login, lists: Lists, signalled: asyncio.Event) -> None:
         self._signalled = signalled
         self._login = login
-        self._client = client
-        self._cache = cache
-        self._kinds = kinds
-        self._namespaces = namespaces
-        scopes: Sequence[str | None] = namespaces or [None]
-        self._streams = {kind.path(scope): _Stream(kind, scope) for kind in kinds for scope in scopes}
-        self.synced = asyncio.Event()
+        self._lists = lists
+        self._kinds = list(dict.fromkeys(kind for kind, _ in lists.scopes))
+        self._namespaces = list(dict.fromkeys(namespace for _, namespace in lists.scopes if namespace))
+        self._scopes = {kind.path(namespace): (kind, namespace) for kind, namespace in lists.scopes}
+        self._last_watches = dict.fromkeys(lists.scopes, asyncio.get_running_loop().time())
 
     def stuck_for(self) -> float:
-        """The longest time, in seconds, that any stream has gone without a new watch or has waited for a list."""
-        now = asyncio.get_running_loop().time()
-        return now - min(min(stream.last_watch, stream.behind_since or now) for stream in self._streams.values())
-
-    async def keep_lists(self) -> None:
-        """List each kind whenever kopf does. Runs until it is cancelled."""
-        async with asyncio.TaskGroup() as tasks:
-            for stream in self._streams.values():
-                tasks.create_task(self._keep_listed(stream))
+        """The longest time, in seconds, that any kind has gone without a new watch."""
+        return asyncio.get_running_loop().time() - min(self._last_watches.values())
 
     async def watch(self, stop: asyncio.Event) -> None:
-        """Run kopf until `stop` is set, and restart it whenever it fails.
-
-        When kopf ends, it waits 5 seconds for every task that was created after it started, and then cancels them.
-        Create long-lived tasks before you call this.
-        """
+        """Run kopf until `stop` is set, and restart it whenever it fails."""
         while not stop.is_set():
             try:
                 await self._run_kopf(stop)
@@ -91,7 +68,6 @@ class KopfInformer:
 
     async def _run_kopf(self, stop: asyncio.Event) -> None:
         # kopf.operator() makes the same two calls, but leaves no place to take the signal handlers back.
-        older_tasks = asyncio.all_tasks()
         kopf_tasks = await kopf.spawn_tasks(
             registry=self._registry(),
             settings=self._settings(),
@@ -104,38 +80,25 @@ class KopfInformer:
         # kopf has just installed its own signal handlers, which are slow to act. No setting prevents that.
         stop_on_signals(self._signalled)
         # kopf stops when any of these tasks ends. Passing `stop_flag` instead would delay each restart by 5 seconds.
-        await kopf.run_tasks([*kopf_tasks, asyncio.create_task(stop.wait())], ignored=older_tasks)
-
-    async def _keep_listed(self, stream: _Stream) -> None:
-        while await stream.needs_list.wait():
-            stream.needs_list.clear()
-            stream.behind_since = stream.behind_since or asyncio.get_running_loop().time()
-            try:
-                await self._client.relist(stream.kind, stream.namespace)
-            except ApiError as error:
-                log.warning("can't list %s: %s", stream.kind.plural, error)
-                await asyncio.sleep(_RETRY_SECONDS)
-                stream.needs_list.set()
-                continue
-            stream.listed, stream.behind_since = True, None
-            if all(each.listed for each in self._streams.values()):
-                self.synced.set()
+        kopf_tasks = [*kopf_tasks, asyncio.create_task(stop.wait())]
+        # kopf internals: when it ends, kopf cancels every task in the process that isn't ignored, the Lease's too.
+        await kopf.run_tasks(kopf_tasks, ignored=_EveryTask())
 
     async def _tap(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
         """An aiohttp middleware that sees each of kopf's requests."""
         # kopf internals: kopf lists before its first watch and after every gap, at the same path as `Kind.path`.
-        stream = self._streams.get(str(request.url.with_query(None)).removeprefix(self._base))
+        scope = self._scopes.get(str(request.url.with_query(None)).removeprefix(self._base))
         watching = "watch" in request.url.query
-        if stream and not watching:
+        if scope and not watching:
             # kopf needs only a version to watch from, so this selector matches nothing. Onset's own list follows, and
             # is at least as new. kopf's `field_selectors` setting can't do this, because it applies to watches too.
             # The server answers version 0 from memory. Otherwise it may read every object to find that none matches.
             request.url = request.url.update_query(fieldSelector="metadata.name=-", resourceVersion="0")
         response = await send(request)
-        if stream and response.ok and watching:
-            stream.last_watch = asyncio.get_running_loop().time()
-        elif stream and response.ok:
-            stream.needs_list.set()
+        if scope and response.ok and watching:
+            self._last_watches[scope] = asyncio.get_running_loop().time()
+        elif scope and response.ok:
+            self._lists.ask_for(scope)
         return response
 
     @property
@@ -166,9 +129,9 @@ class KopfInformer:
         # The handler must return None, because kopf would write anything else into the object's status.
         async def on_event(event: Any, **_: Any) -> None:
             if event["type"] == "DELETED":
-                self._cache.observe_deletion(kind, event["object"])
+                self._lists.cache.observe_deletion(kind, event["object"])
             else:
-                self._cache.observe(kind, event["object"])
+                self._lists.cache.observe(kind, event["object"])
 
         return on_event
 
@@ -180,7 +143,7 @@ class KopfInformer:
         settings.persistence.finalizer = f"{labels.GROUP}/unused"
         settings.process.ultimate_exiting_timeout = None  # Otherwise kopf kills the process 10 minutes after it ends.
         settings.networking.connect_timeout = 5
-        settings.networking.request_timeout = 30
+        settings.networking.request_timeout = REQUEST_SECONDS
         settings.networking.error_backoffs = itertools.repeat(_RETRY_SECONDS)
         settings.queueing.idle_timeout = 0.5  # An idle worker keeps its object's last body in memory.
         settings.watching.server_timeout = WATCH_SECONDS

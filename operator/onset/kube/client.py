@@ -8,6 +8,7 @@ from typing import TypeVar
 from onset.api.base import Json, Model
 from onset.api.resource import FIELD_MANAGER, AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 from onset.kube.cache import Cache
+from onset.kube.concurrency import each_of
 from onset.kube.transport import WATCH_SECONDS, AlreadyExists, ApiError, Conflict, Request, Transport
 
 R = TypeVar("R", bound=AnyResource)
@@ -16,6 +17,8 @@ _PAGE_SIZE = 250
 _MANAGER = {"fieldManager": FIELD_MANAGER}
 _STRICT = _MANAGER | {"fieldValidation": "Strict"}
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+# If more objects than this have changed, a list is cheaper than a request for each.
+_MOST_FETCHED_SINGLY = 64
 _SWAP_TRIES = 8
 _CREATE_TRIES = 4
 
@@ -78,6 +81,28 @@ class Client:
                 self._cache.observe(kind, item)
         self._cache.finish_list(kind, namespace, uids, version)
         return version
+
+    async def relist_from(self, earlier: Cache, kind: AnyKind, namespace: str | None) -> None:
+        """Fill a new cache as `relist` would, but download only the metadata of what an earlier cache has unchanged."""
+        uids: set[str] = set()
+        changed: list[Json] = []
+        version = 0
+        selectors = {"labels": kind.label or "", "fields": kind.field_selector or ""}
+        async for page in self.pages(kind, namespace, **selectors, metadata_only=True):
+            version = int(page["metadata"]["resourceVersion"])
+            for item in page["items"]:
+                meta = item["metadata"]
+                uids.add(meta["uid"])
+                known = earlier.get(kind, meta["namespace"], meta["name"])
+                if known and (known.uid, known.version) == (meta["uid"], int(meta["resourceVersion"])):
+                    self._cache.remember(known)
+                else:
+                    changed.append(meta)
+            if len(changed) > _MOST_FETCHED_SINGLY:
+                await self.relist(kind, namespace)
+                return
+        await each_of(changed, lambda meta: self.refresh(kind, meta["namespace"], meta["name"]))
+        self._cache.finish_list(kind, namespace, uids, version)
 
     async def watch(self, kind: AnyKind, namespace: str | None, labels: str, version: int) -> int:
         """Feed the cache until the server ends the watch. Returns the version to continue from."""

@@ -2,22 +2,28 @@
 
 import asyncio
 import logging
+from collections import deque
 from contextlib import suppress
 
 from onset.api.base import Json
 from onset.api.kinds import LEASE
 from onset.kube.queue import Clock
-from onset.kube.transport import ApiError, Conflict, Request, Transport
+from onset.kube.transport import REQUEST_SECONDS, ApiError, Conflict, Request, Transport
 
 log = logging.getLogger(__name__)
 
-# After the last renewal, the leader stops writing at HOLD_SECONDS, and other replicas wait for DURATION_SECONDS.
+# After the last renewal, other replicas wait for the Lease's duration, but the leader writes for only a part of it.
 # The difference gives writes that were already sent time to arrive.
 DURATION_SECONDS = 15
-HOLD_SECONDS = 10
+_HELD_PART = 2 / 3
 _RENEW_SECONDS = 2
 _LOOK_SECONDS = 1
-_REQUEST_SECONDS = 5
+_SHORTEST_TIMEOUT_SECONDS = 5
+# On a slow API server, the duration and the requests' timeout grow with the slowest of the last few answers.
+_ANSWERS_REMEMBERED = 10
+_ANSWERS_IN_A_DURATION = 8
+_ANSWERS_IN_A_TIMEOUT = 3
+_LONGEST_DURATION_SECONDS = 150
 
 
 class NotLeader(ApiError):
@@ -35,6 +41,11 @@ class Lease:
         self._seen: Json | None = None
         self._seen_at = 0.0
         self._held_until: float | None = None
+        self._was_anothers = True
+        self._answer_times = deque([0.0], _ANSWERS_REMEMBERED)
+
+    def __str__(self) -> str:
+        return f"{self._namespace}/{self._name}"
 
     @property
     def held(self) -> bool:
@@ -44,14 +55,17 @@ class Lease:
         if not self.held:
             raise NotLeader
 
-    async def acquire(self) -> None:
-        self._held_until = None
+    async def acquire(self) -> bool:
+        """Wait for the Lease. Returns whether another replica may have held it since this one last did."""
         while True:
+            self._held_until = None
             try:
                 await self._look()
                 if self._is_free():
                     await self._write(self._identity)
-                    return
+                if self.held:
+                    was_anothers, self._was_anothers = self._was_anothers, False
+                    return was_anothers
             except Conflict:
                 pass
             except (ApiError, TimeoutError) as error:
@@ -59,14 +73,14 @@ class Lease:
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def keep(self) -> None:
-        """Renew the Lease until it is lost. An expired hold is never resumed, because the cache may be stale."""
+        """Renew the Lease until the hold is lost. Only `acquire` wins it back."""
         pause: float = _RENEW_SECONDS
-        while True:
-            await asyncio.sleep(pause)
-            if not self.held:
-                return
+        while self.held:
             try:
-                await self._renew()
+                async with asyncio.timeout_at(self._held_until):
+                    await asyncio.sleep(pause)
+                    if self.held:
+                        await self._renew()
                 pause = _RENEW_SECONDS
             except (ApiError, TimeoutError) as error:
                 log.warning("can't renew the Lease: %s", str(error) or "timed out")
@@ -89,9 +103,10 @@ class Lease:
         was_held, self._held_until = self.held, None
         with suppress(ApiError, TimeoutError):
             if was_held:
-                await self._look()
-                if self._spec.get("holderIdentity") == self._identity:
-                    await self._write("")
+                async with asyncio.timeout(2 * _SHORTEST_TIMEOUT_SECONDS):
+                    await self._look()
+                    if self._spec.get("holderIdentity") == self._identity:
+                        await self._write("")
 
     @property
     def _spec(self) -> Json:
@@ -111,10 +126,17 @@ class Lease:
             self._seen = None
         if self._spec != before:
             self._seen_at = _monotonic()
+        # Writes are compare-and-swap, so this replica can't follow another holder without seeing it here first.
+        self._was_anothers |= self._spec.get("holderIdentity") != self._identity
 
     async def _write(self, holder: str) -> None:
         began, now = _monotonic(), self._clock().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = self._spec | {"holderIdentity": holder, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now}
+        wanted = int(max(self._answer_times) * _ANSWERS_IN_A_DURATION)
+        duration = min(max(wanted, DURATION_SECONDS), _LONGEST_DURATION_SECONDS)
+        held_until = began + duration * _HELD_PART
+        if self._held_until is not None:  # A shorter duration counts from now, since it can land without an answer.
+            self._held_until = min(self._held_until, held_until)
+        spec = self._spec | {"holderIdentity": holder, "leaseDurationSeconds": duration, "renewTime": now}
         if holder and holder != self._spec.get("holderIdentity"):
             spec |= {"acquireTime": now, "leaseTransitions": self._spec.get("leaseTransitions", -1) + 1}
         if self._seen:
@@ -123,11 +145,16 @@ class Lease:
             request = Request("POST", LEASE.path(self._namespace), body=LEASE.manifest({"name": self._name}, spec=spec))
         self._seen, self._seen_at = await self._send(request), began
         if holder and (self._held_until is None or self.held):
-            self._held_until = began + HOLD_SECONDS
+            self._held_until = held_until
 
     async def _send(self, request: Request) -> Json:
-        async with asyncio.timeout(_REQUEST_SECONDS):
-            return (await self._transport.send(request)).body
+        began = _monotonic()
+        patience = max(_SHORTEST_TIMEOUT_SECONDS, max(self._answer_times) * _ANSWERS_IN_A_TIMEOUT)
+        try:
+            async with asyncio.timeout(min(patience, REQUEST_SECONDS)):
+                return (await self._transport.send(request)).body
+        finally:
+            self._answer_times.append(_monotonic() - began)
 
 
 def _monotonic() -> float:

@@ -9,7 +9,9 @@ import aiohttp
 
 from onset.api.base import Json
 
-_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+# Longer than the 30 seconds that an admission webhook may take, so that the API server's own error arrives.
+REQUEST_SECONDS = 45
+_TIMEOUT = aiohttp.ClientTimeout(total=REQUEST_SECONDS, sock_connect=5)
 # The server ends a watch after WATCH_SECONDS. A watch that is silent for WATCH_SILENCE_SECONDS is treated as broken.
 WATCH_SECONDS = 30
 WATCH_SILENCE_SECONDS = 40
