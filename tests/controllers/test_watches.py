@@ -98,7 +98,7 @@ async def running(api, namespaces=(), *, wait=True):
         scopes = [(kind, namespace) for kind in KINDS for namespace in namespaces or [None]]
         kept = lists.Lists(client, cache, scopes)
         informer = watches.KopfInformer(login, kept, asyncio.Event())
-        informer.synced, informer.lists = kept.synced, kept
+        informer.synced = kept.synced
         listing = asyncio.create_task(kept.run())
         watching = asyncio.create_task(informer.watch(stop))
         try:
@@ -366,3 +366,39 @@ async def test_the_operator_refuses_to_start_without_a_crd(api):
     del api.kinds[PIPELINE.api_version, PIPELINE.plural]
     with pytest.raises(NoCluster, match="no CRD for Pipeline"):
         await main.run(login_to(api), main.Settings(Image("onset"), (), "onset", "onset", 0, 300))
+
+
+async def test_the_watches_of_many_namespaces_do_not_all_connect_at_once(api, monkeypatch):
+    monkeypatch.setattr(watches, "_CONNECTION_GAP_SECONDS", 0.02)
+    namespaces, at_once = [f"team-{number}" for number in range(5)], []
+    connect, connecting = asyncio.BaseEventLoop.create_connection, set()
+
+    async def counted(*arguments, **options):
+        task = asyncio.current_task()
+        connecting.update([task] if task.get_name().startswith("watcher for") else [])
+        at_once.append(len(connecting))
+        try:
+            await asyncio.sleep(0)
+            return await connect(*arguments, **options)
+        finally:
+            connecting.discard(task)
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "create_connection", counted)
+    async with running(api, namespaces):
+        assert 0 < max(at_once) <= 5
+
+
+async def test_only_a_few_lists_are_made_at_once(api, monkeypatch):
+    namespaces, relist, begun, may_list = ["a", "b", "c"], Client.relist, [], asyncio.Event()
+
+    async def held_relist(self, *scope):
+        begun.append(scope)
+        await may_list.wait()
+        await relist(self, *scope)
+
+    monkeypatch.setattr(Client, "relist", held_relist)
+    async with running(api, namespaces, wait=False) as (informer, _):
+        await until(lambda: all_watched(api, namespaces))
+        assert len(begun) == 16
+        may_list.set()
+        await until(informer.synced.is_set)

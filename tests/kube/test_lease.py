@@ -139,7 +139,7 @@ async def test_through_any_faults_no_two_replicas_hold_the_lease_at_once():
             slowest = chance.choice([0.01, 0.01, 3, 30])
             chance.choice(replicas).latency = lambda slowest=slowest: chance.uniform(0, slowest)
         assert sum(each.lease.held for each in replicas) <= 1
-    assert all(each.terms for each in replicas)
+    assert all(each.terms for each in replicas), [each.terms for each in replicas]
 
 
 def duration(replica):

@@ -12,6 +12,8 @@ from onset.kube.transport import ApiError
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
+# Each list holds a connection and a page.
+_LISTS_AT_ONCE = 16
 
 Scope = tuple[AnyKind, str | None]
 """One kind, in one namespace or in all of them."""
@@ -26,6 +28,7 @@ class Lists:
         self._client = client
         self._earlier: Cache | None = None
         self._wanted = {scope: asyncio.Event() for scope in scopes}
+        self._places = asyncio.Semaphore(_LISTS_AT_ONCE)
         self._watched: set[Scope] = set()
         self._unlisted = set(scopes)
         self._failing: dict[Scope, tuple[float, float]] = {}
@@ -56,7 +59,8 @@ class Lists:
     async def _keep_listed(self, scope: Scope) -> None:
         while await self._wanted[scope].wait():
             try:
-                await self._list(scope)
+                async with self._places:
+                    await self._list(scope)
             except ApiError as error:
                 log.warning("can't list %s: %s", scope[0].plural, error)
                 now = asyncio.get_running_loop().time()

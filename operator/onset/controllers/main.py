@@ -15,7 +15,7 @@ from onset.controllers.metrics import Metrics
 from onset.controllers.watches import KopfInformer
 from onset.kube.lease import Lease
 from onset.kube.login import Login, NoCluster
-from onset.kube.serving import serve, stop_on_signals, utc_now
+from onset.kube.serving import prepare_for_many_connections, serve, stop_on_signals, utc_now
 from onset.kube.transport import ApiError, HttpTransport, Request, Transport
 from onset.rules.manifests.pods import Image
 from onset.text import listed
@@ -96,5 +96,6 @@ class Operator:
 
 
 async def run(login: Login, settings: Settings) -> None:
+    prepare_for_many_connections()
     async with login.session() as session:
         await Operator(login, HttpTransport(session, login.server), settings).run()

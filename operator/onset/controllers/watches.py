@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
 _RELIST_PAUSE_SECONDS = 1
+# Each watch has a connection of its own. Opening a thousand at once takes so long that all of them time out.
+_CONNECTION_GAP_SECONDS = 0.005
 
 
 class _EveryTask(Collection[asyncio.Task[Any]]):
@@ -51,6 +53,7 @@ class KopfInformer:
         self._namespaces = list(dict.fromkeys(namespace for _, namespace in lists.scopes if namespace))
         self._scopes = {kind.path(namespace): (kind, namespace) for kind, namespace in lists.scopes}
         self._last_watches = dict.fromkeys(lists.scopes, asyncio.get_running_loop().time())
+        self._pace = asyncio.Lock()
 
     def stuck_for(self) -> float:
         """The longest time, in seconds, that any kind has gone without a new watch."""
@@ -101,6 +104,10 @@ class KopfInformer:
             self._lists.ask_for(scope)
         return response
 
+    async def _wait_to_connect(self, *_: object) -> None:
+        async with self._pace:  # Unlike a fixed rate, this slows down when the event loop is busy.
+            await asyncio.sleep(_CONNECTION_GAP_SECONDS)
+
     @property
     def _base(self) -> str:
         return str(URL(self._login.server)).rstrip("/")
@@ -109,7 +116,10 @@ class KopfInformer:
         registry = kopf.OperatorRegistry()
 
         async def log_in(**_: Any) -> kopf.AiohttpSession:
-            return kopf.AiohttpSession(server=self._login.server, aiohttp_session=self._login.session([self._tap]))
+            pacing = aiohttp.TraceConfig()
+            pacing.on_connection_create_start.append(self._wait_to_connect)
+            session = self._login.session([self._tap], [pacing])
+            return kopf.AiohttpSession(server=self._login.server, aiohttp_session=session)
 
         async def end_watchers(**_: Any) -> None:
             # kopf internals: when one watcher fails, kopf leaves the others running. Its final cleanup cancels them

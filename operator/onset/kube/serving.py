@@ -3,9 +3,11 @@
 import asyncio
 import json
 import logging
+import resource
 import signal
+from asyncio import sslproto
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -34,6 +36,15 @@ def configure_logging(level: str) -> None:
     handler.setFormatter(_JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("onset").setLevel(level.upper())
+
+
+def prepare_for_many_connections() -> None:
+    # asyncio fills a buffer of this size for each TLS connection, and has no setting for it. Its default is 256 KiB.
+    sslproto.SSLProtocol.max_size = 32 * 1024
+    # Some container runtimes allow only 1,024 open files unless a process asks for more.
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS reports no hard limit, but has one.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def stop_on_signals(stop: asyncio.Event) -> None:
