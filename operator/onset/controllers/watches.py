@@ -138,10 +138,14 @@ class KopfInformer:
     def _handler(self, kind: AnyKind) -> Any:
         # The handler must return None, because kopf would write anything else into the object's status.
         async def on_event(event: Any, **_: Any) -> None:
+            body = dict(event["object"])
+            # kopf keeps each event until its worker has been idle for a while, but it needs only the metadata.
+            event["object"].pop("spec", None)
+            event["object"].pop("status", None)
             if event["type"] == "DELETED":
-                self._lists.cache.observe_deletion(kind, event["object"])
+                self._lists.cache.observe_deletion(kind, body)
             else:
-                self._lists.cache.observe(kind, event["object"])
+                self._lists.cache.observe(kind, body)
 
         return on_event
 

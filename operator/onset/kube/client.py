@@ -8,12 +8,27 @@ from typing import TypeVar
 from onset.api.base import Json, Model
 from onset.api.resource import FIELD_MANAGER, AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 from onset.kube.cache import Cache
-from onset.kube.concurrency import each_of
-from onset.kube.transport import WATCH_SECONDS, AlreadyExists, ApiError, Conflict, Request, Transport
+from onset.kube.concurrency import each_of, with_pauses
+from onset.kube.transport import (
+    WATCH_SECONDS,
+    AlreadyExists,
+    ApiError,
+    Conflict,
+    ListExpired,
+    Request,
+    TooLong,
+    Transport,
+)
 
 R = TypeVar("R", bound=AnyResource)
 
-_PAGE_SIZE = 250
+# Parsed JSON takes several times its bytes. So each page asks for as many objects as should fit in _PAGE_BYTES.
+_PAGE_BYTES = 2 * 1024 * 1024
+_FIRST_PAGE_SIZE = 32
+_LARGEST_PAGE_SIZE = 1000
+_PAGE_GROWTH = 8
+# Large objects can follow small ones. A page that passes this is dropped unread, and a smaller one is asked for.
+_MOST_PAGE_BYTES = 8 * 1024 * 1024
 _MANAGER = {"fieldManager": FIELD_MANAGER}
 _STRICT = _MANAGER | {"fieldValidation": "Strict"}
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
@@ -49,21 +64,37 @@ class Client:
     async def pages(
         self, kind: AnyKind, namespace: str | None, *, labels: str = "", fields: str = "", metadata_only: bool = False
     ) -> AsyncIterator[Json]:
-        query = {"limit": str(_PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
+        """Every page has the first one's version. If a list takes minutes, later pages can hold newer objects."""
+        query = {"labelSelector": labels, "fieldSelector": fields}
+        headers = _METADATA_ONLY if metadata_only else {}
+        size, version = _FIRST_PAGE_SIZE, None
         while True:
-            headers = _METADATA_ONLY if metadata_only else {}
-            page = (await self.transport.send(Request("GET", kind.path(namespace), query, None, headers, True))).body
-            page["items"] = page.get("items") or []
-            yield page
-            if not (token := page["metadata"].get("continue")):
+            most_bytes = _MOST_PAGE_BYTES if size > 1 else None
+            request = Request(
+                "GET", kind.path(namespace), query | {"limit": str(size)}, None, headers, True, most_bytes
+            )
+            try:
+                reply = await self.transport.send(request)
+            except TooLong:
+                size = max(size // _PAGE_GROWTH, 1)
+                continue
+            except ListExpired as error:  # Starting again might never end on a slow server.
+                query["continue"] = error.token
+                continue
+            items, metadata = reply.body.get("items") or [], reply.body["metadata"]
+            version = version or metadata.get("resourceVersion")
+            yield {"metadata": {"resourceVersion": version}, "items": items}
+            if not metadata.get("continue"):
                 return
-            query = query | {"continue": token}
+            query["continue"] = metadata["continue"]
+            fitting = _PAGE_BYTES * max(len(items), 1) // max(reply.size, 1)
+            size = max(min(fitting, size * _PAGE_GROWTH, _LARGEST_PAGE_SIZE), 1)
 
     async def list(
         self, kind: Kind[SpecT, StatusT], namespace: str | None, *, labels: str = "", fields: str = ""
     ) -> list[Resource[SpecT, StatusT]]:
         pages = self.pages(kind, namespace, labels=labels, fields=fields)
-        return [self._take(kind, item) async for page in pages for item in page["items"]]
+        return [self._take(kind, item) async for page in pages async for item in with_pauses(page["items"])]
 
     async def relist(self, kind: AnyKind, namespace: str | None, labels: str = "") -> int:
         """Make the cache agree with a fresh list, deletions included. Returns the list's version."""
@@ -76,7 +107,7 @@ class Client:
             if version < known:  # etcd was restored from a snapshot.
                 self._cache.reset(kind, namespace)
                 known = 0
-            for item in page["items"]:
+            async for item in with_pauses(page["items"]):
                 uids.add(item["metadata"]["uid"])
                 self._cache.observe(kind, item)
         self._cache.finish_list(kind, namespace, uids, version)
@@ -90,7 +121,7 @@ class Client:
         selectors = {"labels": kind.label or "", "fields": kind.field_selector or ""}
         async for page in self.pages(kind, namespace, **selectors, metadata_only=True):
             version = int(page["metadata"]["resourceVersion"])
-            for item in page["items"]:
+            async for item in with_pauses(page["items"]):
                 meta = item["metadata"]
                 uids.add(meta["uid"])
                 known = earlier.get(kind, meta["namespace"], meta["name"])

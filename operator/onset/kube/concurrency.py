@@ -2,11 +2,13 @@
 
 import asyncio
 import types
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_LONGEST_STEP_SECONDS = 0.01
 
 METER: ContextVar[Callable[[float, float], None]] = ContextVar("meter", default=lambda _began, _ended: None)
 """Is told when each step of the current task's metered work began and ended. A step runs from one wait to the next."""
@@ -30,6 +32,17 @@ def metered(work: Awaitable[T]) -> Generator[Any, None, T]:
             yield awaited
         except BaseException as error:
             interruption = error
+
+
+async def with_pauses(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yield the items, and let other tasks run whenever the work on them has held the event loop for a while."""
+    now = asyncio.get_running_loop().time
+    began = now()
+    for item in items:
+        yield item
+        if now() - began > _LONGEST_STEP_SECONDS:
+            await asyncio.sleep(0)
+            began = now()
 
 
 async def each_of(items: Iterable[T], action: Callable[[T], Awaitable[object]], at_once: int = 8) -> None:

@@ -25,12 +25,16 @@ class Request:
     body: Json | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     urgent: bool = False
+    most_bytes: int | None = None
+    """A longer reply is not read, and raises TooLong."""
 
 
 @dataclass(frozen=True)
 class Reply:
     body: Json
     warnings: tuple[str, ...] = ()
+    size: int = 0
+    """The bytes of the body as it was sent, without compression."""
 
 
 class ApiError(Exception):
@@ -63,6 +67,19 @@ class AlreadyExists(Conflict):
     """A create failed because the name is taken. No other error means that."""
 
 
+class TooLong(ApiError):
+    def __init__(self) -> None:
+        super().__init__(0, "the reply is longer than the request allows")
+
+
+class ListExpired(ApiError):
+    """The version of a list's first page is gone. With `token`, the list goes on at the newest version."""
+
+    def __init__(self, message: str, token: str) -> None:
+        super().__init__(410, message)
+        self.token = token
+
+
 class Transport(Protocol):
     async def send(self, request: Request) -> Reply: ...
 
@@ -80,7 +97,12 @@ class HttpTransport:
         try:
             async with await self._open(request, _TIMEOUT) as response:
                 warnings = tuple(map(_warning_text, response.headers.getall("Warning", ())))
-                return Reply(json.loads(await response.read()), warnings)
+                content = bytearray()
+                async for chunk in response.content.iter_any():
+                    content += chunk
+                    if request.most_bytes and len(content) > request.most_bytes:
+                        raise TooLong
+                return Reply(json.loads(content), warnings, len(content))
         except json.JSONDecodeError as error:  # For example the sign-in page of a gateway.
             raise ApiError(0, f"the answer from {self._server} is not JSON, so it isn't the API server's") from error
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -110,6 +132,8 @@ class HttpTransport:
             text = await response.text()
         status = json.loads(text) if response.content_type == "application/json" else {}
         message = status.get("message", text).strip() or str(response.reason)
+        if response.status == 410 and (token := status.get("metadata", {}).get("continue")):
+            raise ListExpired(message, token)
         wait = response.headers.get("Retry-After", "")
         kind = _error_class(response.status, status.get("reason"))
         raise kind(response.status, message, float(wait) if wait.isdigit() else None)
