@@ -341,7 +341,7 @@ def test_liveness_fails_while_a_part_is_stuck_and_recovers(rig, part):
         rig.proxy.meddle = lambda call: Fault(status=503) if call.is_watch and call.resource == "jobs" else None
         rig.proxy.cut_watches()
     else:
-        rig.proxy.meddle = lambda call: Fault(status=429, retry_after=11) if call.is_write else None
+        rig.proxy.meddle = lambda call: Fault(hold=True) if call.is_write else None
         rig.pipeline("another")
     until(lambda: (answer := health()).status_code == 503 and f"{part} has been stuck" in answer.text)
     rig.proxy.meddle = lambda call: None

@@ -78,7 +78,11 @@ def test_a_standby_takes_over_from_a_leader_that_is_stopped_or_killed(space, cha
     old = lease_of(chart)
     chart.kill(chart.leader())
     last, new = await_successor(chart, old)
-    assert timedelta(seconds=15) <= instant(new["acquireTime"]) - instant(last["renewTime"]) < timedelta(seconds=30)
+    assert (
+        timedelta(seconds=15)
+        <= instant(new["acquireTime"]) - instant(last["renewTime"])
+        < timedelta(seconds=last["leaseDurationSeconds"] + 15)
+    )
 
     load.send()
     load.assert_exactly_once()
