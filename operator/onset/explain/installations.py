@@ -8,6 +8,7 @@ from onset.api import kinds
 from onset.api.base import Json
 from onset.explain.cluster import Cluster
 from onset.explain.operator_health import SELECTOR, Installation
+from onset.kube.lease import DURATION_SECONDS
 from onset.kube.transport import ApiError
 
 _USUAL_NAMESPACE = "onset-system"
@@ -61,14 +62,19 @@ async def _installation(cluster: Cluster, deployment: Json) -> Installation:
 
 
 async def _lease_state(cluster: Cluster, namespace: str, name: str) -> tuple[bool | None, datetime | None]:
+    fresh = _FRESH
+
     async def look() -> tuple[bool, datetime | None]:
+        nonlocal fresh
         spec = (await cluster.client.get_json(kinds.LEASE, namespace, name) or {}).get("spec", {})
+        if (duration := spec.get("leaseDurationSeconds", 0)) > DURATION_SECONDS:  # Renewals are slow at the moment.
+            fresh = timedelta(seconds=duration)
         renewed = spec.get("renewTime")
         return bool(spec.get("holderIdentity")), datetime.fromisoformat(renewed) if renewed else None
 
     try:
         held, renewed = await look()
-        if held and renewed and abs(datetime.now(UTC) - renewed) < _FRESH:
+        if held and renewed and abs(datetime.now(UTC) - renewed) < fresh:
             return True, renewed
         # This machine's clock may be wrong. If the Lease is renewed while we wait, it has a holder anyway.
         await asyncio.sleep(_SECOND_LOOK_SECONDS)
