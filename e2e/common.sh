@@ -10,7 +10,12 @@ IMAGE=localhost/onset:dev
 IMAGE_ARCHIVE=$REPO/dist/image.tar
 BUSYBOX_IMAGE=localhost/busybox:1
 BUSYBOX_ARCHIVE=$CACHE/busybox.tar
-export PATH=$CACHE/bin:$PATH:/usr/sbin:/sbin
+USUAL_KUBERNETES=1.34
+KUBERNETES=${ONSET_KUBERNETES:-$USUAL_KUBERNETES}
+# Any other version has a folder of its own, which comes first on PATH.
+KUBERNETES_BIN=$CACHE/bin
+[[ $KUBERNETES == "$USUAL_KUBERNETES" ]] || KUBERNETES_BIN=$CACHE/kubernetes-$KUBERNETES
+export PATH=$KUBERNETES_BIN:$CACHE/bin:$PATH:/usr/sbin:/sbin
 
 die() {
   printf '%s\n' "${0##*/}: $1" "${@:2}" >&2
@@ -24,3 +29,5 @@ usage() {
   sed -n '2,/^set /s/^# \{0,1\}//p' "$0" >&2
   exit 2
 }
+
+[[ $KUBERNETES =~ ^1\.[0-9]+$ ]] || die "ONSET_KUBERNETES must be a minor version such as 1.31, not ${KUBERNETES@Q}"

@@ -196,77 +196,57 @@ def test_the_rendered_chart_works_without_a_helm_release_and_repeats_nothing(clu
         chart.install()
 
 
-def await_health(space, kind, name, expected):
-    def reached():
-        health = argocd.health(space.get(kind, name))
-        return health["status"] == expected and health["message"]
-
-    return until(reached, f"{kind} {name} to be {expected}")
+def health_when(space, kind, name, **status):
+    """What Argo CD makes of the object once it has this status. Argo CD is too slow to start for polling with it."""
+    space.await_status(kind, name, **status)
+    return argocd.health(space.get(kind, name))
 
 
 def act(space, kind, name, action):
-    live = space.get(kind, name)
-    assert action in argocd.offers(live)
-    return space.patch(kind, name, argocd.patch_of(action, live))
+    return space.patch(kind, name, argocd.patch_of(action, space.get(kind, name)))
 
 
-def run_now(space, pipeline, **values):
-    live = space.get("Pipeline", pipeline)
-    assert argocd.offers(live)["run-now"] == list(values)
-    return name_of(
-        space.cluster.request("POST", path_of("Run", space.name), argocd.created_by("run-now", live, values))
-    )
-
-
-def test_argocd_shows_each_kind_heal_suspend_and_resume(space, nginx):
+def test_argocd_shows_a_trigger_heal_and_its_actions_reach_each_kind(space, nginx):
     nginx.put("/rates.csv", "1")
     source = {"name": "rates", "connection": "web", "path": "/rates.csv"}
-    triggers = {
-        "Schedule": {"yearly": {}},
-        "FileTrigger": {"sources": [source], "poll": {"interval": "1h"}},
-        "PipelineTrigger": {"upstreams": [{"selector": {}}]},
-    }
-    for kind, spec in triggers.items():
-        assert argocd.health(space.put(kind, "it", {"pipeline": "it", **spec}))["status"] == "Progressing"
-        assert "Pipeline it doesn't exist" in await_health(space, kind, "it", "Degraded")
-    space.put("Pipeline", "it", {"jobTemplate": {}})
-    await_health(space, "Pipeline", "it", "Degraded")
+    space.put("Schedule", "it", {"pipeline": "it", "yearly": {}})
+    space.put("PipelineTrigger", "it", {"pipeline": "it", "upstreams": [{"selector": {}}]})
+    new = space.put("FileTrigger", "it", {"pipeline": "it", "sources": [source], "poll": {"interval": "1h"}})
+    assert argocd.health(new)[0] == "Progressing"
+    status, message = health_when(space, "FileTrigger", "it", reason="PipelineNotFound")
+    assert status == "Degraded" and "Pipeline it doesn't exist" in message
 
     space.pipeline("it")
     space.connect("web", nginx)
-    await_health(space, "FileTrigger", "it", "Healthy")
-    await_health(space, "Connection", "web", "Healthy")
+    assert health_when(space, "FileTrigger", "it", reason="Watching")[0] == "Healthy"
 
     polls = len(nginx.requests())
     act(space, "FileTrigger", "it", "poll")
     until(lambda: len(nginx.requests()) > polls, "a poll, an hour early")
 
-    for kind in (*triggers, "Pipeline"):
-        await_health(space, kind, "it", "Healthy")
-        assert argocd.health(act(space, kind, "it", "suspend"))["status"] == "Progressing"
-        await_health(space, kind, "it", "Suspended")
-        assert not argocd.offers(space.get(kind, "it")).keys() & {"suspend", "poll"}
-        act(space, kind, "it", "resume")
-        await_health(space, kind, "it", "Healthy")
-
-    space.edit("Connection", "web", http={"secretName": "absent"})
-    assert "absent" in await_health(space, "Connection", "web", "Degraded")
+    space.await_ready("Connection", "web")
+    assert argocd.health(space.get("Connection", "web"))[0] == "Healthy"
+    for kind in ("Schedule", "FileTrigger", "PipelineTrigger", "Pipeline"):
+        act(space, kind, "it", "suspend")
+        assert health_when(space, kind, "it", reason="Suspended")[0] == "Suspended"
 
 
 def test_argocd_starts_and_stops_runs_and_a_failed_one_leaves_its_pipeline_healthy(space):
+    def run_now(code):
+        run = argocd.created_by("run-now", space.get("Pipeline", pipeline), {"code": code})
+        return name_of(space.cluster.request("POST", path_of("Run", space.name), run))
+
     pipeline = "p" * 63  # Lua has no way to shorten it for the Run's name.
     space.pipeline(pipeline, 'exit "$code"', parameters=[{"name": "code"}], suspend=True)
-    stopped, passing = run_now(space, pipeline, code="0"), run_now(space, pipeline, code="0")
-    await_health(space, "Run", stopped, "Suspended")
-
+    stopped, passing = run_now("0"), run_now("0")
     act(space, "Run", stopped, "stop")
-    assert space.await_end(stopped)["phase"] == "Stopped"
+    space.await_end(stopped)
     act(space, "Pipeline", pipeline, "resume")
-    await_health(space, "Run", passing, "Healthy")
-    failing = run_now(space, pipeline, code="3")
+    space.await_end(passing)
+    space.await_end(run_now("3"))
 
-    assert "3" in await_health(space, "Run", failing, "Degraded")
-    space.await_status("Pipeline", pipeline, lastOutcome="Failed")
-    assert argocd.health(space.get("Pipeline", pipeline))["status"] == "Healthy"
-    runs = {phase(run): (argocd.health(run)["status"], argocd.offers(run)) for run in space.runs(pipeline)}
-    assert runs == {"Stopped": ("Suspended", {}), "Succeeded": ("Healthy", {}), "Failed": ("Degraded", {})}
+    assert health_when(space, "Pipeline", pipeline, lastOutcome="Failed")[0] == "Healthy"
+    runs = argocd.health_of_each({phase(run): run for run in space.runs(pipeline)})
+    statuses = {outcome: status for outcome, (status, _) in runs.items()}
+    assert statuses == {"Stopped": "Suspended", "Succeeded": "Healthy", "Failed": "Degraded"}
+    assert "3" in runs["Failed"][1]

@@ -1,7 +1,12 @@
-"""Stands in for Argo CD: runs the scripts that the argocd-cm patch holds, in real Lua 5.1."""
+"""Runs the scripts of the argocd-cm patch with the `argocd` program, which needs no cluster for that.
+
+Each call starts the program, and that takes a second or two where it is emulated.
+"""
 
 import json
+import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import yaml
@@ -9,75 +14,81 @@ import yaml
 from tests.servers.process import program
 from tools.files import ROOT
 
-SETTINGS = yaml.safe_load((ROOT / "gitops/argocd/argocd-cm.yaml").read_text())["data"]
+SETTINGS = yaml.safe_load((ROOT / "gitops/argocd/argocd-cm.yaml").read_text())
+
+_FOR_EACH_ITEM = """
+local function health_of(obj)
+%s
+end
+local lines = {}
+for index, item in ipairs(obj.spec.resources) do
+  local health = health_of(item)
+  lines[index] = health.status .. " " .. health.message
+end
+return { status = "Healthy", message = table.concat(lines, "\\n") }
+"""
 
 
 class ScriptError(Exception):
     pass
 
 
-def health(resource):
-    return _run(_setting("health", resource), obj=resource)
+def health(resource, settings=SETTINGS):
+    """The status and the message."""
+    status, message = _ask("health", resource, settings=settings).removesuffix("\n").split("\nMESSAGE: ")
+    return status.removeprefix("STATUS: "), message
 
 
-def offers(resource, *, can_ask=True):
-    """The actions that are enabled, with the values that each asks for. Before 3.1, Argo CD can't ask."""
-    actions = yaml.safe_load(_setting("actions", resource))
-    found = _run(actions["discovery.lua"], obj=resource, actionParams={} if can_ask else None)
-    assert found.keys() == {each["name"] for each in actions["definitions"]}
-    return {
-        name: [each["name"] for each in action.get("params", ())]
-        for name, action in found.items()
-        if not action["disabled"]
-    }
+def health_of_each(resources):
+    """Of named resources of one kind. The program judges only one object, so their script runs in a loop inside it."""
+    first = next(iter(resources.values()))
+    key = f"resource.customizations.health.onset.dev_{first['kind']}"
+    settings = SETTINGS | {"data": {key: _FOR_EACH_ITEM % SETTINGS["data"][key]}}
+    _, lines = health(first | {"spec": {"resources": list(resources.values())}}, settings)
+    return {name: tuple(line.split(" ", 1)) for name, line in zip(resources, lines.splitlines(), strict=True)}
 
 
-def created_by(action, resource, values=None):
-    (impact,) = _act(action, resource, values)
-    assert impact["operation"] == "create"
-    return impact["resource"]
+def offers(resource, argocd="argocd"):
+    """The actions that are enabled."""
+    _, *rows = map(str.split, _ask("list-actions", resource, argocd=argocd).splitlines())
+    return {name for name, disabled in rows if disabled == "false"}
+
+
+def created_by(action, resource, values=None, argocd="argocd"):
+    parameters = (f"--param={name}={value}" for name, value in (values or {}).items())
+    return _result(_ask("run-action", resource, action, *parameters, argocd=argocd))
 
 
 def patch_of(action, resource):
     """The merge patch that Argo CD would send."""
-    return _difference(resource, _with_empty_objects(_act(action, resource, None), resource))
+    return _difference(resource, _result(_ask("run-action", resource, action)))
 
 
-def _setting(type, resource):
-    return SETTINGS[f"resource.customizations.{type}.onset.dev_{resource['kind']}"]
-
-
-def _act(action, resource, values):
-    definitions = yaml.safe_load(_setting("actions", resource))["definitions"]
-    (script,) = (each["action.lua"] for each in definitions if each["name"] == action)
-    return _run(script, obj=resource, actionParams=values)
-
-
-def _run(script, **variables):
-    command = [program("lua5.1"), Path(__file__).with_suffix(".lua")]
-    done = subprocess.run(command, input=f"return {_lua(script)}, {_lua(variables)}", capture_output=True, text=True)
+def _ask(question, resource, *arguments, settings=SETTINGS, argocd="argocd"):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "resource").write_text(json.dumps(resource))
+        Path(folder, "settings").write_text(json.dumps(settings))
+        command = [program(argocd), "admin", "settings", "resource-overrides", question, "resource", *arguments]
+        # It shows a changed object by giving the old and the new to a diff program. This one prints the new.
+        show_new = """sh -c 'cat "$2"' sh"""
+        environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": folder,
+            "TMPDIR": folder,
+            "GOGC": "off",
+            "KUBECTL_EXTERNAL_DIFF": show_new,
+        }
+        done = subprocess.run(
+            [*command, "--argocd-cm-path=settings"], cwd=folder, env=environment, capture_output=True, text=True
+        )
     if done.returncode:
         raise ScriptError(done.stderr)
-    return json.loads(done.stdout)
+    return done.stdout
 
 
-def _lua(value):
-    if isinstance(value, dict):
-        return "{" + ",".join(f"[{_lua(key)}]={_lua(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "{" + ",".join(map(_lua, value)) + "}"
-    if isinstance(value, str):
-        return '"' + "".join(f"\\{byte:03}" for byte in value.encode()) + '"'
-    return "nil" if value is None else json.dumps(value)
-
-
-def _with_empty_objects(new, old):
-    """Where the original had an object, Argo CD turns an empty list back into one."""
-    if isinstance(old, dict) and (new == [] or isinstance(new, dict)):
-        return {key: _with_empty_objects(item, old.get(key)) for key, item in dict(new).items()}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return list(map(_with_empty_objects, new, old))
-    return new
+def _result(output):
+    _heading, _, resource = output.partition("\n")
+    return yaml.safe_load(resource)
 
 
 def _difference(old, new):

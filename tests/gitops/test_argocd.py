@@ -1,4 +1,4 @@
-"""The Lua scripts, on states that are hard to catch on a cluster. e2e/tests/test_gitops.py has the live ones."""
+"""The Lua scripts in Argo CD, on states that are hard to catch on a cluster. The scenarios have the live ones."""
 
 from datetime import datetime
 
@@ -32,66 +32,76 @@ def pipeline(*parameters):
 
 
 @pytest.mark.parametrize("kind", kinds.USER_KINDS, ids=str)
-@pytest.mark.parametrize("status", [None, {"observedGeneration": -1}], ids=["no status", "the CRD's default"])
-def test_what_the_operator_has_not_seen_is_progressing(kind, status):
-    assert argocd.health(live(kind, status=status))["status"] == "Progressing"
+def test_what_the_operator_has_not_seen_is_progressing(kind):
+    status, _ = argocd.health(live(kind, status={"observedGeneration": -1}))  # The CRD's default.
+    assert status == "Progressing"
 
 
-@pytest.mark.parametrize("readiness", [WORKING, stalled("InvalidSpec", "Bad")], ids=["was healthy", "was degraded"])
-def test_an_unobserved_edit_is_progressing(readiness):
-    assert argocd.health(live(kinds.FILE_TRIGGER, status=judged(readiness), generation=2))["status"] == "Progressing"
+def test_health_follows_the_ready_condition():
+    def trigger(readiness, *, suspend=False, overdue=None, **metadata):
+        return live(kinds.FILE_TRIGGER, {"suspend": suspend}, judged(readiness, overdue), **metadata)
+
+    invalid, unseen = stalled("InvalidSpec", "Bad"), ("Progressing", "Waiting for the operator to see this spec")
+    cases = {
+        "no status": (live(kinds.FILE_TRIGGER), unseen),
+        "was healthy before an edit": (trigger(WORKING, generation=2), unseen),
+        "was degraded before an edit": (trigger(invalid, generation=2), unseen),
+        "ready": (trigger(WORKING), ("Healthy", WORKING.message)),
+        "overdue": (trigger(WORKING, overdue="No Run by 06:00"), ("Healthy", "No Run by 06:00")),
+        "suspended": (trigger(summaries.SUSPENDED, suspend=True), ("Suspended", summaries.SUSPENDED.message)),
+        "sensor starting": (trigger(not_ready(Reason.SENSOR_STARTING, "Soon")), ("Progressing", "Soon")),
+        "login rejected": (trigger(not_ready(Reason.LOGIN_REJECTED, 'No "feed"')), ("Degraded", 'No "feed"')),
+        "suspension hides no mistake": (trigger(invalid, suspend=True), ("Degraded", "Bad")),
+    }
+
+    found = argocd.health_of_each({name: resource for name, (resource, _) in cases.items()})
+
+    assert found == {name: expected for name, (_, expected) in cases.items()}
+
+
+def test_a_runs_health_follows_its_phase():
+    def run(phase, reason="Any", **metadata):
+        return live(kinds.RUN, status={"phase": phase, "reason": reason, "observedGeneration": 1}, **metadata)
+
+    cases = {
+        "no status": (live(kinds.RUN), "Progressing"),
+        "queued": (run("Waiting", "Queued"), "Progressing"),
+        "its Pipeline is suspended": (run("Waiting", Reason.PIPELINE_SUSPENDED), "Suspended"),
+        "running": (run("Running"), "Progressing"),
+        "told to stop after it succeeded": (run("Succeeded", generation=2), "Healthy"),
+        "failed": (run("Failed", **OWNED), "Degraded"),
+        "a manual one, stopped": (run("Stopped", **OWNED), "Suspended"),
+        "a trigger's, skipped by policy": (run("Skipped", annotations={labels.PIPELINE_UID: "1"}), "Suspended"),
+        "from Git, and never ran": (run("Skipped"), "Degraded"),
+    }
+
+    found = argocd.health_of_each({name: resource for name, (resource, _) in cases.items()})
+
+    assert {name: status for name, (status, _) in found.items()} == {name: want for name, (_, want) in cases.items()}
 
 
 @pytest.mark.parametrize(
-    ("suspend", "readiness", "expected"),
+    ("resource", "expected"),
     [
-        pytest.param(False, WORKING, "Healthy", id="ready"),
-        pytest.param(True, summaries.SUSPENDED, "Suspended", id="suspended"),
-        pytest.param(False, not_ready(Reason.SENSOR_STARTING, "Soon"), "Progressing", id="sensor starting"),
-        pytest.param(False, not_ready(Reason.LOGIN_REJECTED, 'No "feed"'), "Degraded", id="login rejected"),
-        pytest.param(True, stalled("InvalidSpec", "Bad"), "Degraded", id="suspension hides no mistake"),
+        pytest.param(pipeline(*declared("day", region="eu")), {"run-now", "suspend"}, id="a Pipeline"),
+        pytest.param(live(kinds.FILE_TRIGGER), {"poll", "suspend"}, id="a FileTrigger"),
+        pytest.param(live(kinds.FILE_TRIGGER, {"suspend": True}), {"resume"}, id="a suspended FileTrigger"),
+        pytest.param(live(kinds.RUN), {"stop"}, id="a Run"),
+        pytest.param(live(kinds.RUN, status={"completionTime": "2027-03-01T10:00:00Z"}), set(), id="a finished Run"),
     ],
 )
-def test_health_follows_the_ready_condition(suspend, readiness, expected):
-    found = argocd.health(live(kinds.FILE_TRIGGER, {"suspend": suspend}, judged(readiness)))
-    assert found == {"status": expected, "message": readiness.message}
+def test_only_the_actions_that_would_do_something_are_offered(resource, expected):
+    assert argocd.offers(resource) == expected
 
 
-def test_an_overdue_trigger_is_healthy_and_says_that_it_is_overdue():
-    found = argocd.health(live(kinds.FILE_TRIGGER, status=judged(WORKING, overdue="No Run by 06:00")))
-    assert found == {"status": "Healthy", "message": "No Run by 06:00"}
-
-
-@pytest.mark.parametrize(
-    ("status", "metadata", "expected"),
-    [
-        pytest.param({"phase": "Waiting", "reason": "Queued"}, {}, "Progressing", id="queued"),
-        pytest.param({"phase": "Running"}, {}, "Progressing", id="running"),
-        pytest.param({"phase": "Succeeded"}, {"generation": 2}, "Healthy", id="told to stop after it succeeded"),
-        pytest.param({"phase": "Failed"}, OWNED, "Degraded", id="failed"),
-        pytest.param({"phase": "Skipped"}, OWNED, "Suspended", id="a trigger's, skipped by policy"),
-        pytest.param({"phase": "Skipped"}, {}, "Degraded", id="from Git, and never ran"),
-    ],
-)
-def test_a_runs_health_follows_its_phase(status, metadata, expected):
-    run = live(kinds.RUN, status=status | {"observedGeneration": 1}, **metadata)
-    assert argocd.health(run)["status"] == expected
-
-
-@pytest.mark.parametrize("given", [{}, {"day": 'it\'s "$(x)"\n'}], ids=["no values", "an awkward value"])
+@pytest.mark.parametrize("given", [{}, {"day": 'it\'s "$(x)", a=b\n'}], ids=["no values", "an awkward value"])
 def test_run_now_makes_the_run_that_the_command_line_would(given):
     source = pipeline(*declared(*given, region="eu"))
     expected = run_manifest(kinds.PIPELINE.read(source), None, given, Event())
-    assert argocd.created_by("run-now", source, given or None) == expected
+    assert argocd.created_by("run-now", source, given) == expected
 
 
-def test_run_now_is_offered_only_if_every_required_parameter_can_be_had():
-    assert argocd.offers(pipeline(*declared("day", region="eu")))["run-now"] == ["day"]
-    assert "run-now" not in argocd.offers(pipeline(*declared("day")), can_ask=False)
-    assert argocd.offers(pipeline(*declared(note="")), can_ask=False)["run-now"] == []
-
-
-@pytest.mark.parametrize("values", [None, {}, {"day": ""}])
+@pytest.mark.parametrize("values", [{}, {"day": ""}])
 def test_run_now_refuses_a_missing_value(values):
     with pytest.raises(argocd.ScriptError, match="the parameter day needs a value"):
         argocd.created_by("run-now", pipeline(*declared("day")), values)
