@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from tests.builders import template
 from tests.servers.process import program
 from tools.files import ROOT
@@ -95,6 +95,18 @@ def test_prefixes_generated_names_and_image_tags_reach_every_reference(tmp_path)
     assert set(re.findall(r'"([^"]*the-[^"]*)"', specs)) == {name for name in names if "the-" in name}
     assert re.findall(r"loader:\d", specs) == ["loader:2", "loader:2"]
     assert '"elsewhere"' in specs
+
+
+def test_a_triggers_former_name_gets_the_same_prefix_and_suffix_as_its_name(tmp_path):
+    renamed = {"name": "new", "annotations": {labels.RENAMED_FROM: "old"}}
+    triggers = [
+        kind.manifest(metadata) for kind in kinds.TRIGGERS.values() for metadata in (renamed, {"name": "other"})
+    ]
+
+    built = build_with("kustomize", tmp_path, triggers, namePrefix="prod-", nameSuffix="-eu")
+
+    found = [(each["metadata"]["name"], each["metadata"].get("annotations")) for each in built]
+    assert found == [("prod-new-eu", {labels.RENAMED_FROM: "prod-old-eu"}), ("prod-other-eu", None)] * 3
 
 
 def test_the_example_is_valid_and_has_onsets_kinds_alone_in_the_last_wave():
