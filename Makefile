@@ -38,8 +38,9 @@ check: $(VENV) ## Lint, check types and run the quick tests; needs no cluster an
 test: $(VENV) ## Run every check, the tests against real servers, the demo and the cluster scenarios
 	e2e/install $(CLUSTER) $(IMAGE) servers
 	@$(MAKE) --no-print-directory check CHECK_OPTIONS='--ignore tests/simulation'
-	$(BIN)/python -m pytest tests -n 2 -m servers
+	$(BIN)/python -m pytest tests -n 2 -m servers --ignore tests/stores
 	$(if $(IMAGE),e2e/build-image)
+	e2e/test-stores $(if $(IMAGE),dist/image.tar)
 	e2e/with-cluster e2e/scenarios nice $(BIN)/python -m pytest tests/simulation -q -p no:cacheprovider
 
 simulate: $(VENV) ## Run the fault simulation on many seeds (SEEDS=200)
