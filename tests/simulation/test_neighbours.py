@@ -91,8 +91,8 @@ async def test_a_slow_api_server_makes_onset_slow_but_not_stuck(seed, operators)
 
 @pytest.mark.parametrize(
     ("seconds", "expected"),
-    [(40, []), (300, [("runs", True)]), (700, [("runs", False)])],
-    ids=["resumed", "checked", "listed anew"],
+    [(40, [("runs", True)]), (700, [("runs", False)])],
+    ids=["checked", "listed anew"],
 )
 @simulated
 async def test_a_leader_that_was_cut_off_pauses_quietly_and_lists_no_more_than_it_must(seconds, expected):

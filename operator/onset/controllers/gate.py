@@ -12,7 +12,7 @@ from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.reasons import Reason
 from onset.api.run import Phase, RunStatus
 from onset.controllers.context import OUTCOME_WAIT, Context, Key
-from onset.controllers.gate_facts import gate_facts_of, refresh
+from onset.controllers.gate_facts import gate_facts_of, is_locked_out, refresh
 from onset.controllers.moves import hand_over
 from onset.controllers.pruning import QUOTA_RECOUNT, make_room
 from onset.controllers.run import end_job, write_status
@@ -43,6 +43,9 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     await each_of(list(unanswered), lambda run: context.client.get(kinds.JOB, run.namespace, names.job(run)))
     if not (queue := _queue(context, key)):
         return None
+    if not all(is_locked_out(context, key.namespace, name) for name in queue.lockouts):
+        queue.lockouts.clear()
+        queue.review_all()
     pipeline = context.cache.get(kinds.PIPELINE, key.namespace, key.name)
     can_start = pipeline is not None and not admission.pipeline_blocker(key.name, pipeline)
     free = gate.free_slots(pipeline, _occupancy(context, key, pipeline)) if pipeline and can_start else 0
@@ -52,6 +55,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         return await _admit(context, key, queue, turn)
     except BaseException:
         queue.review(run.uid for run in turn.runs)
+        queue.refusal = None
         raise
 
 
@@ -80,9 +84,13 @@ async def _admit(context: Context, key: Key, queue: RunQueue, turn: Turn) -> dat
         if (status := _status_for(run, next_state, decision, now)) is not None
     ]
     pause = await _write_statuses(context, key, queue, changed)
+    if pause or not queue.has_reviews:
+        queue.refusal = None
     if not turn.head <= decision.in_line:  # That leaves a slot to a Run that this pass hasn't seen.
         return now
-    return earliest(retry, pause or queue.next_review(context.clock()))
+    return earliest(
+        retry, pause or queue.next_review(context.clock()), now + _REFUSAL_RETRY if queue.lockouts else None
+    )
 
 
 def _queue(context: Context, key: Key) -> RunQueue:
@@ -104,13 +112,14 @@ def _decide(
     facts, now = replace(gate_facts_of(context, key, waiting), read_at=read_at), context.clock()
     taken = _occupancy(context, key, facts.pipeline)
     decision = gate.decide(waiting, taken, facts, now, first=context.job_requests.unanswered)
+    queue.lockouts |= facts.locked_out
     for run in waiting:
         if run.uid in decision.wakes:
             queue.review_at(run.uid, decision.wakes[run.uid])
         if run.uid in decision.in_line:
             queue.put_in_line(run.uid)
         else:
-            queue.set_aside(run.uid, now + (_REFUSAL_RETRY if facts.locked_out else _REVIEW_ANYWAY))
+            queue.set_aside(run.uid, now + _REVIEW_ANYWAY)
     return facts, decision
 
 
@@ -176,6 +185,9 @@ async def _start(
 
     was_refused = any(run.status.reason == Reason.JOB_REFUSED for run in untried.values())
     in_turn = [starter for starter in decision.start if starter[0].uid in turn.may_start]
+    known = queue.refusal if queue.refusal and queue.refusal[0] in untried else None
+    if known:
+        refusals.append((untried.pop(known[0]), known[1]))
     await each_of(in_turn[:STARTS_IN_A_PASS], start, at_once=1 if was_refused else 8)
     if not is_blocked():
         retry = context.clock() + _REFUSAL_RETRY if refusals else None
@@ -183,10 +195,15 @@ async def _start(
             queue.review_at(uid, retry or context.clock())
         return refusals, retry
     refused, next_state = next(refusal for refusal in refusals if refusal[1].cause.reason == Reason.JOB_REFUSED)
-    made_room = await make_room(context, refused, next_state.cause.message, wanted=len(refusals) + len(untried))
+    wanted, queue.refusal = len(refusals) + len(untried), (refused.uid, next_state)
+    made_room = not known and await make_room(context, refused, next_state.cause.message, wanted=wanted)
+    retry = context.clock() + (QUOTA_RECOUNT if made_room else _REFUSAL_RETRY)
+    queue.review_at(refused.uid, retry)
+    for uid in untried:
+        queue.review_at(uid, context.clock() + _REVIEW_ANYWAY)
     behind = waits(Reason.JOB_REFUSED, "The API server has refused the Job of an older Run")
     refusals += [(run, behind) for run in untried.values()]
-    return refusals, context.clock() + (QUOTA_RECOUNT if made_room else _REFUSAL_RETRY)
+    return refusals, retry
 
 
 async def _create_job(context: Context, run: Run, manifest: Json, pipeline: Pipeline) -> RunState | None:

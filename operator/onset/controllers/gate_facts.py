@@ -25,7 +25,7 @@ def gate_facts_of(context: Context, key: Key, waiting: Sequence[Run]) -> GateFac
         pipeline=pipelines.get(key.name),
         triggers=triggers,
         connections=connections,
-        locked_out=frozenset(name for name in connections if _is_locked_out(context, namespace, name)),
+        locked_out=frozenset(name for name in connections if is_locked_out(context, namespace, name)),
         other_pipelines=pipelines,
         find_run=partial(context.cache.get, kinds.RUN, namespace),
         late_jobs=context.job_requests.may_land_until,
@@ -68,7 +68,7 @@ def _connection_names(triggers: dict[TriggerRef | str, Trigger], runs: Sequence[
     return wanted | {grant.connection for run in runs for grant in (run.status.grants or {}).values()}
 
 
-def _is_locked_out(context: Context, namespace: str, name: str) -> bool:
+def is_locked_out(context: Context, namespace: str, name: str) -> bool:
     """Each download is a login, and a queue of them would soon lock the account."""
     connection = context.cache.get(kinds.CONNECTION, namespace, name)
     report = context.cache.get(kinds.REPORT, namespace, names.sensor_report(name))

@@ -11,8 +11,6 @@ from onset.kube.lease import Lease
 
 log = logging.getLogger(__name__)
 
-# After a longer pause, users' edits may be waiting behind a broken watch, so the cache is checked first.
-_RESUME_SECONDS = 120
 # A standby that has led keeps its cache and its watches for this long.
 _KEEP_SECONDS = 600
 
@@ -61,9 +59,9 @@ class Leadership:
             await self._watch_and_lead()
             self._manager = self._new_manager()
 
-    async def _acquire(self) -> bool:
+    async def _acquire(self) -> None:
         log.info("waiting for the Lease %s", self._lease)
-        return await self._lease.acquire()
+        await self._lease.acquire()
 
     async def _watch_and_lead(self) -> None:
         stop = asyncio.Event()
@@ -87,20 +85,18 @@ class Leadership:
             listing = tasks.create_task(lists.run())
             while True:
                 await self._lead(lists.synced)
-                lost_at = _now()
                 try:
                     async with asyncio.timeout(_KEEP_SECONDS):
-                        another_has_led = await self._acquire()
+                        await self._acquire()
                 except TimeoutError:
                     listing.cancel()
                     return
-                if another_has_led or _now() - lost_at > _RESUME_SECONDS:
-                    # The watches may lag behind the other leader's writes, and the trackers know nothing of its work.
-                    listing.cancel()
-                    await asyncio.wait([listing])
-                    self._manager = self._new_manager()
-                    lists.start_over(self._manager.context.client, self._manager.context.cache)
-                    listing = tasks.create_task(lists.run())
+                # The watches may lag behind users' edits and another leader's writes, of which no tracker knows.
+                listing.cancel()
+                await asyncio.wait([listing])
+                self._manager = self._new_manager()
+                lists.start_over(self._manager.context.client, self._manager.context.cache)
+                listing = tasks.create_task(lists.run())
 
     async def _lead(self, synced: asyncio.Event) -> None:
         log.info("leading")

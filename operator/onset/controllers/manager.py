@@ -1,4 +1,4 @@
-"""A cache, and the reconcilers at work on it. Both are valid for as long as no other replica has led."""
+"""One term as leader: a cache, and the reconcilers at work on it."""
 
 import asyncio
 import logging
@@ -48,10 +48,7 @@ class Manager:
         cache.listen(metrics.forget_if_deleted)
 
     async def run(self, synced: asyncio.Event) -> None:
-        """Acts only once every kind has been listed: a decision on half a cache could repeat work.
-
-        Cancelling this pauses the work. Like a kill, that can leave requests unanswered.
-        """
+        """Acts only once every kind has been listed: a decision on half a cache could repeat work."""
         self.context.metrics.follow(self.context.cache)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -75,7 +72,7 @@ class Manager:
             return None
         try:
             return await _RECONCILERS[key.kind](self.context, key)
-        except NotLeader:  # The pause is about to begin.
+        except NotLeader:  # The term is about to end.
             return self.context.clock() + timedelta(seconds=1)
         except Conflict:
             raise

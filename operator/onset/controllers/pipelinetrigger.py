@@ -57,7 +57,7 @@ async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | N
     rename_ends = rename_deadline(state)
     renames = Renames(partial(_pipeline_of, context, namespace), bool(rename_ends and now < rename_ends))
     runs = {first_uid(run): run for run in (*ended, *noted) if run and run.readable}
-    upstreams = UpstreamArrivals(trigger, runs, renames)
+    upstreams = UpstreamArrivals(trigger, runs, renames, partial(context.cache.get, kinds.RUN, namespace))
     followed = [run for run in ended if receiving.is_interested(follows, state.born, run)]
     refusal = "the trigger is suspended" if spec.suspend else "the trigger closes a cycle" if cycle else None
 

@@ -41,7 +41,6 @@ class Lease:
         self._seen: Json | None = None
         self._seen_at = 0.0
         self._held_until: float | None = None
-        self._was_anothers = True
         self._answer_times = deque([0.0], _ANSWERS_REMEMBERED)
 
     def __str__(self) -> str:
@@ -55,8 +54,7 @@ class Lease:
         if not self.held:
             raise NotLeader
 
-    async def acquire(self) -> bool:
-        """Wait for the Lease. Returns whether another replica may have held it since this one last did."""
+    async def acquire(self) -> None:
         while True:
             self._held_until = None
             try:
@@ -64,8 +62,7 @@ class Lease:
                 if self._is_free():
                     await self._write(self._identity)
                 if self.held:
-                    was_anothers, self._was_anothers = self._was_anothers, False
-                    return was_anothers
+                    return
             except Conflict:
                 pass
             except (ApiError, TimeoutError) as error:
@@ -126,8 +123,6 @@ class Lease:
             self._seen = None
         if self._spec != before:
             self._seen_at = _monotonic()
-        # Writes are compare-and-swap, so this replica can't follow another holder without seeing it here first.
-        self._was_anothers |= self._spec.get("holderIdentity") != self._identity
 
     async def _write(self, holder: str) -> None:
         began, now = _monotonic(), self._clock().strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -15,7 +15,7 @@ from onset.api.base import Json
 from onset.api.kinds import Run, Trigger
 from onset.api.packed import Packed
 from onset.api.reasons import Reason
-from onset.api.run import Event, EventFile, FailureState, Phase, RunStatus
+from onset.api.run import Event, EventFile, FailureState, OversizeEvent, Phase, RunStatus
 from onset.api.scalars import format_time
 from onset.api.trimming import subject_of
 from onset.rules.runs.properties import end_of, event_time, trigger_of
@@ -69,6 +69,8 @@ class _Item:
 
 def _subjects(run: Run) -> Sequence[Hashable]:
     event = run.spec.event
+    if isinstance(event, OversizeEvent):  # Its items aren't kept, so no other Run can be known to share them.
+        return [run.uid]
     return list(map(subject_of, event.files or event.upstreams or ())) or [event_time(run)]
 
 

@@ -14,6 +14,7 @@ from datetime import datetime
 from onset.api import labels
 from onset.api.kinds import Run
 from onset.rules.runs import gate
+from onset.rules.runs.admission import RunState
 from onset.rules.schedules.reserve import may_be_in_reserve
 
 # Few, so that a slot that comes free doesn't wait behind status writes.
@@ -66,6 +67,10 @@ class RunQueue:
         self._fresh: set[str] = set()
         self._reserved: set[str] = set()
         self._latest_only: dict[str | None, set[str]] = {}
+        self.lockouts: set[str] = set()
+        """The Connections whose rejected login may have set Runs aside. It can end with no change to any object."""
+        self.refusal: tuple[str, RunState] | None = None
+        """The UID of the Run whose Job was just refused, and its state, while the Runs behind it are being told."""
 
     def __len__(self) -> int:
         return len(self._runs)
@@ -110,6 +115,9 @@ class RunQueue:
             self._in_line.add(place)
             self._up_for_review.add(place)
 
+    def review_all(self) -> None:
+        self.review(self._runs)
+
     def keep_up_for_review(self, uids: Iterable[str]) -> None:
         """Unlike `review`, this leaves a Run that was set aside out of line."""
         for place in filter(None, map(self._places.get, uids)):
@@ -130,8 +138,12 @@ class RunQueue:
             self._in_line.discard(place)
             self.review_at(uid, until)
 
+    @property
+    def has_reviews(self) -> bool:
+        return bool(self._up_for_review.sorted)
+
     def next_review(self, now: datetime) -> datetime | None:
-        if self._up_for_review.sorted:
+        if self.has_reviews:
             return now
         while self._timers and self._review_times.get(self._timers[0][1]) != self._timers[0][0]:
             heapq.heappop(self._timers)

@@ -64,8 +64,15 @@ def rename_deadline(ledger: TriggerLedger) -> datetime | None:
 class UpstreamArrivals:
     keeps_newest = True
 
-    def __init__(self, trigger: PipelineTrigger, runs: Mapping[str, Run], renames: Renames = _NO_RENAMES) -> None:
-        """`runs` are the finished Runs that the trigger follows or has noted, by UID."""
+    def __init__(
+        self,
+        trigger: PipelineTrigger,
+        runs: Mapping[str, Run],
+        renames: Renames = _NO_RENAMES,
+        find_run: Callable[[str], Run | None] = lambda _: None,
+    ) -> None:
+        """`runs` are the finished Runs that the trigger may have to take or has noted, by first UID."""
+        self._find_run = find_run
         self._renames = renames
         self.trigger = trigger
         self.source_names = [upstream.pipeline for upstream in trigger.spec.upstreams if upstream.pipeline]
@@ -135,5 +142,6 @@ class UpstreamArrivals:
         if arrival.upstream is None:
             return {}
         # The Run itself serves an edit that maps more than was kept.
-        run = self.runs.get(arrival.upstream.uid)
-        return (upstream_values(run) if run else {}) | arrival.upstream.values
+        run = self.runs.get(arrival.upstream.uid) or self._find_run(arrival.upstream.summary.run)
+        is_same = run and run.readable and first_uid(run) == arrival.upstream.uid
+        return (upstream_values(run) if run and is_same else {}) | arrival.upstream.values

@@ -1,0 +1,96 @@
+"""The gate and the triggers look at only what has changed. These are the cases in which that could miss something."""
+
+import asyncio
+from collections import Counter
+
+from onset.api import kinds
+from onset.controllers import gate, gate_facts
+from tests.simulation.scenes import simulated, source
+from tests.simulation.test_edits import succeed
+
+
+def reasons(world):
+    return {run["metadata"]["name"]: run["status"]["reason"] for run in world.all(kinds.RUN)}
+
+
+@simulated
+async def test_runs_start_in_order_when_a_lockout_ends_by_time(world, monkeypatch):
+    for module in (gate, gate_facts):
+        monkeypatch.setattr(module, "is_locked_out", lambda *_: asyncio.get_running_loop().time() < 200)
+    world.apply(kinds.PIPELINE, "load")
+    world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in") | {"download": True}])
+    names = [f"run-{number}" for number in range(5)]
+    async with world.running():
+        for name in names:
+            await asyncio.sleep(18)
+            event = {"trigger": {"kind": "FileTrigger", "name": "inbox"}, "files": [{"source": "in", "path": "/in/a"}]}
+            world.apply(kinds.RUN, name, pipeline="load", event=event)
+        await asyncio.sleep(10)
+        assert set(reasons(world).values()) == {"LoginRejected"}
+        await asyncio.sleep(180)
+
+    assert [job["metadata"]["name"] for job in world.ever_made(kinds.JOB)] == names
+
+
+@simulated
+async def test_a_run_whose_job_was_refused_is_queued_once_an_older_run_has_the_slot(world):
+    world.apply(kinds.PIPELINE, "load")
+    world.node.seconds = lambda _: 3600
+    world.server.quotas["default", "jobs"] = 0
+    async with world.running(sensors=0):
+        world.apply(kinds.RUN, "new", pipeline="load")
+        await asyncio.sleep(15)
+        world.server.quotas.clear()
+        world.apply(kinds.RUN, "old", pipeline="load", event={"time": "2027-01-01T00:00:00Z"})
+        await asyncio.sleep(30)
+
+    assert reasons(world) == {"new": "Queued", "old": "Started"}
+
+
+@simulated
+async def test_telling_many_runs_of_a_refusal_does_not_ask_for_the_job_each_time(world):
+    requests = Counter()
+    world.apply(kinds.PIPELINE, "load", maxActive=1000)
+    world.server.quotas["default", "jobs"] = 0
+    world.server.admit = lambda plural, request: requests.update([(request.method, plural)])
+    for number in range(320):
+        world.apply(kinds.RUN, f"run-{number}", pipeline="load")
+    async with world.running(sensors=0):
+        await asyncio.sleep(9)
+
+    assert (set(reasons(world).values()), requests["POST", "jobs"] < 15) == ({"JobRefused"}, True)
+
+
+@simulated
+async def test_a_join_key_that_is_added_is_read_from_the_runs_that_already_wait(world):
+    succeed(world)
+    for name in ("a", "b", "c", "report"):
+        world.apply(kinds.PIPELINE, name, parameters=[{"name": "day", "default": "Monday"}])
+    upstreams = [{"pipeline": name} for name in "abc"]
+    world.apply(kinds.PIPELINE_TRIGGER, "all", pipeline="report", match="All", upstreams=upstreams)
+    async with world.running(sensors=0):
+        await asyncio.sleep(900)
+        for name in "abc":
+            if name == "c":
+                world.edit(kinds.PIPELINE_TRIGGER, "all", join={"key": ["day"]})
+            world.apply(kinds.RUN, name, pipeline=name)
+            await asyncio.sleep(60)
+
+    (run,) = world.runs_of("all")
+    assert (run["spec"]["event"]["key"], run["status"]["phase"]) == ({"day": "Monday"}, "Succeeded")
+
+
+@simulated
+async def test_one_run_that_is_too_large_does_not_close_the_failure_of_another(world):
+    world.apply(kinds.PIPELINE, "load")
+    world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in")])
+    for name in "ab":
+        files = [{"source": "in", "path": f"/in/{name * 250}{number}"} for number in range(1000)]
+        event = {"trigger": {"kind": "FileTrigger", "name": "inbox"}, "time": "2027-01-01T00:00:00Z", "files": files}
+        world.apply(kinds.RUN, name, pipeline="load", event=event)
+    async with world.running(sensors=0):
+        await asyncio.sleep(60)
+
+    assert [(run["status"]["reason"], run["status"]["failure"]) for run in world.runs()] == [
+        ("EventTooLarge", "Open")
+    ] * 2
