@@ -302,7 +302,7 @@ class Times(Tenant):
 
     async def run_by_hand(self):
         declared = self.pipelines["manual"]["parameters"]
-        async for _ in self.every(25):
+        async for _ in self.every(8):
             self.note("Run applied with a new parameter")
             name = f"p{len(declared)}"
             declared.append({"name": name, "default": ""})

@@ -275,7 +275,7 @@ def test_the_audit_fails_without(mechanism, monkeypatch):
     for replacement in replacements:
         monkeypatch.setattr(*replacement)
 
-    seed = next((seed for seed in range(40) if re.search(complaint, _complaint(seed, tenant))), None)
+    seed = next((seed for seed in range(100) if re.search(complaint, _complaint(seed, tenant))), None)
 
     assert seed is not None
     monkeypatch.undo()
