@@ -41,11 +41,9 @@ priorityClassName: ""
 podLabels: {}
 # -- Annotations for the operator's pods.
 podAnnotations: {}
-# -- The pod's security context. On OpenShift, set runAsUser and runAsGroup to null.
+# -- The pod's security context. It sets no user, so the pod runs as the image's, 65532, or as the one that OpenShift assigns.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 # -- The container's security context.
 securityContext:

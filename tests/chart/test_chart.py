@@ -98,6 +98,13 @@ def test_by_default_nothing_needs_the_prometheus_operator(default):
     assert not [each for each in default if each["apiVersion"].startswith("monitoring.")]
 
 
+def test_by_default_the_operator_is_not_root_and_openshift_may_choose_its_user(default):
+    pod = only(default, "Deployment")["spec"]["template"]["spec"]
+    security = pod["securityContext"] | pod["containers"][0]["securityContext"]
+    assert security["runAsNonRoot"]
+    assert not security.keys() & {"runAsUser", "runAsGroup", "fsGroup"}
+
+
 def test_an_awkward_release_name_gives_valid_names_and_labels(custom):
     assert re.fullmatch(r"[a-z][-a-z0-9]{0,61}[a-z0-9]", only(custom, "Service")["metadata"]["name"])
     assert max(len(value) for each in custom for value in each["metadata"]["labels"].values()) <= 63
@@ -108,7 +115,7 @@ def test_values_reach_the_pod(custom):
     (container,) = template["spec"]["containers"]
     assert container["image"] == "localhost/onset:20270301"
     assert {"--image=localhost/onset:20270301", "--namespace=2027", "--sensor-resources={}"} <= set(container["args"])
-    assert "runAsUser" not in template["spec"]["securityContext"]
+    assert template["spec"]["securityContext"].get("runAsUser") is None
     assert template["spec"]["securityContext"]["fsGroup"] == 5
     assert template["metadata"]["labels"].items() >= {"team": "data", "app.kubernetes.io/name": "onset"}.items()
 
