@@ -1,10 +1,11 @@
 .DEFAULT_GOAL := help
-.PHONY: help venv check generate test demo image lock simulate soak upgrade bench
+.PHONY: help venv check generate test demo image lock simulate soak upgrade compatibility bench
 .NOTPARALLEL:
 
 BIN := .venv/bin
 VENV := .venv/.installed
 RELEASED := a6f9561
+OLDEST_KUBERNETES := 1.31
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11.5 --custom-compile-command 'make lock'
 
 export ONSET_CACHE ?= /var/cache/onset
@@ -17,9 +18,10 @@ export PYTHONHASHSEED := 0
 # A cluster of the user's own needs our image only if it is to be loaded there.
 CLUSTER := $(if $(ONSET_E2E_KUBECONFIG),,cluster)
 IMAGE := $(if $(CLUSTER)$(ONSET_E2E_LOAD),image)
+FRESH_CLUSTER := ONSET_E2E_KUBECONFIG= ONSET_KEEP_CLUSTER= e2e/with-cluster
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: $(VENV) ## Show each kind of trigger firing on a real cluster
 	e2e/install $(CLUSTER) $(IMAGE) servers
@@ -56,6 +58,12 @@ upgrade: $(VENV) ## Upgrade from the last release while files arrive, on the loc
 	e2e/build-image $(RELEASED)
 	e2e/build-image
 	e2e/with-cluster $(BIN)/python -m e2e.upgrade $(RELEASED)
+
+compatibility: $(VENV) ## Sync with a real Argo CD, and run the scenarios on the oldest Kubernetes that Onset supports
+	e2e/install cluster image gitops
+	e2e/build-image
+	$(FRESH_CLUSTER) $(BIN)/python -m pytest e2e/compatibility --durations 5
+	ONSET_KUBERNETES=$(OLDEST_KUBERNETES) $(FRESH_CLUSTER) e2e/scenarios
 
 bench: $(VENV) ## Measure, each figure beside its baseline (ONLY="burst latency" RUNS=3)
 	e2e/install cluster image servers

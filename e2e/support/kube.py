@@ -28,6 +28,7 @@ _GROUPS = {
     "coordination.k8s.io/v1": ("Lease",),
     "policy/v1": ("PodDisruptionBudget",),
     "rbac.authorization.k8s.io/v1": ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"),
+    "argoproj.io/v1alpha1": ("Application", "AppProject"),
     "apiextensions.k8s.io/v1": ("CustomResourceDefinition",),
 }
 
@@ -67,7 +68,7 @@ def until(probe, what="", seconds=240):
 
 
 def condition(resource, type="Ready"):
-    conditions = (resource or {}).get("status", {}).get("conditions", [])
+    conditions = (resource or {}).get("status", {}).get("conditions") or []
     return next((each for each in conditions if each["type"] == type), {})
 
 

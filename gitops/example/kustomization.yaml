@@ -7,6 +7,11 @@ resources: [namespace.yaml, pipelines.yaml, triggers.yaml]
 configMapGenerator:
 - name: settings
   literals: [WAREHOUSE=warehouse.finance]
+  # A change gives it a new name. Keep the old one, because a Job that has started needs it to replace a pod.
+  options:
+    annotations:
+      argocd.argoproj.io/sync-options: Prune=false
+      argocd.argoproj.io/compare-options: IgnoreExtraneous
 images:
 - {name: loader, newName: registry.example/loader, newTag: "1.4"}
 patches:
