@@ -22,7 +22,7 @@ resources:
   requests: {cpu: 50m, memory: 160Mi}
   limits: {memory: 1Gi}
 sensor:
-  # -- The resources of sensors and downloads, unless a Connection sets its own.
+  # -- The resources of sensors and downloads. A Connection's own are merged over these.
   resources:
     requests: {cpu: 20m, memory: 96Mi}
     limits: {memory: 768Mi}
