@@ -113,7 +113,10 @@ def test_the_dashboard_and_the_alerts_show_what_happened_and_deleted_objects_go(
     space.pipeline("load", suspend=True, concurrencyPolicy="Allow")
     space.pipeline("held", suspend=True)
     watch_files(space, half_broken_server)
-    (sensor,) = space.list("Pod", labelSelector="onset.dev/role=sensor")
+    # The sensor can report before its kubelet has said what its address is.
+    (sensor,) = until(
+        lambda: [pod for pod in space.sensor_pods("web") if "podIP" in pod["status"]], "the sensor's address"
+    )
     here = f'namespace="{space.name}"'
 
     with Prometheus([*chart.pods(), sensor]) as prometheus:
