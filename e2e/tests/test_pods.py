@@ -81,9 +81,11 @@ def test_a_quota_on_limits_is_met_by_the_one_setting_that_the_status_names(space
 
 @pytest.mark.parametrize("job", [{"managedBy": "example.com/queue"}, {"suspend": True}], ids=["managed", "suspended"])
 def test_a_job_that_kubernetes_does_not_run_can_be_stopped(space, job):
-    space.pipeline("load", job=job)
+    space.pipeline("load", "sleep 600", job=job)
     first = space.start("load")
     space.await_status("Run", first, phase="Running")
+    if not job.items() <= space.get("Job", first)["spec"].items():
+        pytest.skip("this Kubernetes drops managedBy, as 1.31 does by default")
     second = space.start("load")
 
     space.edit("Run", first, stop=True)

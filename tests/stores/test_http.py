@@ -273,6 +273,7 @@ def test_a_download_does_not_mind_another_etag_than_head_gave(connect):
         b"/b.csv?signature=a%2fb%3d&parts=[1|2]&rate=5%",
     ],
 )
+@pytest.mark.servers
 def test_a_redirect_leads_where_it_leads_curl(connect, location):
     def answer(request):
         if request.path == "/in/a.csv":

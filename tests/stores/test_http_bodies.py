@@ -72,6 +72,7 @@ def test_a_gzip_file_arrives_as_curl_saves_it(publisher, connect, place, path):
         ("/get?file=day.tgz", {}),
     ],
 )
+@pytest.mark.servers
 def test_a_gzip_file_is_known_by_other_signs_than_its_path(connect, path, headers):
     with Website(lambda request: (200, {"Content-Encoding": "x-gzip", **headers}, PACKED)) as site:
         assert connect(site).read(path) == curl(site.url + path) == PACKED
@@ -98,6 +99,7 @@ def test_compression_for_the_transfer_is_undone(connect, coding, body):
 
 
 @pytest.mark.parametrize(("coding", "own_name"), [("br", "/a.csv.br"), ("zstd", "/a.zst")])
+@pytest.mark.servers
 def test_a_compression_that_onset_cannot_undo_is_no_csv(connect, coding, own_name):
     with Website(lambda request: (200, {"Content-Encoding": coding}, b"\x0b\x01\x80one\x03")) as site:
         assert_refused(connect(site), "/a.csv", "BadResponse")
@@ -144,6 +146,7 @@ def test_a_damaged_member_is_an_error(connect, body):
         pytest.param(OK + b"Transfer-Encoding: identity, chunked\r\n\r\n3\r\none\r\n0\r\n\r\n", id="identity"),
     ],
 )
+@pytest.mark.servers
 def test_unusual_answers_give_what_they_give_curl(connect, answer):
     with Recording(answer) as site:
         client = connect(site)
@@ -179,6 +182,7 @@ def test_a_gzip_file_that_is_labelled_only_on_request_keeps_its_version(connect)
 
 @pytest.mark.parametrize("refusal", [400, 403, 406, 415])
 @pytest.mark.parametrize("compare", [Compare.AUTO, Compare.ETAG])
+@pytest.mark.servers
 def test_a_server_that_needs_an_accept_header_gets_one(connect, refusal, compare):
     with Website(
         lambda request: (200, {"ETag": "1"}, CSV) if request.headers["Accept"] else (refusal, {}, b"")
