@@ -96,13 +96,15 @@ def test_a_job_that_kubernetes_does_not_run_can_be_stopped(space, job):
 
 @pytest.mark.standalone
 def test_a_job_that_downloads_has_the_pull_secrets_of_its_account_and_of_onset(space, sshd):
-    space.put("ServiceAccount", "loader", imagePullSecrets=[{"name": "theirs"}])
     sshd.put("/in/a.csv", "data")
     space.connect("store", sshd)
     space.pipeline("load", pod={"serviceAccountName": "loader"})
     with LocalOperator(space, "--image-pull-secret=ours"):
         watch(space)
-        (run,) = space.await_runs("load", 1, "Succeeded")
+        (run,) = space.await_runs("load", 1, "Waiting")
+        space.await_status("Run", name_of(run), reason="JobRefused")
+        space.put("ServiceAccount", "loader", imagePullSecrets=[{"name": "theirs"}])
+        space.await_runs("load", 1, "Succeeded")
 
     (pod,) = space.pods(name_of(run))
     assert pod["spec"]["imagePullSecrets"] == [{"name": "theirs"}, {"name": "ours"}]

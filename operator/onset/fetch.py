@@ -57,8 +57,7 @@ def main() -> int:
             log.truncate()
         if isinstance(error, FileChanged):
             return EXIT_FILE_CHANGED
-        holds_other_downloads = isinstance(error, LoginRejected) and not isinstance(error, LoginRejectedForPath)
-        return EXIT_LOGIN_REJECTED if holds_other_downloads else 1
+        return EXIT_LOGIN_REJECTED if isinstance(error, LoginRejected) else 1
     return 0
 
 

@@ -235,7 +235,7 @@ async def test_the_first_file_wins_and_paths_are_relative_to_their_own_file(home
 @pytest.mark.parametrize("provide", [True, False])
 async def test_a_plugin_is_told_what_kubectl_tells_it(home, provide):
     extensions = [{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "x"}}]
-    settings = plugin(provideClusterInfo=provide, args=["a b", ""], env=[{"name": "GREETING", "value": "hello"}])
+    settings = plugin(provideClusterInfo=provide, args=["a b", None], env=[{"name": "GREETING", "value": "hello"}])
     home.write(settings, ELSEWHERE | {"proxy-url": "http://PROXY", "extensions": extensions})
     await kubectl()
     theirs = json.loads((home.folder / "request.json").read_text())

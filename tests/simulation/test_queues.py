@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from onset.api import kinds
-from onset.controllers import gate, gate_facts
+from onset.rules.files import lockout
 from tests.simulation.scenes import simulated, source
 from tests.simulation.test_edits import succeed
 
@@ -15,8 +15,8 @@ def reasons(world):
 
 @simulated
 async def test_runs_start_in_order_when_a_lockout_ends_by_time(world, monkeypatch):
-    for module in (gate, gate_facts):
-        monkeypatch.setattr(module, "is_locked_out", lambda *_: asyncio.get_running_loop().time() < 200)
+    now = asyncio.get_running_loop().time
+    monkeypatch.setattr(lockout, "held_downloads", lambda *_: {lockout.ANY_DOWNLOAD} if now() < 200 else set())
     world.apply(kinds.PIPELINE, "load")
     world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in") | {"download": True}])
     names = [f"run-{number}" for number in range(5)]

@@ -98,15 +98,12 @@ def test_when_to_give_up(pod, status, code, attempts):
     assert "hunter2" not in pod.log.read_text()
 
 
-@pytest.mark.parametrize(
-    ("statuses", "paths"),
-    [({"/": 200}, ["/bad"]), ({"/": 404}, ["/bad"]), ({"/good": 200}, ["/good", "/bad"])],
-)
-def test_one_path_that_rejects_the_login_is_retried_once_and_holds_no_other_run(pod, monkeypatch, statuses, paths):
+@pytest.mark.parametrize("paths", [["/bad"], ["/good", "/bad"]])
+def test_a_path_that_rejects_the_login_is_retried_once(pod, monkeypatch, paths):
     monkeypatch.setattr(fetch, "time", SimpleNamespace(sleep=(pauses := []).append))
-    with Website(lambda request: (statuses.get(request.path, 401), {}, b"")) as site:
-        assert pod.run(site, *({"path": path} for path in paths), secret={"token": "t"}, secretName="login") == 1
-        assert [request.path for request in site.requests].count("/bad") == 2
+    with Website(lambda request: (200 if request.path == "/good" else 401, {}, b"")) as site:
+        code = pod.run(site, *({"path": path} for path in paths), secret={"token": "t"}, secretName="login")
+        assert (code, [request.path for request in site.requests]) == (EXIT_LOGIN_REJECTED, [*paths, "/bad"])
     assert pauses == [60]
     assert "/bad rejected the login" in pod.log.read_text()
 

@@ -70,6 +70,8 @@ def test_a_gzip_file_arrives_as_curl_saves_it(publisher, connect, place, path):
         ("/export", {"Content-Type": "application/gzip"}),
         ("/get.php", {"Content-Disposition": 'attachment; filename="day.tar.gz"'}),
         ("/get?file=day.tgz", {}),
+        ("/latest", {"Content-Type": "application/x-tar"}),
+        ("/blobs/42", {"Content-Type": "application/octet-stream"}),
     ],
 )
 @pytest.mark.servers

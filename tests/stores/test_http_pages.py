@@ -29,10 +29,12 @@ def refresh(target):
     return html(f'<html><head><meta http-equiv="Refresh" content="0; URL={target}"></head></html>')
 
 
-def route(answers):
-    """The source gets the first answer, and each redirect the next."""
+def route(answers, only=None):
+    """The source gets the first answer, and each redirect the next. So does any other path, unless `only` is given."""
     places = {step[1]["Location"]: after for step, after in pairwise(answers) if "Location" in step[1]}
-    return Website(lambda request: places.get(request.path, answers[0]))
+    return Website(
+        lambda request: places.get(request.path, answers[0] if only in (None, request.path) else (404, {}, b""))
+    )
 
 
 STAND_INS = {
@@ -41,6 +43,8 @@ STAND_INS = {
     "a script that draws the form": ([to("/oauth2/authorize?state=hunter2"), html(APP)], "/oauth2/authorize"),
     "a way back": ([to("/start?redirect_uri=hunter2"), html(APP)], "/start"),
     "a session id": ([to("/sso/hunter2hunter2hunter2hunter2;id=hunter2"), html(APP)], "/sso/..."),
+    "no sign of a login": ([to("/portal/"), html(APP)], "/portal/"),
+    "the company's front page": ([to("/welcome?ref=hunter2"), html(NEWS)], "/welcome"),
     "plain text": ([to("/users/sign_in"), (200, {"Content-Type": "text/plain"}, b"Who?")], "/users/sign_in"),
     "a broken sign-in page": ([to("/login"), (404, {}, b"")], "/login"),
     "meta refresh": ([refresh("/login?key=hunter2")], "/login"),
@@ -155,7 +159,15 @@ HONEST = {
 
 @pytest.mark.parametrize(("path", "answers"), HONEST.values(), ids=HONEST)
 def test_honest_answers_work(connect, path, answers):
-    with route(answers) as site:
+    with route(answers, only=path) as site:
         for compare in (Compare.AUTO, Compare.ETAG):
             client = connect(site, {"token": "t"}, secretName="login")
             assert client.read(path, client.entry(path, compare).version) == answers[-1][2]
+
+
+def test_a_page_that_has_moved_costs_one_control_request_without_the_login(connect):
+    with route([to("/news/2027"), html(NEWS)], only="/latest") as site:
+        client = connect(site, {"token": "t"}, secretName="login")
+        assert client.entry("/latest") == client.entry("/latest")
+        (control,) = (request for request in site.requests if request.path not in ("/latest", "/news/2027"))
+    assert "authorization" not in control.headers

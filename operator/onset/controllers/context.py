@@ -36,6 +36,7 @@ from onset.kube.client import Client
 from onset.kube.events import Events
 from onset.kube.queue import Clock
 from onset.rules.conditions import Readiness, summarise
+from onset.rules.files.lockout import Download
 from onset.rules.instants import latest
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import failures
@@ -84,8 +85,8 @@ class Context:
         # The gate's
         self.job_requests = JobRequests(cache, clock)
         self.gates = Gates(cache, self.job_requests)
-        self.rejected_downloads = PerObject[datetime](cache)
-        """For each Connection, when a download's login was last rejected."""
+        self.rejected_downloads = PerObject[dict[Download, datetime]](cache)
+        """For each Connection, when each download's login was last rejected."""
         # Runs'
         self.pod_history = PodHistory(cache)
         self.pods_missed_since = PerObject[datetime](cache)

@@ -12,7 +12,7 @@ from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.reasons import Reason
 from onset.api.run import Phase, RunStatus
 from onset.controllers.context import OUTCOME_WAIT, Context, Key
-from onset.controllers.gate_facts import gate_facts_of, is_locked_out, refresh
+from onset.controllers.gate_facts import gate_facts_of, locked_out, refresh
 from onset.controllers.moves import hand_over
 from onset.controllers.pruning import QUOTA_RECOUNT, make_room
 from onset.controllers.run import end_job, write_status
@@ -43,7 +43,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     await each_of(list(unanswered), lambda run: context.client.get(kinds.JOB, run.namespace, names.job(run)))
     if not (queue := _queue(context, key)):
         return None
-    if not all(is_locked_out(context, key.namespace, name) for name in queue.lockouts):
+    if not queue.lockouts <= locked_out(context, key.namespace, {name for name, _ in queue.lockouts}):
         queue.lockouts.clear()
         queue.review_all()
     pipeline = context.cache.get(kinds.PIPELINE, key.namespace, key.name)
@@ -201,7 +201,7 @@ async def _start(
     queue.review_at(refused.uid, retry)
     for uid in untried:
         queue.review_at(uid, context.clock() + _REVIEW_ANYWAY)
-    behind = waits(Reason.JOB_REFUSED, "The API server has refused the Job of an older Run")
+    behind = waits(Reason.JOB_REFUSED, "An older Run can't get its Job")
     refusals += [(run, behind) for run in untried.values()]
     return refusals, retry
 
@@ -209,9 +209,11 @@ async def _start(
 async def _create_job(context: Context, run: Run, manifest: Json, pipeline: Pipeline) -> RunState | None:
     pod = manifest["spec"]["template"]["spec"]
     if name := download.account_to_pull_as(pod, context.image):
-        # Without the account, Kubernetes refuses the pod, and the Run says so.
-        account = await context.client.get_json(kinds.SERVICE_ACCOUNT, run.namespace, name) or {}
-        download.add_pull_secrets(pod, account.get("imagePullSecrets") or [], context.image)
+        # A Job's template can't change, so it would never get the pull secrets of an account that comes later.
+        account = await context.client.get_json(kinds.SERVICE_ACCOUNT, run.namespace, name)
+        if account is None and not context.job_requests.is_unanswered(run):
+            return waits(Reason.JOB_REFUSED, f"The Job waits for its ServiceAccount {name}, which doesn't exist")
+        download.add_pull_secrets(pod, (account or {}).get("imagePullSecrets") or [], context.image)
     context.job_requests.sent(run)
     try:
         job = await context.client.create_or_get(kinds.JOB, manifest)

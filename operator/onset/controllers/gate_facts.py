@@ -1,6 +1,6 @@
 """Gathering what the gate needs to know besides a Pipeline's waiting Runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from onset.api import kinds, labels
@@ -25,7 +25,7 @@ def gate_facts_of(context: Context, key: Key, waiting: Sequence[Run]) -> GateFac
         pipeline=pipelines.get(key.name),
         triggers=triggers,
         connections=connections,
-        locked_out=frozenset(name for name in connections if is_locked_out(context, namespace, name)),
+        locked_out=locked_out(context, namespace, connections),
         other_pipelines=pipelines,
         find_run=partial(context.cache.get, kinds.RUN, namespace),
         late_jobs=context.job_requests.may_land_until,
@@ -68,11 +68,15 @@ def _connection_names(triggers: dict[TriggerRef | str, Trigger], runs: Sequence[
     return wanted | {grant.connection for run in runs for grant in (run.status.grants or {}).values()}
 
 
-def is_locked_out(context: Context, namespace: str, name: str) -> bool:
+def locked_out(context: Context, namespace: str, connections: Iterable[str]) -> frozenset[tuple[str, lockout.Download]]:
     """Each download is a login, and a queue of them would soon lock the account."""
+    return frozenset((name, download) for name in connections for download in _held_downloads(context, namespace, name))
+
+
+def _held_downloads(context: Context, namespace: str, name: str) -> set[lockout.Download]:
     connection = context.cache.get(kinds.CONNECTION, namespace, name)
     report = context.cache.get(kinds.REPORT, namespace, names.sensor_report(name))
     on_record = report.spec.sensor.lockout if report and report.readable and report.spec.sensor else None
     ready = connection.status.condition("Ready") if connection else None
-    rejected_at = context.rejected_downloads.get(connection) if connection else None
-    return lockout.holds_downloads(ready, on_record, rejected_at, context.clock())
+    rejections = context.rejected_downloads.get(connection) if connection else None
+    return lockout.held_downloads(ready, on_record, rejections or {}, context.clock())

@@ -14,6 +14,7 @@ from onset.controllers.context import Context, Key
 from onset.controllers.pruning import end_shortage, make_room
 from onset.kube.transport import ApiError
 from onset.rules import names
+from onset.rules.files import lockout
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import JobPolicy, successor
 from onset.rules.runs import failures, outcome, restoring
@@ -70,13 +71,19 @@ async def _follow(context: Context, run: Run, job: Job) -> datetime | None:
         return None
     status = await _redeliver(context, run, job, progress.status) if progress.redeliver else progress.status
     if status.reason == Reason.LOGIN_REJECTED:
-        for name in JobPolicy.of(job).downloads_from or ():
-            if connection := context.cache.get(kinds.CONNECTION, run.namespace, name):
-                context.rejected_downloads.set(connection, context.clock())
+        _note_rejected_login(context, run, job)
     await write_status(context, run, status)
     if status.reason == Reason.POD_REFUSED and await _lacks_room_for_pod(context, run, job):
         return earliest(progress.wake, context.clock() + _RECHECK)
     return context.clock() + _RECHECK if status.reason == Reason.JOB_REFUSED else progress.wake
+
+
+def _note_rejected_login(context: Context, run: Run, job: Job) -> None:
+    for name in JobPolicy.of(job).downloads_from or ():
+        if (connection := context.cache.get(kinds.CONNECTION, run.namespace, name)) and connection.readable:
+            download = lockout.download_of(run.spec.event.files or (), connection.spec)
+            earlier = context.rejected_downloads.get(connection) or {}
+            context.rejected_downloads.set(connection, lockout.with_rejection(earlier, download, context.clock()))
 
 
 async def _lacks_room_for_pod(context: Context, run: Run, job: Job) -> bool:

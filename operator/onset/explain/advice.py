@@ -19,6 +19,7 @@ _POLL = "To poll now: `onset poll {ref}`"
 _RESTART = f"An edit doesn't change a Job that exists. After you edit, run `onset stop {{name}} --wait`, then {_AGAIN}"
 _IMAGE = f"Check the image's name and tag in Pipeline {{pipeline}}, and its imagePullSecrets. {_RESTART}"
 _NOTHING = "Nothing to do"
+_NO_ACCOUNT = "Create that ServiceAccount, or correct serviceAccountName"
 _POLICY = "A quota or an admission policy blocks it. Change that as the message says. Onset keeps trying"
 _ADDRESS = f"Check the address in the Connection, and that the server is up. {_POLL}"
 _NEW_LEDGER = (
@@ -198,7 +199,8 @@ _BY_MESSAGE = {
     "exceeded quota": "Free or raise the quota. Onset then continues by itself. See: `kubectl describe resourcequota`",
     "failed quota": "The namespace's quota needs requests and limits on each container: set them, or add a LimitRange",
     "violates PodSecurity": "Give the pod the securityContext that the message asks for",
-    "error looking up service account": "Create that ServiceAccount, or correct serviceAccountName",
+    "error looking up service account": _NO_ACCOUNT,
+    "its ServiceAccount": _NO_ACCOUNT,
 }
 # For a reason from Kubernetes that isn't listed above.
 _OTHERWISE = {"Run": f"See its pods: {_PODS}"}

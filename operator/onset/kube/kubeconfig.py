@@ -14,6 +14,7 @@ from pydantic import (
     AfterValidator,
     Base64Bytes,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -74,7 +75,7 @@ class Variable(_Section):
 
 class Plugin(_Section):
     command: Annotated[str, AfterValidator(_command_beside_its_file)]
-    args: list[str] = []
+    args: list[Annotated[str, BeforeValidator(lambda given: "" if given is None else given)]] = []
     env: list[Variable] = []
     api_version: str = Field(alias="apiVersion")
     install_hint: str = Field("", alias="installHint")
@@ -174,7 +175,12 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
     """To kubectl, a name such as 2027-01-01 is text."""
 
 
+def _int_unless_base_60(loader: Any, node: yaml.ScalarNode) -> object:
+    return node.value if ":" in node.value else loader.construct_yaml_int(node)
+
+
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:int", _int_unless_base_60)
 
 
 def _read(path: Path) -> _File:

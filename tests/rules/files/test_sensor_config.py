@@ -204,4 +204,13 @@ def test_the_fingerprint_follows_the_secret_and_the_connection_and_is_too_short_
 def test_a_download_whose_login_was_rejected_holds_the_others_back(ready_since, now, held):
     ready = Condition(type="Ready", status="True", reason="Polling", message="", last_transition_time=at(ready_since))
 
-    assert lockout.holds_downloads(ready, None, at("10:00"), at(now)) == held
+    assert bool(lockout.held_downloads(ready, None, {lockout.ANY_DOWNLOAD: at("10:00")}, at(now))) == held
+
+
+@pytest.mark.parametrize(("paths", "held"), [("a", ["a"]), ("aab", ["a", "b"]), ("abc", [""])])
+def test_a_web_server_must_reject_three_downloads_to_hold_all_the_others(paths, held):
+    rejections = {}
+    for path in paths:
+        rejections = lockout.with_rejection(rejections, frozenset(path), at("10:00"))
+
+    assert lockout.held_downloads(None, None, rejections, at("10:01")) == set(map(frozenset, held))

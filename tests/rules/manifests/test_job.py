@@ -8,6 +8,7 @@ import pytest
 from onset.api import kinds, labels
 from onset.api.run import TriggerRef
 from onset.rules import names
+from onset.rules.files.lockout import ANY_DOWNLOAD
 from onset.rules.manifests.job import JobPolicy, job_for, successor
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import admission
@@ -245,13 +246,13 @@ def test_a_waiting_run_keeps_its_access_when_the_trigger_goes():
 def test_a_run_waits_for_its_connection_and_a_download_for_a_working_login():
     next_states = [
         admitted(for_files("s3"), connections={}),
-        admitted(for_files("sftp"), locked_out=frozenset({"sftp"})),
+        admitted(for_files("sftp"), locked_out=frozenset({("sftp", ANY_DOWNLOAD)})),
     ]
     assert [(each.phase, each.cause.reason) for each in next_states] == [
         ("Waiting", "ConnectionNotFound"),
         ("Waiting", "LoginRejected"),
     ]
-    assert admitted(for_files("left"), locked_out=frozenset({"sftp"}))["kind"] == "Job"
+    assert admitted(for_files("left"), locked_out=frozenset({("sftp", ANY_DOWNLOAD)}))["kind"] == "Job"
 
 
 def test_an_event_too_large_for_an_annotation_fails_the_run():

@@ -1,14 +1,21 @@
 """When a rejected login may be tried again. Partners lock accounts after a handful of failures."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from hashlib import scrypt
 
 from onset.api.base import Json
+from onset.api.connection import ConnectionSpec
 from onset.api.reasons import Reason
 from onset.api.report import Lockout
+from onset.api.run import EventFile
 from onset.api.status import Condition
+from onset.rules.files.traits import traits_of
+
+Download = frozenset[str]
+"""The paths of a Run, as far as they can decide whether its login is rejected."""
+ANY_DOWNLOAD: Download = frozenset()
 
 _SHORT_WAIT = timedelta(minutes=1)
 _FIRST_WAIT = timedelta(minutes=15)
@@ -32,21 +39,34 @@ def was_asked_to_retry(lockout: Lockout, poll_requests: Collection[str]) -> bool
     return not set(lockout.poll_requests).issuperset(poll_requests)
 
 
-def holds_downloads(
-    ready: Condition | None, lockout: Lockout | None, rejected_at: datetime | None, now: datetime
-) -> bool:
-    """`ready` is the Connection's condition. `rejected_at` is when a download's login was rejected.
+def held_downloads(
+    ready: Condition | None, lockout: Lockout | None, rejections: Mapping[Download, datetime], now: datetime
+) -> set[Download]:
+    """`ready` is the Connection's condition. `rejections` has the time when each download's login was last rejected.
 
     A download can be rejected before the sensor is.
     """
     if ready and ready.reason == Reason.LOGIN_REJECTED:
-        return True
+        return {ANY_DOWNLOAD}
     # The early retry is the sensor's alone. If it succeeds, the lockout is gone.
     if lockout and now < lockout.retry_at + (timedelta(0) if lockout.rejections else _FIRST_WAIT):
-        return True
-    if rejected_at is None or now >= rejected_at + _FIRST_WAIT:
-        return False
-    return not (ready and ready.status == "True" and ready.last_transition_time > rejected_at)
+        return {ANY_DOWNLOAD}
+    since = now - _FIRST_WAIT
+    if ready and ready.status == "True":
+        since = max(since, ready.last_transition_time)
+    held = {download for download, time in rejections.items() if time > since}
+    return {ANY_DOWNLOAD} if len(held) >= _PATHS_IN_A_ROW else held
+
+
+def download_of(files: Iterable[EventFile], connection: ConnectionSpec) -> Download:
+    """A web server may reject a login for some paths only."""
+    return frozenset(file.path for file in files) if traits_of(connection).paths_are_urls else ANY_DOWNLOAD
+
+
+def with_rejection(
+    rejections: Mapping[Download, datetime], download: Download, now: datetime
+) -> dict[Download, datetime]:
+    return {each: time for each, time in rejections.items() if time > now - _FIRST_WAIT} | {download: now}
 
 
 def after_rejection(

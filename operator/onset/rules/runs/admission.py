@@ -11,7 +11,7 @@ from onset.api.problems import Invalid
 from onset.api.reasons import Reason
 from onset.api.run import Event, Grant, OversizeEvent, Phase, TriggerRef
 from onset.api.scalars import format_time
-from onset.rules.files import access
+from onset.rules.files import access, lockout
 from onset.rules.manifests.job import Inputs, event_json
 from onset.rules.runs import parameters
 from onset.rules.runs.attempts import Cause
@@ -49,8 +49,8 @@ class GateFacts:
     triggers: Mapping[TriggerRef | str, Trigger] = field(default_factory=dict)
     """The Runs' triggers, if they can be read. Each is under the id that its own Runs have, or under its name."""
     connections: Mapping[str, ConnectionSpec] = field(default_factory=dict)
-    locked_out: frozenset[str] = frozenset()
-    """Connections whose login is being rejected."""
+    locked_out: frozenset[tuple[str, lockout.Download]] = frozenset()
+    """The downloads whose login is being rejected, each with its Connection."""
     other_pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
     """The Pipelines that the triggers name."""
     find_run: refit.FindRun = lambda _: None
@@ -175,9 +175,10 @@ def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], facts: 
         return given
     if refusal := oversize(event):
         return refusal
-    for grant in grants.values():
-        if grant.download and grant.connection in facts.locked_out:
-            return waits(Reason.LOGIN_REJECTED, f"Connection {grant.connection} can't log in, so a download would fail")
+    for name in (grant.connection for grant in grants.values() if grant.download and facts.locked_out):
+        download = lockout.download_of(event.files or (), facts.connections[name])
+        if not facts.locked_out.isdisjoint([(name, download), (name, lockout.ANY_DOWNLOAD)]):
+            return waits(Reason.LOGIN_REJECTED, f"Connection {name} can't log in, so a download would fail")
     return Inputs(parameters.values_for(pipeline.spec, given), event, file, grants, facts.connections)
 
 

@@ -13,6 +13,7 @@ from datetime import datetime
 
 from onset.api import labels
 from onset.api.kinds import Run
+from onset.rules.files.lockout import Download
 from onset.rules.runs import gate
 from onset.rules.runs.admission import RunState
 from onset.rules.schedules.reserve import may_be_in_reserve
@@ -67,8 +68,8 @@ class RunQueue:
         self._fresh: set[str] = set()
         self._reserved: set[str] = set()
         self._latest_only: dict[str | None, set[str]] = {}
-        self.lockouts: set[str] = set()
-        """The Connections whose rejected login may have set Runs aside. It can end with no change to any object."""
+        self.lockouts: set[tuple[str, Download]] = set()
+        """The rejected logins that may have set Runs aside. One can end with no change to any object."""
         self.refusal: tuple[str, RunState] | None = None
         """The UID of the Run whose Job was just refused, and its state, while the Runs behind it are being told."""
 

@@ -23,6 +23,8 @@ _GZIP = b"\x1f\x8b"
 _ZLIB = (b"x\x01", b"x\x9c", b"x\xda")
 _GZIP_NAMES = (".gz", ".tgz", ".gzip", ".bgz", ".svgz")
 _GZIP_TYPES = ("application/gzip", "application/x-gzip", "application/x-tgz", "application/x-compressed-tar")
+# With these, a gzip label that wasn't asked for describes the file, as Apache's AddEncoding does.
+_ARCHIVE_TYPES = ("application/x-tar", "application/x-gtar", "application/octet-stream")
 _INFLATED = ("gzip", "x-gzip", "deflate")
 _UNSUPPORTED = {"br": ".br", "zstd": ".zst", "compress": ".z", "x-compress": ".z"}
 """Each with the extension of a file that is published in that form."""
@@ -37,8 +39,8 @@ class Limit(NamedTuple):
 
 
 def encoding_for_download(url: str) -> str:
-    """gzip saves time, and shows when a body is cut short. On a gzip file, its label could mean two things."""
-    return "identity" if file_name(url).endswith(_GZIP_NAMES) else "gzip"
+    """gzip saves time, and shows when a body is cut short. On what may be a gzip file, its label means two things."""
+    return "gzip" if names_data(url) and not file_name(url).endswith(_GZIP_NAMES) else "identity"
 
 
 class Body:
@@ -58,10 +60,11 @@ class Body:
                 message = f"{reply.server} sent Content-Encoding: {label} unasked. Onset reads only gzip and deflate."
                 raise StoreError(Reason.BAD_RESPONSE, message)
         self._codings = [label for label in labels if label in _INFLATED]
-        self._is_gzip_file = any(name.endswith(_GZIP_NAMES) for name in names) or (
-            not names_data(url) and reply.headers.get("Content-Type", "").lower().startswith(_GZIP_TYPES)
-        )
         self._asked_for_gzip = reply.request.headers.get("accept-encoding") == "gzip"
+        gzip_types = _GZIP_TYPES if self._asked_for_gzip else (*_GZIP_TYPES, *_ARCHIVE_TYPES)
+        self._is_gzip_file = any(name.endswith(_GZIP_NAMES) for name in names) or (
+            not names_data(url) and reply.headers.get("Content-Type", "").lower().startswith(gzip_types)
+        )
         blocks = self._received()
         for coding in reversed(self._codings[1:]):
             blocks = self._decoded(blocks, coding)

@@ -31,6 +31,7 @@ _SCRIPTED_MOVE = re.compile(r"""location(?:\.href)?\s*(?:=|\.replace\(|\.assign\
 _MOVING_TEXT = re.compile(r"redirect|loading|javascript")
 _PROMPT_REFRESH = re.compile(r"""^\s*\d?\s*[;,]?\s*url\s*=\s*["']?([^"']+)""", re.IGNORECASE)
 _MAY_HOLD_HTML = ("txt", "xml", "log", "dat", "bin")
+_MADE_UP = "onset-expects-404"
 _NAMED_PAGES = ("html", "htm", "xhtml")
 _PAGE_EXTENSION = re.compile(r"|\d+|[sxp]?html?|php\d?|as[ph]x?|js[pf]|cfm|cgi|pl|py|do|action|md")
 
@@ -94,6 +95,22 @@ def objection(url: str, final: str, headers: Mapping[str, str], start: bytes, *,
     if target := onward or (final != url and final):
         return f"redirects to {without_secrets(target)}, which gives {what} instead of the file"
     return f"gives {what} instead of the file"
+
+
+def control_address(url: str, final: str) -> str | None:
+    """A made-up address beside `url`, if that led to a page of another name.
+
+    A server that sends the made-up address to the same page isn't answering for `url` at all.
+    """
+    if not _last_name(url) or is_same_page(url, final) or _is_same_name(url, final):
+        return None
+    parts = urlsplit(url)
+    return parts._replace(path=f"{parts.path.rstrip('/')}-{_MADE_UP}", query="").geturl()
+
+
+def is_same_page(one: str, other: str) -> bool:
+    """Whatever their queries and session ids."""
+    return without_secrets(one) == without_secrets(other)
 
 
 def _leads_to_sign_in(url: str, target: str, page: "_Page") -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from hashlib import sha256
 from http.client import responses
 from typing import BinaryIO, NamedTuple
@@ -13,7 +13,7 @@ from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry, without_query
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.traits import traits_of
-from onset.stores.base import Gap, GapKind, LoginRejected, LoginRejectedForPath, StoreError, deleted, shown
+from onset.stores.base import Gap, GapKind, LoginRejectedForPath, StoreError, deleted, shown
 from onset.stores.headers import is_temporary, retry_after, stated_length, time_in, whole_range
 from onset.stores.http import pages
 from onset.stores.http.addresses import follow, origin, without_secrets
@@ -53,7 +53,8 @@ class HttpStore:
         self._steady_versions: dict[tuple[str, str], str] = {}
         self._gives_data: dict[str, bool] = {}
         """True for a path that has given data and never a web page. False once it has given a web page."""
-        self._has_downloaded = False
+        self._own_pages: dict[str, str] = {}
+        """For a path that redirects to a web page, the address of that page, if other paths don't lead there."""
 
     def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
         path = matchers[0].path
@@ -64,34 +65,15 @@ class HttpStore:
             yield Gap(GapKind.MISSING, printable(without_query(path)), f"{self._name(path)} doesn't exist.")
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
-        try:
-            reply = self._request("GET", path, {"accept-encoding": encoding_for_download(self._url_of(path))})
-        except LoginRejectedForPath as error:
-            if self._is_login_at_fault(path):
-                raise LoginRejected(message=error.message) from None
-            raise
+        reply = self._request("GET", path, {"accept-encoding": encoding_for_download(self._url_of(path))})
         with closing(reply):
             if self._exists(path, reply):
                 self._body(path, reply, DOWNLOADING).read(file=into.write)
             elif not (reply.status == 204 and version in _versions_without_content(reply)):
                 raise deleted(without_query(path))
-        self._has_downloaded = True
 
     def close(self) -> None:
         self._web.close()
-
-    def _is_login_at_fault(self, rejected_path: str) -> bool:
-        """A download doesn't know the other sources, so it asks the Connection's own address for a second opinion."""
-        if self._has_downloaded:
-            return False
-        if self._url_of(rejected_path) == self._url_of("/"):
-            return True
-        with suppress(StoreError):
-            try:
-                self._request("HEAD", "/", {}).close()
-            except LoginRejected:
-                return True
-        return False
 
     def _by_body(self, path: str) -> Entry | None:
         known = self._known.get(path)
@@ -163,17 +145,44 @@ class HttpStore:
                 self._gives_data.setdefault(path, True)
         elif fault := pages.objection(url, reply.request.url, reply.headers, start, was_data=was_data):
             raise self._unexpected_page(path, fault)
+        elif self._is_catch_all(path, final := reply.request.url):
+            raise self._unexpected_page(path, f"redirects to {without_secrets(final)}, as a made-up address does")
         else:
             self._gives_data[path] = False
         return body
+
+    def _is_catch_all(self, path: str, page: str) -> bool:
+        """The control request has no login, so that it can't count as a failed one."""
+        control = pages.control_address(self._url_of(path), page)
+        if control is None or self._own_pages.get(path) == page:
+            return False
+        try:
+            with closing(self._follow("GET", control, {}, {})) as reply:
+                if pages.is_same_page(reply.request.url, page):
+                    return True
+        except StoreError as error:
+            if error.reason != Reason.BAD_REDIRECT:
+                raise
+        self._own_pages[path] = page
+        return False
 
     def _get(self, path: str, validator: Validator | None = None) -> Reply:
         """For a poll. It accepts gzip even for a gzip file, because stored versions were made from that answer."""
         return self._request("GET", path, {"accept-encoding": "gzip"}, validator)
 
     def _request(self, method: str, path: str, headers: Mapping[str, str], validator: Validator | None = None) -> Reply:
+        return self._follow(method, self._url_of(path), headers, self._credentials, validator)
+
+    def _follow(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        credentials: Mapping[str, str],
+        validator: Validator | None = None,
+    ) -> Reply:
         """Follows redirects, and returns the final reply."""
-        url, credentials = self._url_of(path), self._credentials
+        name = shown(without_query(url))
         for hop in range(REDIRECTS + 1):
             conditions = validator.conditions(url) if validator else {}
             sent = {"user-agent": "onset", **headers, **credentials, **conditions}
@@ -183,7 +192,7 @@ class HttpStore:
                 reply = self._web.send(method, url, sent | {"accept": "*/*"}, verbatim=hop > 0)
             if reply.status == 401 and credentials:
                 reply.close()
-                raise LoginRejectedForPath(message=f"{self._name(path)} rejected the login with 401 Unauthorized.")
+                raise LoginRejectedForPath(message=f"{name} rejected the login with 401 Unauthorized.")
             if reply.status not in _MOVED or "Location" not in reply.headers:
                 return reply
             reply.close()
@@ -191,12 +200,12 @@ class HttpStore:
                 target = follow(url, reply.headers.getlist("Location")[0])
                 before, after = origin(url), origin(target)
             except ValueError:
-                raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects to an invalid address.") from None
+                raise StoreError(Reason.BAD_REDIRECT, f"{name} redirects to an invalid address.") from None
             if after[0] not in (before[0], "https"):
-                raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects to an address that isn't https.")
+                raise StoreError(Reason.BAD_REDIRECT, f"{name} redirects to an address that isn't https.")
             # Once dropped, credentials stay dropped. Otherwise another origin could redirect back and choose their use.
             url, credentials = target, credentials if after == before else {}
-        raise StoreError(Reason.BAD_REDIRECT, f"{self._name(path)} redirects more than {REDIRECTS} times.")
+        raise StoreError(Reason.BAD_REDIRECT, f"{name} redirects more than {REDIRECTS} times.")
 
     def _exists(self, path: str, reply: Reply) -> bool:
         final, wait = reply.request.url, retry_after(reply.headers)
