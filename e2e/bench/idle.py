@@ -1,6 +1,5 @@
 """Thousands of Schedules that have nothing to do."""
 
-import json
 import time
 from datetime import timedelta
 
@@ -16,8 +15,9 @@ from e2e.bench.tools import (
     peak_mebibytes,
     podless_template,
     ratio_row,
+    start_up_seconds,
 )
-from e2e.support.kube import instant, now, until
+from e2e.support.kube import now, until
 
 FEW, MANY = 500, 5000
 _IDLE_SECONDS = 60
@@ -41,27 +41,22 @@ def measure(chart, runs):
     yield Row(f"The same: writes in {_IDLE_SECONDS} s, the Lease aside", f"{writes:.0f}", "", "", "none", not writes)
 
 
+def cron_of(number):
+    """A time of its own for each of 50,000, all of them hours away."""
+    hour = (now() + timedelta(hours=6)).hour
+    return f"{number % 60} {number // 60 % 60} {(hour + number // 3600) % 24} * * ?"
+
+
 def _add(space, numbers):
-    """Each has a time of its own, all of them half a day away."""
-    hour = (now() + timedelta(hours=12)).hour
     create_all(space, [manifest("Pipeline", f"p{n}", {"jobTemplate": podless_template()}) for n in numbers])
     await_quiet(space.cluster)
-    crons = {n: f"{n % 60} {n // 60 % 60} {(hour + n // 3600) % 24} * * ?" for n in numbers}
-    create_all(space, [manifest("Schedule", f"s{n}", {"pipeline": f"p{n}", "cron": cron}) for n, cron in crons.items()])
+    create_all(space, [manifest("Schedule", f"s{n}", {"pipeline": f"p{n}", "cron": cron_of(n)}) for n in numbers])
     await_quiet(space.cluster)
 
 
 def _start_up(chart):
-    """From taking the Lease to having looked at every object once, by the new leader's own log."""
     old = chart.leader()
     chart.space.delete("Pod", old)
-    new = until(lambda: chart.leader() != old and chart.leader())
-
-    def moments():
-        lines = map(json.loads, chart.space.log(new).splitlines())
-        found = {line["message"]: instant(line["time"]) for line in lines}
-        return "caught up" in found and found
-
-    times = until(moments, "the new leader to catch up", seconds=600)
+    taken = start_up_seconds(chart.space, until(lambda: chart.leader() != old and chart.leader()))
     chart.await_rollout()
-    return (times["caught up"] - times["leading"]).total_seconds()
+    return taken

@@ -35,7 +35,7 @@ def rows_of(name, runs):
 def main(name, runs, results_file):
     with Path(results_file).open("w") as results:
         for row in rows_of(name, int(runs)):
-            cells = (row.work, row.measured, row.baseline, row.result, row.reach, _MET[row.met])
+            cells = (row.work, row.measured, row.baseline, row.ratio, row.goal, _MET[row.met])
             print("  " + " | ".join(filter(None, cells)), flush=True)
             print(json.dumps(cells), file=results, flush=True)
 

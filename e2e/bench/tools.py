@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import asyncio
+import json
 import os
 import re
 import threading
@@ -13,7 +14,7 @@ from statistics import median
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from e2e.support.kube import Cluster, Space, api_version, condition, job_template, name_of, path_of, until
+from e2e.support.kube import Cluster, Space, api_version, condition, instant, job_template, name_of, path_of, until
 from onset.kube.concurrency import each_of
 from onset.kube.login import log_in
 from onset.kube.transport import HttpTransport, Request
@@ -25,10 +26,10 @@ _HEARTBEATS = ("leases", "nodes")
 class Row:
     work: str
     measured: str
-    baseline: str
-    result: str
-    reach: str
-    met: bool | None
+    baseline: str = ""
+    ratio: str = ""
+    goal: str = ""
+    met: bool | None = None
     """None for a figure that has no goal."""
 
 
@@ -51,7 +52,7 @@ def limit_row(work, value, unit, limit):
 
 def seconds(samples):
     middle = median(samples)
-    return f"{middle * 1000:.0f} ms" if middle < 1 else f"{middle:.1f} s"
+    return f"{middle * 1000:.{int(middle < 0.02)}f} ms" if middle < 1 else f"{middle:.1f} s"
 
 
 def podless_template():
@@ -126,6 +127,18 @@ def scrape(pod):
         for sample in family.samples:
             totals[sample.name] = totals.get(sample.name, 0) + sample.value
     return totals
+
+
+def start_up_seconds(space, pod):
+    """From taking the Lease to having looked at every object once, by the operator's own log."""
+
+    def moments():
+        times = {line["message"]: instant(line["time"]) for line in map(json.loads, space.log(pod).splitlines())}
+        assert "no longer leading" not in times, "the operator has lost its Lease"
+        return "caught up" in times and times
+
+    times = until(moments, "the leader to catch up", seconds=1800)
+    return (times["caught up"] - times["leading"]).total_seconds()
 
 
 def peak_mebibytes(pod):

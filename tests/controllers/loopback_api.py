@@ -107,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
         length = 1 if root == "api" else 2
         api_version, steps = "/".join(steps[:length]), steps[length:]
         if not steps:
-            return self._reply(200, _discovery(api.kinds.values(), root, api_version))
+            return self._reply(200, discovery(api.kinds.values(), root, api_version))
         namespace, steps = (steps[1], steps[2:]) if steps[0] == "namespaces" else (None, steps)
         kind, name = api.kinds[api_version, steps[0]], steps[1] if steps[1:] else None
         is_partial = "PartialObjectMetadata" in self.headers.get("Accept", "")
@@ -208,7 +208,7 @@ def _status(code):
     return {"kind": "Status", "code": code, "message": f"status {code}"}
 
 
-def _discovery(kinds, root, api_version):
+def discovery(kinds, root, api_version):
     if api_version:
         names = [(kind.name, kind.plural, True) for kind in kinds if kind.api_version == api_version]
         if api_version == "v1":

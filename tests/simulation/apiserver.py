@@ -72,9 +72,7 @@ class ApiServer:
             body["metadata"]["managedFields"] = [manager | {"time": format_time(self.clock())}]
             return Reply(copy(self.create(plural, body)))
         if name is None:
-            selector = request.query["labelSelector"]
-            items = [each for each in self.objects[plural].values() if selects(namespace, selector, each)]
-            return Reply(copy({"metadata": {"resourceVersion": str(self.version)}, "items": items}))
+            return Reply(copy(self.listing(request)))
         if stored is None and "force" in request.query:
             return Reply(copy(self.create(plural, body)))
         if stored is None:
@@ -91,6 +89,12 @@ class ApiServer:
         elif request.method == "PUT":
             stored = self.update(plural, stored | body | {"metadata": stored["metadata"] | body["metadata"]})
         return Reply(copy(stored))
+
+    def listing(self, request):
+        namespace, plural, _, _ = _PATH.fullmatch(request.path).groups()
+        selector = request.query["labelSelector"]
+        items = [each for each in self.objects[plural].values() if selects(namespace, selector, each)]
+        return {"metadata": {"resourceVersion": str(self.version)}, "items": items}
 
     def check_quota(self, namespace, plural):
         """As in Kubernetes, this comes before the check for a taken name."""

@@ -16,8 +16,8 @@ from onset.api.schedule import ScheduleSpec, ScheduleStatus
 
 API_VERSION = f"{labels.GROUP}/v1alpha1"
 
-PIPELINE = Kind(API_VERSION, "Pipeline", "pipelines", PipelineSpec, PipelineStatus)
-RUN = Kind(API_VERSION, "Run", "runs", RunSpec, RunStatus, trimmed=trimming.trimmed)
+PIPELINE = Kind(API_VERSION, "Pipeline", "pipelines", PipelineSpec, PipelineStatus, trimmed=trimming.trimmed_pipeline)
+RUN = Kind(API_VERSION, "Run", "runs", RunSpec, RunStatus, trimmed=trimming.trimmed_run)
 SCHEDULE = Kind(API_VERSION, "Schedule", "schedules", ScheduleSpec, ScheduleStatus)
 FILE_TRIGGER = Kind(API_VERSION, "FileTrigger", "filetriggers", FileTriggerSpec, FileTriggerStatus)
 PIPELINE_TRIGGER = Kind(API_VERSION, "PipelineTrigger", "pipelinetriggers", PipelineTriggerSpec, PipelineTriggerStatus)
@@ -37,7 +37,7 @@ def _explains_a_stuck_pod(event: Json) -> bool:
     return event.get("reason") in reasons and event["involvedObject"].get("kind") in ("Job", "Pod")
 
 
-JOB = Kind("batch/v1", "Job", "jobs", native.JobSpec, native.JobStatus, label=labels.ROLE)
+JOB = Kind("batch/v1", "Job", "jobs", native.JobSpec, native.JobStatus, label=labels.ROLE, trimmed=trimming.trimmed_job)
 POD = Kind("v1", "Pod", "pods", native.PodOutline, native.PodStatus, label=labels.ROLE)
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", native.DeploymentSpec, native.Conditioned, label=labels.ROLE)
 EVENT = Kind(

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from onset.api.base import Json, Model
+from onset.api.packed import Compressible
 from onset.api.scalars import Timestamp
 
 
@@ -46,7 +47,7 @@ class PodTemplate(Model):
 
 
 class JobSpec(Model):
-    template: PodTemplate
+    template: Compressible[PodTemplate]
     suspend: bool = False
     ttl_seconds_after_finished: int | None = None
     managed_by: str | None = None

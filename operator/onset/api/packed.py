@@ -1,26 +1,46 @@
-"""A long list of models, kept compressed in memory. It takes about a twentieth of the room of the objects."""
+"""Values that are kept compressed in memory, where they take about a twentieth of the room of their objects."""
 
 import zlib
 from array import array
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_args, overload
+from types import GenericAlias
+from typing import Annotated, Any, Generic, TypeVar, get_args, overload
 
 from pydantic import GetPydanticSchema, TypeAdapter, WrapSerializer
 
 from onset.api.base import Model
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
+
+
+class Compressed(Generic[T]):
+    """A model, or plain JSON."""
+
+    __slots__ = ("_bytes", "_type")
+
+    def __init__(self, value: T, shape: Any) -> None:
+        self._type = shape
+        self._bytes = zlib.compress(_adapter(shape).dump_json(value, by_alias=True, exclude_none=True), 1)
+
+    def unpacked(self) -> T:
+        value: T = _adapter(self._type).validate_json(zlib.decompress(self._bytes))
+        return value
+
+
+def unpacked(value: T | Compressed[T]) -> T:
+    return value.unpacked() if isinstance(value, Compressed) else value
 
 
 class Packed(Sequence[M]):
-    """Its length, its first item and its keys cost nothing. Everything else unpacks the whole list."""
+    """A list. Its length, its first item and its keys cost nothing. Everything else unpacks the whole list."""
 
     __slots__ = ("_compressed", "_first", "keys")
 
     def __init__(self, items: Sequence[M], key: Callable[[M], Hashable]) -> None:
         self._first = items[0]
-        self._compressed = zlib.compress(self._adapter.dump_json(list(items), by_alias=True, exclude_none=True), 1)
+        self._compressed = Compressed(list(items), GenericAlias(list, type(self._first)))
         self.keys = array("q", (hash(key(item)) for item in items))
         """The hash of each item's key."""
 
@@ -46,16 +66,12 @@ class Packed(Sequence[M]):
         return self is other or (isinstance(other, Sequence) and self._unpacked() == list(other))
 
     def _unpacked(self) -> list[M]:
-        return self._adapter.validate_json(zlib.decompress(self._compressed))
-
-    @property
-    def _adapter(self) -> TypeAdapter[list[M]]:
-        return _list_of(type(self._first))
+        return self._compressed.unpacked()
 
 
 @cache
-def _list_of(model: type[Any]) -> TypeAdapter[list[Any]]:
-    return TypeAdapter(list[model])  # type: ignore[valid-type]
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
 
 
 Packable = Annotated[
@@ -64,3 +80,10 @@ Packable = Annotated[
     WrapSerializer(lambda items, handler: handler(list(items))),
 ]
 """A field that is read and written as a list, and that may hold a Packed one in between."""
+
+Compressible = Annotated[
+    T | Compressed[T],
+    GetPydanticSchema(lambda given, handler: handler.generate_schema(get_args(given)[0])),
+    WrapSerializer(lambda value, handler: handler(unpacked(value))),
+]
+"""The same for a field of any type. Read it with `unpacked`."""

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from onset.api import limits
 from onset.api.base import Json, Spec
+from onset.api.packed import Compressible
 from onset.api.scalars import Flag, Integer, ParameterName, PositiveDuration, Timestamp
 from onset.api.schema import keyed_by
 from onset.api.status import Status
@@ -68,7 +69,7 @@ class PipelineSpec(Spec):
     onset.dev/prune=true."""
     suspend: Flag = False
     """Start no Jobs. Runs wait, and none is lost."""
-    job_template: Json
+    job_template: Compressible[Json]
     """The Job to make for each Run, as in a CronJob. restartPolicy defaults to Never."""
 
 

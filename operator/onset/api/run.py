@@ -33,6 +33,9 @@ class Phase(StrEnum):
     SKIPPED = "Skipped"
 
 
+FINAL_PHASES = (Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED, Phase.SKIPPED)
+
+
 class FailureState(StrEnum):
     OPEN = "Open"
     RESOLVED = "Resolved"

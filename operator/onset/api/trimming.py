@@ -1,11 +1,15 @@
-"""What the operator's cache keeps of a Run's spec. Anyone can write a Run, and thousands of them are kept."""
+"""What the operator's cache keeps of a spec. Anyone can write these objects, and thousands of them are kept."""
 
 from collections.abc import Hashable
 
 from onset.api import limits
-from onset.api.packed import Packed
+from onset.api.base import Json
+from onset.api.native import JobSpec, PodTemplate
+from onset.api.packed import Compressed, Packed, unpacked
+from onset.api.pipeline import PipelineSpec
 from onset.api.problems import FieldError, Invalid
 from onset.api.run import Event, EventFile, EventUpstream, Lateness, OversizeEvent, RunSpec
+from onset.api.sizes import size_problems
 
 _FEW = 4
 # The gate names the mistake in values that are somewhat too large, and an edit of a trigger can still mend those.
@@ -17,7 +21,17 @@ def subject_of(item: EventFile | EventUpstream) -> Hashable:
     return item.path if isinstance(item, EventFile) else (item.run, item.completion_time)
 
 
-def trimmed(spec: RunSpec) -> RunSpec | Invalid:
+def trimmed_pipeline(spec: PipelineSpec) -> PipelineSpec | Invalid:
+    if problems := size_problems(unpacked(spec.job_template), "spec.jobTemplate"):
+        return Invalid(*problems)
+    return spec.but(job_template=Compressed(spec.job_template, Json))
+
+
+def trimmed_job(spec: JobSpec) -> JobSpec:
+    return spec.but(template=Compressed(spec.template, PodTemplate))
+
+
+def trimmed_run(spec: RunSpec) -> RunSpec | Invalid:
     if sum(map(len, spec.parameters.values())) > _HOPELESS_VALUES:
         return Invalid(FieldError("spec.parameters", f"the values take more than {limits.ALL_VALUES_BYTES} bytes"))
     event = _trimmed_event(spec.event)

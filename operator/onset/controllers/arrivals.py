@@ -13,8 +13,16 @@ from onset.api.ledger import TriggerLedger
 from onset.api.trigger import JoiningStatus, Match
 from onset.controllers import pages
 from onset.controllers.context import Context
+from onset.controllers.index import dropped_by, unstarted_by
 from onset.controllers.ledgers import blocked_if_refused, state_of, store
-from onset.controllers.trigger import TriggerTarget, create_runs, target_of, write_trigger_status
+from onset.controllers.trigger import (
+    TriggerTarget,
+    count_own_runs,
+    create_runs,
+    runs_of,
+    target_of,
+    write_trigger_status,
+)
 from onset.rules.conditions import Readiness
 from onset.rules.instants import earliest
 from onset.rules.triggers import dispatch, summaries, waiting
@@ -68,12 +76,12 @@ async def dispatch_arrivals(
         blocker = await create_runs(context, trigger, manifests)
         target = target_of(context, trigger)
         # After a refusal too, or the Runs that were made could never be pruned to make room in a quota.
-        made = {run.name for run in target.runs}
-        state = dispatch.delivered(state, context.clock(), lambda name: blocker is None or name in made)
+        find_run = partial(context.cache.get, kinds.RUN, trigger.namespace)
+        state = dispatch.delivered(state, context.clock(), lambda name: blocker is None or bool(find_run(name)))
 
     index, now = await pages.load_index(context, ledger, arrival_source), context.clock()
-    received = receive(dispatch.count_skipped_runs(state, trigger, target.runs), index)
-    queued = sum(not run.status.job and not run.status.finished for run in target.own_runs)
+    received = receive(dispatch.count_skipped_runs(state, trigger, runs_of(context, trigger, dropped_by)), index)
+    queued = count_own_runs(context, trigger, unstarted_by)
     refill_at = waiting.refill_time(received.ledger, target.room, queued, now)
     # A join must wait until it has all of its arrivals, or it would take outdated ones and drop others.
     is_incomplete = received.is_behind and trigger.spec.match is Match.ALL
@@ -135,5 +143,5 @@ async def report_dispatched(
     source, state = dispatched.arrival_source, state_of(dispatched.ledger)
     missing = partial(missing_sources, state, status.joins or [], source.source_names, dispatched.waiting)
     trigger: Trigger = source.trigger
-    wake = await write_trigger_status(context, trigger, status, readiness, dispatched.target.runs, missing=missing)
+    wake = await write_trigger_status(context, trigger, status, readiness, missing=missing)
     return earliest(wake, dispatched.refill_at)

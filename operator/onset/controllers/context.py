@@ -20,12 +20,14 @@ from onset.controllers.gates import Gates
 from onset.controllers.graphs import Graphs
 from onset.controllers.index import Term
 from onset.controllers.metrics import Metrics
+from onset.controllers.timelines import Timelines
 from onset.controllers.trackers import (
     Chore,
     Crowds,
     DeletedSchedules,
     JobRequests,
     LastEnded,
+    OpenFailures,
     PerObject,
     PodHistory,
     Restores,
@@ -88,11 +90,13 @@ class Context:
         self.rejected_downloads = PerObject[dict[Download, datetime]](cache)
         """For each Connection, when each download's login was last rejected."""
         # Runs'
+        self.timelines = Timelines(cache)
         self.pod_history = PodHistory(cache)
         self.pods_missed_since = PerObject[datetime](cache)
         self.room_for_pods = Chore(cache, clock)
         # Pipelines'
         self.last_ended = LastEnded(cache)
+        self.open_failures = OpenFailures(cache)
         self.template_checks = Chore(cache, clock)
         self.pipelines_missing_since: dict[Key, datetime] = {}
         self.quota_recounts: dict[tuple[str, str], datetime] = {}
@@ -149,6 +153,14 @@ class Context:
 
     def runs_of_trigger(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Run]:
         return index.runs_of_trigger(self.cache, kind, namespace, name, term)
+
+    def newest_runs(self, kind: str, namespace: str, name: str, term: Term) -> list[Iterable[Run]]:
+        """For each name that the trigger has had, one of its timelines, newest first."""
+
+        def timeline(each: str) -> Iterable[Run]:
+            return self.timelines.newest_first(namespace, term(kind, each))
+
+        return list(index.under_each_name(self.cache, kind, namespace, name, timeline))
 
     def ledgers_of(self, kind: str, namespace: str, name: str, term: Term = index.of_trigger) -> list[Ledger]:
         return self.cache.find(kinds.LEDGER, namespace, term(kind, name))

@@ -13,6 +13,7 @@ from onset.api.sensor_config import SensorConfig
 from onset.api.stored import FORMAT
 from onset.controllers import arrivals, ledgers
 from onset.controllers.context import Context, Key
+from onset.controllers.index import of_trigger, restored_of
 from onset.controllers.pages import sweep_pages
 from onset.controllers.trigger import Blocked, report_blocked, runs_of
 from onset.rules import names
@@ -61,7 +62,7 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     replaced = configuring.replaced_config(ledgers.state_of(ledger), FileArrivals(trigger, stores))
     if replaced:
         report = await _close_report(context, report, replaced)
-    restored = RestoredFiles.of(ledgers.state_of(ledger), partial(runs_of, context, trigger), now)
+    restored = RestoredFiles.of(ledgers.state_of(ledger), partial(runs_of, context, trigger, restored_of), now)
     files = FileArrivals(trigger, stores, report.spec, restored)
 
     def receive(state: TriggerLedger, index: PageIndex) -> Received:
@@ -71,7 +72,8 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
 
     def after_step(step: Step) -> TriggerLedger:
         state = configuring.with_requests(step.ledger, files, step.grouping.waits, window, now)
-        kept = coverage.record_of(source_status.sources_to_keep(files, state, runs_of(context, trigger)))
+        runs = partial(runs_of, context, trigger, of_trigger)
+        kept = coverage.record_of(source_status.sources_to_keep(files, state, runs))
         return state.but(accepted_sources=[source.to_json() for source in kept])
 
     dispatched = await arrivals.dispatch_arrivals(context, ledger, files, receive, after_step)

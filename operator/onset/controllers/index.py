@@ -1,6 +1,7 @@
 """The kinds that the operator watches, and the terms by which it finds them in its cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from onset.api import kinds, labels
 from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Report, Run, Trigger
@@ -10,8 +11,8 @@ from onset.kube.cache import Cache, Indexer
 from onset.rules import names
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
-from onset.rules.runs.history import is_prunable, upstreams_in_use
-from onset.rules.runs.properties import is_own_run, names_of
+from onset.rules.runs.history import may_count_as_skipped, upstreams_in_use
+from onset.rules.runs.properties import is_from_a_restore, is_own_run, names_of
 from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.triggers import memory
 from onset.rules.upstreams.upstream_arrivals import pipelines_of
@@ -52,6 +53,26 @@ def reserved_by(kind: str, name: str) -> str:
     return f"reserved-by/{kind}/{name}"
 
 
+def unfinished_by(kind: str, name: str, trigger_id: str) -> str:
+    """The unfinished Runs that a trigger made by itself, unlike reruns and backfills."""
+    return f"unfinished-by/{kind}/{name}/{trigger_id}"
+
+
+def unstarted_by(kind: str, name: str, trigger_id: str, pipeline: str = "") -> str:
+    """Of those, the ones that have recorded no Job: in one Pipeline, or in any."""
+    return f"unstarted-by/{kind}/{name}/{trigger_id}/{pipeline}"
+
+
+def dropped_by(kind: str, name: str) -> str:
+    """The Runs that a trigger may have to count as skipped."""
+    return f"dropped/{kind}/{name}"
+
+
+def restored_of(kind: str, name: str) -> str:
+    """A trigger's Runs that came from a backup."""
+    return f"restored/{kind}/{name}"
+
+
 def formerly(kind: str, name: str) -> str:
     """The trigger that had this name before a rename, and its Ledger."""
     return f"formerly/{kind}/{name}"
@@ -67,19 +88,19 @@ def failed_by_trigger(kind: str, name: str) -> str:
     return f"failed/{kind}/{name}"
 
 
-def failed_in(pipeline: str) -> str:
-    """The same, by the Pipeline in which they failed."""
-    return f"failed-in/{pipeline}"
-
-
 def with_item(kind: str, name: str, key: int | None) -> str:
     """A trigger's successes and failures that have just the item with this key. With None, those that have several."""
     return f"item/{kind}/{name}/{key}"
 
 
-def prunable(pipeline: str) -> str:
-    """Its finished Runs that `history` applies to."""
-    return f"prunable/{pipeline}"
+def unfinished_with_item(kind: str, name: str, key: int | None) -> str:
+    """The same for its unfinished Runs."""
+    return f"unfinished-item/{kind}/{name}/{key}"
+
+
+def moving_to(successor: str) -> str:
+    """The unfinished Run that hands its event over to the Run of that name."""
+    return f"moving-to/{successor}"
 
 
 def unannounced_in(pipeline: str) -> str:
@@ -127,12 +148,21 @@ def find_trigger_of(cache: Cache, run: Run) -> Trigger | None:
 
 def runs_of_trigger(cache: Cache, kind: str, namespace: str, name: str, term: Term = of_trigger) -> list[Run]:
     """Under all the names that it has had."""
-    trigger, runs = find_trigger(cache, kind, namespace, name), []
-    for each_name in names_of(trigger) if trigger else [name]:
-        found = cache.find(kinds.RUN, namespace, term(kind, each_name))
-        was_renamed = cache.count(kinds.TRIGGERS[kind], namespace, formerly(kind, each_name))
-        runs += [run for run in found if find_trigger_of(cache, run) is trigger] if was_renamed else found
-    return runs
+
+    def find(each_name: str) -> list[Run]:
+        return cache.find(kinds.RUN, namespace, term(kind, each_name))
+
+    return list(chain.from_iterable(under_each_name(cache, kind, namespace, name, find)))
+
+
+def under_each_name(
+    cache: Cache, kind: str, namespace: str, name: str, find: Callable[[str], Iterable[Run]]
+) -> Iterator[Iterable[Run]]:
+    """What `find` gives for each name that the trigger has had, without the Runs of another trigger that had it too."""
+    trigger = find_trigger(cache, kind, namespace, name)
+    for each in names_of(trigger) if trigger else [name]:
+        was_renamed = cache.count(kinds.TRIGGERS[kind], namespace, formerly(kind, each))
+        yield (run for run in find(each) if find_trigger_of(cache, run) is trigger) if was_renamed else find(each)
 
 
 def job_of(cache: Cache, run: Run) -> Job | None:
@@ -146,26 +176,39 @@ def _run_terms(run: Run) -> Iterator[str]:
     stage = of_pipeline if run.status.finished else started if run.status.job else unstarted
     yield stage(run.spec.pipeline)
     if trigger := run.spec.event.trigger:
-        yield of_trigger(trigger.kind, trigger.name)
-        if stage is unstarted:
-            yield unstarted_of(trigger.kind, trigger.name)
-        if may_be_in_reserve(run):
-            yield reserved_by(trigger.kind, trigger.name)
-        if failures.can_close_a_failure(run):
-            keys = failures.item_keys(run)
-            yield with_item(trigger.kind, trigger.name, keys[0] if len(keys) == 1 else None)
-        if failures.is_unsettled(run):
-            yield from (failed_by_trigger(trigger.kind, trigger.name), failed_in(run.spec.pipeline))
+        yield from _terms_for_its_trigger(run, trigger.kind, trigger.name)
     if failures.is_unsettled(run) or not (run.status.job or run.status.finished):
         yield from (reads_from(upstream.run) for upstream in upstreams_in_use(run))
     if run.status.renamed_to:
         yield renamed_to(run.status.renamed_to)
     if run.status.finished and not run.status.announced:
         yield from (UNANNOUNCED, *map(unannounced_in, pipelines_of(run)))
-    if run.status.finished and is_prunable(run):
-        yield prunable(run.spec.pipeline)
+    if run.status.successor and not run.status.finished:
+        yield moving_to(run.status.successor)
     if run.spec.event.files and not run.status.job and not run.status.finished:
         yield NEEDS_CONNECTION
+
+
+def _terms_for_its_trigger(run: Run, kind: str, name: str) -> Iterator[str]:
+    status, trigger_id = run.status, run.annotations.get(labels.TRIGGER_UID)
+    yield of_trigger(kind, name)
+    if not status.finished or failures.can_close_a_failure(run):
+        keys = failures.item_keys(run)
+        yield (with_item if status.finished else unfinished_with_item)(kind, name, keys[0] if len(keys) == 1 else None)
+    if not status.finished and trigger_id:
+        yield unfinished_by(kind, name, trigger_id)
+    if not (status.finished or status.job):
+        yield unstarted_of(kind, name)
+        if trigger_id:
+            yield from (unstarted_by(kind, name, trigger_id, pipeline) for pipeline in ("", run.spec.pipeline))
+    if may_be_in_reserve(run):
+        yield reserved_by(kind, name)
+    if failures.is_unsettled(run):
+        yield failed_by_trigger(kind, name)
+    if may_count_as_skipped(run):
+        yield dropped_by(kind, name)
+    if is_from_a_restore(run):
+        yield restored_of(kind, name)
 
 
 def _trigger_terms(trigger: Trigger) -> Iterator[str]:

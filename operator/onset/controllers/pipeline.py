@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from onset.api import kinds
-from onset.api.kinds import Pipeline, Run
+from onset.api.kinds import Pipeline
 from onset.api.pipeline import PipelineStatus
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
-from onset.controllers import index
+from onset.api.run import FINAL_PHASES
 from onset.controllers.context import Context, Key
 from onset.controllers.pruning import prune
+from onset.controllers.timelines import history_of
 from onset.kube.transport import ApiError
 from onset.rules.conditions import Readiness, invalid, stalled
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import sample_job
-from onset.rules.runs import failures
 from onset.rules.runs.history import KEEP_AT_LEAST
 from onset.rules.runs.properties import end_of
 from onset.rules.validation.template import pipeline_problems
@@ -32,21 +32,19 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         return await _clean_up_after(context, key)
     context.pipelines_missing_since.pop(key, None)
     check = await _check(context, pipeline)
-    finished = context.cache.find(kinds.RUN, key.namespace, index.prunable(key.name))
     status = _tally(context, pipeline).but(warnings=list(check.warnings) or None, unchecked=check.unchecked or None)
     await context.report(pipeline, status, check.rejection or _readiness(pipeline, check.warnings))
     recheck = context.clock() + _RECHECK if check.is_provisional else None
-    return earliest(recheck, await prune(context, finished, pipeline.spec.history) if pipeline.readable else None)
+    return earliest(recheck, await prune(context, key, pipeline.spec.history) if pipeline.readable else None)
 
 
 async def _clean_up_after(context: Context, key: Key) -> datetime | None:
     """Wait before pruning a deleted Pipeline's Runs. If it is only being replaced, it keeps its history."""
-    finished = context.cache.find(kinds.RUN, key.namespace, index.prunable(key.name))
-    if not finished:
+    if not any(context.timelines.places(key.namespace, history_of(key.name, phase)) for phase in FINAL_PHASES):
         context.pipelines_missing_since.pop(key, None)
         return None
     due = context.pipelines_missing_since.setdefault(key, context.clock()) + KEEP_AT_LEAST
-    return due if context.clock() < due else await prune(context, finished, None)
+    return due if context.clock() < due else await prune(context, key, None)
 
 
 @dataclass(frozen=True)
@@ -95,21 +93,8 @@ def _tally(context: Context, pipeline: Pipeline) -> PipelineStatus:
     queue = context.gates.queue(pipeline.namespace, pipeline.name)
     waiting = len(queue) - sum(map(context.is_in_reserve, queue.reserved))
     status = pipeline.status.but(active=context.gates.slots(pipeline.namespace, pipeline.name).active, waiting=waiting)
-    status = status.but(open_failures=len(_open_failures(context, pipeline)))
+    status = status.but(open_failures=context.open_failures.counts[pipeline.namespace, pipeline.name])
     last = context.last_ended.of(pipeline)
     if last is None or (status.last_run_time and end_of(last) < status.last_run_time):
         return status
     return status.but(last_run=last.name, last_outcome=str(last.status.phase), last_run_time=end_of(last))
-
-
-def _open_failures(context: Context, pipeline: Pipeline) -> set[Run]:
-    """Includes its triggers' failures in other Pipelines.
-
-    Excludes failures whose trigger now names another Pipeline.
-    """
-    find, namespace = context.cache.find, pipeline.namespace
-    runs = find(kinds.RUN, namespace, index.failed_in(pipeline.name))
-    for kind in kinds.TRIGGERS.values():
-        for trigger in find(kind, namespace, index.of_pipeline(pipeline.name)):
-            runs += context.runs_of_trigger(kind.name, namespace, trigger.name, index.failed_by_trigger)
-    return {run for run in runs if failures.is_open(run) and context.home_of(run) == pipeline.name}

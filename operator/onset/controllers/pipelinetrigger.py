@@ -65,7 +65,7 @@ async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | N
         return receiving.receive(receiving.with_spec(state, trigger, now), pages, upstreams, followed, window, refusal)
 
     # After an outage, the other half of a join may have ended in time and not be recorded yet.
-    going = _runs_under(context, namespace, follows, index.started, index.unstarted) if spec.join else []
+    going = (run for name in follows for run in context.gates.slots(namespace, name).started)
     may_expire = not (spec.join and spec.join.within and context.outcomes_pending(going))
     dispatched = await arrivals.dispatch_arrivals(context, ledger, upstreams, receive, may_expire=may_expire)
     if arrivals.has_more_urgent_work(context, dispatched):

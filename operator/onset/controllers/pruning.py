@@ -1,22 +1,23 @@
 """Removing finished Runs and Jobs: past a Pipeline's `history`, and when they fill a quota."""
 
-from collections.abc import Callable, Iterator, Sequence
+import heapq
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from onset.api import kinds
 from onset.api.kinds import Job, Run
 from onset.api.pipeline import History
 from onset.api.resource import AnyResource
-from onset.api.run import Phase
-from onset.controllers import index
-from onset.controllers.context import Context
+from onset.api.run import FINAL_PHASES, Phase
+from onset.controllers import index, timelines
+from onset.controllers.context import Context, Key
 from onset.controllers.failures import pending
 from onset.kube.concurrency import each_of
 from onset.rules.instants import earliest
 from onset.rules.runs import failures, history, quota
-from onset.rules.runs.properties import end_of
+from onset.rules.runs.properties import end_of, event_time
 from onset.text import listed
 
 # Kubernetes takes a moment to subtract what was deleted from a quota's usage.
@@ -26,15 +27,11 @@ _PRUNED_IN_A_PASS = 100
 _HELD_RECHECK = timedelta(seconds=30)
 
 
-async def prune(context: Context, finished: Sequence[Run], kept: History | None) -> datetime | None:
-    """`finished` are one Pipeline's Runs, and `kept` is None if it is gone. Returns when to look again."""
-    # Whoever looks into an open failure wants its log, also after a rename.
-    past_history = history.surplus(kept or History(), finished)
-    with_jobs = [run for run in past_history if _outlasts_history(context, run) and _job_of(context, run)]
-    runs = [run for run in history.surplus(kept or history.KEEP_NONE, finished) if not _outlasts_history(context, run)]
+async def prune(context: Context, pipeline: Key, kept: History | None) -> datetime | None:
+    """`kept` is None if the Pipeline is gone. Returns when to look again."""
     now, is_needed, wake = context.clock(), _need_test(context), None
     doomed: list[Run | Job] = []
-    for run in sorted([*with_jobs, *runs], key=end_of):
+    for run in heapq.merge(*(_surplus(context, pipeline, phase, kept) for phase in FINAL_PHASES), key=end_of):
         free_at = end_of(run) + history.KEEP_AT_LEAST
         if now < free_at or len(doomed) == _PRUNED_IN_A_PASS:
             wake = earliest(wake, free_at)
@@ -47,6 +44,16 @@ async def prune(context: Context, finished: Sequence[Run], kept: History | None)
             doomed.append(run)
     await each_of(doomed, context.client.delete)
     return wake
+
+
+def _surplus(context: Context, pipeline: Key, phase: Phase, kept: History | None) -> Iterator[Run]:
+    """The Runs that should go, or lose their Jobs. Oldest first."""
+    ends = context.timelines.places(pipeline.namespace, timelines.history_of(pipeline.name, phase))
+    runs = context.timelines.oldest_first(pipeline.namespace, timelines.removable_in(pipeline.name, phase))
+    for run in history.surplus(kept or history.KEEP_NONE, phase, ends, runs):
+        # Whoever looks into an open failure wants its log, also after a rename.
+        if kept or not _outlasts_history(context, run) or any(history.surplus(History(), phase, ends, [run])):
+            yield run
 
 
 def _outlasts_history(context: Context, run: Run) -> bool:
@@ -63,13 +70,8 @@ def _job_of(context: Context, run: Run) -> Job | None:
 def _need_test(context: Context) -> Callable[[Run], bool]:
     """Whether anything still depends on a finished Run. It is good for one pass."""
     has_failures_to_close = cache(lambda *trigger: bool(pending(context, *trigger)))
-
-    siblings = cache(context.runs_of_trigger)
-    unfinished = cache(lambda *trigger: [run for run in siblings(*trigger) if not run.status.finished])
-    undecided = cache(lambda *trigger: failures.Undecided(unfinished(*trigger)))
-    # A successor's name must stay taken until the Run that moved has ended.
-    successors = cache(lambda *trigger: {run.status.successor for run in unfinished(*trigger)})
-    position = cache(lambda *trigger: history.position_of_schedule(siblings(*trigger)))
+    with_several_items = cache(lambda trigger: _undecided(context, trigger, None))
+    position = cache(partial(_position_of_schedule, context))
 
     def is_needed(run: Run) -> bool:
         restore_ends = context.restores.quiet_from(run)
@@ -86,10 +88,24 @@ def _need_test(context: Context) -> Callable[[Run], bool]:
             return True
         if cause.kind == kinds.SCHEDULE.name and run is position(*where):
             return True
-        may_close_one = run.status.phase is Phase.SUCCEEDED and undecided(*where).may_need(run)
-        return may_close_one or run.name in successors(*where)
+        if context.cache.count(kinds.RUN, run.namespace, index.moving_to(run.name)):
+            return True  # A successor's name must stay taken until the Run that moved has ended.
+        if run.status.phase is not Phase.SUCCEEDED:
+            return False
+        with_one_item = _undecided(context, where, *failures.item_keys(run))
+        return with_one_item.may_need(run) or with_several_items(where).may_need(run)
 
     return is_needed
+
+
+def _undecided(context: Context, trigger: tuple[str, str, str], *item_keys: int | None) -> failures.Undecided:
+    terms = (partial(index.unfinished_with_item, key=key) for key in item_keys)
+    return failures.Undecided(run for term in terms for run in context.runs_of_trigger(*trigger, term))
+
+
+def _position_of_schedule(context: Context, kind: str, namespace: str, name: str) -> Run | None:
+    lines = context.newest_runs(kind, namespace, name, timelines.events_of)
+    return history.position_of_schedule(list(islice(heapq.merge(*lines, key=event_time, reverse=True), 2)))
 
 
 async def make_room(context: Context, subject: AnyResource, refusal: str, wanted: int = 1) -> bool:

@@ -1,19 +1,21 @@
 """Schedules: create the Run, and only then record its time."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 
 from onset.api import kinds
 from onset.api.kinds import Pipeline, Run, Schedule
 from onset.api.problems import Invalid
+from onset.controllers import index, timelines
 from onset.controllers.context import Context, Key
 from onset.controllers.schedule_memory import with_checkpoint, with_memory
 from onset.controllers.trigger import (
     Blocked,
     TriggerTarget,
     create_runs,
+    own_runs_of,
     report_blocked,
+    reserve_of,
     runs_of,
     target_of,
     write_trigger_status,
@@ -21,7 +23,7 @@ from onset.controllers.trigger import (
 from onset.kube.transport import ApiError
 from onset.rules.conditions import Readiness, invalid
 from onset.rules.instants import earliest
-from onset.rules.runs.properties import event_time
+from onset.rules.runs.properties import event_time, is_own_run
 from onset.rules.schedules import firing, reserve
 from onset.rules.times import timetable_of
 from onset.rules.triggers import summaries
@@ -37,7 +39,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
             raise Invalid(*problems)
         schedule = await with_memory(context, schedule)
     except Invalid as error:
-        for run in _in_reserve(context, schedule):
+        for run in reserve_of(context, schedule):
             await context.client.delete(run)
         return await report_blocked(
             context, schedule, firing.while_invalid(schedule, context.clock()), Blocked(invalid(error))
@@ -48,7 +50,8 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     now = context.clock()
     plan, target, blocker = await _fire(context, schedule, now)
     status, due, early = plan.status, plan.next_due, None
-    newest = max(target.own_runs, key=event_time, default=None)
+    own_runs = _runs_that_matter(context, schedule)
+    newest = max(own_runs, key=event_time, default=None)
     if newest and event_time(newest) == status.last_schedule_time:
         status = status.but(last_run=newest.name, last_run_time=max(newest.created, event_time(newest)))
     if schedule.spec.suspend:
@@ -58,8 +61,8 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         due = None  # A change to the Pipeline or to a Run wakes it.
     else:
         readiness = blocker or summaries.schedule_readiness(due and due - firing.delay_of(schedule), due)
-    status = await with_checkpoint(context, schedule, status, has_runs=bool(target.own_runs))
-    wake = await write_trigger_status(context, schedule, status, readiness, target.runs, plan.drops)
+    status = await with_checkpoint(context, schedule, status, has_runs=bool(own_runs))
+    wake = await write_trigger_status(context, schedule, status, readiness, plan.drops)
     if due and target.pipeline and target.room > 0:
         early = await _make_ahead(context, schedule, target.pipeline, due)
     return earliest(due, early, wake)
@@ -70,10 +73,10 @@ async def _fire(
 ) -> tuple[firing.Plan, TriggerTarget, Readiness | None]:
     """Give each time that is due its Run. Returns what then holds, and what is in the way, if anything."""
     timetable, target = timetable_of(schedule.spec), target_of(context, schedule)
-    in_reserve = _in_reserve(context, schedule, target.own_runs)
-    accepted = reserve.overtaken(in_reserve, target.own_runs, now)
+    in_reserve, own_runs = reserve_of(context, schedule), _runs_that_matter(context, schedule)
+    accepted = reserve.overtaken(in_reserve, own_runs, now)
     policy = firing.catch_up(schedule.spec, target.pipeline)
-    plan = firing.plan(schedule, timetable, policy, [*target.own_runs, *accepted], target.room, now)
+    plan = firing.plan(schedule, timetable, policy, [*own_runs, *accepted], target.room, now)
     wanted = [*plan.times, *([plan.next_due - firing.delay_of(schedule)] if plan.next_due else [])]
     for run in in_reserve:
         is_wanted = run in accepted or (event_time(run) in wanted and reserve.is_current(run, schedule))
@@ -85,13 +88,25 @@ async def _fire(
     refusal = await create_runs(context, schedule, manifests)
     target = target_of(context, schedule)
     if refusal:  # Record only the Runs that were made.
-        plan = firing.plan(schedule, timetable, policy, [*target.own_runs, *accepted], 0, now)
+        plan = firing.plan(schedule, timetable, policy, [*_runs_that_matter(context, schedule), *accepted], 0, now)
     return plan, target, refusal
 
 
-def _in_reserve(context: Context, schedule: Schedule, own_runs: Sequence[Run] = ()) -> list[Run]:
-    counted = set(own_runs)
-    return [run for run in runs_of(context, schedule) if run not in counted and context.is_in_reserve(run)]
+def _runs_that_matter(context: Context, schedule: Schedule) -> list[Run]:
+    """Of the Runs that it made: the newest, those that its status may not know of, and those that haven't started."""
+
+    def is_event(run: Run) -> bool:
+        return is_own_run(run, schedule) and not context.is_in_reserve(run)
+
+    unstarted = [*own_runs_of(context, schedule, index.unstarted_by), *runs_of(context, schedule, index.dropped_by)]
+    runs = dict.fromkeys(filter(is_event, unstarted))
+    known_through = min(schedule.status.handled_through or schedule.created, context.clock())
+    for timeline in context.newest_runs(schedule.kind.name, schedule.namespace, schedule.name, timelines.events_of):
+        for run in filter(is_event, timeline):
+            runs[run] = None
+            if event_time(run) <= known_through:
+                break
+    return list(runs)
 
 
 async def _make_ahead(context: Context, schedule: Schedule, pipeline: Pipeline, due: datetime) -> datetime | None:

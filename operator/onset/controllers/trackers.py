@@ -20,7 +20,7 @@ from onset.kube.queue import Clock
 from onset.rules.runs import attempts, failures
 from onset.rules.runs.attempts import Attempt
 from onset.rules.runs.history import KEEP_AT_LEAST
-from onset.rules.runs.properties import end_of, trigger_of
+from onset.rules.runs.properties import end_of, names_of, trigger_of
 from onset.rules.schedules.memory import worth_keeping
 
 V = TypeVar("V")
@@ -202,6 +202,39 @@ class UnreviewedEnds:
         elif subject.kind.name in kinds.TRIGGERS and changed(old, new, identity):
             where = (subject.kind.name, subject.namespace, subject.name)
             self._add(index.runs_of_trigger(self._cache, *where, index.failed_by_trigger))
+
+
+class OpenFailures:
+    """Counts open failures by the Pipeline that they belong to, which is the one that their trigger names now."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._homes: dict[str, tuple[str, str]] = {}
+        """By the UID of a Run."""
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """By namespace and Pipeline."""
+        cache.listen(self._on_change)
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        subject = new or old
+        assert subject is not None
+        if subject.kind is kinds.RUN:
+            self._file(subject, is_open=new is not None and failures.is_open(new))
+        elif subject.kind.name in kinds.TRIGGERS and changed(old, new, identity):
+            for name in {name for trigger in (old, new) if trigger for name in names_of(trigger)}:
+                term = index.failed_by_trigger(subject.kind.name, name)
+                for run in self._cache.find(kinds.RUN, subject.namespace, term):
+                    self._file(run, is_open=failures.is_open(run))
+
+    def _file(self, run: Run, *, is_open: bool) -> None:
+        if before := self._homes.pop(run.uid, None):
+            self.counts[before] -= 1
+            if not self.counts[before]:
+                del self.counts[before]
+        if is_open:
+            trigger = index.find_trigger_of(self._cache, run)
+            home = self._homes[run.uid] = (run.namespace, failures.home_of(run, trigger))
+            self.counts[home] += 1
 
 
 class LastEnded:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from onset.api import kinds
@@ -11,6 +12,7 @@ from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.reasons import Reason
 from onset.api.resource import AnyResource, Resource
 from onset.api.trigger import TriggerStatus
+from onset.controllers import index, timelines
 from onset.controllers.context import OUTCOME_WAIT, Context
 from onset.controllers.pruning import make_room
 from onset.controllers.trackers import RESTORE_PAUSE
@@ -18,13 +20,14 @@ from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
 from onset.rules.runs import moves
-from onset.rules.runs.properties import is_own_run
+from onset.rules.runs.properties import end_of, identity_of, is_own_run, names_of
 from onset.rules.triggers import memory, overdue
 from onset.rules.triggers.summaries import run_limit, trigger_blocker
 from onset.rules.validation.checks import deadline_problems
 from onset.text import listed, one_line
 
 S = TypeVar("S", bound=TriggerStatus)
+OwnTerm = Callable[[str, str, str], str]
 
 REFUSAL_RETRY = timedelta(seconds=15)
 
@@ -55,50 +58,75 @@ def await_predecessor(context: Context, trigger: Trigger) -> str | None:
 
 @dataclass(frozen=True)
 class TriggerTarget:
-    """The Pipeline that a trigger names, and the Runs that it has there."""
+    """The Pipeline that a trigger names."""
 
     pipeline: Pipeline | None
     """None while there is a blocker."""
     blocker: Readiness | None
-    runs: Sequence[Run]
-    """All that name the trigger as their cause: reruns and backfills too."""
-    own_runs: Sequence[Run]
     room: int
+    """How many more unfinished Runs the trigger may have."""
 
 
-def runs_of(context: Context, trigger: Trigger) -> list[Run]:
-    return context.runs_of_trigger(trigger.kind.name, trigger.namespace, trigger.name)
+def runs_of(context: Context, trigger: Trigger, term: index.Term) -> list[Run]:
+    return context.runs_of_trigger(trigger.kind.name, trigger.namespace, trigger.name, term)
+
+
+def own_runs_of(context: Context, trigger: Trigger, term: OwnTerm) -> list[Run]:
+    return [run for each in _own_terms(trigger, term) for run in context.cache.find(kinds.RUN, trigger.namespace, each)]
+
+
+def count_own_runs(context: Context, trigger: Trigger, term: OwnTerm) -> int:
+    return sum(context.cache.count(kinds.RUN, trigger.namespace, each) for each in _own_terms(trigger, term))
+
+
+def _own_terms(trigger: Trigger, term: OwnTerm) -> list[str]:
+    ids = dict.fromkeys((trigger.uid, identity_of(trigger)))
+    return [term(trigger.kind.name, name, each) for name in dict.fromkeys(names_of(trigger)) for each in ids]
+
+
+def reserve_of(context: Context, trigger: Trigger) -> list[Run]:
+    return list(filter(context.is_in_reserve, runs_of(context, trigger, index.reserved_by)))
 
 
 def target_of(context: Context, trigger: Trigger) -> TriggerTarget:
     pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
-    runs = runs_of(context, trigger)
-    own = [run for run in runs if is_own_run(run, trigger) and not context.is_in_reserve(run)]
-    blocker = trigger_blocker(trigger, pipeline) or _move_under_way(context, trigger, own)
+    blocker = trigger_blocker(trigger, pipeline) or _move_under_way(context, trigger)
     if blocker or pipeline is None:
-        return TriggerTarget(None, blocker, runs, own, 0)
-    return TriggerTarget(pipeline, None, runs, own, run_limit(pipeline) - sum(not run.status.finished for run in own))
+        return TriggerTarget(None, blocker, 0)
+    in_reserve = sum(is_own_run(run, trigger) for run in reserve_of(context, trigger))
+    unfinished = count_own_runs(context, trigger, index.unfinished_by) - in_reserve
+    return TriggerTarget(pipeline, None, run_limit(pipeline) - unfinished)
 
 
-def _move_under_way(context: Context, trigger: Trigger, own_runs: Sequence[Run]) -> Readiness | None:
+def _move_under_way(context: Context, trigger: Trigger) -> Readiness | None:
     """Newer events wait for the older ones that are on their way from another Pipeline."""
-    elsewhere = (run for run in own_runs if run.spec.pipeline != trigger.spec.pipeline and not run.status.finished)
-    return moves.trigger_readiness(trigger, [run for run in elsewhere if not (run.status.job or context.job_of(run))])
+    here = partial(index.unstarted_by, pipeline=trigger.spec.pipeline)
+    if count_own_runs(context, trigger, here) == count_own_runs(context, trigger, index.unstarted_by):
+        return None
+    unstarted = own_runs_of(context, trigger, index.unstarted_by)
+    elsewhere = (run for run in unstarted if run.spec.pipeline != trigger.spec.pipeline)
+    to_move = [run for run in elsewhere if not (context.job_of(run) or context.is_in_reserve(run))]
+    return moves.trigger_readiness(trigger, to_move)
 
 
 async def create_runs(context: Context, trigger: Trigger, manifests: Sequence[Json]) -> Readiness | None:
     """In order, so that a failure leaves no gap behind it. Returns the API server's refusal, if it made one."""
     made = []
+
+    async def create(manifest: Json) -> None:
+        name = manifest["metadata"]["name"]
+        try:
+            await context.client.create(kinds.RUN, manifest)
+            made.append(name)
+        except AlreadyExists:
+            await context.client.get(kinds.RUN, trigger.namespace, name)  # So that the cache counts it.
+
+    missing = [
+        each for each in manifests if not context.cache.get(kinds.RUN, trigger.namespace, each["metadata"]["name"])
+    ]
     try:
-        for manifest in manifests:
-            name = manifest["metadata"]["name"]
-            if context.cache.get(kinds.RUN, trigger.namespace, name):
-                continue
-            try:
-                await context.client.create(kinds.RUN, manifest)
-                made.append(name)
-            except AlreadyExists:
-                await context.client.get(kinds.RUN, trigger.namespace, name)  # So that the cache counts it.
+        for manifest in missing:
+            await create(manifest)
     except ApiError as error:
         if not error.refused:
             raise
@@ -117,7 +145,7 @@ async def report_blocked(context: Context, trigger: Resource[Any, S], status: S,
     if not status.conditions:  # A request that came with the manifest is not for the memory that it may find.
         status = status.but(reset=status.reset or memory.reset_request(trigger, None))
     if trigger.readable and not readiness.ready and not deadline_problems(trigger.spec):
-        wake = await write_trigger_status(context, trigger, status, readiness, runs_of(context, trigger))
+        wake = await write_trigger_status(context, trigger, status, readiness)
         return earliest(retry, wake)
     await context.report(trigger, status.but(waiting_for=one_line(readiness.message)), readiness)
     return retry
@@ -128,18 +156,17 @@ async def write_trigger_status(
     trigger: Resource[Any, S],
     status: S,
     readiness: Readiness,
-    runs: Sequence[Run],
     drops: Sequence[str] = (),
     missing: Callable[[datetime, timedelta], Sequence[str]] = lambda *_: (),
 ) -> datetime | None:
     """Check the deadlines and write the status. `missing(deadline, within)` names the sources that are late."""
-    successes, now, wake = overdue.success_times(runs, status), context.clock(), None
+    successes, now, wake = _success_times(context, trigger, status), context.clock(), None
     name = trigger.spec.overdue and trigger.spec.overdue.pipeline
     pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, name) if name else None
     blocker = overdue.alert_blocker(name, pipeline) if name else None
     if trigger.spec.overdue is None:
         status = status.but(overdue=None, last_success_time=latest(*successes))
-    elif (checks := overdue.check(trigger, successes, now)).missed and context.outcomes_pending(runs):
+    elif (checks := overdue.check(trigger, successes, now)).missed and _has_unrecorded_outcomes(context, trigger):
         wake = now + OUTCOME_WAIT
     else:
         alerts = overdue.alerts(trigger, checks, readiness.message, missing, can_start=bool(pipeline and not blocker))
@@ -161,3 +188,18 @@ async def write_trigger_status(
     if status.overdue and late and status.overdue.missed != (trigger.status.overdue and trigger.status.overdue.missed):
         context.events.post(trigger, "Overdue", late, warning=True)
     return earliest(wake, context.clock() + REFUSAL_RETRY if readiness.reason == Reason.RUN_REFUSED else None)
+
+
+def _success_times(context: Context, trigger: Trigger, status: TriggerStatus) -> list[datetime]:
+    """The latest, and those that a deadline that has yet to be checked may need."""
+    since, times = overdue.successes_matter_from(trigger, context.clock()), [status.last_success_time]
+    for runs in context.newest_runs(trigger.kind.name, trigger.namespace, trigger.name, timelines.successes_of):
+        for time in map(end_of, runs):
+            times.append(time)
+            if since is None or time < since:
+                break
+    return list(filter(None, times))
+
+
+def _has_unrecorded_outcomes(context: Context, trigger: Trigger) -> bool:
+    return context.outcomes_pending(runs_of(context, trigger, index.of_trigger))

@@ -16,6 +16,7 @@ from typing import Any, cast
 
 import aiohttp
 import kopf
+from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 from yarl import URL
 
 from onset.api import labels
@@ -42,6 +43,27 @@ class _EveryTask(Collection[asyncio.Task[Any]]):
 
     def __len__(self) -> int:
         return len(asyncio.all_tasks())
+
+
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """Otherwise kopf copies each object twice for every event, for change handlers that Onset doesn't have."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        pass
+
+
+class _NoMemories(ResourceMemories):
+    """kopf internals: otherwise kopf keeps over a kilobyte for each object, for timers and indexes."""
+
+    async def recall(self, raw_body: kopf.RawBody, **options: Any) -> ResourceMemory:
+        options["ephemeral"] = True
+        return await super().recall(raw_body, **options)
 
 
 class KopfInformer:
@@ -74,6 +96,7 @@ class KopfInformer:
         kopf_tasks = await kopf.spawn_tasks(
             registry=self._registry(),
             settings=self._settings(),
+            memories=_NoMemories(),
             standalone=True,
             # The identity is unused. Without one, kopf looks up the user's name, and a container's user has none.
             identity=cast(Any, "onset"),
@@ -155,6 +178,8 @@ class KopfInformer:
         settings.posting.enabled = False
         # kopf removes its finalizer from any object that has it. The default name may belong to another kopf operator.
         settings.persistence.finalizer = f"{labels.GROUP}/unused"
+        settings.persistence.diffbase_storage = _NoDiffBase()
+        settings.persistence.progress_storage = kopf.MultiProgressStorage([])
         settings.process.ultimate_exiting_timeout = None  # Otherwise kopf kills the process 10 minutes after it ends.
         settings.networking.connect_timeout = 5
         settings.networking.request_timeout = REQUEST_SECONDS

@@ -2,7 +2,9 @@ import pytest
 
 from onset.api import labels
 from onset.api.ledger import Dispatch
-from onset.rules.runs.history import is_recorded, surplus
+from onset.api.run import FINAL_PHASES
+from onset.rules.runs import history
+from onset.rules.runs.history import end_order, is_prunable, is_recorded
 from tests.builders import condition, file_trigger, finished, ledger, pipeline, schedule, stamp
 
 LOAD = pipeline(history={"succeeded": 2, "failed": 1, "stopped": 0, "skipped": 0})
@@ -22,6 +24,14 @@ def made_by(trigger, phase="Failed", **event):
 
 def hourly(**status):
     return schedule(cron="@hourly", status=status)
+
+
+def surplus(kept, runs):
+    runs, over = sorted(filter(is_prunable, runs), key=end_order), []
+    for phase in FINAL_PHASES:
+        in_phase = [run for run in runs if run.status.phase is phase]
+        over += history.surplus(kept, phase, list(map(end_order, in_phase)), in_phase)
+    return sorted(over, key=end_order)
 
 
 def test_each_outcome_keeps_its_own_newest():

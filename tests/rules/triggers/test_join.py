@@ -234,12 +234,12 @@ def test_a_waiting_file_follows_its_source_through_a_renaming():
 def test_a_waiting_file_keeps_the_source_that_accepted_it_until_its_work_is_done(now_is):
     edited = arrival_source(now_is, status={"acceptedSources": [source("a")]})
     desk = Desk(edited, ledger(arrival("/a/1")))
-    assert len(source_status.sources_to_keep(edited, desk.ledger, [])) == 2
+    assert len(source_status.sources_to_keep(edited, desk.ledger, list)) == 2
 
     (run,) = desk.advance()
 
     assert (run.spec.event.files[0].url, desk.ledger.skipped) == ("s3://finance/a/1", 0)
-    assert [len(source_status.sources_to_keep(edited, desk.ledger, runs)) for runs in ([run], [])] == [2, 1]
+    assert [len(source_status.sources_to_keep(edited, desk.ledger, runs.copy)) for runs in ([run], [])] == [2, 1]
 
 
 def test_a_reported_file_that_no_source_has_covered_is_dropped_and_counted():

@@ -7,6 +7,7 @@ from typing import Any
 
 from onset.api import kinds
 from onset.api.connection import ConnectionSpec
+from onset.api.packed import unpacked
 from onset.api.problems import FieldError, Invalid
 from onset.api.reasons import Reason
 from onset.api.resource import AnyKind
@@ -54,7 +55,8 @@ def _meaning_problems(checked: Checked, connections: dict[str, ConnectionSpec]) 
         case kinds.PIPELINE:
             from onset.cli.manifests.job_fields import job_template_problems
 
-            by_kubernetes = {problem.field: problem for problem in job_template_problems(checked.spec.job_template)}
+            template = unpacked(checked.spec.job_template)
+            by_kubernetes = {problem.field: problem for problem in job_template_problems(template)}
             by_onset = pipeline_problems(checked.spec)
             return [*by_kubernetes.values(), *(problem for problem in by_onset if problem.field not in by_kubernetes)]
         case kinds.SCHEDULE:

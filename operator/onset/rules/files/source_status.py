@@ -1,6 +1,6 @@
 """What a FileTrigger's status says about its sources."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 
 from onset.api.filetrigger import Source, SourceStatus
@@ -53,13 +53,14 @@ def new_time_shifts(ledger: TriggerLedger, arrivals: FileArrivals) -> list[str]:
     return sentences
 
 
-def sources_to_keep(arrivals: FileArrivals, ledger: TriggerLedger, runs: Sequence[Run]) -> list[Source]:
+def sources_to_keep(arrivals: FileArrivals, ledger: TriggerLedger, runs: Callable[[], Sequence[Run]]) -> list[Source]:
     """Those that have files in the Report, in the Ledger, in an unfinished Run or in an open failure."""
-    if ledger.pages:  # Reading every page would cost too much.
-        return accepted_sources(arrivals.trigger)
+    accepted = accepted_sources(arrivals.trigger)
+    if ledger.pages or len(accepted) == len(arrivals.trigger.spec.sources):  # Reading every page would cost too much.
+        return accepted
     reported = (arrival for batch in unacknowledged(ledger, arrivals.report) for arrival in arrivals_of(batch))
     dispatched = (arrival for dispatch in ledger.outbox for arrival in dispatch.arrivals)
-    unfinished = (run for run in runs if not run.status.finished or failures.is_unsettled(run))
+    unfinished = (run for run in runs() if not run.status.finished or failures.is_unsettled(run))
     return arrivals.coverage.still_needed(
         (arrival for group in (reported, ledger.waiting, dispatched) for arrival in group),
         (file for run in unfinished for file in run.spec.event.files or ()),

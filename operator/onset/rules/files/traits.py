@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote
 
 from onset.api.connection import S3, ConnectionSpec, Http, Sftp, Volume
 from onset.api.problems import FieldError
+from onset.api.sizes import size_problems
 from onset.rules import names
 from onset.rules.files.entry import without_query
-from onset.rules.validation.template import size_problems
 from onset.text import quoted
 
 _WHOLE_WHEN_LISTED = timedelta(0)

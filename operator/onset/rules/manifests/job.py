@@ -9,6 +9,7 @@ from onset.api import labels
 from onset.api.base import Json, Model
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import JOB, Job, Pipeline, Run
+from onset.api.packed import unpacked
 from onset.api.pipeline import PipelineSpec
 from onset.api.run import Event, Grant
 from onset.api.scalars import Duration, format_time
@@ -88,7 +89,7 @@ def successor(job: Json, name: str) -> Json:
 
 
 def _build(name: str, created: datetime, pipeline: Pipeline, inputs: Inputs, image: pods.Image) -> Json:
-    template = without_nulls(pipeline.spec.job_template)
+    template = without_nulls(unpacked(pipeline.spec.job_template))
     spec, event = template["spec"], inputs.event
     pod = spec["template"]["spec"]
     trigger = event.trigger.name if event.trigger else ""

@@ -3,6 +3,7 @@
 from onset.api import limits
 from onset.api.kinds import Job
 from onset.api.native import Container
+from onset.api.packed import unpacked
 from onset.api.run import ContainerRecord
 from onset.rules.manifests.expansion import expand, references
 from onset.rules.manifests.job import JobPolicy
@@ -11,7 +12,7 @@ from onset.rules.validation.template import RESERVED_PREFIX, RESERVED_VARIABLES
 
 def snapshot(job: Job) -> tuple[dict[str, str], dict[str, ContainerRecord]]:
     """The parameters and each container's literal configuration, up to the size limit for a status."""
-    pod, names = job.spec.template.spec, JobPolicy.of(job).parameters
+    pod, names = unpacked(job.spec.template).spec, JobPolicy.of(job).parameters
     all_containers = (*pod.containers, *pod.init_containers)
     containers = [container for container in all_containers if not container.name.startswith(RESERVED_PREFIX)]
     given = {variable.name: variable.value for container in containers[:1] for variable in container.env}

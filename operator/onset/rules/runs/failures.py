@@ -18,6 +18,7 @@ from onset.api.reasons import Reason
 from onset.api.run import Event, EventFile, FailureState, OversizeEvent, Phase, RunStatus
 from onset.api.scalars import format_time
 from onset.api.trimming import subject_of
+from onset.rules.runs.history import end_order
 from onset.rules.runs.properties import end_of, event_time, trigger_of
 
 
@@ -186,13 +187,9 @@ def _taker(item: _Item, succeeded: _Others, failed: _Others) -> tuple[FailureSta
     for run in succeeded.with_a_newer_version(item):
         return FailureState.SUPERSEDED, run
     for run in failed.with_the_same(item):
-        if _end_order(run) > _end_order(failure):
+        if end_order(run) > end_order(failure):
             return FailureState.FAILED_AGAIN, run
     return None
-
-
-def _end_order(run: Run) -> tuple[datetime, datetime, str]:
-    return end_of(run), run.created, run.name
 
 
 class Undecided:

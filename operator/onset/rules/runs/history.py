@@ -1,8 +1,8 @@
 """Which finished Runs to remove."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import takewhile
 
 from onset.api import labels
 from onset.api.kinds import PIPELINE, Run, Trigger
@@ -18,6 +18,8 @@ KEEP_AT_LEAST = timedelta(minutes=2)
 TIME_TO_FIND_AGAIN = timedelta(days=1)
 KEEP_NONE = History(succeeded=0, failed=0, stopped=0, skipped=0)
 
+EndOrder = tuple[datetime, datetime, str]
+
 
 def is_prunable(run: Run) -> bool:
     """A Run that a user applied must stay, or applying it again would run it again."""
@@ -25,16 +27,17 @@ def is_prunable(run: Run) -> bool:
     return is_owned or is_from_onset(run) or run.labels.get(labels.PRUNE) == "true"
 
 
-def surplus(history: History, finished: Sequence[Run]) -> list[Run]:
-    """The Runs of one Pipeline that are past its `history`, oldest first."""
-    kept: Counter[str] = Counter()
-    over = []
-    for run in sorted(filter(is_prunable, finished), key=lambda run: (end_of(run), run.created, run.name))[::-1]:
-        phase = str(run.status.phase).lower()
-        kept[phase] += 1
-        if kept[phase] > getattr(history, phase):
-            over.append(run)
-    return over[::-1]
+def end_order(run: Run) -> EndOrder:
+    return end_of(run), run.created, run.name
+
+
+def surplus(history: History, phase: Phase, ends: Sequence[EndOrder], runs: Iterable[Run]) -> Iterator[Run]:
+    """Which of `runs` are past `history`. `ends` has all of the Pipeline's prunable Runs in that phase.
+
+    Both are oldest first.
+    """
+    count = len(ends) - getattr(history, phase.lower())
+    return takewhile(lambda run: count > 0 and end_order(run) <= ends[count - 1], runs)
 
 
 def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedger]) -> bool:
@@ -65,10 +68,9 @@ def stands_for_seen_files(run: Run, now: datetime) -> bool:
     return is_from_a_restore(run) and bool(run.spec.event.files) and now < run.created + TIME_TO_FIND_AGAIN
 
 
-def position_of_schedule(runs: Sequence[Run]) -> Run | None:
+def position_of_schedule(newest_first: Sequence[Run]) -> Run | None:
     """A restored Schedule continues from its newest Run. So that Run must be kept as long as an older Run is."""
-    own = [run for run in runs if labels.TRIGGER_UID in run.annotations]
-    return max(own, key=event_time) if len(own) > 1 else None
+    return newest_first[0] if len(newest_first) > 1 else None
 
 
 def _schedule_has_recorded(run: Run, status: ScheduleStatus) -> bool:
@@ -93,4 +95,9 @@ def counts_as_success(run: Run) -> bool:
 
 def counts_as_skipped(run: Run, trigger: Trigger) -> bool:
     """Whether the Run's event is one of those in its trigger's `status.skipped`."""
-    return (is_dropped(run) and is_own_run(run, trigger)) or run.status.failure is FailureState.SUPERSEDED
+    return may_count_as_skipped(run) and (run.status.failure is FailureState.SUPERSEDED or is_own_run(run, trigger))
+
+
+def may_count_as_skipped(run: Run) -> bool:
+    is_from_a_trigger = labels.TRIGGER_UID in run.annotations
+    return (is_dropped(run) and is_from_a_trigger) or run.status.failure is FailureState.SUPERSEDED

@@ -6,7 +6,6 @@ review after it has changed, after a change to something that it depends on, and
 
 import heapq
 import itertools
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +16,7 @@ from onset.rules.files.lockout import Download
 from onset.rules.runs import gate
 from onset.rules.runs.admission import RunState
 from onset.rules.schedules.reserve import may_be_in_reserve
+from onset.rules.sorted_set import SortedSet
 
 # Few, so that a slot that comes free doesn't wait behind status writes.
 REVIEWS_IN_A_PASS = 16
@@ -38,30 +38,13 @@ class Turn:
     """The head, and those that don't have to wait for their turn."""
 
 
-class _Places:
-    """A sorted set."""
-
-    def __init__(self) -> None:
-        self.sorted: list[_Place] = []
-
-    def add(self, place: _Place) -> None:
-        position = bisect_left(self.sorted, place)
-        if self.sorted[position : position + 1] != [place]:
-            self.sorted.insert(position, place)
-
-    def discard(self, place: _Place) -> None:
-        position = bisect_left(self.sorted, place)
-        if self.sorted[position : position + 1] == [place]:
-            del self.sorted[position]
-
-
 class RunQueue:
     def __init__(self) -> None:
         self._runs: dict[str, Run] = {}
         self._places: dict[str, _Place] = {}
         self._numbers = itertools.count()
-        self._in_line = _Places()
-        self._up_for_review = _Places()
+        self._in_line = SortedSet[_Place]()
+        self._up_for_review = SortedSet[_Place]()
         self._review_times: dict[str, datetime] = {}
         self._timers: list[tuple[datetime, str]] = []
         self._stopped: dict[str, None] = {}
@@ -170,7 +153,7 @@ class RunQueue:
             self._up_for_review.discard(place)
         return Turn([self._runs[uid] for _, _, uid in places], head, may_start)
 
-    def _first_few(self, places: _Places, most: int) -> Iterator[str]:
+    def _first_few(self, places: SortedSet[_Place], most: int) -> Iterator[str]:
         files = 0
         for _, _, uid in places.sorted[:most]:
             yield uid

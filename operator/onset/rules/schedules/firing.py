@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from onset.api import labels
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Schedule
+from onset.api.packed import unpacked
 from onset.api.reasons import Reason
 from onset.api.run import Event, Phase, TriggerRef
 from onset.api.scalars import format_duration, format_time
@@ -44,7 +45,7 @@ def catch_up(spec: ScheduleSpec, pipeline: Pipeline | None) -> CatchUp | None:
         return spec.catch_up or CatchUp.ALL
     if pipeline is None:
         return None
-    template = json.dumps(pipeline.spec.job_template)
+    template = json.dumps(unpacked(pipeline.spec.job_template))
     return CatchUp.ALL if any(variable in template for variable in _TIME_VARIABLES) else CatchUp.LATEST
 
 

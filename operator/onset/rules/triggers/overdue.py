@@ -6,15 +6,14 @@ from datetime import datetime, timedelta
 
 from onset.api import limits
 from onset.api.base import Json
-from onset.api.kinds import Pipeline, Run, Trigger
+from onset.api.kinds import Pipeline, Trigger
 from onset.api.run import Event, Lateness, TriggerRef
 from onset.api.scalars import format_duration, format_time
-from onset.api.trigger import ALERT_PARAMETERS, OverdueStatus, TriggerStatus
+from onset.api.trigger import ALERT_PARAMETERS, OverdueStatus
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs.admission import pipeline_blocker
-from onset.rules.runs.history import counts_as_success
-from onset.rules.runs.properties import end_of, identity_of
+from onset.rules.runs.properties import identity_of
 from onset.rules.times import cron_timetable, window_of
 from onset.rules.validation.checks import alert_mismatches
 from onset.text import one_line
@@ -64,8 +63,10 @@ def lateness(trigger: Trigger, deadline: datetime, missing: Sequence[str], state
     return Lateness(missing=list(missing), message=f"{message}. {state}"[: limits.MESSAGE_LENGTH])
 
 
-def success_times(runs: Sequence[Run], status: TriggerStatus) -> list[datetime]:
-    return [*(end_of(run) for run in runs if counts_as_success(run)), *filter(None, [status.last_success_time])]
+def successes_matter_from(trigger: Trigger, now: datetime) -> datetime | None:
+    """None while no deadline is due, because then only the latest success matters."""
+    due = check(trigger, [], now).missed if trigger.spec.overdue else None
+    return due[0] - trigger.spec.overdue.within if due else None
 
 
 def alert_blocker(name: str, pipeline: Pipeline | None) -> str | None:

@@ -16,13 +16,13 @@ from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import format_duration
 from onset.api.schedule import ScheduleSpec
 from onset.api.sensor_config import Scope
+from onset.api.sizes import size_problems
 from onset.api.trigger import ALERT_PARAMETERS, Match, TriggerSpec
 from onset.rules.files.sources import BoundSource, matcher_of
 from onset.rules.files.traits import traits_of
 from onset.rules.runs import parameters
 from onset.rules.times import cron_timetable, timetable_of, window_of, zone_named
 from onset.rules.triggers import values
-from onset.rules.validation.template import size_problems
 from onset.text import did_you_mean, listed, quoted
 
 _S3_LOGINS = ("spec.s3.secretName", "spec.s3.serviceAccountName", "spec.s3.anonymous")

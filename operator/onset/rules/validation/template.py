@@ -1,17 +1,17 @@
 """Mistakes in a Pipeline that can be seen without a cluster."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from onset.api import limits
 from onset.api.base import Json, Model
 from onset.api.native import Container
+from onset.api.packed import unpacked
 from onset.api.pipeline import PipelineSpec
 from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import format_duration
+from onset.api.sizes import size_problems
 from onset.rules.files.entry import DOWNLOADS
 from onset.rules.manifests.expansion import references
 from onset.rules.runs.parameters import TRIGGER_FILE, excess_of, value_mistakes, values_for
@@ -105,31 +105,15 @@ def without_nulls(value: Any) -> Any:
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def size_problems(value: Json, field: str) -> list[FieldError]:
-    """Checks the depth and size of a part of a spec that has no schema."""
-    level: list[Any] = [value]
-    for _ in range(limits.NESTING):
-        level = [item for parent in level if isinstance(parent, dict | list) for item in _children(parent)]
-    if level:
-        return [FieldError(field, f"is nested more than {limits.NESTING} levels deep")]
-    if (size := len(json.dumps(value))) > limits.TEMPLATE_BYTES:
-        return [FieldError(field, f"takes {size} bytes, over the limit of {limits.TEMPLATE_BYTES}")]
-    return []
-
-
-def _children(container: dict[str, Any] | list[Any]) -> list[Any]:
-    return list(container.values()) if isinstance(container, dict) else container
-
-
 def pipeline_problems(pipeline: PipelineSpec) -> list[FieldError]:
-    problems = list(_parameter_problems(pipeline))
-    if oversize := size_problems(pipeline.job_template, "spec.jobTemplate"):
+    problems, template = list(_parameter_problems(pipeline)), unpacked(pipeline.job_template)
+    if oversize := size_problems(template, "spec.jobTemplate"):
         return problems + oversize
     try:
-        job = parse(_JobTemplate, without_nulls(pipeline.job_template), "spec.jobTemplate").spec
+        job = parse(_JobTemplate, without_nulls(template), "spec.jobTemplate").spec
     except Invalid as error:
         return [*problems, *error.problems]
-    for key in pipeline.job_template.keys() - {"metadata", "spec"}:
+    for key in template.keys() - {"metadata", "spec"}:
         problems.append(FieldError(f"spec.jobTemplate.{key}", "unknown field; a jobTemplate has metadata and spec"))
     return [*problems, *_contradictions(pipeline, job), *_pod_problems(pipeline, job.template.spec)]
 

@@ -1,0 +1,23 @@
+"""Limits for the parts of a spec that have no schema, which the API server therefore doesn't check."""
+
+import json
+from typing import Any
+
+from onset.api import limits
+from onset.api.base import Json
+from onset.api.problems import FieldError
+
+
+def size_problems(value: Json, field: str) -> list[FieldError]:
+    level: list[Any] = [value]
+    for _ in range(limits.NESTING):
+        level = [item for parent in level if isinstance(parent, dict | list) for item in _children(parent)]
+    if level:
+        return [FieldError(field, f"is nested more than {limits.NESTING} levels deep")]
+    if (size := len(json.dumps(value))) > limits.TEMPLATE_BYTES:
+        return [FieldError(field, f"takes {size} bytes, over the limit of {limits.TEMPLATE_BYTES}")]
+    return []
+
+
+def _children(container: dict[str, Any] | list[Any]) -> list[Any]:
+    return list(container.values()) if isinstance(container, dict) else container

@@ -1,0 +1,96 @@
+"""Runs in order of time. Thousands may be kept, and a pass needs only the oldest or the newest few."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from onset.api import kinds, labels
+from onset.api.kinds import Run
+from onset.api.resource import AnyResource
+from onset.controllers import index
+from onset.kube.cache import Cache
+from onset.rules.runs import failures, history
+from onset.rules.runs.properties import event_time
+from onset.rules.sorted_set import SortedSet
+
+Place = tuple[datetime, datetime, str]
+"""The time by which a Run is sorted, when it was created, and its name."""
+
+
+def events_of(kind: str, name: str) -> str:
+    """The Runs that a Schedule made by itself, by their event's time. All other timelines go by when a Run ended."""
+    return f"events/{kind}/{name}"
+
+
+def successes_of(kind: str, name: str) -> str:
+    return f"successes/{kind}/{name}"
+
+
+def history_of(pipeline: str, phase: str) -> str:
+    """The Runs that count towards one number in its `history`."""
+    return f"history/{pipeline}/{phase}"
+
+
+def removable_in(pipeline: str, phase: str) -> str:
+    """Of those, the ones that `history` can take something from. An open failure loses only its Jobs."""
+    return f"removable/{pipeline}/{phase}"
+
+
+class Timelines:
+    """Don't keep one of its iterators across an `await`."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._lines: dict[tuple[str, str], SortedSet[Place]] = {}
+        self._entries: dict[str, list[tuple[str, Place]]] = {}
+        """By the UID of a Run."""
+        cache.listen(self._on_change)
+
+    def places(self, namespace: str, term: str) -> list[Place]:
+        line = self._lines.get((namespace, term))
+        return line.sorted if line else []
+
+    def oldest_first(self, namespace: str, term: str) -> Iterator[Run]:
+        return self._runs_at(namespace, self.places(namespace, term))
+
+    def newest_first(self, namespace: str, term: str) -> Iterator[Run]:
+        return self._runs_at(namespace, reversed(self.places(namespace, term)))
+
+    def _runs_at(self, namespace: str, places: Iterable[Place]) -> Iterator[Run]:
+        return filter(None, (self._cache.get(kinds.RUN, namespace, name) for _, _, name in places))
+
+    def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
+        subject = new or old
+        assert subject is not None
+        if subject.kind is kinds.RUN:
+            self._file(subject, list(self._entries_of(subject)) if new else [])
+        elif subject.kind is kinds.JOB:
+            for owner in {each.owner for each in (old, new) if each and each.owner}:
+                if (run := self._cache.get(kinds.RUN, subject.namespace, owner.name)) and run.status.finished:
+                    self._file(run, list(self._entries_of(run)))
+
+    def _entries_of(self, run: Run) -> Iterator[tuple[str, Place]]:
+        if not run.readable:
+            return
+        cause, end = run.spec.event.trigger, history.end_order(run)
+        if cause and cause.kind == kinds.SCHEDULE.name and labels.TRIGGER_UID in run.annotations:
+            yield events_of(cause.kind, cause.name), (event_time(run), run.created, run.name)
+        if cause and history.counts_as_success(run):
+            yield successes_of(cause.kind, cause.name), end
+        if run.status.finished and history.is_prunable(run):
+            where = (run.spec.pipeline, str(run.status.phase))
+            yield history_of(*where), end
+            has_job = self._cache.count(kinds.JOB, run.namespace, index.ended_jobs_of(run.uid))
+            if has_job or not failures.is_unsettled(run):
+                yield removable_in(*where), end
+
+    def _file(self, run: Run, entries: list[tuple[str, Place]]) -> None:
+        before = self._entries.pop(run.uid, [])
+        for term, place in set(before).difference(entries):
+            line = self._lines[run.namespace, term]
+            line.discard(place)
+            if not line.sorted:
+                del self._lines[run.namespace, term]
+        for term, place in set(entries).difference(before):
+            self._lines.setdefault((run.namespace, term), SortedSet()).add(place)
+        if entries:
+            self._entries[run.uid] = entries
