@@ -8,6 +8,8 @@ SOURCES = 20
 PATTERN_LENGTH = 1024
 REGEX_GROUPS = 256  # More than fit in a pattern.
 IGNORE_PATTERNS = 50
+# Of one trigger's sources. They must fit in the cache of matchers, or each pass would build them again.
+MATCHER_BYTES = 64 * 1024 * 1024
 # Linux allows 4,096 bytes. An S3 key has at most 1,024, all of which may be slashes.
 PATH_BYTES = 8192
 PATH_DEPTH = 1024

@@ -190,3 +190,13 @@ def test_the_largest_runs_that_onset_makes_pass_the_check(regex, length):
     runs = Desk(FileArrivals(trigger, CONNECTIONS)).drain(*arrivals)
     assert sum(len(run.spec.event.files) for run in runs) == len(paths)
     assert all(grants_for(run.spec, trigger, CONNECTIONS) for run in runs)
+
+
+def test_too_many_sets_are_refused_before_they_are_translated():
+    ignore = ["".join(f"[{chr(700 + row)}{chr(300 + column)}]" for column in range(250)) for row in range(50)]
+
+    def build():
+        with pytest.raises(Invalid, match="too intricate"):
+            PathMatcher("/", None, ignore)
+
+    assert calls_of(build) < 10 * 50 * 250

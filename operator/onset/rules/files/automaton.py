@@ -13,11 +13,12 @@ from itertools import product
 from onset.rules.files import default_ignores
 from onset.rules.files.globs import Glob, is_plain, stem
 from onset.rules.files.products import products
-from onset.rules.files.wildcards import expression_of
+from onset.rules.files.wildcards import expression_of, sets_in
 
 _SEGMENTS = 4096
 _TESTS = 128
 _REGEX_SIZE = 16 * 1024
+_SETS = _REGEX_SIZE // 8  # No more fit in the regex, and translating them all to find that out is slow.
 _COMPARISONS = 2048
 _COMPARISONS_OF_DEFAULT_IGNORES = 32
 _REMEMBERED_STATES = 64
@@ -130,6 +131,8 @@ class Automaton:
                 by_refusal[refusal].append(segment)
         if not by_refusal:
             return
+        if len(sets_in(choices)) > _SETS:
+            raise ValueError(_TOO_INTRICATE)
         expressions = {refusal: expression_of(segments) for refusal, segments in by_refusal.items()}
         regex = "|".join(f"(?={each.regex}){refusal}" for refusal, each in sorted(expressions.items()))
         if regex not in self._by_regex:

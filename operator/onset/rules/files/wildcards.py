@@ -36,6 +36,10 @@ def expression_of(segments: Iterable[str]) -> Expression:
     return Expression("|".join(part.regex for part in parts), sum(part.comparisons for part in parts))
 
 
+def sets_in(segments: Iterable[str]) -> set[str]:
+    return {token for segment in segments if "[" in segment for token in _TOKEN.findall(segment) if token[0] == "["}
+
+
 def _pieces(segment: str) -> tuple[_Piece, ...]:
     pieces: list[list[str]] = [[]]
     for token in _TOKEN.findall(segment):

@@ -1,11 +1,13 @@
 """The checks that a spec's model can't do itself. The operator and `onset validate` both use them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
 from pydantic import StrictInt
 
+from onset.api import limits
 from onset.api.base import Model
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Compare, FileTriggerSpec, Source
@@ -18,6 +20,7 @@ from onset.api.schedule import ScheduleSpec
 from onset.api.sensor_config import Scope
 from onset.api.sizes import size_problems
 from onset.api.trigger import ALERT_PARAMETERS, Match, TriggerSpec
+from onset.rules.files.matching import PathMatcher
 from onset.rules.files.sources import BoundSource, matcher_of
 from onset.rules.files.traits import traits_of
 from onset.rules.runs import parameters
@@ -28,6 +31,10 @@ from onset.text import did_you_mean, listed, quoted
 _S3_LOGINS = ("spec.s3.secretName", "spec.s3.serviceAccountName", "spec.s3.anonymous")
 # Each one compares a name with every group, and there can be a hundred wrong names for each of 20 sources.
 _SUGGESTIONS_FOR_A_SOURCE = 3
+_TOO_HEAVY = (
+    f"the sources up to this one need more than {limits.MATCHER_BYTES // 2**20} MiB to match paths; "
+    "use + or * in place of counts in regex, or several triggers"
+)
 
 
 def schedule_problems(spec: ScheduleSpec) -> list[FieldError]:
@@ -53,8 +60,15 @@ def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, Conne
         ceiling, interval = format_duration(spec.poll.max_interval), format_duration(spec.poll.interval)
         message = f"{ceiling} is shorter than the interval, {interval}"
         problems.append(FieldError("spec.poll.maxInterval", message, depends_on=("spec.poll.interval",)))
+    weight = 0
     for index, source in enumerate(spec.sources):
-        problems += _source_problems(spec, source, connections.get(source.connection), f"spec.sources[{index}]")
+        connection, field = connections.get(source.connection), f"spec.sources[{index}]"
+        problems += _source_problems(spec, source, connection, field)
+        with suppress(Invalid):
+            weight += _matcher_for(source, connection).weight
+        if weight > limits.MATCHER_BYTES:
+            problems.append(FieldError(field, _TOO_HEAVY))
+            break
     return [*problems, *_mount_clashes(spec, connections)]
 
 
@@ -175,6 +189,14 @@ def _joining_problems(
             yield FieldError(f"spec.parameters[{index}].source", message, depends_on=("spec.join.key",))
 
 
+def _matcher_for(source: Source, connection: ConnectionSpec | None) -> PathMatcher:
+    """Raises Invalid."""
+    if connection:
+        return BoundSource(source, connection).matcher
+    # Whether the path is a glob depends on the Connection.
+    return matcher_of(Scope(connection=source.connection, path="/", regex=source.regex, ignore=source.ignore))
+
+
 def _source_problems(
     spec: FileTriggerSpec, source: Source, connection: ConnectionSpec | None, field: str
 ) -> Iterator[FieldError]:
@@ -182,10 +204,8 @@ def _source_problems(
         yield FieldError(f"{field}.reuse", "applies only with match: All", depends_on=("spec.match",))
     if connection and not traits_of(connection).paths_are_urls and source.compare is not Compare.AUTO:
         yield FieldError(f"{field}.compare", f"applies only to HTTP, and Connection {source.connection} isn't")
-    # Whether the path is a glob depends on the Connection.
-    unknown = Scope(connection=source.connection, path="/", regex=source.regex, ignore=source.ignore)
     try:
-        groups = (BoundSource(source, connection).matcher if connection else matcher_of(unknown)).group_names
+        groups = _matcher_for(source, connection).group_names
     except Invalid as error:
         yield from (FieldError(f"{field}.{problem.field}", problem.message) for problem in error.problems)
         return
