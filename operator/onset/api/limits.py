@@ -19,6 +19,11 @@ JOIN_KEYS = 8
 MAX_ACTIVE = 10_000
 HISTORY = 10_000
 FILES_IN_A_SOURCE = 2_000_000
+# A sensor adds 400 KiB to a Report and keeps 128 KiB that was acknowledged. These are above what fits in that.
+FILES_IN_A_REPORT = 16_000
+PATH_CHARACTERS_IN_A_REPORT = 768 * 1024
+BATCHES_IN_A_REPORT = 4000
+SOURCES_IN_A_REPORT = 200
 FILES_IN_A_RUN = 1000
 # Onset's own Runs have under 72 KiB of paths, so this leaves them over 650 steps for each character.
 STEPS_TO_CHECK_A_RUN = 50_000_000

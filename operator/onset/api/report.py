@@ -3,16 +3,23 @@
 A FileTrigger's Report has `sources` and `batches`. A Connection's has `sensor`. A page of seen files has `records`.
 """
 
-from typing import Annotated
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
+from onset.api import limits
 from onset.api.scalars import Timestamp
 from onset.api.sensor_config import SourceConfig
 from onset.api.stored import FORMAT, Format, Stored
 
 ListedFile = tuple[str, int, Timestamp | None, str]
 """A file's path, size, modification time and version."""
+
+SETTLING_KEYS = 100
+
+_Item = TypeVar("_Item")
+# Whoever has a sensor's token can write a Report, and listing every mistake in a long list would take seconds.
+_List = Annotated[list[_Item], Field(fail_fast=True)]
 
 
 class Batch(Stored):
@@ -24,12 +31,12 @@ class Batch(Stored):
     connection: str
     revision: int
     noticed: Timestamp
-    files: list[ListedFile] = []
-    gone: list[str] | None = None
+    files: _List[ListedFile] = []
+    gone: _List[str] | None = None
     """The keys of the files that have been deleted."""
-    hidden: list[str] | None = None
+    hidden: _List[str] | None = None
     """The keys of the files that have been deleted unless they are in one of the `unreadable` directories."""
-    unreadable: list[str] | None = None
+    unreadable: _List[str] | None = None
 
 
 class PageRef(Stored):
@@ -56,7 +63,7 @@ class SettlingKey(Stored):
 class ListingSummary(Stored):
     matched: int | None = None
     settling: int = 0
-    settling_keys: list[SettlingKey] | None = None
+    settling_keys: Annotated[_List[SettlingKey], Field(max_length=SETTLING_KEYS)] | None = None
     """Under match: All, the sets that the settling files belong to."""
     held_back: int = 0
     passed_over: int = 0
@@ -78,13 +85,13 @@ class SourceState(Stored):
     revision: int = 0
     listed: SourceConfig | None = None
     """What the last listing was for."""
-    unlisted: list[str] = []
+    unlisted: _List[str] = []
     """Directories that could not be read in that scope's first listing, and have not been read since."""
-    unreadable: list[str] | None = None
+    unreadable: _List[str] | None = None
     """Digests of the directories that the last listing could not read, and that may hold seen files."""
     newly_unreadable: bool | None = None
     """One of them became unreadable in the last listing, so the files that it missed may only be hidden."""
-    pages: list[PageRef] = []
+    pages: _List[PageRef] = []
     recent: str = ""
     """The records that are newer than the pages, in base64."""
     closed_at: Timestamp | None = None
@@ -104,7 +111,7 @@ class Lockout(Stored):
     message: str
     credentials: str
     """A short, slow, salted digest of the Secret and the Connection. It shows when either has changed."""
-    poll_requests: list[str] = []
+    poll_requests: _List[str] = []
 
 
 class Rest(Stored):
@@ -128,10 +135,26 @@ class ReportSpec(Stored):
     format: Format
     sources: dict[str, SourceState] = {}
     """Also some that the trigger no longer has, so that no edit makes a seen file fire again."""
-    batches: list[Batch] = Field([], max_length=20_000)
+    batches: _List[Batch] = Field([], max_length=limits.BATCHES_IN_A_REPORT)
     sequence: int = 0
     """Counts the writes that added a batch. It orders arrivals and listings without a clock."""
     epoch: int = 0
     """No sensor writes for a config that is older than this."""
     sensor: SensorState | None = None
     records: str | None = None
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _check_sources(cls, sources: Any) -> Any:
+        # A mapping's max_length is checked only after every value has been read.
+        if isinstance(sources, dict) and len(sources) > limits.SOURCES_IN_A_REPORT:
+            raise ValueError(f"has more than {limits.SOURCES_IN_A_REPORT} sources")
+        return sources
+
+    @model_validator(mode="after")
+    def _check_files(self) -> Self:
+        if sum(len(batch.files) for batch in self.batches) > limits.FILES_IN_A_REPORT:
+            raise ValueError(f"its batches have more than {limits.FILES_IN_A_REPORT:,} files")
+        if sum(len(file[0]) for batch in self.batches for file in batch.files) > limits.PATH_CHARACTERS_IN_A_REPORT:
+            raise ValueError(f"its batches have more than {limits.PATH_CHARACTERS_IN_A_REPORT:,} characters of paths")
+        return self

@@ -2,9 +2,10 @@
 
 import pytest
 
-from onset.api import limits
+from onset.api import kinds, limits
+from onset.api.problems import Invalid
 from onset.api.report import Batch, SourceState
-from onset.rules.files import receiving, reporting, seen
+from onset.rules.files import polling, receiving, reporting, seen, visibility
 from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.triggers import waiting
 from tests.builders import CONNECTIONS, at, file_trigger, source
@@ -149,3 +150,54 @@ def test_what_a_sensor_cannot_have_found_makes_no_run_and_stops_nothing():
     desk, outside = desk_of(), batch(1, "a", gone=["no key"]).but(files=[("/secret/1", 1, None, "v1")])
     receive(desk, outside, batch(2, "unknown"), batch(3, "b"))
     assert ([run.spec.event.files[0].path for run in desk.drain()], desk.ledger.skipped) == (["/b/3-0"], 2)
+
+
+def test_a_loss_marks_only_what_arrived_before_it_and_was_not_hidden():
+    desk = Desk(FileArrivals(file_trigger(source("a", path="/a/**"), source("b"), match="All"), CONNECTIONS))
+    gone, hidden, elsewhere = (seen.key_of(path).hex() for path in ("/a/1", "/a/locked/2", "/a/open/3"))
+    files = [(path, 1, None, "v1") for path in ("/a/1", "/a/locked/2", "/a/open/3")]
+    unreadable = list(visibility.visibility_of(LISTED, ["/a/locked/"], missing=False).unreadable)
+    losses = batch(2, "a", 0, gone=[gone], hidden=[hidden, elsewhere], unreadable=unreadable)
+    receive(desk, batch(1, "a").but(files=files), losses, batch(3, "a").but(files=files))
+    assert [bool(each.gone) for each in desk.waiting()] == [True, False, True, False, False, False]
+
+
+def test_each_waiting_file_is_looked_at_once_however_many_batches_have_losses(monkeypatch):
+    hashed = []
+    monkeypatch.setattr(receiving, "key_of", lambda path: hashed.append(path) or seen.key_of(path))
+    receive(desk_of(match="All"), batch(1, "a", 100), *(batch(n, "a", 0, gone=["1"]) for n in range(2, 100)))
+    assert len(hashed) == 100
+
+
+@pytest.mark.parametrize("path", ["", "/", "/a", "/a/", "/a//b///", "a/é/\n"])
+def test_the_digests_along_a_path_are_those_of_its_beginnings(path):
+    names = path.replace("\n", r"\n").split("/")
+    beginnings = ("/".join(names[: depth + 1]) for depth in range(len(names)))
+    assert list(visibility.digests_along(path)) == list(map(visibility._digest, beginnings))
+
+
+ONE = batch(1).to_json()
+OVERSIZE = {
+    "16,000 files": {"batches": [ONE | {"files": [["/a", 0, None, ""]] * 9000}] * 2},
+    "characters of paths": {"batches": [ONE | {"files": [["/" + "a" * 8000, 0, None, ""]] * 100}]},
+    "4000 items": {"batches": [ONE] * 4001},
+    "200 sources": {"sources": {str(number): 0 for number in range(201)}},
+    "valid tuple": {"batches": [ONE | {"files": [0] * 1000}] * 10},
+}
+
+
+@pytest.mark.parametrize(("words", "fields"), OVERSIZE.items(), ids=OVERSIZE)
+def test_a_report_that_no_sensor_writes_is_refused_for_one_reason(words, fields):
+    refusal = kinds.REPORT.read_spec({"spec": report().to_json() | fields})
+    assert isinstance(refusal, Invalid)
+    assert [words in problem.message for problem in refusal.problems] == [True]
+
+
+def test_the_limits_of_a_report_are_above_what_a_sensor_can_write():
+    def most(overhead, as_json):
+        return limits.DISPATCH_BYTES // overhead + limits.SOURCES + reporting._ACKNOWLEDGED_BYTES // len(as_json)
+
+    shortest_file, shortest_batch = '["/a",0,null,"1"],', batch(1, "a", 0).model_dump_json(exclude_none=True)
+    assert most(polling._IN_A_BATCH + len("'/a'1"), shortest_file) < limits.FILES_IN_A_REPORT
+    assert most(polling._BATCH_BYTES, shortest_batch) < limits.BATCHES_IN_A_REPORT
+    assert most(1, "a") + limits.SOURCES * limits.PATH_BYTES < limits.PATH_CHARACTERS_IN_A_REPORT

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from onset.api.ledger import Arrival, TriggerLedger
-from onset.api.report import ListingSummary, ReportSpec, SettlingKey, SourceState
+from onset.api.report import SETTLING_KEYS, ListingSummary, ReportSpec, SettlingKey, SourceState
 from onset.api.sensor_config import SensorConfig
 from onset.rules.files.sensors import source_states, unacknowledged
 from onset.rules.triggers.join import Wait
@@ -17,7 +17,6 @@ from onset.rules.triggers.join import Wait
 PATIENCE = timedelta(minutes=5)
 """After a set has been complete for this long, a source that keeps delivering can't hold it with further files."""
 
-_KEYS_REPORTED = 100
 _VALUE_LENGTH = 64
 
 
@@ -94,7 +93,7 @@ def settling_keys(
         if all(name in groups for name in names):
             values = tuple(groups[name][:_VALUE_LENGTH] for name in names)
             oldest[values] = min(since, oldest.get(values, since))
-    if oldest and (partial or len(oldest) > _KEYS_REPORTED):
+    if oldest and (partial or len(oldest) > SETTLING_KEYS):
         return [SettlingKey(key={}, since=min(oldest.values()))]
     return [SettlingKey(key=dict(zip(names, values, strict=True)), since=oldest[values]) for values in sorted(oldest)]
 

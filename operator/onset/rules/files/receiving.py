@@ -3,8 +3,8 @@
 A sensor may be compromised, so each path is matched against the source that the sensor was asked to list.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -17,7 +17,7 @@ from onset.api.trigger import Match
 from onset.rules.files.seen import key_of
 from onset.rules.files.sensors import unacknowledged
 from onset.rules.files.sources import matcher_of
-from onset.rules.files.visibility import is_under
+from onset.rules.files.visibility import digests_along
 from onset.rules.triggers import pages
 from onset.rules.triggers.dispatch import count_skipped
 from onset.rules.triggers.pages import PageIndex
@@ -26,6 +26,7 @@ from onset.text import plural, quoted
 
 # Without a join, the next batch is taken when this few files are left. Until then it waits in the Report.
 _FEW_FILES = 100
+_IN_A_PAGE = -1  # As a position, it is before all the arrivals in the Ledger itself.
 
 
 def receive(
@@ -42,6 +43,7 @@ def receive(
     # Only for the batches that the Report still has, so that no sensor can make this grow.
     reported = {batch.source for batch in report.batches}
     acknowledged = {source: number for source, number in ledger.acknowledged.items() if source in reported}
+    waiting, sequence, losses = list(ledger.waiting), ledger.sequence, defaultdict[str, _Losses](_Losses)
     for batch in unacknowledged(ledger, report):
         if batch.source in left_over or not (replaced or _has_room(usage, batch.source, trigger)):
             left_over[batch.source] += len(batch.files)
@@ -54,9 +56,15 @@ def receive(
         arrivals = list(arrivals_of(batch.but(files=asked_for, noticed=noticed)))
         for arrival in arrivals:
             usage.add(arrival)
-        ledger = _with_losses(ledger, index, batch) if batch.gone or batch.hidden else ledger
-        ledger = ledger.but(waiting=[*ledger.waiting, *arrivals], sequence=max(ledger.sequence, batch.sequence))
+        if batch.gone or batch.hidden:
+            losses[batch.source].add(batch, len(waiting))
+        waiting += arrivals
+        sequence = max(sequence, batch.sequence)
         acknowledged[batch.source] = max(batch.sequence, acknowledged.get(batch.source, 0))
+    if len(waiting) > len(ledger.waiting) or sequence > ledger.sequence:
+        ledger = ledger.but(waiting=waiting, sequence=sequence)
+    if losses:
+        ledger = _with_losses(ledger, index, losses)
     if not acknowledged.items() <= ledger.acknowledged.items():
         ledger = ledger.but(acknowledged=acknowledged)
     return Received(ledger, drops[-1:], left_over)
@@ -88,22 +96,48 @@ def _has_room(usage: Usage, source: str, trigger: FileTrigger) -> bool:
     return trigger.spec.match is Match.ALL or (usage.counts[source] <= _FEW_FILES and usage.sizes[source] <= share // 4)
 
 
-def _with_losses(ledger: TriggerLedger, index: PageIndex, batch: Batch) -> TriggerLedger:
-    """The Ledger with the waiting arrivals marked whose files the batch says are gone."""
-    gone, hidden = _keys(batch.gone), _keys(batch.hidden)
+class _Losses:
+    """The files that one source's batches say are gone. A batch speaks only of the arrivals from before it."""
 
-    def is_lost(arrival: Arrival) -> bool:
+    def __init__(self) -> None:
+        self._gone: dict[int, int] = {}
+        self._hidden: dict[int, list[tuple[int, frozenset[str]]]] = defaultdict(list)
+        self._by_path: dict[str, int] = {}
+
+    def add(self, batch: Batch, position: int) -> None:
+        """`position` is where the batch's own arrivals begin among those that wait."""
+        self._gone |= dict.fromkeys(_keys(batch.gone), position)
+        unreadable = frozenset(batch.unreadable or ())
+        for key in _keys(batch.hidden):
+            self._hidden[key].append((position, unreadable))
+
+    @property
+    def keys(self) -> set[int]:
+        return self._gone.keys() | self._hidden.keys()
+
+    def has(self, arrival: Arrival, position: int) -> bool:
         if arrival.file is None:
             return False
-        key = int.from_bytes(key_of(arrival.file.path))
-        return key in gone or (key in hidden and not is_under(arrival.file.path, batch.unreadable or ()))
+        if (path := arrival.file.path) not in self._by_path:
+            key = int.from_bytes(key_of(path))
+            places = set(digests_along(path)) if key in self._hidden else set()
+            in_view = (end for end, unreadable in self._hidden.get(key, ()) if places.isdisjoint(unreadable))
+            self._by_path[path] = max([self._gone.get(key, _IN_A_PAGE), *in_view])
+        return position < self._by_path[path]
+
+
+def _with_losses(ledger: TriggerLedger, index: PageIndex, losses: Mapping[str, _Losses]) -> TriggerLedger:
+    """The Ledger with the waiting arrivals marked whose files are gone. `losses` is by source."""
+
+    def is_lost(arrival: Arrival, position: int) -> bool:
+        return arrival.source in losses and losses[arrival.source].has(arrival, position)
 
     index.follow(ledger)
-    slots = index.of_files(batch.source, gone | hidden)
-    lost = {slot: arrival for slot, arrival in zip(slots, index.read(slots), strict=True) if is_lost(arrival)}
-    waiting = [
-        each.but(gone=True) if each.source == batch.source and is_lost(each) else each for each in ledger.waiting
-    ]
+    paged = [source for source in losses if index.counts[source]]
+    slots = [slot for source in paged for slot in index.of_files(source, losses[source].keys)]
+    found = zip(slots, index.read(slots), strict=True)
+    lost = {slot: arrival for slot, arrival in found if losses[slot.source].has(arrival, _IN_A_PAGE)}
+    waiting = [each.but(gone=True) if is_lost(each, position) else each for position, each in enumerate(ledger.waiting)]
     return pages.without(ledger, lost).but(waiting=[*(arrival.but(gone=True) for arrival in lost.values()), *waiting])
 
 

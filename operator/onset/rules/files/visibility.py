@@ -4,12 +4,14 @@ A seen file is stored as a digest, so its path is unknown while it is absent. A 
 directory is therefore kept as hidden. When it is listed again, its path tells whether it was hidden or really gone.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
 from onset.api.report import SourceState
 from onset.text import printable
+
+_DIGEST_BYTES = 6
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,19 @@ def visibility_of(state: SourceState, unreadable: Sequence[str], *, missing: boo
 
 def is_under(path: str, digests: Collection[str]) -> bool:
     """Whether the path, or a directory above it, has one of these digests."""
-    if not digests:
-        return False
-    names = printable(path).split("/")  # Stores report unreadable paths in this form.
-    return any(_digest("/".join(names[:depth])) in digests for depth in range(1, len(names) + 1))
+    return bool(digests) and any(digest in digests for digest in digests_along(path))
+
+
+def digests_along(path: str) -> Iterator[str]:
+    """The digests of the directories above the path, and then its own."""
+    first, *names = printable(path).encode().split(b"/")  # Stores report unreadable paths in this form.
+    so_far = blake2b(first, digest_size=_DIGEST_BYTES)
+    yield so_far.hexdigest()
+    for name in names:
+        before = so_far.hexdigest() if not name else None  # A digest leaves out one slash at the end.
+        so_far.update(b"/" + name)
+        yield before or so_far.hexdigest()
 
 
 def _digest(path: str) -> str:
-    return blake2b(path.removesuffix("/").encode(), digest_size=6).hexdigest()
+    return blake2b(path.removesuffix("/").encode(), digest_size=_DIGEST_BYTES).hexdigest()
