@@ -172,6 +172,7 @@ spec:
                       properties:
                         matchLabels:
                           additionalProperties:
+                            maxLength: 63
                             type: string
                           description: Labels that must all be present.
                           maxProperties: 100
@@ -181,7 +182,8 @@ spec:
                           items:
                             properties:
                               key:
-                                description: The label.
+                                description: The label, of at most 317 characters.
+                                maxLength: 317
                                 type: string
                               operator:
                                 description: How to test it.
@@ -192,8 +194,9 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
-                                description: The values for In and NotIn.
+                                description: The values for In and NotIn, of at most 63 characters each.
                                 items:
+                                  maxLength: 63
                                   type: string
                                 maxItems: 100
                                 type: array

@@ -1,5 +1,7 @@
 """The operator's side of a Ledger, with every step stored and read back."""
 
+import sys
+
 from onset.api import kinds
 from onset.api.ledger import TriggerLedger
 from onset.rules.files import configuring
@@ -9,6 +11,16 @@ from onset.rules.triggers.incomplete_sets import incomplete_sets
 from tests.builders import at, ledger, pipeline, stored
 
 TARGET = pipeline()
+
+
+def calls_of(action):
+    events = []
+    sys.setprofile(lambda _frame, event, _argument: events.append(event))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return sum(event.endswith("call") for event in events)
 
 
 def configured(files, state=None, now="10:00", waits=()):

@@ -1,6 +1,6 @@
 """PipelineTrigger: run a Pipeline when other Pipelines end."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,22 +8,27 @@ from onset.api import limits
 from onset.api.base import Choice, Spec
 from onset.api.filetrigger import JOIN_NEEDS_ALL
 from onset.api.scalars import Name
+from onset.api.schema import at_apply
 from onset.api.trigger import Join, JoiningStatus, Match, TriggerSpec
 
 Outcome = Literal["Succeeded", "Failed", "Stopped"]
 
+# Kubernetes allows no longer label, so a longer one is a mistake.
+_LabelKey = Annotated[str, at_apply(maxLength=317)]
+_LabelValue = Annotated[str, at_apply(maxLength=63)]
+
 
 class Requirement(Spec):
-    key: str
-    """The label."""
+    key: _LabelKey
+    """The label, of at most 317 characters."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     """How to test it."""
-    values: list[str] = Field([], max_length=100)
-    """The values for In and NotIn."""
+    values: list[_LabelValue] = Field([], max_length=100)
+    """The values for In and NotIn, of at most 63 characters each."""
 
 
 class Selector(Spec):
-    match_labels: dict[str, str] = Field({}, max_length=100)
+    match_labels: dict[str, _LabelValue] = Field({}, max_length=100)
     """Labels that must all be present."""
     match_expressions: list[Requirement] = Field([], max_length=100)
     """Tests that must all hold."""

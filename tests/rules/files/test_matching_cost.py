@@ -1,7 +1,6 @@
 """No source and no path makes matching expensive. Work is counted in calls, and memory in bytes."""
 
 import random
-import sys
 import tracemalloc
 
 import pytest
@@ -18,17 +17,7 @@ from onset.rules.files.matcher_cache import MatcherCache
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.wildcards import expression_of
 from tests.builders import CONNECTIONS, at, file_trigger, source
-from tests.rules.support import Desk
-
-
-def calls_of(action):
-    events = []
-    sys.setprofile(lambda _frame, event, _argument: events.append(event))
-    try:
-        action()
-    finally:
-        sys.setprofile(None)
-    return sum(event.endswith("call") for event in events)
+from tests.rules.support import Desk, calls_of
 
 
 @pytest.mark.parametrize("shape", ["*-{}.parquet", "*-{}-*.parquet"])

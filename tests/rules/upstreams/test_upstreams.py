@@ -1,6 +1,7 @@
 """Which Pipelines a PipelineTrigger follows, and what it takes from their Runs."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -9,7 +10,7 @@ from onset.rules.upstreams import receiving
 from onset.rules.upstreams.graph import by_seniority, graph_of
 from onset.rules.upstreams.upstream_arrivals import UpstreamArrivals
 from tests.builders import at, condition, finished, ledger, pipeline_trigger, stamp
-from tests.rules.support import Desk
+from tests.rules.support import Desk, calls_of
 
 PIPELINES = {"load": {"team": "finance"}, "report": {"team": "sales"}, "notify": {}, "page": {}}
 EVERY = {"selector": {}, "outcomes": ["Failed"]}
@@ -345,3 +346,32 @@ def test_a_suspended_trigger_that_owes_20_000_runs_keeps_a_small_ledger(suspende
     follower.catch_up(runs, refusal="the trigger is suspended", room=0)
     assert (follower.ledger.skipped, (follower.counts() + follower.received.left_over).total()) == (skipped, waiting)
     assert follower.largest < 300_000
+
+
+def selected_by(selector, pipelines):
+    return set(graph_of({"trigger": pipeline_trigger({"selector": selector}).spec}, pipelines).follows("trigger"))
+
+
+def test_tests_of_one_label_must_all_hold():
+    pipelines = {"a": {"team": "a"}, "b": {"team": "b"}, "c": {"team": "c"}, "none": {}}
+    selects = {
+        ("In", "ab"): {"a", "b"},
+        ("In", "bc"): {"b", "c"},
+        ("In", ""): set(),
+        ("NotIn", "a"): {"b", "c", "none"},
+        ("NotIn", "b"): {"a", "c", "none"},
+        ("Exists", ""): {"a", "b", "c"},
+        ("DoesNotExist", ""): {"none"},
+    }
+    for first, second in product(selects, repeat=2):
+        tests = [{"key": "team", "operator": name, "values": list(values)} for name, values in (first, second)]
+        both = selects[first] & selects[second]
+        assert selected_by({"matchExpressions": tests}, pipelines) == both
+        assert selected_by({"matchExpressions": tests, "matchLabels": {"team": "b"}}, pipelines) == both & {"b"}
+
+
+def test_the_size_of_a_selector_does_not_multiply_the_work_for_each_pipeline():
+    tests = [{"key": f"key{number}", "operator": "NotIn", "values": ["a"]} for number in range(100)]
+    spec = pipeline_trigger({"selector": {"matchExpressions": tests}}).spec
+    graph = graph_of({"trigger": spec}, {f"p{number}": {"key1": "b"} for number in range(100)})
+    assert calls_of(lambda: graph.follows("trigger")) < 20 * 100

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any, Generic, TypeVar
 
 from onset.api.kinds import PipelineTrigger
-from onset.api.pipelinetrigger import PipelineTriggerSpec, Requirement, Selector, Upstream
+from onset.api.pipelinetrigger import PipelineTriggerSpec, Selector, Upstream
 from onset.api.reasons import Reason
 
 Edges = dict[str, set[str]]
@@ -39,11 +39,39 @@ class _Index(Generic[K]):
                 del self._names[key]
 
 
+class _Selection:
+    """A selector with its tests merged by label. Matching then costs no more than the Pipeline has labels."""
+
+    def __init__(self, selector: Selector) -> None:
+        self._required = set(selector.match_labels)
+        self._forbidden: set[str] = set()
+        self._only = {key: {value} for key, value in selector.match_labels.items()}
+        self._never: dict[str, set[str]] = {}
+        for each in selector.match_expressions:
+            if each.operator == "In":
+                self._required.add(each.key)
+                self._only.setdefault(each.key, set(each.values)).intersection_update(each.values)
+            elif each.operator == "NotIn":
+                self._never.setdefault(each.key, set()).update(each.values)
+            else:
+                (self._required if each.operator == "Exists" else self._forbidden).add(each.key)
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return (
+            labels.keys() >= self._required
+            and labels.keys().isdisjoint(self._forbidden)
+            and all(labels[key] in values for key, values in self._only.items())
+            and not any(labels[key] in self._never[key] for key in labels.keys() & self._never.keys())
+        )
+
+
 class Graph:
     """Each answer looks only at the part of the graph that it depends on, and is kept until the next change."""
 
     def __init__(self) -> None:
         self._specs: dict[str, PipelineTriggerSpec] = {}
+        self._selections: dict[str, list[_Selection | None]] = {}
+        """One for each of the trigger's upstreams."""
         self._seniority: dict[str, Seniority] = {}
         self._labels: dict[str, Mapping[str, str]] = {}
         self._pipelines_with = _Index[Label]()
@@ -71,9 +99,11 @@ class Graph:
             if trigger == (self._seniority[name], self._specs[name]):
                 return
             self._mark(name, False)
-            del self._specs[name], self._seniority[name]
+            del self._specs[name], self._seniority[name], self._selections[name]
         if trigger:
             self._seniority[name], self._specs[name] = trigger
+            selectors = (upstream.selector for upstream in self._specs[name].upstreams)
+            self._selections[name] = [_Selection(selector) if selector else None for selector in selectors]
             self._mark(name, True)
         self._follows, self._cycles = {}, {}
 
@@ -83,7 +113,7 @@ class Graph:
 
     def follows(self, trigger: str) -> Follows:
         if trigger not in self._follows:
-            self._follows[trigger] = self._find_follows(self._specs[trigger]) if trigger in self._specs else {}
+            self._follows[trigger] = self._find_follows(trigger) if trigger in self._specs else {}
         return self._follows[trigger]
 
     def followers(self, pipeline: str) -> list[str]:
@@ -107,8 +137,8 @@ class Graph:
 
     def just_upstream_of(self, trigger: str) -> set[str]:
         """The triggers that start a Pipeline that this one names or selects."""
-        upstreams = self._specs[trigger].upstreams if trigger in self._specs else ()
-        pipelines = (pipeline for upstream in upstreams for pipeline in self._pipelines_of(upstream))
+        upstreams = self._upstreams_of(trigger) if trigger in self._specs else ()
+        pipelines = (pipeline for _, found in upstreams for pipeline in found)
         return {name for pipeline in pipelines for name in self._triggers_starting[pipeline]}
 
     def with_those_upstream(self, triggers: Iterable[str]) -> set[str]:
@@ -128,12 +158,13 @@ class Graph:
         self._triggers_selecting.mark(required, name, is_present)
         self._triggers_starting.mark([spec.pipeline], name, is_present)
 
-    def _find_follows(self, spec: PipelineTriggerSpec) -> Follows:
+    def _find_follows(self, trigger: str) -> Follows:
+        spec = self._specs[trigger]
         follows: Follows = {}
         selects = any(upstream.selector for upstream in spec.upstreams)
         downstream = self._downstream_of(spec.pipeline) if selects else ()
-        for upstream in sorted(spec.upstreams, key=lambda upstream: upstream.pipeline is None):
-            for pipeline in self._pipelines_of(upstream):
+        for upstream, pipelines in sorted(self._upstreams_of(trigger), key=lambda each: each[0].pipeline is None):
+            for pipeline in pipelines:
                 if upstream.pipeline or pipeline not in downstream:
                     follows.setdefault(pipeline, set()).update(upstream.outcomes)
         return follows
@@ -162,16 +193,21 @@ class Graph:
         for name in dict.fromkeys(
             name for label in (None, *labels.items()) for name in self._triggers_selecting[label]
         ):
-            upstreams = () if name in except_for else self._specs[name].upstreams
-            if any(upstream.selector and _matches(upstream.selector, labels) for upstream in upstreams):
+            selections = () if name in except_for else self._selections[name]
+            if any(selection and selection.matches(labels) for selection in selections):
                 yield name
 
-    def _pipelines_of(self, upstream: Upstream) -> list[str]:
-        if (selector := upstream.selector) is None:
+    def _upstreams_of(self, trigger: str) -> Iterator[tuple[Upstream, list[str]]]:
+        """Each with the Pipelines that it names or selects."""
+        for upstream, selection in zip(self._specs[trigger].upstreams, self._selections[trigger], strict=True):
+            yield upstream, self._pipelines_of(upstream, selection)
+
+    def _pipelines_of(self, upstream: Upstream, selection: _Selection | None) -> list[str]:
+        if (selector := upstream.selector) is None or selection is None:
             return [upstream.pipeline] if upstream.pipeline else []
         required = _one_required_of(selector)
         candidates = (name for label in required for name in self._pipelines_with[label]) if required else self._labels
-        return [name for name in candidates if _matches(selector, self._labels[name])]
+        return [name for name in candidates if selection.matches(self._labels[name])]
 
 
 def graph_of(triggers: Mapping[str, PipelineTriggerSpec], pipelines: Mapping[str, Mapping[str, str]]) -> Graph:
@@ -249,14 +285,3 @@ def _one_required_of(selector: Selector) -> list[Label]:
         return [max(selector.match_labels.items())]
     listing = next((each for each in selector.match_expressions if each.operator == "In"), None)
     return [(listing.key, value) for value in dict.fromkeys(listing.values)] if listing else []
-
-
-def _matches(selector: Selector, labels: Mapping[str, str]) -> bool:
-    has_labels = selector.match_labels.items() <= labels.items()
-    return has_labels and all(_meets(requirement, labels) for requirement in selector.match_expressions)
-
-
-def _meets(requirement: Requirement, labels: Mapping[str, str]) -> bool:
-    if requirement.operator in ("Exists", "DoesNotExist"):
-        return (requirement.key in labels) == (requirement.operator == "Exists")
-    return (labels.get(requirement.key) in requirement.values) == (requirement.operator == "In")
