@@ -1,5 +1,6 @@
 import pytest
 
+from tests.rules.support import calls_of
 from tests.rules.times.support import at, coming, coming_days, problems, timetable
 
 
@@ -127,3 +128,25 @@ def test_mistakes(field, value, said):
     message = problems(daily={}, exclude={field: [value]})[f"spec.exclude.{field}[0]"]
     assert value in message
     assert said in message
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"interval": {"every": "7s"}, "exclude": {"weekends": True, "shift": "Next"}}, 0.01),
+        ({"cron": "0 9 * * 1-5"}, 0.01),
+        ({"cron": "0 0 9 * * ? 1990-1991"}, 0),
+        ({"daily": {}, "start": "1998-01-01"}, 0),
+        ({"once": "1990-01-01 10:00"}, 0),
+        ({"once": "2030-01-01 10:00"}, 0),
+    ],
+)
+def test_a_rough_count_is_exact_for_three_years_of_times_and_close_beyond(fields, error):
+    table, span = timetable(**fields), (at("1985-01-01T00:00:00Z"), at("2000-01-01T00:00:00Z"))
+    assert table.rough_count(*span) == pytest.approx(table.count(*span), rel=error, abs=0)
+
+
+def test_a_rough_count_of_decades_costs_no_more_than_a_count_of_four_years():
+    table, now = timetable(cron="* * * * *"), at("2027-01-01T00:00:00Z")
+    four_years = calls_of(lambda: table.count(at("2023-01-01T00:00:00Z"), now))
+    assert calls_of(lambda: table.rough_count(at("0001-01-01T00:00:00Z"), now)) < four_years

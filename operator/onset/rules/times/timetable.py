@@ -1,7 +1,7 @@
 """The times at which something fires."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from onset.rules.times.units import DAY, datetime_of, days_between, floor_second
 
 # All layers are searched this far at a time. Otherwise a layer with no days left would be searched to the last year.
 _LOOK_AHEAD_DAYS = 366
+_COUNTED_EXACTLY = timedelta(days=3 * 366)
 
 
 class Layer(Protocol):
@@ -60,6 +61,20 @@ class Timetable:
         """How many times there are with after < time <= through."""
         walk = self._walk(floor_seconds(after) + 1, floor_seconds(through) + 1, direction=1)
         return sum(firing.bit_count() for _, firing in walk)
+
+    def rough_count(self, after: datetime, through: datetime) -> int:
+        """Like `count`, which visits every day, but times more than three years after the first are estimated.
+
+        It is 0 only if there are none.
+        """
+        if through - after <= _COUNTED_EXACTLY:
+            return self.count(after, through)
+        if (last := self.last(after, through)) is None:
+            return 0
+        first = self.next_after(after) or last
+        if last - first <= _COUNTED_EXACTLY:
+            return 1 + self.count(first, last)
+        return 1 + round(self.count(first, first + _COUNTED_EXACTLY) * ((last - first) / _COUNTED_EXACTLY))
 
     def last(self, after: datetime, through: datetime) -> datetime | None:
         """The latest time with after < time <= through."""
