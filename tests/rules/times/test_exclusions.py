@@ -1,5 +1,6 @@
 import pytest
 
+from onset.rules.times.holiday_calendars import holidays_in
 from tests.rules.support import calls_of
 from tests.rules.times.support import at, coming, coming_days, problems, timetable
 
@@ -150,3 +151,9 @@ def test_a_rough_count_of_decades_costs_no_more_than_a_count_of_four_years():
     table, now = timetable(cron="* * * * *"), at("2027-01-01T00:00:00Z")
     four_years = calls_of(lambda: table.count(at("2023-01-01T00:00:00Z"), now))
     assert calls_of(lambda: table.rough_count(at("0001-01-01T00:00:00Z"), now)) < four_years
+
+
+def test_a_time_that_is_always_a_holiday_computes_every_year_for_only_one_calendar():
+    holidays_in.cache_clear()
+    assert "spec.exclude" in problems(cron="0 0 4 7 *", exclude={"holidays": ["DE", "FR", "GB", "IT", "US"]})
+    assert holidays_in.cache_info().misses < 100

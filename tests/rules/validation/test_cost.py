@@ -1,4 +1,6 @@
+from onset.api.pipeline import PipelineSpec
 from onset.rules.validation.checks import file_trigger_problems
+from onset.rules.validation.template import pipeline_problems
 from tests.builders import CONNECTIONS, file_trigger, source
 
 
@@ -18,3 +20,9 @@ def test_the_sources_after_the_one_that_uses_up_the_memory_are_not_compiled():
 def test_a_trigger_may_have_large_counts_in_every_source():
     sources = [source(f"s{number}", regex=r"(?P<a>[^/]{1,255})/(?P<b>[^/]{1,255})") for number in range(20)]
     assert file_trigger_problems(file_trigger(*sources).spec, CONNECTIONS) == []
+
+
+def test_too_many_containers_are_one_mistake():
+    spec = PipelineSpec(job_template={"spec": {"template": {"spec": {"containers": [{}] * 60_000}}}})
+    (problem,) = pipeline_problems(spec)
+    assert "at most 200" in problem.message

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
 from onset.api.schedule import Exclude
@@ -37,8 +38,17 @@ class Exclusions:
     def is_open(self, day: int) -> bool:
         if (self.weekends and weekday_of(day) >= SATURDAY) or self._dates_around(day):
             return False
-        year = date_of(day).year
-        return not any(day in holidays_in(calendar, year) for calendar in self.calendars)
+        year, calendars = date_of(day).year, self._likeliest_first
+        for position, calendar in enumerate(calendars):
+            if day in holidays_in(calendar, year):
+                calendars.insert(0, calendars.pop(position))
+                return False
+        return True
+
+    @cached_property
+    def _likeliest_first(self) -> list[HolidayCalendar]:
+        """A search that meets the same holiday every year then doesn't compute those years for the other calendars."""
+        return list(self.calendars)
 
     def business_days(self, month: Month, *, needed: int) -> list[int]:
         """The numbers of the month's open weekdays. Empty if there are fewer than `needed`."""

@@ -62,8 +62,8 @@ class _Container(Container):
 
 
 class _Pod(Model):
-    containers: list[_Container] = Field(min_length=1)
-    init_containers: list[_Container] = []
+    containers: list[_Container] = Field(min_length=1, max_length=limits.CONTAINERS)
+    init_containers: list[_Container] = Field([], max_length=limits.CONTAINERS)
     volumes: list[_Volume] = []
     restart_policy: str = "Never"
     active_deadline_seconds: int | None = None
@@ -179,7 +179,7 @@ def _pod_problems(pipeline: PipelineSpec, pod: _Pod) -> Iterator[FieldError]:
 
 def _download_mount_problems(pod: _Pod) -> Iterator[FieldError]:
     """The download step shares a mount at that path. On a lasting volume, Runs would get each other's files."""
-    lasting = [volume.name for volume in pod.volumes if (volume.model_extra or {}).keys() - {"emptyDir", "ephemeral"}]
+    lasting = {volume.name for volume in pod.volumes if (volume.model_extra or {}).keys() - {"emptyDir", "ephemeral"}}
     mounts = {
         f"{_POD}.{group}[{index}].volumeMounts[{position}]": mount
         for group, containers in (("initContainers", pod.init_containers), ("containers", pod.containers))
@@ -189,7 +189,7 @@ def _download_mount_problems(pod: _Pod) -> Iterator[FieldError]:
     }
     for field, mount in mounts.items():
         is_another = mount.get("name") != next(iter(mounts.values())).get("name")
-        if mount.get("name") in lasting or is_another or mount.get("subPath") or mount.get("subPathExpr"):
+        if str(mount.get("name")) in lasting or is_another or mount.get("subPath") or mount.get("subPathExpr"):
             wanted = "the whole of one emptyDir or ephemeral volume"
             yield FieldError(field, f"downloads go to {DOWNLOADS}, so every mount there must be {wanted}")
 
