@@ -292,3 +292,23 @@ async def test_a_trigger_does_not_end_over_an_unreadable_directory(world, remedy
         await asyncio.sleep(120)
 
     assert (world.files_of("inbox"), ready(world)[:5]) == (fired, "Ended")
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [("/in/" + "a" * 8189, "is longer than 8,192 bytes"), ("/in" + "/a" * 1025, "is more than 1,024 directories deep")],
+    ids=["long", "deep"],
+)
+@simulated
+async def test_a_file_whose_path_is_past_the_limits_does_not_fire_and_the_status_names_it(world, path, words):
+    watch(world, sources=[source("in") | {"path": "/in/**"}])
+    async with world.running():
+        await asyncio.sleep(5)
+        world.bucket.put(path)
+        world.bucket.put("/in/short")
+        await asyncio.sleep(600)
+
+    assert sets(world) == [["/in/short"]]
+    (status,) = world.status(kinds.FILE_TRIGGER, "inbox")["sources"]
+    assert status["error"].startswith(f"The path '{path[:100]}")
+    assert status["error"].endswith(f"{words}, so the file can't fire.")
