@@ -25,8 +25,6 @@ PATH_CHARACTERS_IN_A_REPORT = 768 * 1024
 BATCHES_IN_A_REPORT = 4000
 SOURCES_IN_A_REPORT = 200
 FILES_IN_A_RUN = 1000
-# Onset's own Runs have under 72 KiB of paths, so this leaves them over 650 steps for each character.
-STEPS_TO_CHECK_A_RUN = 50_000_000
 RUNS_IN_A_SET = 500
 WAITING_BYTES_OF_A_SOURCE = 48 * 1024 * 1024
 # Of the arrivals that one step hands to Runs. A Ledger can hold that twice, and etcd takes 1.5 MiB.

@@ -7,17 +7,15 @@ import pytest
 from wcmatch import glob
 
 from onset.api import limits
-from onset.api.ledger import Arrival, FoundFile
 from onset.api.problems import Invalid
 from onset.api.run import RunSpec
 from onset.rules.files import matcher_cache
 from onset.rules.files.access import NotCovered, grants_for
-from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.files.matcher_cache import MatcherCache
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.wildcards import expression_of
-from tests.builders import CONNECTIONS, at, file_trigger, source
-from tests.rules.support import Desk, calls_of
+from tests.builders import CONNECTIONS, file_trigger, source
+from tests.rules.support import calls_of
 
 
 @pytest.mark.parametrize("shape", ["*-{}.parquet", "*-{}-*.parquet"])
@@ -148,37 +146,6 @@ def test_a_path_past_the_limits_is_refused(path, words):
     assert not PathMatcher("/**", None, None).matches(path)
     with pytest.raises(NotCovered, match=words):
         grants_for(run_for("in", path), file_trigger(source(path="/**")), CONNECTIONS)
-
-
-LONG, DEEP = ["/" + "ab" * 4000] * 23, ["/a" * 1000] * 90
-MANY_WILDCARDS = [f"*{number}x*/*{number}y*" for number in range(limits.IGNORE_PATTERNS)]
-
-
-@pytest.mark.parametrize(
-    ("sources", "paths"),
-    [
-        ([source(path="/**", regex="a.{1000}c|$")], LONG),
-        ([source(path="/**", ignore=MANY_WILDCARDS)], DEEP),
-        ([source(f"renamed{number}", path="/**", regex="a.{99}c|$") for number in range(20)], LONG),
-    ],
-    ids=["regex", "globs", "every source"],
-)
-def test_a_run_whose_check_could_take_too_long_is_refused(sources, paths):
-    event = {"files": [{"source": "in", "path": path} for path in paths]}
-    with pytest.raises(NotCovered, match="over 50,000,000 steps"):
-        grants_for(RunSpec(pipeline="load", event=event), file_trigger(*sources), CONNECTIONS)
-
-
-@pytest.mark.parametrize("length", [20, 250, 1000, 8000])
-@pytest.mark.parametrize("regex", [r"(?P<a>[^/]{1,255})/(?P<b>[^/]{1,255})/\pL{2,30}", CUSTOMERS.replace(",", "|")])
-def test_the_largest_runs_that_onset_makes_pass_the_check(regex, length):
-    trigger = file_trigger(source(path="/**", regex=regex), runPer="Batch")
-    paths = [f"/in/{number}/ab0co".ljust(length, "x") for number in range(100_000 // length)][:1000]
-    files = [FoundFile(connection="s3", path=path, size=1, version="1", revision=1) for path in paths]
-    arrivals = [Arrival(source="in", noticed=at("10:00"), file=file) for file in files]
-    runs = Desk(FileArrivals(trigger, CONNECTIONS)).drain(*arrivals)
-    assert sum(len(run.spec.event.files) for run in runs) == len(paths)
-    assert all(grants_for(run.spec, trigger, CONNECTIONS) for run in runs)
 
 
 def test_too_many_sets_are_refused_before_they_are_translated():

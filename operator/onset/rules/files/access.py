@@ -1,9 +1,7 @@
 """Which files a Run's Job may access. Anyone can write a Run's event, so the FileTrigger decides."""
 
 from collections.abc import Mapping
-from itertools import accumulate
 
-from onset.api import limits
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import FileTrigger
 from onset.api.run import Event, Grant, RunSpec
@@ -33,12 +31,6 @@ def grants_for(
     if trigger.spec.pipeline != run.pipeline:
         raise NotCovered(f"FileTrigger {name} is for Pipeline {trigger.spec.pipeline}, not {run.pipeline}")
     coverage = Coverage(trigger, connections)
-    steps = accumulate(map(coverage.steps_for, run.event.files or ()))
-    if any(so_far > limits.STEPS_TO_CHECK_A_RUN for so_far in steps):
-        raise NotCovered(
-            f"Checking these paths against FileTrigger {name} could take over {limits.STEPS_TO_CHECK_A_RUN:,} steps; "
-            "put fewer files in a Run, or use + or * in place of large counts in regex"
-        )
     grants = {}
     for file in run.event.files or ():
         if problem := past_limits(file.path):

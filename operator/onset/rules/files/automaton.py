@@ -22,8 +22,6 @@ _SETS = _REGEX_SIZE // 8  # No more fit in the regex, and translating them all t
 _COMPARISONS = 2048
 _COMPARISONS_OF_DEFAULT_IGNORES = 32
 _REMEMBERED_STATES = 64
-# A step is what RE2 needs to compare one character with one place. These are measured against that.
-_STEPS_TO_ENTER, _STEPS_OF_A_TEST, _COMPARISONS_IN_A_STEP = 25, 7, 50
 _TOO_INTRICATE = "is too intricate to match quickly; use fewer braces and wildcards, or several sources"
 
 _RANGE = re.compile(r"([^\\])-(.)", re.DOTALL)
@@ -82,11 +80,6 @@ class Automaton:
         if len(tests) == 1 and not state & self._of_names:
             return tests[0]
         return lambda name: self._matched(state, name)
-
-    def steps_for(self, path: str) -> int:
-        """About how much work it takes, at worst, to follow the path."""
-        for_a_name = _STEPS_TO_ENTER + _STEPS_OF_A_TEST * len(self._by_regex)
-        return path.count("/") * for_a_name + len(path) * self._comparisons // _COMPARISONS_IN_A_STEP
 
     def globs_at(self, state: int) -> frozenset[Glob]:
         """What is left of the globs, with their braces expanded. Only a store needs this, to plan a listing."""

@@ -71,10 +71,6 @@ class Coverage:
         """For a file in a Run's event."""
         return self._find(file.source, file.path, lambda bound: bound.store.url_of(file.path) == file.url)
 
-    def steps_for(self, file: EventFile) -> int:
-        """About how much work `source_of_entry` takes at worst."""
-        return sum(matcher.steps_for(file.path) for _, matcher in self._usable(file.source))
-
     def has_source(self, name: str) -> bool:
         return any(source.name == name for source in self._sources)
 
@@ -102,7 +98,7 @@ class Coverage:
     def _find(self, name: str, path: str, is_same_store: Callable[[BoundSource], bool]) -> BoundSource | None:
         """Its own source as it is or was, or that source renamed, or else that source where it points now."""
         pointed_elsewhere = None
-        for bound, matcher in self._usable(name):
+        for bound, matcher in self._usable(name if name in self._current_names else None):
             if matcher.matches(path):
                 if is_same_store(bound):
                     return bound
@@ -110,9 +106,8 @@ class Coverage:
                     pointed_elsewhere = pointed_elsewhere or bound
         return pointed_elsewhere
 
-    def _usable(self, source: str) -> list[tuple[BoundSource, PathMatcher]]:
-        """The sources of that name, or all if the spec has none. A matcher is built only when a file needs it."""
-        name = source if source in self._current_names else None
+    def _usable(self, name: str | None) -> list[tuple[BoundSource, PathMatcher]]:
+        """The sources of that name, or all of them. A matcher is built only when a file needs it."""
         if name not in self._candidates:
             usable = []
             for bound in self._bound:

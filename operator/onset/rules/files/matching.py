@@ -35,7 +35,6 @@ __all__ = ["DirectoryPlan", "Glob", "PathMatcher", "directory_plan"]
 _REMEMBERED_DIRECTORIES = 64
 _REMEMBERED_CHARACTERS = 8 * 1024
 _BYTES_OF_ANY_MATCHER = 32 * 1024
-_STEPS_OF_ANY_MATCH = 200
 
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -115,13 +114,6 @@ class PathMatcher:
             if not match.accepts(name) or name in {"", ".", ".."} or "\0" in path:
                 return False
         return self._regex is None or self._regex.is_in(path)
-
-    def steps_for(self, path: str) -> int:
-        """About how much work `matches` takes at worst. Most paths take far less."""
-        if not (path == self.path if self._literal else path.startswith(self.root)):
-            return _STEPS_OF_ANY_MATCH
-        in_globs = self._wanted.steps_for(path) + self._ignored.steps_for(path)
-        return _STEPS_OF_ANY_MATCH + in_globs + (len(path) * self._regex.steps if self._regex else 0)
 
     def groups(self, path: str) -> dict[str, str]:
         return self._regex.groups(path) if self._regex else {}

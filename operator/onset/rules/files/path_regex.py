@@ -17,7 +17,6 @@ _TOKEN = re.compile(
     r"\{(?:\d+,)?(\d+),?\}|(\\Q.*?(?:\\E|\Z)|\\[pPx]\{.*?\}|\\.|\[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^\]])*+\]|.)",
     re.DOTALL,
 )
-_WORD = re.compile(r"[\w-]+")
 
 
 class PathRegex:
@@ -40,10 +39,6 @@ class PathRegex:
         self.group_names: frozenset[str] = frozenset(checked.groupindex)
         self.weight: int = memory * (2 if self.group_names else 1)
         """At most how many bytes it can come to hold."""
-        words = [len(word) for word in _WORD.findall(text)]
-        # A list of names is long, but a path can follow only about one of them at a time.
-        self.steps: int = max(_places(text) - sum(words), 0) + max(words, default=0)
-        """About how many places one character of a path may be compared with."""
 
     def is_in(self, path: str) -> bool:
         try:
