@@ -60,10 +60,12 @@ async def _idle_schedules(chart, count):
             start_up = await operator.await_catching_up()
             cpu = operator.cpu_seconds()
             await asyncio.sleep(_IDLE_SECONDS)
-            cpu, peak = operator.cpu_seconds() - cpu, max(operator.peak_mebibytes(), first_peak)
+            cpu, scrape = operator.cpu_seconds() - cpu, await operator.scrape_seconds()
+            peak = max(operator.peak_mebibytes(), first_peak)
     writes = fake.writes.total() - fake.writes["leases"]
     yield limit_row(f"{count:,} idle Schedules with their Pipelines (fake): peak memory", peak, "MiB", 700)
     yield Row("The same: start-up", seconds([start_up]))
+    yield Row("The same: one scrape of the metrics", seconds([scrape]))
     yield Row("The same: CPU", f"{100 * cpu / _IDLE_SECONDS:.2f} % of a core")
     work = f"The same: writes from start-up until {_IDLE_SECONDS} s later, apart from the Lease"
     yield Row(work, f"{writes}", goal="none", met=not writes)

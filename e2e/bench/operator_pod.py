@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import time
 from contextlib import asynccontextmanager
 
 from e2e.bench import tools
@@ -21,6 +22,11 @@ class OperatorPod:
     def peak_mebibytes(self):
         """Fails if the pod has been restarted, for its memory or by a probe."""
         return tools.peak_mebibytes(self._pod)
+
+    async def scrape_seconds(self):
+        began = time.time()
+        await asyncio.to_thread(tools.metrics_text, self._pod)
+        return time.time() - began
 
     async def await_catching_up(self):
         return await asyncio.to_thread(tools.start_up_seconds, self._space, name_of(self._pod))

@@ -119,11 +119,14 @@ class Watcher:
                 self.completed.setdefault(name_of(body), time.time())
 
 
+def metrics_text(pod):
+    return requests.get(f"http://{pod['status']['podIP']}:8080/metrics", proxies={"http": None}).text
+
+
 def scrape(pod):
     """A pod's metrics, summed over their labels."""
-    text = requests.get(f"http://{pod['status']['podIP']}:8080/metrics", proxies={"http": None}).text
     totals = {}
-    for family in text_string_to_metric_families(text):
+    for family in text_string_to_metric_families(metrics_text(pod)):
         for sample in family.samples:
             totals[sample.name] = totals.get(sample.name, 0) + sample.value
     return totals

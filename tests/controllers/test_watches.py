@@ -1,8 +1,10 @@
 """The watch path that ships: real kopf, over HTTP, against an API server on loopback."""
 
 import asyncio
+import json
 import signal
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +18,7 @@ from onset.kube.login import Login, NoCluster
 from onset.kube.transport import HttpTransport
 from onset.rules.manifests.pods import Image
 from tests.builders import body
+from tests.controllers import loopback_api
 from tests.controllers.loopback_api import LoopbackApi
 
 pytestmark = pytest.mark.timeout(60)
@@ -402,3 +405,23 @@ async def test_only_a_few_lists_are_made_at_once(api, monkeypatch):
         assert len(begun) == 16
         may_list.set()
         await until(informer.synced.is_set)
+
+
+@pytest.mark.parametrize("depth", [150, 600, 9999])
+async def test_a_deeply_nested_object_stops_no_list_and_no_watch(api, monkeypatch, depth):
+    # The server's own JSON library can't write that, so a placeholder is replaced on the way out.
+    nested = '{"a\\"[":[' * (depth // 2) + "]}" * (depth // 2)
+    dumps = SimpleNamespace(loads=json.loads, dumps=lambda value: json.dumps(value).replace('"nested"', nested))
+    monkeypatch.setattr(loopback_api, "json", dumps)
+
+    def put(name):
+        api.put(PIPELINE, sample(PIPELINE, name) | {"spec": {"jobTemplate": {"spec": "nested"}}})
+
+    put("listed")
+    async with running(api) as (_, cache):
+        put("watched")
+        await until(lambda: len(cache.all(PIPELINE)) == 2)
+        assert api.count("version", PIPELINE) == 1
+    assert {str(each.parsed) for each in cache.all(PIPELINE)} == {
+        "spec.jobTemplate: is nested more than 32 levels deep"
+    }

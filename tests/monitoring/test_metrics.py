@@ -4,11 +4,14 @@ import re
 from datetime import timedelta
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from onset.api import kinds, labels
 from onset.controllers.index import INDEXERS
 from onset.controllers.metrics import Metrics
+from onset.controllers.trackers import OpenFailures
 from onset.kube.cache import Cache
+from onset.kube.serving import exposition
 from onset.rules.schedules.firing import delay_of
 from onset.sensor.metrics import Metrics as SensorMetrics
 from tests.builders import at, condition, finished, pipeline, run, schedule, stamp
@@ -22,9 +25,9 @@ TRIGGERED = {"annotations": {labels.TRIGGER_UID: "uid-tick"}}
 
 def leading(*resources):
     cache, metrics = Cache(INDEXERS), Metrics()
+    metrics.follow(cache, OpenFailures(cache).counts)
     for resource in resources:
         cache.remember(resource)
-    metrics.follow(cache)
     return metrics
 
 
@@ -51,7 +54,20 @@ def test_open_failures_count_for_the_pipeline_that_their_trigger_names_even_if_t
     def exported(*resources):
         return leading(*resources).registry.get_sample_value("onset_open_failures", LOAD)
 
-    assert (exported(pipeline()), exported(schedule(daily={}), *failures)) == (0, 2)
+    tick = schedule(daily={})
+    assert (exported(pipeline()), exported(tick, *failures), exported(*failures, tick)) == (0, 2, 2)
+
+
+def test_a_large_scrape_comes_in_small_parts_that_read_as_whole_families():
+    metrics = leading(*(pipeline(f"p{number}") for number in range(600)))
+    metrics.run_ended(finished("p0-1", "10:02", pipeline="p0", status={"startTime": stamp("10:01")}))
+    parts = list(exposition(metrics.registry))
+    families = list(text_string_to_metric_families(b"".join(parts).decode()))
+    samples = {family.name: [sample.value for sample in family.samples] for family in families}
+
+    assert max(part.count(b"\n") for part in parts) < 300
+    assert (len(samples), len(samples["onset_runs"])) == (len(families), 2400)
+    assert samples["onset_run_duration_seconds"] == [0, 1, 1, 1, 1, 1, 1, 1, 60]
 
 
 def test_a_duration_runs_from_the_job_to_the_end():

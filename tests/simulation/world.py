@@ -42,6 +42,14 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._now
 
+    def run_in_executor(self, executor, function, *arguments):
+        """Without a thread, so that a seed takes the same course each time. Other tasks still get to run first."""
+
+        async def later():
+            return function(*arguments)
+
+        return self.create_task(later())
+
 
 def simulate(coroutine):
     with asyncio.Runner(loop_factory=_VirtualLoop) as runner:

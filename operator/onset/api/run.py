@@ -131,15 +131,20 @@ class OversizeEvent(Event):
     size: int
 
 
-def _unchanging(field: str) -> Rule:
-    same = f"has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
-    return Rule(same, f"{field} can't change; only stop can. Make a new Run instead")
+def _is_unchanged(field: str) -> str:
+    return f"has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
 
 
 class RunSpec(Spec):
     """One execution of a Pipeline: its cause, parameters, Job and outcome."""
 
-    rules = tuple(map(_unchanging, ("pipeline", "parameters", "event")))
+    # One rule, because the API server checks each of them again at every write of the status.
+    rules = (
+        Rule(
+            " && ".join(["self.pipeline == oldSelf.pipeline", *map(_is_unchanged, ("parameters", "event"))]),
+            "pipeline, parameters and event can't change; only stop can. Make a new Run instead",
+        ),
+    )
 
     pipeline: Name
     """The Pipeline to run."""

@@ -28,7 +28,7 @@ from onset.rules.instants import earliest
 from onset.rules.triggers import dispatch, summaries, waiting
 from onset.rules.triggers.dispatch import ArrivalSource, Step
 from onset.rules.triggers.incomplete_sets import incomplete_sets, missing_sources
-from onset.rules.triggers.pages import PageIndex
+from onset.rules.triggers.pages import NewPage, PageIndex
 from onset.rules.triggers.waiting import Received, Usage
 from onset.text import plural
 
@@ -69,32 +69,35 @@ async def dispatch_arrivals(
 ) -> Dispatched:
     """Create the outbox's Runs. Then, in one write, clear the outbox, receive new arrivals and fill it again."""
     trigger, state = arrival_source.trigger, state_of(ledger)
-    target = target_of(context, trigger)
+    target, in_thread = target_of(context, trigger), partial(context.threads.run, trigger.namespace)
     blocker = target.blocker
     if state.outbox and (pipeline := target.pipeline):
-        manifests = [run for entry in state.outbox for run in dispatch.runs_of(entry, arrival_source, pipeline)]
-        blocker = await create_runs(context, trigger, manifests)
+        manifests = (run for entry in state.outbox for run in dispatch.runs_of(entry, arrival_source, pipeline))
+        blocker = await create_runs(context, trigger, await in_thread(lambda: list(manifests)), in_groups=True)
         target = target_of(context, trigger)
         # After a refusal too, or the Runs that were made could never be pruned to make room in a quota.
         find_run = partial(context.cache.get, kinds.RUN, trigger.namespace)
         state = dispatch.delivered(state, context.clock(), lambda name: blocker is None or bool(find_run(name)))
 
     index, now = await pages.load_index(context, ledger, arrival_source), context.clock()
-    received = receive(dispatch.count_skipped_runs(state, trigger, runs_of(context, trigger, dropped_by)), index)
-    queued = count_own_runs(context, trigger, unstarted_by)
-    refill_at = waiting.refill_time(received.ledger, target.room, queued, now)
+    state = dispatch.count_skipped_runs(state, trigger, runs_of(context, trigger, dropped_by))
+    received = await in_thread(partial(receive, state, index))
+    refill_at = waiting.refill_time(received.ledger, target.room, count_own_runs(context, trigger, unstarted_by), now)
     # A join must wait until it has all of its arrivals, or it would take outdated ones and drop others.
     is_incomplete = received.is_behind and trigger.spec.match is Match.ALL
     room = 0 if trigger.spec.suspend or refill_at or is_incomplete else target.room
-    step = waiting.advance(
-        received.ledger, index, arrival_source, room, now, may_expire=may_expire and not is_incomplete
-    )
-    state, new_pages = waiting.repacked(after_step(step), ledger.name, index, trigger.spec.match)
+    may_expire = may_expire and not is_incomplete
+
+    def advance() -> tuple[Step, TriggerLedger, list[NewPage]]:
+        step = waiting.advance(received.ledger, index, arrival_source, room, now, may_expire=may_expire)
+        return step, *waiting.repacked(after_step(step), ledger.name, index, trigger.spec.match)
+
+    step, state, new_pages = await in_thread(advance)
     with blocked_if_refused(kinds.LEDGER):
         await pages.create_pages(context, ledger, new_pages)
         ledger = await store(context, ledger, state)
     for page in new_pages:
-        index.add(page.name, page.text)
+        await in_thread(partial(index.add, page.name, page.text))
     pages.keep_index(context, ledger, arrival_source, index)
     for reason, sentences in (("Dropped", step.drops), ("Skipped", received.drops)):
         for sentence in sentences:
@@ -112,10 +115,11 @@ def has_more_urgent_work(context: Context, dispatched: Dispatched) -> bool:
     return False
 
 
-def joining_status(status: S, dispatched: Dispatched, held_back: int = 0) -> S:
+async def joining_status(context: Context, status: S, dispatched: Dispatched, held_back: int = 0) -> S:
     """`held_back` counts the events that wait at their source."""
     state = state_of(dispatched.ledger)
-    count, joins = incomplete_sets(state, dispatched.index, dispatched.arrival_source)
+    find_sets = partial(incomplete_sets, state, dispatched.index, dispatched.arrival_source)
+    count, joins = await context.threads.run(dispatched.ledger.namespace, find_sets)
     return status.but(
         ledger=state.id,
         last_run=state.last_run,

@@ -37,6 +37,7 @@ from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.events import Events
 from onset.kube.queue import Clock
+from onset.kube.threads import Threads
 from onset.rules.conditions import Readiness, summarise
 from onset.rules.files.lockout import Download
 from onset.rules.instants import latest
@@ -83,6 +84,8 @@ class Context:
         self.metrics = metrics
         self.clock = clock
         self.image = image
+        self.threads = Threads()
+        """For work on paths. With long paths and an intricate regex, that can take seconds."""
 
         # The gate's
         self.job_requests = JobRequests(cache, clock)

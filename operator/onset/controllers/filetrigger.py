@@ -36,8 +36,9 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     if trigger is None or trigger.deleted:
         return None
     try:
-        wanted = (source.connection for source in trigger.spec.sources)
-        if problems := file_trigger_problems(trigger.spec, context.usable_connections(trigger.namespace, wanted)):
+        connections = context.usable_connections(key.namespace, (source.connection for source in trigger.spec.sources))
+        check = partial(file_trigger_problems, trigger.spec, connections)
+        if problems := await context.threads.run(key.namespace, check):
             raise Invalid(*problems)
         return await _reconcile(context, trigger)
     except Invalid as error:
@@ -90,7 +91,7 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
         sources=summaries.with_connection_errors(sources, trigger, connections),
         accepted_sources=list(map(AcceptedSource.model_validate, state.accepted_sources or ())),
     )
-    status = arrivals.joining_status(status, dispatched, sum(source.held_back or 0 for source in sources))
+    status = await arrivals.joining_status(context, status, dispatched, sum(each.held_back or 0 for each in sources))
     watching = summaries.file_readiness(
         trigger, state, report.spec, status, window, now, dispatched.step.grouping.waits
     )

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from onset.api import kinds, labels
 from onset.api.base import Json
@@ -61,12 +62,12 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
 
 async def _admit(context: Context, key: Key, queue: RunQueue, turn: Turn) -> datetime | None:
     waiting = await _without_reserve(context, queue, turn.runs)
-    facts, decision = _decide(context, key, queue, waiting)
+    facts, decision = await _decide(context, key, queue, waiting)
     if decision.needs_current_specs:
         read_at = context.clock()
         await refresh(context, key, waiting)
         waiting = [run for run in waiting if queue.get(run.uid)]
-        facts, decision = _decide(context, key, queue, waiting, read_at)
+        facts, decision = await _decide(context, key, queue, waiting, read_at)
     now, pipeline = context.clock(), facts.pipeline
     started = context.gates.slots(key.namespace, key.name)
     if waiting and _policy(pipeline) is ConcurrencyPolicy.SKIP and context.outcomes_pending(started.started):
@@ -106,12 +107,14 @@ async def _without_reserve(context: Context, queue: RunQueue, runs: Sequence[Run
     return [run for run in runs if run not in in_reserve and queue.get(run.uid)]
 
 
-def _decide(
+async def _decide(
     context: Context, key: Key, queue: RunQueue, waiting: Sequence[Run], read_at: datetime | None = None
 ) -> tuple[GateFacts, gate.Decision]:
     facts, now = replace(gate_facts_of(context, key, waiting), read_at=read_at), context.clock()
     taken = _occupancy(context, key, facts.pipeline)
-    decision = gate.decide(waiting, taken, facts, now, first=context.job_requests.unanswered)
+    decide = partial(gate.decide, waiting, taken, facts, now, first=context.job_requests.unanswered)
+    has_files = any(run.spec.event.files for run in waiting)
+    decision = await context.threads.run(key.namespace, decide) if has_files else decide()
     queue.lockouts |= facts.locked_out
     for run in waiting:
         if run.uid in decision.wakes:

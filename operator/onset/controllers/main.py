@@ -5,6 +5,7 @@ import logging
 import socket
 import uuid
 from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from onset.api import kinds
@@ -21,6 +22,9 @@ from onset.rules.manifests.pods import Image
 from onset.text import listed
 
 log = logging.getLogger(__name__)
+
+# A namespace uses one at a time. The default depends on the cores, and a few busy namespaces could use that up.
+_THREADS = 64
 
 
 @dataclass(frozen=True)
@@ -97,5 +101,6 @@ class Operator:
 
 async def run(login: Login, settings: Settings) -> None:
     prepare_for_many_connections()
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     async with login.session() as session:
         await Operator(login, HttpTransport(session, login.server), settings).run()

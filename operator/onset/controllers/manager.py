@@ -49,7 +49,7 @@ class Manager:
 
     async def run(self, synced: asyncio.Event) -> None:
         """Acts only once every kind has been listed: a decision on half a cache could repeat work."""
-        self.context.metrics.follow(self.context.cache)
+        self.context.metrics.follow(self.context.cache, self.context.open_failures.counts)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.context.events.run())

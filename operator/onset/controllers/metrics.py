@@ -4,29 +4,50 @@ A counter is exported at 0 as early as it can be, since Prometheus doesn't see a
 """
 
 import collections
-from collections.abc import Iterator
-from contextlib import suppress
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import accumulate
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from onset.api import kinds, labels
 from onset.api.kinds import Run
 from onset.api.resource import AnyResource
-from onset.api.run import Phase
-from onset.api.trigger import JoiningStatus
-from onset.controllers.index import find_trigger_of
+from onset.api.run import FINAL_PHASES, Phase
+from onset.api.trigger import JoiningStatus, TriggerStatus
 from onset.kube.cache import Cache
-from onset.rules.runs import failures
 from onset.rules.runs.properties import end_of, event_time
 from onset.rules.schedules.firing import delay_of
 
 _PIPELINE = ("namespace", "pipeline")
 _OBJECT = ("namespace", "kind", "name")
-_OUTCOMES = (Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED, Phase.SKIPPED)
 _MANUAL = "Manual"
+_DURATION_BUCKETS = (10, 60, 300, 1800, 7200, 28800, math.inf)
+# A scrape of 50,000 Pipelines has half a million series. Made all at once, they would hold the event loop for seconds.
+_SERIES_IN_A_PART = 250
+
+_Family = type[CounterMetricFamily | GaugeMetricFamily | HistogramMetricFamily]
+
+
+@dataclass(slots=True)
+class _Durations:
+    counts: list[int] = field(default_factory=lambda: [0] * len(_DURATION_BUCKETS))
+    total: float = 0
+
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(_DURATION_BUCKETS, seconds)] += 1
+        self.total += seconds
+
+    @property
+    def buckets(self) -> list[tuple[str, int]]:
+        return list(zip(map(floatToGoString, _DURATION_BUCKETS), accumulate(self.counts), strict=True))
 
 
 class Metrics(Collector):
@@ -35,20 +56,15 @@ class Metrics(Collector):
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
         self.cache: Cache | None = None
+        self._open_failures: Mapping[tuple[str, str], int] = {}
         self._ended: collections.Counter[tuple[str, str, Phase | None]] = collections.Counter()
+        self._durations: dict[tuple[str, str], _Durations] = collections.defaultdict(_Durations)
         ProcessCollector(registry=registry)
         registry.register(self)
         self.leader = Gauge("onset_leader", "1 while this replica holds the Lease.", registry=registry)
         self.queue_depth = Gauge("onset_queue_depth", "Objects waiting to be reconciled.", registry=registry)
         self.errors = Counter(
             "onset_reconcile_errors", "Passes that failed and were retried.", ["kind"], registry=registry
-        )
-        self._duration = Histogram(
-            "onset_run_duration_seconds",
-            "The time from the creation of a Run's Job to the end of the Run.",
-            _PIPELINE,
-            buckets=(10, 60, 300, 1800, 7200, 28800),
-            registry=registry,
         )
         self._lag = Histogram(
             "onset_start_lag_seconds",
@@ -65,7 +81,7 @@ class Metrics(Collector):
 
     def run_started(self, run: Run, at: float) -> None:
         if self._has_pipeline(run):
-            self._duration.labels(run.namespace, run.spec.pipeline)
+            self._durations.setdefault((run.namespace, run.spec.pipeline), _Durations())
         cause = run.spec.event.trigger.kind if run.spec.event.trigger else _MANUAL
         queued = "true" if run.status.phase is Phase.WAITING else "false"
         self._lag.labels(cause, queued).observe(max(at - self._due(run).timestamp(), 0))
@@ -76,7 +92,7 @@ class Metrics(Collector):
         self._ended[run.namespace, run.spec.pipeline, run.status.phase] += 1
         if run.status.start_time:
             seconds = (end_of(run) - run.status.start_time).total_seconds()
-            self._duration.labels(run.namespace, run.spec.pipeline).observe(max(seconds, 0))
+            self._durations[run.namespace, run.spec.pipeline].observe(max(seconds, 0))
 
     def forget_if_deleted(self, old: AnyResource | None, new: AnyResource | None) -> None:
         """A listener for the cache."""
@@ -84,21 +100,26 @@ class Metrics(Collector):
             self.forget_pipeline(old.namespace, old.name)
 
     def forget_pipeline(self, namespace: str, pipeline: str) -> None:
-        with suppress(KeyError):
-            self._duration.remove(namespace, pipeline)
-        for outcome in _OUTCOMES:
+        self._durations.pop((namespace, pipeline), None)
+        for outcome in FINAL_PHASES:
             self._ended.pop((namespace, pipeline, outcome), None)
 
-    def follow(self, cache: Cache | None) -> None:
+    def follow(self, cache: Cache | None, open_failures: Mapping[tuple[str, str], int] | None = None) -> None:
         """Call this when the replica becomes the leader, and when it stops leading."""
-        self.cache = cache
+        self.cache, self._open_failures = cache, {} if open_failures is None else open_failures
         self._ended.clear()
-        self._duration.clear()
+        self._durations.clear()
 
     def collect(self) -> Iterator[Metric]:
+        yield from _in_parts(
+            HistogramMetricFamily,
+            "onset_run_duration_seconds",
+            "The time from the creation of a Run's Job to the end of the Run.",
+            _PIPELINE,
+            ((where, each.buckets, each.total) for where, each in list(self._durations.items())),
+        )
         if cache := self.cache:
             yield from self._run_counts(cache)
-            yield _open_failures(cache)
             yield from _states(cache)
             yield from _trigger_progress(cache)
 
@@ -119,61 +140,103 @@ class Metrics(Collector):
         return event_time(run)
 
     def _run_counts(self, cache: Cache) -> Iterator[Metric]:
-        ended = CounterMetricFamily("onset_runs", "Runs that ended.", labels=[*_PIPELINE, "outcome"])
-        going = GaugeMetricFamily("onset_unfinished_runs", "Runs that haven't ended.", labels=[*_PIPELINE, "phase"])
-        for pipeline in cache.all(kinds.PIPELINE):
-            where = (pipeline.namespace, pipeline.name)
-            for outcome in _OUTCOMES:
-                ended.add_metric([*where, outcome], self._ended[*where, outcome])
-            going.add_metric([*where, Phase.WAITING], pipeline.status.waiting or 0)
-            going.add_metric([*where, Phase.RUNNING], pipeline.status.active or 0)
-        yield from (ended, going)
-
-
-def _open_failures(cache: Cache) -> Metric:
-    """Counted from the Runs, not from a status, so that a deleted Pipeline's failures still raise the alert."""
-    counts = {(pipeline.namespace, pipeline.name): 0 for pipeline in cache.all(kinds.PIPELINE)}
-    for run in filter(failures.is_open, cache.all(kinds.RUN)):
-        where = (run.namespace, failures.home_of(run, find_trigger_of(cache, run)))
-        counts[where] = counts.get(where, 0) + 1
-    family = GaugeMetricFamily("onset_open_failures", "Failed events that wait for a rerun.", labels=_PIPELINE)
-    for where, count in counts.items():
-        family.add_metric(where, count)
-    return family
+        statuses = {(pipeline.namespace, pipeline.name): pipeline.status for pipeline in cache.all(kinds.PIPELINE)}
+        yield from _in_parts(
+            CounterMetricFamily,
+            "onset_runs",
+            "Runs that ended.",
+            [*_PIPELINE, "outcome"],
+            (((*where, phase), self._ended[*where, phase]) for where in statuses for phase in FINAL_PHASES),
+        )
+        yield from _in_parts(
+            GaugeMetricFamily,
+            "onset_unfinished_runs",
+            "Runs that haven't ended.",
+            [*_PIPELINE, "phase"],
+            (
+                ((*where, phase), count or 0)
+                for where, status in statuses.items()
+                for phase, count in ((Phase.WAITING, status.waiting), (Phase.RUNNING, status.active))
+            ),
+        )
+        # Not from a status, so that a deleted Pipeline's failures still raise the alert.
+        open_failures = dict.fromkeys(statuses, 0) | dict(self._open_failures)
+        yield from _in_parts(
+            GaugeMetricFamily,
+            "onset_open_failures",
+            "Failed events that wait for a rerun.",
+            _PIPELINE,
+            open_failures.items(),
+        )
 
 
 def _states(cache: Cache) -> Iterator[Metric]:
-    ready = GaugeMetricFamily("onset_ready", "1 if the object is Ready, else 0 and why.", labels=[*_OBJECT, "reason"])
-    suspended = GaugeMetricFamily("onset_suspended", "1, for as long as the object is suspended.", labels=_OBJECT)
-    resources = (resource for kind in kinds.USER_KINDS if kind is not kinds.RUN for resource in cache.all(kind))
-    for resource in resources:
-        condition = resource.status.condition("Ready")
-        if condition and condition.status == "True":
-            ready.add_metric([*_identity(resource), ""], 1)
-        else:
-            ready.add_metric([*_identity(resource), condition.reason if condition else "Unobserved"], 0)
-        if resource.kind is not kinds.CONNECTION and resource.readable and resource.spec.suspend:
-            suspended.add_metric(_identity(resource), 1)
-    yield from (ready, suspended)
+    resources = [resource for kind in kinds.USER_KINDS if kind is not kinds.RUN for resource in cache.all(kind)]
+    yield from _in_parts(
+        GaugeMetricFamily,
+        "onset_ready",
+        "1 if the object is Ready, else 0 and why.",
+        [*_OBJECT, "reason"],
+        map(_readiness, resources),
+    )
+    suspendable = (each for each in resources if each.kind is not kinds.CONNECTION and each.readable)
+    yield from _in_parts(
+        GaugeMetricFamily,
+        "onset_suspended",
+        "1, for as long as the object is suspended.",
+        _OBJECT,
+        ((_identity(each), 1 if each.spec.suspend else None) for each in suspendable),
+    )
+
+
+def _readiness(resource: AnyResource) -> tuple[list[str], int]:
+    condition = resource.status.condition("Ready")
+    if condition and condition.status == "True":
+        return [*_identity(resource), ""], 1
+    return [*_identity(resource), condition.reason if condition else "Unobserved"], 0
 
 
 def _trigger_progress(cache: Cache) -> Iterator[Metric]:
-    skipped = CounterMetricFamily("onset_skipped", "Events that a policy dropped.", labels=_OBJECT)
-    waiting = GaugeMetricFamily("onset_waiting_arrivals", "Arrivals that are waiting for a Run.", labels=_OBJECT)
-    overdue = GaugeMetricFamily("onset_overdue", "1 from a missed deadline to the next success.", labels=_OBJECT)
-    success = GaugeMetricFamily(
-        "onset_last_success_timestamp_seconds", "When a trigger's Run last succeeded.", labels=_OBJECT
+    triggers = [trigger for kind in kinds.TRIGGERS.values() for trigger in cache.all(kind)]
+
+    def of_each(family: _Family, name: str, text: str, value: Callable[[TriggerStatus], object]) -> Iterator[Metric]:
+        return _in_parts(family, name, text, _OBJECT, ((_identity(each), value(each.status)) for each in triggers))
+
+    yield from of_each(
+        CounterMetricFamily, "onset_skipped", "Events that a policy dropped.", lambda status: status.skipped or 0
     )
-    for trigger in (trigger for kind in kinds.TRIGGERS.values() for trigger in cache.all(kind)):
-        status, identity = trigger.status, _identity(trigger)
-        skipped.add_metric(identity, status.skipped or 0)
-        if isinstance(status, JoiningStatus):
-            waiting.add_metric(identity, status.waiting or 0)
-        if status.overdue:
-            overdue.add_metric(identity, status.overdue.missed is not None)
-        if status.last_success_time:
-            success.add_metric(identity, status.last_success_time.timestamp())
-    yield from (skipped, waiting, overdue, success)
+    yield from of_each(
+        GaugeMetricFamily,
+        "onset_waiting_arrivals",
+        "Arrivals that are waiting for a Run.",
+        lambda status: (status.waiting or 0) if isinstance(status, JoiningStatus) else None,
+    )
+    yield from of_each(
+        GaugeMetricFamily,
+        "onset_overdue",
+        "1 from a missed deadline to the next success.",
+        lambda status: status.overdue and status.overdue.missed is not None,
+    )
+    yield from of_each(
+        GaugeMetricFamily,
+        "onset_last_success_timestamp_seconds",
+        "When a trigger's Run last succeeded.",
+        lambda status: status.last_success_time and status.last_success_time.timestamp(),
+    )
+
+
+def _in_parts(
+    family: _Family, name: str, text: str, label_names: Sequence[str], series: Iterable[tuple[Any, ...]]
+) -> Iterator[Metric]:
+    """Each series is its labels and then its value. One whose value is None is left out."""
+    part = family(name, text, labels=label_names)
+    for number, arguments in enumerate(series, 1):
+        if arguments[1] is not None:
+            part.add_metric(*arguments)
+        if number % _SERIES_IN_A_PART == 0:
+            yield part
+            part = family(name, text, labels=label_names)
+    yield part
 
 
 def _identity(resource: AnyResource) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from onset.api import kinds, labels
 from onset.api.base import Json
@@ -33,7 +34,7 @@ async def load_index(context: Context, ledger: Ledger, arrival_source: ArrivalSo
         try:
             if page is None or not page.readable or page.spec.arrivals is None:
                 raise ValueError("it is gone")
-            index.add(name, page.spec.arrivals)
+            await context.threads.run(ledger.namespace, partial(index.add, name, page.spec.arrivals))
         except ValueError as error:
             current = await context.client.get(kinds.LEDGER, ledger.namespace, ledger.name)
             if current is None or current.version != ledger.version:

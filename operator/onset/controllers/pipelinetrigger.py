@@ -71,7 +71,8 @@ async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | N
     if arrivals.has_more_urgent_work(context, dispatched):
         return now
 
-    status = arrivals.joining_status(trigger.status.but(follows=listed(sorted(follows)) or None), dispatched)
+    status = trigger.status.but(follows=listed(sorted(follows)) or None)
+    status = await arrivals.joining_status(context, status, dispatched)
     absent = [name for name in upstreams.source_names if not context.cache.get(kinds.PIPELINE, namespace, name)]
     readiness = (
         cycle

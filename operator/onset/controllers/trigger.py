@@ -16,10 +16,12 @@ from onset.controllers import index, timelines
 from onset.controllers.context import OUTCOME_WAIT, Context
 from onset.controllers.pruning import make_room
 from onset.controllers.trackers import RESTORE_PAUSE
+from onset.kube.concurrency import each_of
 from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
 from onset.rules.runs import moves
+from onset.rules.runs.gate import free_slots
 from onset.rules.runs.properties import end_of, identity_of, is_own_run, names_of
 from onset.rules.triggers import memory, overdue
 from onset.rules.triggers.summaries import run_limit, trigger_blocker
@@ -30,6 +32,7 @@ S = TypeVar("S", bound=TriggerStatus)
 OwnTerm = Callable[[str, str, str], str]
 
 REFUSAL_RETRY = timedelta(seconds=15)
+_AT_ONCE = 8
 
 
 class Blocked(Exception):
@@ -109,8 +112,13 @@ def _move_under_way(context: Context, trigger: Trigger) -> Readiness | None:
     return moves.trigger_readiness(trigger, to_move)
 
 
-async def create_runs(context: Context, trigger: Trigger, manifests: Sequence[Json]) -> Readiness | None:
-    """In order, so that a failure leaves no gap behind it. Returns the API server's refusal, if it made one."""
+async def create_runs(
+    context: Context, trigger: Trigger, manifests: Sequence[Json], *, in_groups: bool = False
+) -> Readiness | None:
+    """Returns the API server's refusal, if it made one.
+
+    They are created in order, so that they start in order. With `in_groups`, those that can all start go together.
+    """
     made = []
 
     async def create(manifest: Json) -> None:
@@ -121,12 +129,13 @@ async def create_runs(context: Context, trigger: Trigger, manifests: Sequence[Js
         except AlreadyExists:
             await context.client.get(kinds.RUN, trigger.namespace, name)  # So that the cache counts it.
 
-    missing = [
-        each for each in manifests if not context.cache.get(kinds.RUN, trigger.namespace, each["metadata"]["name"])
-    ]
+    exists = partial(context.cache.get, kinds.RUN, trigger.namespace)
+    left = [manifest for manifest in manifests if not exists(manifest["metadata"]["name"])]
     try:
-        for manifest in missing:
-            await create(manifest)
+        while left:
+            count = max(min(_spare_slots(context, trigger), _AT_ONCE), 1) if in_groups else 1
+            together, left = left[:count], left[count:]
+            await each_of(together, create, _AT_ONCE)
     except ApiError as error:
         if not error.refused:
             raise
@@ -136,6 +145,15 @@ async def create_runs(context: Context, trigger: Trigger, manifests: Sequence[Js
         if made:
             context.events.post(trigger, "RunCreated", f"Created Run {listed(made, most=3)}")
     return None
+
+
+def _spare_slots(context: Context, trigger: Trigger) -> int:
+    """How many new Runs would start at once."""
+    where = (trigger.namespace, trigger.spec.pipeline)
+    if (pipeline := context.cache.get(kinds.PIPELINE, *where)) is None or not pipeline.readable:
+        return 0
+    taken = context.gates.slots(*where).occupancy(replaces=False)
+    return free_slots(pipeline, taken) - len(context.gates.queue(*where))
 
 
 async def report_blocked(context: Context, trigger: Resource[Any, S], status: S, blocked: Blocked) -> datetime | None:

@@ -12,16 +12,19 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Collection, Iterator
+from types import SimpleNamespace
 from typing import Any, cast
 
 import aiohttp
 import kopf
+from kopf._cogs.clients import api as kopf_api
 from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 from yarl import URL
 
 from onset.api import labels
 from onset.api.resource import AnyKind
 from onset.controllers.lists import Lists
+from onset.kube.decoding import decode
 from onset.kube.login import Login
 from onset.kube.serving import stop_on_signals
 from onset.kube.transport import REQUEST_SECONDS, WATCH_SECONDS, WATCH_SILENCE_SECONDS
@@ -32,6 +35,10 @@ _RETRY_SECONDS = 2
 _RELIST_PAUSE_SECONDS = 1
 # Each watch has a connection of its own. Opening a thousand at once takes so long that all of them time out.
 _CONNECTION_GAP_SECONDS = 0.005
+
+
+# kopf internals: it reads each event with `json.loads`, so a deeply nested object would end the watch of its kind.
+vars(kopf_api)["json"] = SimpleNamespace(loads=decode)
 
 
 class _EveryTask(Collection[asyncio.Task[Any]]):

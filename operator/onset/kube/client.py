@@ -1,6 +1,5 @@
 """The verbs that Onset uses, over any transport. Whatever the server answers also goes into the cache."""
 
-import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -9,6 +8,7 @@ from onset.api.base import Json, Model
 from onset.api.resource import FIELD_MANAGER, AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 from onset.kube.cache import Cache
 from onset.kube.concurrency import each_of, with_pauses
+from onset.kube.decoding import decode
 from onset.kube.transport import (
     WATCH_SECONDS,
     AlreadyExists,
@@ -147,7 +147,7 @@ class Client:
         async for line in self.transport.stream(Request("GET", kind.path(namespace), query)):
             if not line.endswith(b"\n"):
                 break
-            event = json.loads(line)
+            event = decode(line)
             body = event["object"]
             if event["type"] == "ERROR":
                 raise ApiError(body["code"], body.get("message", ""))

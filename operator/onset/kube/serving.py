@@ -6,12 +6,15 @@ import logging
 import resource
 import signal
 from asyncio import sslproto
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, disable_created_metrics, generate_latest
+
+from onset.kube.concurrency import with_pauses
 
 
 def utc_now() -> datetime:
@@ -52,6 +55,15 @@ def stop_on_signals(stop: asyncio.Event) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
 
+def exposition(registry: CollectorRegistry) -> Iterator[bytes]:
+    """The metrics as text, a family at a time. A collector may give a large family in parts, one after another."""
+    name = None
+    for family in registry.collect():
+        text = generate_latest(SimpleNamespace(collect=[family].copy))
+        yield text.split(b"\n", 2)[2] if family.name == name else text  # HELP and TYPE must stand only once.
+        name = family.name
+
+
 @asynccontextmanager
 async def serve(
     port: int, registry: CollectorRegistry, liveness_error: Callable[[], str | None]
@@ -62,8 +74,13 @@ async def serve(
         problem = liveness_error()
         return web.Response(status=503 if problem else 200, text=problem or "ok")
 
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    async def metrics(request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE_LATEST})
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            async for text in with_pauses(exposition(registry)):
+                await response.write(text)
+        return response
 
     disable_created_metrics()  # type: ignore[no-untyped-call]
     application = web.Application()

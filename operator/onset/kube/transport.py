@@ -8,6 +8,7 @@ from typing import Protocol
 import aiohttp
 
 from onset.api.base import Json
+from onset.kube.decoding import decode
 
 # Longer than the 30 seconds that an admission webhook may take, so that the API server's own error arrives.
 REQUEST_SECONDS = 45
@@ -102,7 +103,7 @@ class HttpTransport:
                     content += chunk
                     if request.most_bytes and len(content) > request.most_bytes:
                         raise TooLong
-                return Reply(json.loads(content), warnings, len(content))
+                return Reply(decode(content), warnings, len(content))
         except json.JSONDecodeError as error:  # For example the sign-in page of a gateway.
             raise ApiError(0, f"the answer from {self._server} is not JSON, so it isn't the API server's") from error
         except (aiohttp.ClientError, TimeoutError) as error:

@@ -247,12 +247,10 @@ spec:
             - pipeline
             type: object
             x-kubernetes-validations:
-            - message: pipeline can't change; only stop can. Make a new Run instead
-              rule: has(self.pipeline) == has(oldSelf.pipeline) && (!has(self.pipeline) || self.pipeline == oldSelf.pipeline)
-            - message: parameters can't change; only stop can. Make a new Run instead
-              rule: has(self.parameters) == has(oldSelf.parameters) && (!has(self.parameters) || self.parameters == oldSelf.parameters)
-            - message: event can't change; only stop can. Make a new Run instead
-              rule: has(self.event) == has(oldSelf.event) && (!has(self.event) || self.event == oldSelf.event)
+            - message: pipeline, parameters and event can't change; only stop can. Make a new Run instead
+              rule: self.pipeline == oldSelf.pipeline && has(self.parameters) == has(oldSelf.parameters) && (!has(self.parameters)
+                || self.parameters == oldSelf.parameters) && has(self.event) == has(oldSelf.event) && (!has(self.event) ||
+                self.event == oldSelf.event)
           status:
             properties:
               observedGeneration:

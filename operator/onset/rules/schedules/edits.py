@@ -39,12 +39,12 @@ def pending_times(schedule: Schedule, timetable: Timetable, position: datetime, 
         announced = sum(position < time <= edited for time in status.next_times or ())
         return PendingTimes(timetable, edited, [], announced)
     try:
-        pending_before = _narrowed(timetable_of(with_times(status.times)), former).count(position, edited)
+        pending_before = _narrowed(timetable_of(with_times(status.times)), former).rough_count(position, edited)
     except Invalid:  # An upgrade has made them invalid, so the new times are the best guess at what was meant.
         return PendingTimes(_narrowed(timetable, former), position, former)
     former = [*former, FormerTimes(times=status.times, through=edited)][-_EDITS_KEPT:]
     narrowed = _narrowed(timetable, former)
-    if pending := narrowed.count(position, edited):
+    if pending := narrowed.rough_count(position, edited):
         return PendingTimes(narrowed, position, former, max(pending_before - pending, 0))
     return PendingTimes(timetable, edited, [], pending_before)
 
@@ -59,7 +59,7 @@ def times_before_edit(schedule: Schedule, timetable: Timetable) -> Timetable:
 
 
 def _narrowed(timetable: Timetable, former: Sequence[FormerTimes]) -> Timetable:
-    for edit in former:
+    for edit in former[-_EDITS_KEPT:]:
         with suppress(Invalid):
             timetable = timetable.shared_with(timetable_of(with_times(edit.times)), edit.through)
     return timetable

@@ -66,7 +66,7 @@ class _Cursor:
     def drop_through(self, end: datetime, why: str, except_for: int = 0) -> None:
         if end <= self.position:
             return
-        if (count := self.timetable.count(self.position, end) - except_for) > 0:
+        if (count := self.timetable.rough_count(self.position, end) - except_for) > 0:
             first = self.timetable.next_after(self.position) or end
             self.note(count, f"Skipped {plural(count, 'time')} from {format_time(first)}: {why}")
         self.position = end

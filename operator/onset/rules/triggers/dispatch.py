@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import takewhile
 from typing import Protocol
 
 from onset.api import labels, limits
@@ -24,7 +23,7 @@ from onset.rules.triggers.pages import line_of
 from onset.rules.triggers.values import EventValues, resolve
 from onset.text import listed, quoted
 
-_RUNS_IN_A_STEP = 50
+_RUNS_IN_A_STEP = 200
 # Leaves room for the rest of the event, and for a Connection whose address has grown since.
 _PART_BYTES = limits.EVENT_BYTES * 3 // 4
 _REUSED = 500
@@ -184,11 +183,11 @@ def _trim_reused(waiting: list[Arrival]) -> list[Arrival]:
 
 
 def delivered(ledger: TriggerLedger, now: datetime, exists: Callable[[str], bool] = lambda _: True) -> TriggerLedger:
-    """The Ledger without the first entries of its outbox, as far as their Runs exist."""
-    done = list(takewhile(lambda dispatch: all(map(exists, dispatch.runs)), ledger.outbox))
+    """The Ledger without the entries of its outbox whose Runs exist."""
+    done = [dispatch for dispatch in ledger.outbox if all(map(exists, dispatch.runs))]
     if not done:
         return ledger
-    rest = ledger.outbox[len(done) :]
+    rest = [dispatch for dispatch in ledger.outbox if not all(map(exists, dispatch.runs))]
     return ledger.but(outbox=rest, last_run=done[-1].runs[-1], last_run_time=now.replace(microsecond=0))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from onset.api import limits
 from onset.api.base import Json, Model
 from onset.api.native import Container
 from onset.api.packed import unpacked
