@@ -45,8 +45,8 @@ test: $(VENV) ## Run every check, the tests against real servers, the demo and t
 	e2e/test-stores $(if $(IMAGE),dist/image.tar)
 	e2e/with-cluster e2e/scenarios nice $(BIN)/python -m pytest tests/simulation -q -p no:cacheprovider
 
-simulate: $(VENV) ## Run the fault simulation on many seeds (SEEDS=200)
-	$(BIN)/python -m tests.simulation.storm $(SEEDS)
+simulate: $(VENV) ## Run the fault simulation on many seeds (SEEDS=200), or 100,000 events under 1,000 kills (LONG=1)
+	$(BIN)/python -m tests.simulation.$(if $(LONG),long_storm,storm $(SEEDS))
 
 soak: $(VENV) ## Send 2,100 events through a real API server under 100 random kills
 	e2e/install $(CLUSTER) $(IMAGE)

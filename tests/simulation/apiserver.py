@@ -6,6 +6,7 @@ import json
 import re
 from bisect import bisect_right
 from collections import defaultdict
+from operator import itemgetter
 
 from onset.api.scalars import format_time
 from onset.kube.transport import WATCH_SECONDS, AlreadyExists, ApiError, Conflict, Reply
@@ -40,6 +41,10 @@ def key_of(body):
     return key_for(body["metadata"].get("namespace", "default"), body["metadata"]["name"])
 
 
+def _position_after(version, history):
+    return bisect_right(history, version, key=itemgetter(0))
+
+
 class ApiServer:
     def __init__(self, clock):
         self.clock = clock
@@ -54,6 +59,8 @@ class ApiServer:
         self.missing_namespaces = set()
         self.version = 1
         self._before = {}
+        self._compacted = defaultdict(int)
+        """By plural, the last version that has left the history."""
         self._ever_owned = defaultdict(dict)
         self._uids = itertools.count(1)
         self._news = defaultdict(asyncio.Event)
@@ -144,6 +151,15 @@ class ApiServer:
         """Every object of a kind that there has been, in its last state."""
         return list({body["metadata"]["uid"]: body for _, _, body in self.history[plural]}.values())
 
+    def compact(self, version):
+        """Forget the changes up to this version, as etcd does. A watch that still needs one of them expires."""
+        for plural, history in self.history.items():
+            count = _position_after(version, history)
+            for old, _, _ in history[:count]:
+                del self._before[old]
+                self._compacted[plural] = old
+            del history[:count]
+
     def _record(self, plural, type, body):
         self.version += 1
         body = body | {"metadata": body["metadata"] | {"resourceVersion": str(self.version)}}
@@ -162,13 +178,13 @@ class ApiServer:
     async def watch(self, request):
         namespace, plural, _, _ = _PATH.fullmatch(request.path).groups()
         history, since = self.history[plural], int(request.query["resourceVersion"])
-        position = bisect_right(history, since, key=lambda entry: entry[0])
         end = asyncio.get_running_loop().time() + WATCH_SECONDS
         while True:
-            while position < len(history):
-                version, type, body = history[position]
-                position += 1
-                selector, before = request.query["labelSelector"], self._before.get(version)
+            while since < (history[-1][0] if history else self._compacted[plural]):
+                if since < self._compacted[plural]:
+                    raise ApiError(410, "too old")
+                since, type, body = history[_position_after(since, history)]
+                selector, before = request.query["labelSelector"], self._before.get(since)
                 if selects(namespace, selector, body):
                     yield json.dumps({"type": type, "object": body}).encode() + b"\n"
                 elif before and selects(namespace, selector, before):  # It has lost the label.

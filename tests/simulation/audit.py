@@ -16,13 +16,26 @@ ORDINARY_ENDS = {"Completed", "Error", "JobDeleted", "Stopped", "Replaced", "Bus
 
 
 def audit(world, tenant):
-    space = tenant.space
     if isinstance(tenant, Upheavals):
         _audit_upheavals(tenant)
         return
     _audit_jobs(world, tenant)
     audits = {Policies: _audit_policies, Loads: _audit_loads, Times: _audit_times, Returns: _audit_returns}
     audits[type(tenant)](tenant)
+    _audit_aftermath(tenant)
+
+
+def audit_in_general(world, tenant):
+    """The checks that hold at any pace. The caller compares the events that were due with those that had a Run."""
+    if isinstance(tenant, Upheavals):
+        _audit_upheavals(tenant)
+    else:
+        _audit_jobs(world, tenant)
+        _audit_aftermath(tenant)
+
+
+def _audit_aftermath(tenant):
+    space = tenant.space
     for kind in kinds.TRIGGERS.values():
         for trigger in space.all(kind):
             _audit_fates(space, trigger)
@@ -33,20 +46,20 @@ def name_of(body):
     return body["metadata"]["name"]
 
 
-def _is_triggered(run):
+def is_triggered(run):
     """Whether it is the first Run for its event, as opposed to a rerun or the successor of one that moved."""
     notes = run["metadata"]["annotations"]
     return labels.TRIGGER_UID in notes and labels.MOVED_FROM not in notes
 
 
-def _events(run):
+def events_of(run):
     event = run["spec"]["event"]
     files = [(file["path"], file["version"]) for file in event.get("files", ())]
     return files or [upstream["run"] for upstream in event.get("upstreams", ())] or [event["time"]]
 
 
 def _fired(space, trigger):
-    return sorted(event for run in space.runs_of(trigger) if _is_triggered(run) for event in _events(run))
+    return sorted(event for run in space.runs_of(trigger) if is_triggered(run) for event in events_of(run))
 
 
 def _paths(space, trigger):
@@ -67,13 +80,14 @@ def _skipped_without_a_run(space, kind, trigger):
 def _audit_jobs(world, tenant):
     runs, jobs = tenant.space.runs(), tenant.space.ever_made(kinds.JOB)
     jobs_of = Counter(job["metadata"]["ownerReferences"][0]["uid"] for job in jobs)
+    deletions = Counter(tenant.deleted_jobs)
     for run in runs:
         name, status, count = name_of(run), run.get("status", {}), jobs_of[run["metadata"]["uid"]]
         assert "completionTime" in status, f"Run {name} never ended: {status}"
         assert status["reason"] in ORDINARY_ENDS, f"Run {name} was ruled {status['reason']}: {status['message']}"
         fewest, most = status["phase"] in ("Succeeded", "Failed"), status["reason"] != "Moved"
         # A name refuses a second Job only while the first exists.
-        assert fewest <= count <= most + tenant.deleted_jobs.count(name), f"Run {name} had {count} Jobs"
+        assert fewest <= count <= most + deletions[name], f"Run {name} had {count} Jobs"
     assert set(jobs_of) <= {run["metadata"]["uid"] for run in runs}, "a discarded Run had a Job"
     times = {name_of(run): run["spec"].get("event", {}).get("time", "") for run in runs}
     assert all(job["metadata"]["creationTimestamp"] >= times[name_of(job)] for job in jobs), "a Job was early"
@@ -89,7 +103,7 @@ def _audit_fates(space, trigger):
         return  # A file that returns unchanged is a second event that looks like the first.
     runs_for = defaultdict(list)
     for run in space.runs_of(name_of(trigger)):
-        for event in _events(run):
+        for event in events_of(run):
             runs_for[event].append(run)
     present = {run["metadata"]["uid"] for run in space.all(kinds.RUN)}
     for event, runs in runs_for.items():
@@ -111,7 +125,7 @@ def _audit_fates(space, trigger):
 
 def _newer_success(event, runs_for):
     """A version in the simulated store ends in its time."""
-    same_file = (other for other in runs_for if isinstance(event, tuple) and other[0] == event[0])
+    same_file = (other for other in runs_for if other[0] == event[0]) if isinstance(event, tuple) else ()
     newer = (other for other in same_file if other[1] > event[1])
     return any(run["status"]["phase"] == "Succeeded" for other in newer for run in runs_for[other])
 
@@ -122,7 +136,7 @@ def _audit_what_is_left(tenant):
     open_failures = [run for run in made if run["status"].get("failure") == "Open"]
     in_use = {upstream["run"] for run in open_failures for upstream in run["spec"]["event"].get("upstreams", ())}
     for schedule in space.all(kinds.SCHEDULE):  # Its newest Run tells a restore where it was.
-        in_use.add(max(map(name_of, filter(_is_triggered, space.runs_of(name_of(schedule)))), default=None))
+        in_use.add(max(map(name_of, filter(is_triggered, space.runs_of(name_of(schedule)))), default=None))
     spare = [run for run in made if run not in open_failures and name_of(run) not in in_use]
     closed = Counter((run["spec"]["pipeline"], run["status"]["phase"]) for run in spare)
     for (name, phase), count in closed.items():
@@ -156,16 +170,16 @@ def _audit_policies(tenant):
     joined, status = _paths(space, "join"), space.status(kinds.FILE_TRIGGER, "join")
     assert len(set(joined)) == len(joined), "a file was joined twice"
     assert len(joined) + status["waiting"] + status["skipped"] == len(sent), "a file vanished from the join uncounted"
-    sets = [sorted(path for path, _ in _events(run)) for run in space.runs_of("marked") if _is_triggered(run)]
+    sets = [sorted(path for path, _ in events_of(run)) for run in space.runs_of("marked") if is_triggered(run)]
     assert sorted(sets) == sorted(tenant.sets), "a set was handed over without all of its files"
 
-    assert _fired(space, "after") == _ended(space, "load"), "an upstream Run was lost or repeated"
-    values = [run["spec"]["parameters"]["by"] for run in space.runs_of("after") if _is_triggered(run)]
-    assert sorted(values) == _ended(space, "load"), "outputs were lost"
+    assert _fired(space, "after") == ended_runs(space, "load"), "an upstream Run was lost or repeated"
+    values = [run["spec"]["parameters"]["by"] for run in space.runs_of("after") if is_triggered(run)]
+    assert sorted(values) == ended_runs(space, "load"), "outputs were lost"
     joined = _fired(space, "both")
     assert len(set(joined)) == len(joined), "an upstream Run was joined twice"
     status = space.status(kinds.PIPELINE_TRIGGER, "both")
-    assert len(joined) + status["waiting"] + status["skipped"] == len(_ended(space, "load", "tick")), (
+    assert len(joined) + status["waiting"] + status["skipped"] == len(ended_runs(space, "load", "tick")), (
         "an upstream Run vanished from the join"
     )
 
@@ -177,9 +191,10 @@ def _landed_late(run):
     return created - due >= timedelta(seconds=15)
 
 
-def _ended(space, *pipelines):
-    runs = (run for run in space.runs() if run["spec"]["pipeline"] in pipelines)
-    return sorted(name_of(run) for run in runs if run["status"]["phase"] != "Skipped")
+def ended_runs(space, *pipelines):
+    wanted = set(pipelines)
+    runs = (run for run in space.runs() if run["spec"]["pipeline"] in wanted)
+    return sorted(name_of(run) for run in runs if run.get("status", {}).get("phase") not in (None, "Skipped"))
 
 
 def reported_files(space):
@@ -197,11 +212,13 @@ def _audit_loads(tenant):
     assert in_view <= {path for path, _ in accepted}, "a file was never noticed"
     assert _fired(space, "each") == sorted(accepted), "a file that was accepted was lost or repeated"
     assert _skipped_without_a_run(space, kinds.FILE_TRIGGER, "each") == 0, "a dropped file is uncounted"
-    assert _fired(space, "after") == _ended(space, *tenant.limits), "an upstream Run was lost or repeated in a rename"
+    assert _fired(space, "after") == ended_runs(space, *tenant.limits), (
+        "an upstream Run was lost or repeated in a rename"
+    )
     for run in space.runs_of("each"):
         if run["status"].get("job"):
             given = [value for name, value in run["status"]["parameters"].items() if name != "triggerfile"]
-            assert given == [_events(run)[0][0]], "a Job got the wrong file"
+            assert given == [events_of(run)[0][0]], "a Job got the wrong file"
     if not space.status(kinds.PIPELINE, tenant.load)["openFailures"]:
         assert len(space.status(kinds.FILE_TRIGGER, "each")["acceptedSources"]) == 2, "a former source was kept"
 
@@ -216,7 +233,7 @@ def _audit_times(tenant):
     # Of several edits that the operator sees at once, it knows only when the last was made.
     accounted_for = len(fired) + _skipped_without_a_run(space, kinds.SCHEDULE, "all")
     assert len(due) <= accounted_for <= len(seconds), "a time that an edit dropped is uncounted"
-    assert _fired(space, "broken") == _ended(space, "tick"), "an upstream Run was lost or repeated"
+    assert _fired(space, "broken") == ended_runs(space, "tick"), "an upstream Run was lost or repeated"
     fickle = _fired(space, "fickle")
     assert len(set(fickle)) == len(fickle), "an upstream Run fired again after an edit"
 
@@ -230,7 +247,7 @@ def _audit_returns(tenant):
     newest = max(run["status"]["completionTime"] for run in often)
     assert report["spec"]["parameters"] == {"newest": newest}, "a join took an outdated value"
     skipped = space.status(kinds.PIPELINE_TRIGGER, "both")["skipped"]
-    assert len(_events(report)) + skipped == len(often) + 1, "an upstream Run vanished from the join"
+    assert len(events_of(report)) + skipped == len(often) + 1, "an upstream Run vanished from the join"
 
 
 def _audit_upheavals(tenant):
@@ -245,13 +262,13 @@ def _audit_upheavals(tenant):
             event
             for run in runs.values()
             if run["spec"]["pipeline"] == pipeline and "event" in run["spec"]
-            for event in _events(run)
+            for event in events_of(run)
         )
         return sorted(event[0] if isinstance(event, tuple) else event for event in events)
 
     assert fired("load") == sorted(tenant.sent), "a file was lost or repeated in an upheaval"
     assert fired("joined") == sorted(tenant.paired), "half of a join was lost or repeated in an upheaval"
-    assert fired("tick") == list(map(time_at, range(20, STORM_SECONDS + 1, 20))), (
+    assert fired("tick") == list(map(time_at, range(20, tenant.seconds + 1, 20))), (
         "a time was lost or repeated in an upheaval"
     )
     loads = {name: run["status"] for name, run in runs.items() if run["spec"]["pipeline"] == "load"}

@@ -28,6 +28,8 @@ class Link:
         self._frozen_until = 0
         self.delay = lambda request: 0
         """How many seconds a request takes to reach the server."""
+        self.holds_lease = lambda: False
+        """Whether the process at this end is the leading operator."""
 
     def freeze(self, seconds):
         """Nothing gets through, and what the process has already decided to send arrives afterwards."""

@@ -45,6 +45,10 @@ class Process:
                 self._life.result()
             await asyncio.sleep(self._weather.chance.uniform(0.1, 8))
 
+    @property
+    def is_alive(self):
+        return not self._life.done() and not self._life.cancelling()
+
     def kill(self):
         self._life.cancel()
 
@@ -64,6 +68,7 @@ async def operator(link, clock):
         """A simulated process only ever ends by a kill."""
 
     lease.release = no_farewell
+    link.holds_lease = lambda: lease.held
     await Leadership(lease, scopes, new_manager, lambda lists: _Watches(link, lists)).run()
 
 

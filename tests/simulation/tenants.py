@@ -4,6 +4,7 @@ Each habit is a coroutine that repeats until the storm is over, and leaves thing
 """
 
 import asyncio
+from collections import Counter
 from datetime import timedelta
 from functools import partial
 
@@ -35,8 +36,10 @@ def time_at(second):
 
 
 class Tenant:
-    def __init__(self, world, space):
+    def __init__(self, world, space, seconds=STORM_SECONDS):
         self.space = space
+        self.seconds = seconds
+        """How long the habits go on."""
         self.chance = world.chance
         self._world = world
         self.pipelines = {}
@@ -44,6 +47,7 @@ class Tenant:
         self.limits = {}
         """By the name of each Pipeline that there has been, how many Jobs it may run at once."""
         self.deleted_jobs = []
+        self.deeds = Counter()
         self.set_up()
 
     def set_up(self):
@@ -63,11 +67,12 @@ class Tenant:
         self.space.apply(kinds.PIPELINE, name, **spec)
 
     def note(self, deed):
+        self.deeds[deed] += 1
         self._world.weather.faults[deed] += 1
 
     async def every(self, seconds):
         """At random moments, that far apart on average."""
-        while self.second + (pause := self.chance.uniform(0, 2 * seconds)) < STORM_SECONDS:
+        while self.second + (pause := self.chance.uniform(0, 2 * seconds)) < self.seconds:
             await asyncio.sleep(pause)
             yield
 

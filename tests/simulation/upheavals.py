@@ -4,7 +4,7 @@ import asyncio
 from itertools import groupby
 
 from onset.api import kinds, labels
-from tests.simulation.tenants import POLL, STORM_SECONDS, Tenant, followed, source, time_at
+from tests.simulation.tenants import POLL, Tenant, followed, source, time_at
 
 
 class Upheavals(Tenant):
@@ -25,7 +25,7 @@ class Upheavals(Tenant):
             "after": (kinds.PIPELINE_TRIGGER, {"pipeline": "report", "upstreams": [followed("load")]}),
             "often": (
                 kinds.SCHEDULE,
-                {"pipeline": "tick", "interval": {"every": "20s"}, "catchUp": "All", "end": time_at(STORM_SECONDS)},
+                {"pipeline": "tick", "interval": {"every": "20s"}, "catchUp": "All", "end": time_at(self.seconds)},
             ),
         }
         for name, (kind, spec) in self.triggers.items():
@@ -58,7 +58,7 @@ class Upheavals(Tenant):
         def has_begun(name, kind):
             status = self.space.status(kind, name)
             return (
-                status.get("ledger") or status.get("lastRun", "").startswith(f"{name}-") or self.second > STORM_SECONDS
+                status.get("ledger") or status.get("lastRun", "").startswith(f"{name}-") or self.second > self.seconds
             )
 
         while not all(has_begun(name, kind) for name, (kind, _) in self.triggers.items()):

@@ -163,12 +163,12 @@ class Space:
 class Simulation(Space):
     """The cluster, and its namespace `default`."""
 
-    def __init__(self, seed, severity):
+    def __init__(self, seed, severity, server_type=ApiServer):
         random.seed(seed)  # For the sensors' jitter.
         self.chance = random.Random(seed)
         self.weather = Weather(self.chance, severity)
         self.clock_error = timedelta(0)
-        self.server = ApiServer(self.clock)
+        self.server = server_type(self.clock)
         super().__init__(self, "default")
         self.node = Node(self.server, self.chance)
         self.spaces = [self]
