@@ -44,7 +44,7 @@ def measure(chart, runs):
     (ROOT / "dist/burst.svg").write_text(plot.cumulative(typical, "seconds after the due time", "Jobs that exist"))
     last = {name: [max(curve) for curve in each] for name, each in curves.items()}
     ours = last.pop("Onset")
-    yield ratio_row(WORK, ours, f"{COUNT} bare creates", last.pop("bare creates"), 2)
+    yield ratio_row(WORK, ours, f"{COUNT} bare creates", last.pop("bare creates"), 1.5)
     for name, theirs in last.items():
         ratio = median(ours) / median(theirs)
         yield Row("The same", seconds(ours), f"{name}: {seconds(theirs)}", f"{ratio:.2f} x", "ahead", ratio < 1)

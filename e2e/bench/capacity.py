@@ -6,9 +6,10 @@ from datetime import timedelta
 
 from e2e.bench.fake_api import FakeCluster, run_to_the_end
 from e2e.bench.idle import cron_of
-from e2e.bench.operator_pod import operator_pod
+from e2e.bench.pods import operator_pod, pod_of
+from e2e.bench.polls import POLLS, fill, host_volume
 from e2e.bench.tools import Row, limit_row, podless_template, seconds
-from e2e.support.kube import now, setting
+from e2e.support.kube import name_of, now, setting
 from onset.api import kinds, labels
 from onset.api.scalars import format_time
 from tests.simulation.scenes import source
@@ -20,9 +21,18 @@ def throughput(chart, _runs):
     return run_to_the_end(_throughput(chart, 10_000))
 
 
-def memory(chart, _runs):
-    yield from run_to_the_end(_idle_schedules(chart, 50_000))
-    yield from run_to_the_end(_kept_runs(chart, 2000))
+def idle_schedules(chart, _runs):
+    return run_to_the_end(_idle_schedules(chart, 50_000))
+
+
+def kept_runs(chart, _runs):
+    return run_to_the_end(_kept_runs(chart, 2000))
+
+
+def crowded(chart, _runs):
+    with host_volume() as (connection, root):
+        fill(root, 1, 1_000_000)
+        return run_to_the_end(_crowded(chart, connection, 1_000_000))
 
 
 async def _throughput(chart, count):
@@ -88,6 +98,35 @@ async def _kept_runs(chart, count):
         assert len(fake.all(kinds.RUN)) == len(fake.all(kinds.JOB)) == count
     yield limit_row(f"{count:,} kept Runs of 1,000 files (fake): peak memory, start-up included", peak, "MiB", 400)
     yield Row("The same: start-up", seconds([start_up]))
+
+
+async def _crowded(chart, connection, count):
+    async with FakeCluster().serving(setting("HOST")) as fake, operator_pod(chart, fake):
+        fake.apply(kinds.CONNECTION, "store", **connection)
+        fake.apply(kinds.PIPELINE, "load")
+        sources = [source("in") | {"path": "/in/0/*.csv", "settle": "0s"}]
+        for number in range(10):
+            fake.apply(kinds.FILE_TRIGGER, f"t{number}", pipeline="load", sources=sources, poll={"interval": "1d"})
+        await fake.await_quiet()
+
+        def matched():
+            return [each["status"]["sources"][0].get("matched") for each in fake.all(kinds.FILE_TRIGGER)]
+
+        async with pod_of(fake.all(kinds.DEPLOYMENT)[0], chart.cluster, fake) as sensor, asyncio.timeout(1800):
+            while matched() != [count] * 10:
+                await asyncio.sleep(2)
+            polls = (await sensor.metrics())[POLLS]
+            request = {"metadata": {"annotations": {labels.POLL_REQUESTED: "again"}}}
+            for trigger in fake.all(kinds.FILE_TRIGGER):
+                fake.server.patch("filetriggers", name_of(trigger), request)
+            while (await sensor.metrics())[POLLS] == polls:
+                await asyncio.sleep(2)
+            await fake.await_quiet()
+            peak = sensor.peak_mebibytes()
+        assert not fake.all(kinds.RUN)
+    yield limit_row(
+        f"10 FileTriggers on one directory of {count:,} files (fake): the sensor's peak memory", peak, "MiB", 400
+    )
 
 
 def event_of_many_files(number, path="/in/{number}-{index}-orders.parquet"):

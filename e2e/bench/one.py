@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from e2e.bench import backlog, burst, growth, idle, latency, polls, recovery
+from e2e.bench import backlog, burst, capacity, growth, idle, latency, namespaces, neighbours, polls, recovery
 from e2e.support.chart import Chart
 from e2e.support.kube import Cluster, setting
 
@@ -15,8 +15,14 @@ BENCHMARKS = {
     "stores": polls.stores,
     "volume": polls.volume,
     "triggers": polls.triggers,
-    "crowded": polls.crowded,
+    "crowded": capacity.crowded,
     "backlog": backlog.measure,
+    "writes": backlog.limit,
+    "neighbours": neighbours.measure,
+    "namespaces": namespaces.measure,
+    "throughput": capacity.throughput,
+    "schedules": capacity.idle_schedules,
+    "history": capacity.kept_runs,
     "recovery": recovery.measure,
 }
 WITHOUT_A_CLUSTER = {"growth": growth.measure}

@@ -25,8 +25,7 @@ from e2e.bench.tools import (
 from e2e.support.kube import phase, setting, until
 from tests.servers import Minio, OpenSsh
 
-_CROWDED_FILES = 500_000
-_POLLS = "onset_poll_duration_seconds_count"
+POLLS = "onset_poll_duration_seconds_count"
 _FAILED_POLLS = "onset_poll_errors_total"
 _POLL_SECONDS = "onset_poll_duration_seconds_sum"
 
@@ -89,11 +88,11 @@ def triggers(chart, _runs):
             await_quiet(space.cluster)
             time.sleep(30)  # For their turns to fall into step.
             pods = space.sensor_pods("store")
-            before = scrape(pods[0])[_POLLS]
+            before = scrape(pods[0])[POLLS]
             time.sleep(30)
             after = scrape(pods[0])
             assert not after[_FAILED_POLLS]
-            results[count] = (len(pods), after[_POLLS] - before, peak_mebibytes(pods[0]))
+            results[count] = (len(pods), after[POLLS] - before, peak_mebibytes(pods[0]))
     (pods, listings, peak), (few_pods, few_listings, few_peak) = results[1000], results[10]
     work = "1,000 FileTriggers on one prefix of one Connection"
     yield Row(f"{work}: pods", f"{pods}", f"10: {few_pods}", "", "one", pods == 1)
@@ -108,32 +107,20 @@ def triggers(chart, _runs):
     )
 
 
-def crowded(chart, _runs):
-    with volume_space(chart.cluster) as (space, root):
-        fill(root, 1, _CROWDED_FILES)
-        space.put("Pipeline", "load", {"jobTemplate": podless_template()})
-        create_all(space, [_trigger(f"t{n}", "/in/0/*.csv", "1d") for n in range(10)])
-
-        def matched():
-            return [each.get("status", {}).get("sources", [{}])[0].get("matched") for each in space.list("FileTrigger")]
-
-        until(lambda: matched() == [_CROWDED_FILES] * 10, seconds=1800)
-        (pod,) = space.sensor_pods("store")
-        polls = scrape(pod)[_POLLS]
-        space.onset("poll", "connection/store")
-        until(lambda: time.sleep(2) or scrape(pod)[_POLLS] > polls, seconds=900)
-        assert space.sensor_pods("store")[0]["status"]["containerStatuses"][0]["restartCount"] == 0
-        peak = peak_mebibytes(pod)
-    yield limit_row(f"10 FileTriggers on one directory of {_CROWDED_FILES:,} files: peak memory", peak, "MiB", 400)
-
-
 @contextmanager
 def volume_space(cluster):
     space = new_space(cluster)
+    with host_volume() as (connection, root):
+        space.put("Connection", "store", connection)
+        yield space, root
+
+
+@contextmanager
+def host_volume():
+    """A Connection's spec, and the folder that it reads."""
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         Path(folder).chmod(0o755)
-        space.put("Connection", "store", {"volume": {"mountPath": "/data", "source": {"hostPath": {"path": folder}}}})
-        yield space, Path(folder)
+        yield {"volume": {"mountPath": "/data", "source": {"hostPath": {"path": folder}}}}, Path(folder)
 
 
 def fill(root, directories, files_in_each):
@@ -175,7 +162,7 @@ def _quiet_polls(space, path, count, runs):
         before, cpu = scrape(pod), cpu_seconds(pod)
         poll_now(space)
         # Seldom, since each scrape costs the sensor something.
-        while (after := scrape(pod))[_POLLS] == before[_POLLS]:
+        while (after := scrape(pod))[POLLS] == before[POLLS]:
             time.sleep(2)
         assert not after[_FAILED_POLLS]
         results["wall"].append(after[_POLL_SECONDS] - before[_POLL_SECONDS])

@@ -68,23 +68,23 @@ def bare_jobs(prefix, count):
     return [manifest("Job", f"{prefix}-{number}", podless_template()["spec"]) for number in range(count)]
 
 
-def send_all(calls):
-    """Over 16 connections. Returns when they began."""
+def send_all(calls, at_once=16):
+    """Returns when they began."""
 
     async def send():
         login = await log_in(kubeconfig=Cluster().kubeconfig)
         async with login.session() as session:
             transport = HttpTransport(session, login.server)
-            await each_of([Request("GET", "/version")] * 16, transport.send, at_once=16)
+            await each_of([Request("GET", "/version")] * at_once, transport.send, at_once)
             began = time.time()
-            await each_of(calls, transport.send, at_once=16)
+            await each_of(calls, transport.send, at_once)
             return began
 
     return asyncio.run(send())
 
 
-def create_all(space, manifests):
-    return send_all([Request("POST", path_of(each["kind"], space.name), body=each) for each in manifests])
+def create_all(space, manifests, at_once=16):
+    return send_all([Request("POST", path_of(each["kind"], space.name), body=each) for each in manifests], at_once)
 
 
 class Watcher:

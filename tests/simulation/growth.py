@@ -38,8 +38,8 @@ async def waiting_runs(world, size):
 
 async def backfill(world, size):
     """The same for a Schedule's past times, which a second Pipeline follows. Some fail, and stay as open failures."""
-    world.apply(kinds.PIPELINE, "load", maxActive=5)
-    world.apply(kinds.PIPELINE, "report", maxActive=20)
+    world.apply(kinds.PIPELINE, "load", maxActive=5, history={"succeeded": size})
+    world.apply(kinds.PIPELINE, "report", maxActive=20, history={"succeeded": size})
     world.apply(kinds.SCHEDULE, "daily", pipeline="load", cron="@daily", catchUp="All")
     world.apply(kinds.PIPELINE_TRIGGER, "after", pipeline="report", upstreams=[{"pipeline": "load"}])
     pipeline = kinds.PIPELINE.read(world.get(kinds.PIPELINE, "load"))

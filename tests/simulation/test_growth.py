@@ -16,7 +16,8 @@ def steps(case, size):
 
 
 @pytest.mark.parametrize(
-    ("case", "size"), [(growth.waiting_runs, 30), (growth.unrelated_triggers, 12), (growth.selector_triggers, 12)]
+    ("case", "size"),
+    [(growth.waiting_runs, 30), (growth.backfill, 20), (growth.unrelated_triggers, 12), (growth.selector_triggers, 12)],
 )
 def test_cost_grows_with_the_work(case, size):
     assert steps(case, 10 * size) < 13 * steps(case, size)

@@ -61,6 +61,8 @@ class Kind(Generic[SpecT, StatusT]):
         status = self.status()
         with suppress(Invalid):  # A damaged status is read as empty, and written again.
             status = parse(self.status, body.get("status") or {}, "status")
+        for model in (status, *getattr(status, "conditions", ())):
+            model.model_fields_set.clear()  # Nothing reads this set, which can take more memory than the values.
         owners = meta.get("ownerReferences")
         return Resource(
             kind=self,
