@@ -12,6 +12,7 @@ from e2e.bench.tools import Row, limit_row, podless_template, seconds
 from e2e.support.kube import name_of, now, setting
 from onset.api import kinds, labels
 from onset.api.scalars import format_time
+from tests.simulation.processes import CONNECTION
 from tests.simulation.scenes import source
 
 _IDLE_SECONDS = 60
@@ -86,7 +87,8 @@ async def _kept_runs(chart, count):
         fake.node.seconds, fake.node.fails = lambda _: 0.01, lambda _: False
         fake.apply(kinds.PIPELINE, "load", maxActive=10, history={"succeeded": count})
         fake.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in")])
-        async with operator_pod(chart, fake) as operator, fake.running(operators=0, sensors=0):
+        fake.apply(kinds.CONNECTION, "store", **CONNECTION)
+        async with operator_pod(chart, fake) as operator:
             for number in range(count):
                 fake.apply(kinds.RUN, f"run-{number}", pipeline="load", event=event_of_many_files(number))
                 await fake.await_runs(number - 20, _has_succeeded)

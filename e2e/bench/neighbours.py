@@ -10,8 +10,9 @@ from e2e.bench.capacity import event_of_many_files
 from e2e.bench.fake_api import FakeCluster, run_to_the_end
 from e2e.bench.pods import operator_pod
 from e2e.bench.tools import Row, Watcher, create_all, manifest, new_space, podless_template, seconds
-from e2e.support.kube import instant, name_of, now, setting
+from e2e.support.kube import instant, name_of, now, phase, setting
 from onset.api import kinds
+from tests.simulation.processes import CONNECTION
 from tests.simulation.scenes import source
 
 _TICKS = 20
@@ -81,7 +82,7 @@ def _deep_glob():
 
 def _costly_regex():
     chance = Random(0)
-    events = [_event_of(["/" + "".join(chance.choices("ab", k=8000)) for _ in range(20)]) for _ in range(5)]
+    events = [_event_of(["/" + "".join(chance.choices("ab", k=8000)) for _ in range(10)]) for _ in range(10)]
     return {"path": "/**", "regex": "a.{1000}c|b$|a$"}, events
 
 
@@ -93,7 +94,7 @@ def _event_of(paths):
 _COSTLY = {
     "100 Runs of 1,000 files for the glob `*-{1..1000}.parquet`": _many_braces,
     "a Run with a 4 kB path for a glob of `**/*/` a hundred times": _deep_glob,
-    "5 Runs with 160 kB of paths for a regex like `a.{1000}c`": _costly_regex,
+    "10 Runs with 80 kB of paths for a regex like `a.{1000}c`": _costly_regex,
 }
 
 
@@ -112,26 +113,53 @@ async def _beside_costly_runs(chart):
             return lags[first:]
 
         fake.server.listeners.append(note_lag)
-        spaces = [fake.new_space(f"noisy-{number}") for number in range(len(_COSTLY))]
-        async with fake.running(operators=0, sensors=0):
-            await operator.await_catching_up()
-            fake.apply(kinds.PIPELINE, "tick", concurrencyPolicy="Allow")
-            fake.apply(kinds.SCHEDULE, "tick", **_TICK | {"interval": {"every": "1s"}})
-            alone = await next_lags()
-            for space, (neighbour, case) in zip(spaces, _COSTLY.items(), strict=True):
-                matching, events = case()
-                beside = asyncio.create_task(next_lags())
-                space.apply(kinds.PIPELINE, "load", concurrencyPolicy="Allow")
-                space.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in") | matching])
-                for number, event in enumerate(events):
-                    space.apply(kinds.RUN, f"run-{number}", pipeline="load", event=event)
-                    await asyncio.sleep(0)
-                first = await beside
-                async with asyncio.timeout(600):
-                    while len(space.all(kinds.JOB)) < len(events):
-                        first += await next_lags()
-                yield _lag_row(f"{neighbour} (fake)", first, alone)
-            await operator.await_catching_up()  # This fails if it has lost the Lease.
+        await operator.await_catching_up()
+        fake.apply(kinds.PIPELINE, "tick", concurrencyPolicy="Allow")
+        fake.apply(kinds.SCHEDULE, "tick", **_TICK | {"interval": {"every": "1s"}})
+        alone = await next_lags()
+        for number, (neighbour, case) in enumerate(_COSTLY.items()):
+            space, (matching, events) = fake.new_space(f"noisy-{number}"), case()
+            first_lags = asyncio.create_task(next_lags())
+            await _apply_runs(space, matching, events)
+            beside = await first_lags
+            while any(phase(run) is None for run in space.all(kinds.RUN)):
+                beside += await next_lags()
+            assert len(space.all(kinds.JOB)) == len(events), space.all(kinds.RUN)[0]["status"]
+            yield _lag_row(f"{neighbour} (fake)", beside, alone)
+        yield await _runs_beside_a_busy_glob(fake)
+        await operator.await_catching_up()  # This fails if it has lost the Lease.
+
+
+async def _runs_beside_a_busy_glob(fake):
+    """Unlike a Schedule, Runs for files need a thread, and many requests."""
+
+    async def seconds_for_all(space):
+        began = time.time()
+        await _apply_runs(space, {}, [_event_of([f"/in/{number}"]) for number in range(300)])
+        while len(space.all(kinds.JOB)) < 300:
+            await asyncio.sleep(0.05)
+        return time.time() - began
+
+    alone = await seconds_for_all(fake.new_space("alone"))
+    await asyncio.sleep(20)  # For those Runs to end.
+    noisy, (matching, _) = fake.new_space("busy"), _deep_glob()
+    events = [
+        _event_of([f"/{number}-{index}" + "/abc" * 1000 + "/100" for index in range(20)]) for number in range(300)
+    ]
+    await _apply_runs(noisy, matching, events)
+    beside = await seconds_for_all(fake.new_space("beside"))
+    assert len(noisy.all(kinds.JOB)) < len(events), "the neighbour wasn't busy all the time"
+    work = "300 Runs for files get their Jobs, while a neighbour keeps that glob busy (fake)"
+    return Row(work, seconds([beside]), f"alone: {seconds([alone])}", f"{beside / alone:.2f} x")
+
+
+async def _apply_runs(space, matching, events):
+    space.apply(kinds.CONNECTION, "store", **CONNECTION)
+    space.apply(kinds.PIPELINE, "load", concurrencyPolicy="Allow")
+    space.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in") | matching])
+    for number, event in enumerate(events):
+        space.apply(kinds.RUN, f"run-{number}", pipeline="load", event=event)
+        await asyncio.sleep(0)
 
 
 def _due(run):

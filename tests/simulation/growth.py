@@ -51,6 +51,15 @@ async def backfill(world, size):
         await until(world, kinds.RUN, has_ended)
 
 
+async def skipped_times(world, size):
+    """A Schedule's times are skipped while its first Run lasts, and all of them are kept."""
+    world.node.seconds = lambda _: 10**6
+    world.apply(kinds.PIPELINE, "load", concurrencyPolicy="Skip", history={"skipped": size})
+    world.apply(kinds.SCHEDULE, "often", pipeline="load", interval={"every": "2s"})
+    async with world.running(sensors=0):
+        await until(world, kinds.SCHEDULE, lambda status: status.get("skipped", 0) >= size)
+
+
 async def _followers(world, size, upstream_of):
     async with world.running(sensors=0):
         for number in range(size):

@@ -386,6 +386,23 @@ async def test_a_follower_that_is_fixed_in_a_rename_gets_the_runs_that_waited_fo
     assert len(world.runs_of("after")) == 3
 
 
+@simulated
+async def test_a_new_leader_in_the_middle_of_a_rename_still_waits_for_its_other_edits(world):
+    watch(world)
+    follow(world, "load", timeZone="Nowhere/Land")
+    succeed(world)
+    async with world.running():
+        await upload(world, 3)
+        await asyncio.sleep(200)
+        world.processes[0].kill()
+        world.edit(kinds.PIPELINE_TRIGGER, "after", timeZone="UTC", upstreams=[{"pipeline": "ingest"}])
+        await asyncio.sleep(45)
+        rename(world)
+        await asyncio.sleep(100)
+
+    assert len(world.runs_of("after")) == 3
+
+
 @pytest.mark.parametrize(("new_name", "runs", "skipped"), [("ingest", 1, 0), ("unrelated", 0, 1)])
 @simulated
 async def test_half_of_a_join_outlasts_the_rename_of_its_upstream(world, new_name, runs, skipped):

@@ -17,7 +17,13 @@ def steps(case, size):
 
 @pytest.mark.parametrize(
     ("case", "size"),
-    [(growth.waiting_runs, 30), (growth.backfill, 20), (growth.unrelated_triggers, 12), (growth.selector_triggers, 12)],
+    [
+        (growth.waiting_runs, 30),
+        (growth.backfill, 40),
+        (growth.skipped_times, 40),
+        (growth.unrelated_triggers, 12),
+        (growth.selector_triggers, 12),
+    ],
 )
 def test_cost_grows_with_the_work(case, size):
     assert steps(case, 10 * size) < 13 * steps(case, size)

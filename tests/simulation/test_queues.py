@@ -2,8 +2,11 @@
 
 import asyncio
 from collections import Counter
+from itertools import pairwise
 
-from onset.api import kinds
+import pytest
+
+from onset.api import kinds, labels
 from onset.rules.files import lockout
 from tests.simulation.scenes import simulated, source
 from tests.simulation.test_edits import succeed
@@ -94,3 +97,52 @@ async def test_one_run_that_is_too_large_does_not_close_the_failure_of_another(w
     assert [(run["status"]["reason"], run["status"]["failure"]) for run in world.runs()] == [
         ("EventTooLarge", "Open")
     ] * 2
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        pytest.param(lambda world: world.edit(kinds.RUN, "run", stop=True), id="stopped"),
+        pytest.param(lambda world: world.delete(kinds.RUN, "run"), id="deleted"),
+        pytest.param(lambda world: world.edit(kinds.PIPELINE, "load", suspend=True), id="suspended"),
+        pytest.param(None, id="left alone"),
+    ],
+)
+@simulated
+async def test_an_edit_during_a_slow_check_of_the_files_counts(world, edit):
+    world.apply(kinds.PIPELINE, "load")
+    world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in")])
+    async with world.running():
+        await asyncio.sleep(10)
+        asyncio.get_running_loop().thread_seconds = lambda: 10
+        event = {"trigger": {"kind": "FileTrigger", "name": "inbox"}, "files": [{"source": "in", "path": "/in/a"}]}
+        own = {labels.TRIGGER_UID: world.get(kinds.FILE_TRIGGER, "inbox")["metadata"]["uid"]}
+        world.apply(kinds.RUN, "run", own, pipeline="load", event=event)
+        await asyncio.sleep(5)
+        if edit:
+            edit(world)
+        await asyncio.sleep(100)
+
+    assert len(world.ever_made(kinds.JOB)) == (0 if edit else 1)
+
+
+@simulated
+async def test_runs_are_created_together_only_while_all_of_them_can_start(world):
+    world.apply(kinds.PIPELINE, "load", maxActive=5)
+    world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in")])
+    world.node.seconds, sent = lambda _: 3600, []
+
+    def delay(request):
+        if request.method == "POST" and request.path.endswith("/runs"):
+            sent.append(asyncio.get_running_loop().time())
+            return 1
+        return 0
+
+    async with world.running():
+        await asyncio.sleep(5)
+        world.processes[0].link.delay = delay
+        for number in range(9):
+            world.bucket.put(f"/in/{number}")
+        await asyncio.sleep(100)
+
+    assert [later - earlier > 0.5 for earlier, later in pairwise(sent)] == [False] * 4 + [True] * 4

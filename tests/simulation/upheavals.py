@@ -49,6 +49,7 @@ class Upheavals(Tenant):
 
     async def upset(self):
         await self.until_all_have_begun()
+        await self.recreate()  # Every storm has one, however late the triggers begin.
         async for _ in self.every(15):
             await self.chance.choice([self.recreate, self.recreate, self.rename, self.move_store])()
 

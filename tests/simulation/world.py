@@ -30,6 +30,7 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
 
     def __init__(self):
         loop, self._now = self, 0.0
+        self.thread_seconds = lambda: 0
 
         class Selector(selectors.SelectSelector):
             def select(self, timeout=None):
@@ -43,9 +44,10 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
         return self._now
 
     def run_in_executor(self, executor, function, *arguments):
-        """Without a thread, so that a seed takes the same course each time. Other tasks still get to run first."""
+        """Without a thread, so that a seed takes the same course each time."""
 
         async def later():
+            await asyncio.sleep(self.thread_seconds())
             return function(*arguments)
 
         return self.create_task(later())
@@ -189,6 +191,8 @@ class Simulation(Space):
             if not space.get(kinds.CONNECTION, space.connection):
                 space.apply(kinds.CONNECTION, space.connection, **CONNECTION)
             programs += [sensor_of(space, self.weather)] * sensors
+        if self.weather.severity:
+            asyncio.get_running_loop().thread_seconds = lambda: 2 * self.weather.strikes("slow thread", 0.01)
         self.processes = [Process(self.server, self.weather, program) for program in programs]
         log, tracebacks = logging.getLogger("onset"), _Tracebacks()
         log.handlers, log.propagate = [tracebacks], False

@@ -71,7 +71,8 @@ def test_a_gzip_file_arrives_as_curl_saves_it(publisher, connect, place, path):
         ("/get.php", {"Content-Disposition": 'attachment; filename="day.tar.gz"'}),
         ("/get?file=day.tgz", {}),
         ("/latest", {"Content-Type": "application/x-tar"}),
-        ("/blobs/42", {"Content-Type": "application/octet-stream"}),
+        ("/blobs/42", {"Content-Type": "binary/octet-stream"}),
+        ("/blobs/42", {}),
     ],
 )
 @pytest.mark.servers
@@ -206,3 +207,28 @@ def test_no_content_is_no_file_unless_that_is_what_fired(connect):
             client.read("/a.csv", version_of(CSV))
         for version in (version_of(b""), client.entry("/a.csv", Compare.ETAG).version):
             assert client.read("/a.csv", version) == b""
+
+
+class Negotiating(Website):
+    """Compresses when asked to, states no length, and sends only a `share` of the body."""
+
+    def serve(self, sock):
+        is_asked = b"gzip" in sock.recv(65536)
+        body, label = (PACKED, b"Content-Encoding: gzip\r\n") if is_asked else (CSV, b"")
+        kind, share = self.answer
+        sock.sendall(OK + label + b"Content-Type: %s\r\n\r\n" % kind + body[: int(len(body) * share)])
+
+
+@pytest.mark.parametrize("kind", [b"text/csv", b"application/octet-stream"])
+@pytest.mark.parametrize("path", ["/export", "/grid.nc", "/rates.csv"])
+def test_gzip_shows_whether_a_body_without_a_length_is_whole(connect, path, kind):
+    with Negotiating((kind, 1)) as site:
+        assert connect(site).read(path) == CSV
+    with Negotiating((kind, 0.5)) as site:
+        assert_refused(connect(site), path, "ConnectionLost")
+
+
+def test_a_data_file_that_is_named_only_by_a_header_is_decompressed(connect):
+    headers = {"Content-Encoding": "gzip", "Content-Disposition": 'attachment; filename="rates.csv"'}
+    with Website(lambda request: (200, headers, PACKED)) as site:
+        assert connect(site).read("/export") == CSV

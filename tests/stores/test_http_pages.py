@@ -171,3 +171,26 @@ def test_a_page_that_has_moved_costs_one_control_request_without_the_login(conne
         assert client.entry("/latest") == client.entry("/latest")
         (control,) = (request for request in site.requests if request.path not in ("/latest", "/news/2027"))
     assert "authorization" not in control.headers
+
+
+def hang_up():
+    raise ConnectionResetError
+
+
+@pytest.mark.parametrize(
+    ("path", "page", "other"),
+    [
+        pytest.param("/doc/42/rates", "/doc/42/rates-2027", lambda: to("/doc/42/rates-2027"), id="a title is ignored"),
+        pytest.param("/rates", "/index.php?page=rates", lambda: to("/index.php?page=login"), id="another query"),
+        pytest.param("/latest", "/news/2027", lambda: to("ftp://elsewhere/"), id="the control is sent astray"),
+        pytest.param("/latest", "/news/2027", hang_up, id="the control gets no answer"),
+    ],
+)
+def test_what_happens_to_other_addresses_does_not_fail_a_page_of_its_own(connect, path, page, other):
+    def answer(request):
+        if request.path.partition("?")[0] == page.partition("?")[0]:
+            return html(NEWS)
+        return to(page) if request.path.startswith(path) else other()
+
+    with Website(answer) as site:
+        assert connect(site).read(path) == NEWS.encode()

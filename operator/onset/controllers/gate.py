@@ -113,8 +113,13 @@ async def _decide(
     facts, now = replace(gate_facts_of(context, key, waiting), read_at=read_at), context.clock()
     taken = _occupancy(context, key, facts.pipeline)
     decide = partial(gate.decide, waiting, taken, facts, now, first=context.job_requests.unanswered)
-    has_files = any(run.spec.event.files for run in waiting)
-    decision = await context.threads.run(key.namespace, decide) if has_files else decide()
+    if any(run.spec.event.files for run in waiting):
+        decision = await context.threads.run(key.namespace, decide)
+        current = list(filter(None, (queue.get(run.uid) for run in waiting)))
+        if _specs(current, gate_facts_of(context, key, current)) != _specs(waiting, facts):
+            raise Conflict(409, f"the Runs of Pipeline {key.name}, or what they depend on, have changed")
+    else:
+        decision = decide()
     queue.lockouts |= facts.locked_out
     for run in waiting:
         if run.uid in decision.wakes:
@@ -124,6 +129,11 @@ async def _decide(
         else:
             queue.set_aside(run.uid, now + _REVIEW_ANYWAY)
     return facts, decision
+
+
+def _specs(runs: Sequence[Run], facts: GateFacts) -> object:
+    edited = (*runs, *facts.triggers.values(), *facts.other_pipelines.values())
+    return {(each.uid, each.generation, each.deleted) for each in edited}, facts.connections, facts.locked_out
 
 
 async def _hand_over(

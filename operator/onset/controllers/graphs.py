@@ -52,7 +52,8 @@ class Graphs:
             graph.set_pipeline(name, new.labels if new else None)
             touched.update(graph.linked_to(name))
         elif subject.kind is kinds.PIPELINE_TRIGGER:
-            if old and new and differs(old, new, "generation"):
+            # A new leader can't tell how recent the last edit was.
+            if new and new.generation > 1 and differs(old, new, "generation"):
                 self._edited[namespace] = self._clock()
             graph = self._graph_to_change(namespace)
             if changes_who_follows(old, new):

@@ -7,6 +7,7 @@ from onset.api import kinds, labels
 from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Report, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, Nothing, Resource
+from onset.api.run import Phase
 from onset.kube.cache import Cache, Indexer
 from onset.rules import names
 from onset.rules.files.coverage import accepted_sources
@@ -24,7 +25,7 @@ NEEDS_CONNECTION = "needs-connection"
 
 
 def of_pipeline(name: str) -> str:
-    """Its triggers, its finished Runs, and its Jobs and pods that haven't ended."""
+    """Its triggers."""
     return f"pipeline/{name}"
 
 
@@ -64,7 +65,7 @@ def unstarted_by(kind: str, name: str, trigger_id: str, pipeline: str = "") -> s
 
 
 def dropped_by(kind: str, name: str) -> str:
-    """The Runs that a trigger may have to count as skipped."""
+    """The Runs that a trigger may have to count as skipped. A Schedule's Skipped Runs have a timeline instead."""
     return f"dropped/{kind}/{name}"
 
 
@@ -106,11 +107,6 @@ def moving_to(successor: str) -> str:
 def unannounced_in(pipeline: str) -> str:
     """The finished Runs that count for it, and that a follower may still have to take."""
     return f"unannounced/{pipeline}"
-
-
-def renamed_to(pipeline: str) -> str:
-    """The Runs that ended under its former name."""
-    return f"renamed-to/{pipeline}"
 
 
 def reads_from(upstream_run: str) -> str:
@@ -173,14 +169,12 @@ def job_of(cache: Cache, run: Run) -> Job | None:
 def _run_terms(run: Run) -> Iterator[str]:
     if not run.readable:
         return
-    stage = of_pipeline if run.status.finished else started if run.status.job else unstarted
-    yield stage(run.spec.pipeline)
+    if not run.status.finished:
+        yield (started if run.status.job else unstarted)(run.spec.pipeline)
     if trigger := run.spec.event.trigger:
         yield from _terms_for_its_trigger(run, trigger.kind, trigger.name)
     if failures.is_unsettled(run) or not (run.status.job or run.status.finished):
         yield from (reads_from(upstream.run) for upstream in upstreams_in_use(run))
-    if run.status.renamed_to:
-        yield renamed_to(run.status.renamed_to)
     if run.status.finished and not run.status.announced:
         yield from (UNANNOUNCED, *map(unannounced_in, pipelines_of(run)))
     if run.status.successor and not run.status.finished:
@@ -205,7 +199,7 @@ def _terms_for_its_trigger(run: Run, kind: str, name: str) -> Iterator[str]:
         yield reserved_by(kind, name)
     if failures.is_unsettled(run):
         yield failed_by_trigger(kind, name)
-    if may_count_as_skipped(run):
+    if may_count_as_skipped(run) and not (kind == kinds.SCHEDULE.name and status.phase is Phase.SKIPPED):
         yield dropped_by(kind, name)
     if is_from_a_restore(run):
         yield restored_of(kind, name)
@@ -241,17 +235,13 @@ def connections_of(ledger: Ledger | Report) -> list[str]:
 
 
 def _job_terms(job: Job) -> Iterator[str]:
-    if not job.status.ending:
-        yield of_pipeline(job.labels.get(labels.PIPELINE, ""))
-    elif job.owner:
+    if job.status.ending and job.owner:
         yield ended_jobs_of(job.owner.uid)
 
 
 def _pod_terms(pod: Pod) -> Iterator[str]:
     if labels.SENSOR in pod.labels:
         yield of_connection(pod.labels[labels.SENSOR])
-    elif not pod.status.ended:
-        yield of_pipeline(pod.labels.get(labels.PIPELINE, ""))
 
 
 def _event_terms(event: Resource[WarningBody, Nothing]) -> list[str]:

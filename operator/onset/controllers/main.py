@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import socket
+import sys
 import uuid
 from collections.abc import Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from onset.api import kinds
@@ -17,14 +17,12 @@ from onset.controllers.watches import KopfInformer
 from onset.kube.lease import Lease
 from onset.kube.login import Login, NoCluster
 from onset.kube.serving import prepare_for_many_connections, serve, stop_on_signals, utc_now
+from onset.kube.threads import SWITCH_SECONDS
 from onset.kube.transport import ApiError, HttpTransport, Request, Transport
 from onset.rules.manifests.pods import Image
 from onset.text import listed
 
 log = logging.getLogger(__name__)
-
-# A namespace uses one at a time. The default depends on the cores, and a few busy namespaces could use that up.
-_THREADS = 64
 
 
 @dataclass(frozen=True)
@@ -101,6 +99,6 @@ class Operator:
 
 async def run(login: Login, settings: Settings) -> None:
     prepare_for_many_connections()
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    sys.setswitchinterval(SWITCH_SECONDS)
     async with login.session() as session:
         await Operator(login, HttpTransport(session, login.server), settings).run()

@@ -1,17 +1,19 @@
 """PipelineTriggers: take in the upstream Runs that have ended, and turn them into Runs."""
 
-from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import chain
 
 from onset.api import kinds
 from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
-from onset.controllers import arrivals, index, ledgers
+from onset.controllers import arrivals, ledgers
 from onset.controllers.context import OUTCOME_WAIT, Context, Key
+from onset.controllers.index import unannounced_in
 from onset.controllers.pages import sweep_pages
+from onset.controllers.timelines import announced_in
 from onset.controllers.trigger import Blocked, report_blocked
 from onset.rules.conditions import Readiness, invalid, stalled
 from onset.rules.instants import earliest
@@ -92,24 +94,25 @@ async def _reconcile(context: Context, trigger: PipelineTrigger) -> datetime | N
 def _ended_upstream(context: Context, trigger: PipelineTrigger, state: TriggerLedger, follows: Follows) -> list[Run]:
     """Runs that have been announced already matter only for a while after the trigger's creation, edit or restore."""
     asked, now = (state.id, state.since, state.upstreams, follows), context.clock()
-    if context.announced_checks.is_done(trigger, asked, since=receiving.last_gap(state) + _WATCH_LAG):
-        return _runs_under(context, trigger.namespace, follows, index.unannounced_in)
-    ended = _runs_under(context, trigger.namespace, follows, index.of_pipeline, index.renamed_to)
-    announced = (run for run in ended if run.status.announced and receiving.is_interested(follows, state.born, run))
-    if now >= receiving.last_gap(state) + _WATCH_LAG and not any(receiving.is_due(state, run) for run in announced):
-        context.announced_checks.mark_done(trigger, asked)
-    return ended
+    runs = [run for name in follows for run in context.cache.find(kinds.RUN, trigger.namespace, unannounced_in(name))]
+    if not context.announced_checks.is_done(trigger, asked, since=receiving.last_gap(state) + _WATCH_LAG):
+        in_gaps = (
+            context.timelines.between(trigger.namespace, announced_in(name), first, last)
+            for first, last in {(gap.first, gap.last) for gap in receiving.gaps(state)}
+            for name in follows
+        )
+        announced = [run for run in chain(*in_gaps) if receiving.is_interested(follows, state.born, run)]
+        is_over = now >= receiving.last_gap(state) + _WATCH_LAG
+        if is_over and not any(receiving.is_due(state, run) for run in announced):
+            context.announced_checks.mark_done(trigger, asked)
+        runs += announced
+    return list(dict.fromkeys(runs))
 
 
 def _pipeline_of(context: Context, namespace: str, cause: str) -> str | None:
     kind, _, name = cause.partition("/")
     trigger = context.find_trigger(kind, namespace, name)
     return trigger.spec.pipeline if trigger and trigger.readable else None
-
-
-def _runs_under(context: Context, namespace: str, pipelines: Iterable[str], *terms: Callable[[str], str]) -> list[Run]:
-    found = (context.cache.find(kinds.RUN, namespace, term(name)) for name in pipelines for term in terms)
-    return list({run.uid: run for runs in found for run in runs}.values())
 
 
 def _cycle_readiness(cycle: list[str] | None) -> Readiness | None:

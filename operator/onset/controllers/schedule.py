@@ -93,20 +93,23 @@ async def _fire(
 
 
 def _runs_that_matter(context: Context, schedule: Schedule) -> list[Run]:
-    """Of the Runs that it made: the newest, those that its status may not know of, and those that haven't started."""
+    """Of the Runs that it made: the newest, the waiting and the stopped, and those that its status may not know of."""
 
     def is_event(run: Run) -> bool:
         return is_own_run(run, schedule) and not context.is_in_reserve(run)
 
-    unstarted = [*own_runs_of(context, schedule, index.unstarted_by), *runs_of(context, schedule, index.dropped_by)]
-    runs = dict.fromkeys(filter(is_event, unstarted))
-    known_through = min(schedule.status.handled_through or schedule.created, context.clock())
-    for timeline in context.newest_runs(schedule.kind.name, schedule.namespace, schedule.name, timelines.events_of):
-        for run in filter(is_event, timeline):
-            runs[run] = None
-            if event_time(run) <= known_through:
-                break
-    return list(runs)
+    status, where = schedule.status, (schedule.kind.name, schedule.namespace, schedule.name)
+    runs = [*own_runs_of(context, schedule, index.unstarted_by), *runs_of(context, schedule, index.dropped_by)]
+    for term, known_through in (
+        (timelines.events_of, min(status.handled_through or schedule.created, context.clock())),
+        (timelines.skips_of, status.settled_through),
+    ):
+        for timeline in context.newest_runs(*where, term):
+            for run in filter(is_event, timeline):
+                runs.append(run)
+                if known_through and event_time(run) <= known_through:
+                    break
+    return list(filter(is_event, dict.fromkeys(runs)))
 
 
 async def _make_ahead(context: Context, schedule: Schedule, pipeline: Pipeline, due: datetime) -> datetime | None:

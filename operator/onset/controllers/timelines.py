@@ -1,28 +1,42 @@
 """Runs in order of time. Thousands may be kept, and a pass needs only the oldest or the newest few."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from onset.api import kinds, labels
 from onset.api.kinds import Run
 from onset.api.resource import AnyResource
+from onset.api.run import Phase
 from onset.controllers import index
 from onset.kube.cache import Cache
 from onset.rules.runs import failures, history
 from onset.rules.runs.properties import event_time
 from onset.rules.sorted_set import SortedSet
+from onset.rules.upstreams.upstream_arrivals import pipelines_of
 
 Place = tuple[datetime, datetime, str]
 """The time by which a Run is sorted, when it was created, and its name."""
 
 
 def events_of(kind: str, name: str) -> str:
-    """The Runs that a Schedule made by itself, by their event's time. All other timelines go by when a Run ended."""
+    """The Runs that a Schedule made by itself, by their event's time."""
     return f"events/{kind}/{name}"
 
 
+def skips_of(kind: str, name: str) -> str:
+    """Of those, the Skipped ones, by the same time."""
+    return f"skips/{kind}/{name}"
+
+
 def successes_of(kind: str, name: str) -> str:
+    """This timeline and the next ones go by when a Run ended."""
     return f"successes/{kind}/{name}"
+
+
+def announced_in(pipeline: str) -> str:
+    """The announced Runs that count for it."""
+    return f"announced/{pipeline}"
 
 
 def history_of(pipeline: str, phase: str) -> str:
@@ -55,6 +69,11 @@ class Timelines:
     def newest_first(self, namespace: str, term: str) -> Iterator[Run]:
         return self._runs_at(namespace, reversed(self.places(namespace, term)))
 
+    def between(self, namespace: str, term: str, after: datetime, through: datetime) -> Iterator[Run]:
+        places = self.places(namespace, term)
+        start, end = (bisect_right(places, time, key=lambda place: place[0]) for time in (after, through))
+        return self._runs_at(namespace, places[start:end])
+
     def _runs_at(self, namespace: str, places: Iterable[Place]) -> Iterator[Run]:
         return filter(None, (self._cache.get(kinds.RUN, namespace, name) for _, _, name in places))
 
@@ -73,9 +92,12 @@ class Timelines:
             return
         cause, end = run.spec.event.trigger, history.end_order(run)
         if cause and cause.kind == kinds.SCHEDULE.name and labels.TRIGGER_UID in run.annotations:
-            yield events_of(cause.kind, cause.name), (event_time(run), run.created, run.name)
+            for term in (events_of, skips_of) if run.status.phase is Phase.SKIPPED else (events_of,):
+                yield term(cause.kind, cause.name), (event_time(run), run.created, run.name)
         if cause and history.counts_as_success(run):
             yield successes_of(cause.kind, cause.name), end
+        if run.status.finished and run.status.announced:
+            yield from ((announced_in(pipeline), end) for pipeline in pipelines_of(run))
         if run.status.finished and history.is_prunable(run):
             where = (run.spec.pipeline, str(run.status.phase))
             yield history_of(*where), end

@@ -207,7 +207,9 @@ def test_a_download_whose_login_was_rejected_holds_the_others_back(ready_since, 
     assert bool(lockout.held_downloads(ready, None, {lockout.ANY_DOWNLOAD: at("10:00")}, at(now))) == held
 
 
-@pytest.mark.parametrize(("paths", "held"), [("a", ["a"]), ("aab", ["a", "b"]), ("abc", [""])])
+@pytest.mark.parametrize(
+    ("paths", "held"), [("a", ["a"]), ("aab", "ab"), ("abc", [""]), (["xa", "xb", "xc"], ["xa", "xb", "xc"])]
+)
 def test_a_web_server_must_reject_three_downloads_to_hold_all_the_others(paths, held):
     rejections = {}
     for path in paths:

@@ -8,7 +8,7 @@ import pytest
 from onset.api import kinds, labels
 from onset.api.run import TriggerRef
 from onset.rules import names
-from onset.rules.files.lockout import ANY_DOWNLOAD
+from onset.rules.files.lockout import ANY_DOWNLOAD, download_of
 from onset.rules.manifests.job import JobPolicy, job_for, successor
 from onset.rules.manifests.pods import Image
 from onset.rules.runs import admission
@@ -269,3 +269,14 @@ def test_names_are_valid_host_names_and_differ_with_their_cause(stem):
         made += [names.event_run(owner, owner), names.job(run(owner), 1), names.sensor(owner)]
     assert len(set(made)) == len(made)
     assert all(len(name) <= 57 and name.replace("-", "").isalnum() and name[-1] != "-" for name in made)
+
+
+def test_a_web_server_that_rejects_one_path_holds_only_the_runs_for_that_path():
+    paths = ("/bad.csv", "/good.csv")
+    trigger = file_trigger(*(source(path[1:-4], connection="http", path=path) for path in paths))
+    bad, good = (for_files(path[1:-4], path=path) for path in paths)
+    rejected = download_of(bad.spec.event.files, CONNECTIONS["http"])
+    facts = {"triggers": {TriggerRef(**CAUSE): trigger}, "locked_out": frozenset({("http", rejected)})}
+
+    assert "for this path" in admitted(bad, **facts).cause.message
+    assert admitted(good, **facts)["kind"] == "Job"

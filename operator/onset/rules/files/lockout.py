@@ -55,12 +55,16 @@ def held_downloads(
     if ready and ready.status == "True":
         since = max(since, ready.last_transition_time)
     held = {download for download, time in rejections.items() if time > since}
-    return {ANY_DOWNLOAD} if len(held) >= _PATHS_IN_A_ROW else held
+    # One bad path can be in many sets.
+    unrelated = sum(all(download.isdisjoint(other) for other in held - {download}) for download in held)
+    return {ANY_DOWNLOAD} if unrelated >= _PATHS_IN_A_ROW else held
 
 
 def download_of(files: Iterable[EventFile], connection: ConnectionSpec) -> Download:
     """A web server may reject a login for some paths only."""
-    return frozenset(file.path for file in files) if traits_of(connection).paths_are_urls else ANY_DOWNLOAD
+    store = traits_of(connection)
+    own = (file.path for file in files if file.url in (None, store.url_of(file.path)))
+    return frozenset(own) if store.paths_are_urls else ANY_DOWNLOAD
 
 
 def with_rejection(

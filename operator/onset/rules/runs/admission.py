@@ -176,9 +176,11 @@ def inputs_of(run: Run, pipeline: Pipeline, grants: Mapping[str, Grant], facts: 
     if refusal := oversize(event):
         return refusal
     for name in (grant.connection for grant in grants.values() if grant.download and facts.locked_out):
-        download = lockout.download_of(event.files or (), facts.connections[name])
-        if not facts.locked_out.isdisjoint([(name, download), (name, lockout.ANY_DOWNLOAD)]):
+        if (name, lockout.ANY_DOWNLOAD) in facts.locked_out:
             return waits(Reason.LOGIN_REJECTED, f"Connection {name} can't log in, so a download would fail")
+        if (name, lockout.download_of(event.files or (), facts.connections[name])) in facts.locked_out:
+            message = f"The server of Connection {name} rejected the login for this path, so it waits up to 15 minutes"
+            return waits(Reason.LOGIN_REJECTED, message)
     return Inputs(parameters.values_for(pipeline.spec, given), event, file, grants, facts.connections)
 
 

@@ -62,9 +62,14 @@ def _may_be_due(ledger: TriggerLedger, run: Run) -> bool:
     return any(span.first < end_of(run) <= span.last for span in (Span(first=ledger.born, last=ledger.since), *spans))
 
 
+def gaps(ledger: TriggerLedger) -> list[Span]:
+    """When a Run may have ended and been announced without this Ledger."""
+    return [Span(first=ledger.born, last=ledger.since), *(ledger.upstreams or {}).values()]
+
+
 def last_gap(ledger: TriggerLedger) -> datetime:
     """A Run that ends after this is not announced until the Ledger has it."""
-    return max([ledger.since, *(span.last for span in (ledger.upstreams or {}).values())])
+    return max(gap.last for gap in gaps(ledger))
 
 
 def with_spec(ledger: TriggerLedger, trigger: PipelineTrigger, now: datetime) -> TriggerLedger:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from email.message import Message
 from itertools import chain
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from onset.api.reasons import Reason
 from onset.stores.base import StoreError
@@ -24,7 +24,11 @@ _ZLIB = (b"x\x01", b"x\x9c", b"x\xda")
 _GZIP_NAMES = (".gz", ".tgz", ".gzip", ".bgz", ".svgz")
 _GZIP_TYPES = ("application/gzip", "application/x-gzip", "application/x-tgz", "application/x-compressed-tar")
 # With these, a gzip label that wasn't asked for describes the file, as Apache's AddEncoding does.
-_ARCHIVE_TYPES = ("application/x-tar", "application/x-gtar", "application/octet-stream")
+_ARCHIVE_TYPES = (
+    "",
+    "binary/octet-stream",
+    *(f"application/{name}" for name in ("tar", "x-tar", "x-gtar", "octet-stream")),
+)
 _INFLATED = ("gzip", "x-gzip", "deflate")
 _UNSUPPORTED = {"br": ".br", "zstd": ".zst", "compress": ".z", "x-compress": ".z"}
 """Each with the extension of a file that is published in that form."""
@@ -39,8 +43,22 @@ class Limit(NamedTuple):
 
 
 def encoding_for_download(url: str) -> str:
-    """gzip saves time, and shows when a body is cut short. On what may be a gzip file, its label means two things."""
-    return "gzip" if names_data(url) and not file_name(url).endswith(_GZIP_NAMES) else "identity"
+    """gzip saves time, and shows when a body is cut short. On a gzip file, its label could mean two things."""
+    return "identity" if file_name(url).endswith(_GZIP_NAMES) else "gzip"
+
+
+def is_labelled_gzip(reply: Reply) -> bool:
+    return "gzip" in reply.headers.get("Content-Encoding", "").lower()
+
+
+def has_ambiguous_label(url: str, reply: Reply) -> bool:
+    """Whether only a request that doesn't ask for gzip can show if the label describes the file or the transfer."""
+    return is_labelled_gzip(reply) and _may_be_archive(url, reply)
+
+
+def _may_be_archive(url: str, reply: Reply) -> bool:
+    is_named = names_data(url) or any(names_data(f"/{quote(name)}") for name in _names(url, reply))
+    return not is_named and reply.headers.get("Content-Type", "").partition(";")[0].strip().lower() in _ARCHIVE_TYPES
 
 
 class Body:
@@ -61,9 +79,10 @@ class Body:
                 raise StoreError(Reason.BAD_RESPONSE, message)
         self._codings = [label for label in labels if label in _INFLATED]
         self._asked_for_gzip = reply.request.headers.get("accept-encoding") == "gzip"
-        gzip_types = _GZIP_TYPES if self._asked_for_gzip else (*_GZIP_TYPES, *_ARCHIVE_TYPES)
-        self._is_gzip_file = any(name.endswith(_GZIP_NAMES) for name in names) or (
-            not names_data(url) and reply.headers.get("Content-Type", "").lower().startswith(gzip_types)
+        self._is_gzip_file = (
+            any(name.endswith(_GZIP_NAMES) for name in names)
+            or (not names_data(url) and reply.headers.get("Content-Type", "").lower().startswith(_GZIP_TYPES))
+            or (bool(self._codings) and not self._asked_for_gzip and _may_be_archive(url, reply))
         )
         blocks = self._received()
         for coding in reversed(self._codings[1:]):

@@ -98,19 +98,21 @@ def objection(url: str, final: str, headers: Mapping[str, str], start: bytes, *,
 
 
 def control_address(url: str, final: str) -> str | None:
-    """A made-up address beside `url`, if that led to a page of another name.
+    """A made-up address beside `url`, if that led to a page somewhere else.
 
-    A server that sends the made-up address to the same page isn't answering for `url` at all.
+    A server that sends the made-up address to the very same page isn't answering for `url` at all.
     """
-    if not _last_name(url) or is_same_page(url, final) or _is_same_name(url, final):
-        return None
     parts = urlsplit(url)
-    return parts._replace(path=f"{parts.path.rstrip('/')}-{_MADE_UP}", query="").geturl()
+    directory = parts.path.rstrip("/").rpartition("/")[0]
+    is_nearby = directory and urlsplit(final).path.startswith(f"{directory}/")  # Many sites ignore a title there.
+    if not _last_name(url) or _is_same_name(url, final) or is_nearby:
+        return None
+    return parts._replace(path=f"{directory}/{_MADE_UP}", query="").geturl()
 
 
 def is_same_page(one: str, other: str) -> bool:
-    """Whatever their queries and session ids."""
-    return without_secrets(one) == without_secrets(other)
+    """Whatever the session ids in their paths."""
+    return without_secrets(one) == without_secrets(other) and urlsplit(one).query == urlsplit(other).query
 
 
 def _leads_to_sign_in(url: str, target: str, page: "_Page") -> bool:

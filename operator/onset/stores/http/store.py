@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from hashlib import sha256
 from http.client import responses
 from typing import BinaryIO, NamedTuple
@@ -17,7 +17,7 @@ from onset.stores.base import Gap, GapKind, LoginRejectedForPath, StoreError, de
 from onset.stores.headers import is_temporary, retry_after, stated_length, time_in, whole_range
 from onset.stores.http import pages
 from onset.stores.http.addresses import follow, origin, without_secrets
-from onset.stores.http.body import Body, Limit, encoding_for_download
+from onset.stores.http.body import Body, Limit, encoding_for_download, has_ambiguous_label, is_labelled_gzip
 from onset.stores.http.login import login_headers
 from onset.stores.http.validators import Validator
 from onset.stores.secret import Secret
@@ -65,8 +65,7 @@ class HttpStore:
             yield Gap(GapKind.MISSING, printable(without_query(path)), f"{self._name(path)} doesn't exist.")
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
-        reply = self._request("GET", path, {"accept-encoding": encoding_for_download(self._url_of(path))})
-        with closing(reply):
+        with closing(self._get_published(path)) as reply:
             if self._exists(path, reply):
                 self._body(path, reply, DOWNLOADING).read(file=into.write)
             elif not (reply.status == 204 and version in _versions_without_content(reply)):
@@ -74,6 +73,18 @@ class HttpStore:
 
     def close(self) -> None:
         self._web.close()
+
+    def _get_published(self, path: str) -> Reply:
+        url = self._url_of(path)
+        reply = self._request("GET", path, {"accept-encoding": encoding_for_download(url)})
+        if not has_ambiguous_label(url, reply):
+            return reply
+        reply.close()
+        plain = self._request("GET", path, {"accept-encoding": "identity"})
+        if plain.marks_its_end or is_labelled_gzip(plain):
+            return plain
+        plain.close()  # The label was only for the transfer, and only gzip can show that this body is whole.
+        return self._get(path)
 
     def _by_body(self, path: str) -> Entry | None:
         known = self._known.get(path)
@@ -156,14 +167,11 @@ class HttpStore:
         control = pages.control_address(self._url_of(path), page)
         if control is None or self._own_pages.get(path) == page:
             return False
-        try:
-            with closing(self._follow("GET", control, {}, {})) as reply:
-                if pages.is_same_page(reply.request.url, page):
-                    return True
-        except StoreError as error:
-            if error.reason != Reason.BAD_REDIRECT:
-                raise
-        self._own_pages[path] = page
+        with suppress(StoreError), closing(self._follow("GET", control, {}, {})) as reply:
+            if pages.is_same_page(reply.request.url, page):
+                return True
+            if not is_temporary(reply.status):
+                self._own_pages[path] = page
         return False
 
     def _get(self, path: str, validator: Validator | None = None) -> Reply:
