@@ -89,10 +89,10 @@ class Listing:
                 elif counts[found.kind] == _GAPS_KEPT + 1 and found.kind is GapKind.UNREADABLE:
                     self._gaps.append(_TOO_MANY_GAPS)
                 continue
-            chunk_hash = hash(tuple(found))
+            chunk_hash, shared = hash(tuple(found)), dict[bytes, bytes]()
             for source, diff in list(self._diffs.items()):
                 try:
-                    diff.take(found, chunk_hash)
+                    diff.take(found, chunk_hash, shared)
                 except TooManyFiles:
                     self._faults[source] = StoreError(Reason.TOO_MANY_FILES, _TOO_MANY)
                     del self._diffs[source]

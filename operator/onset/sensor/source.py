@@ -175,7 +175,7 @@ class Source:
         ledger = self._cache.get(kinds.LEDGER, polled.ledger.namespace, polled.ledger.name)
         return bool(ledger and ledger.readable and ledger.spec.trigger and ledger.spec.trigger.config == polled.config)
 
-    async def _add_page(self, polled: PolledSource, revision: int, records: memoryview) -> PageRef:
+    async def _add_page(self, polled: PolledSource, revision: int, records: bytes) -> PageRef:
         text = seen.as_text(records)
         name = names.page(polled.ledger.name, polled.trigger.id, polled.source, revision, text)
         metadata = {

@@ -88,7 +88,8 @@ class ListingDiff:
         self._unshelved = 0
         self._unhidden = 0
 
-    def take(self, chunk: Sequence[Entry], chunk_hash: int) -> None:
+    def take(self, chunk: Sequence[Entry], chunk_hash: int, shared: dict[bytes, bytes] | None = None) -> None:
+        """Sources that get the same chunk and the same `shared` keep one copy of its keys between them."""
         result = self._result
         keys = self._known_chunks.get(chunk_hash)
         if keys is None:
@@ -96,6 +97,7 @@ class ListingDiff:
         else:
             result.matched += len(keys) // PREFIX_BYTES
             all_known = True
+        keys = keys if shared is None else shared.setdefault(keys, keys)
         self._listed.append(keys)
         if all_known:
             result.known_chunks[chunk_hash] = keys

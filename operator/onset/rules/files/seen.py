@@ -6,7 +6,7 @@ recent records in the Report itself.
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
@@ -89,7 +89,8 @@ class Layout:
     """How a source's records are stored after a change."""
 
     kept_pages: list[PageRef]
-    new_pages: list[memoryview]
+    new_pages: Iterable[bytes]
+    """Each is made only when it is read, because all of them together are as large as the records."""
     recent: str
 
 
@@ -121,15 +122,22 @@ class Seen:
         if stored > len(self.values) * _SLACK + _RECENT_RECORDS:
             kept, log = [], self.values.encoded()
         elif unpaged > _RECENT_RECORDS and state.pages and state.pages[-1].records < _PAGE_RECORDS:
-            kept, log = state.pages[:-1], self._last_page + recent + changes.encoded()
+            kept, log = state.pages[:-1], [self._last_page, recent, *changes.encoded()]
         else:
-            kept, log = state.pages, recent + changes.encoded()
-        view, size = memoryview(log), _PAGE_RECORDS * RECORD_BYTES
-        if len(log) <= _RECENT_RECORDS * RECORD_BYTES:
-            return Layout(kept, [], as_text(view))
-        pages = [view[start : start + size] for start in range(0, len(log), size)]
-        self._last_page = bytes(pages[-1])
-        return Layout(kept, pages, "")
+            kept, log = state.pages, [recent, *changes.encoded()]
+        if sum(map(len, log)) <= _RECENT_RECORDS * RECORD_BYTES:
+            return Layout(kept, [], as_text(b"".join(log)))
+        return Layout(kept, self._paged(log), "")
+
+    def _paged(self, log: Iterable[bytes]) -> Iterator[bytes]:
+        size, rest = _PAGE_RECORDS * RECORD_BYTES, bytearray()
+        for piece in log:
+            rest += piece
+            while len(rest) > size:
+                yield bytes(rest[:size])
+                del rest[:size]
+        self._last_page = bytes(rest)
+        yield self._last_page
 
     def _apply(self, changes: Iterable[tuple[int, int]]) -> None:
         values = self.values
@@ -146,9 +154,9 @@ class Seen:
                 self.hidden -= before & 0xFF == HIDDEN
 
 
-def as_text(records: memoryview) -> str:
+def as_text(records: bytes) -> str:
     return b64encode(records).decode()
 
 
-def count(records: memoryview) -> int:
+def count(records: bytes) -> int:
     return len(records) // RECORD_BYTES

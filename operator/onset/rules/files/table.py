@@ -64,8 +64,9 @@ class Table(MutableMapping[int, int]):
         for bucket in self._buckets:
             yield from decode(bucket)
 
-    def encoded(self) -> bytes:
-        return b"".join(self._buckets)
+    def encoded(self) -> list[bytes]:
+        """In pieces, which take no further memory."""
+        return self._buckets.copy()
 
     def without(self, listed: Iterable[bytes]) -> Iterator[tuple[int, int]]:
         """The records that are not in these runs of key prefixes. Each prefix must be of a key that is here."""
