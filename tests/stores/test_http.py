@@ -148,7 +148,7 @@ def test_bad_redirects(connect, location):
 def test_a_body_is_bounded_in_size(connect, monkeypatch, headers, body):
     for limit in ("COMPARING", "DOWNLOADING"):
         monkeypatch.setattr(http, limit, getattr(http, limit)._replace(size=2**20))
-    with Website(lambda request: (200, {**headers, "ETag": "1"}, body)) as site:
+    with Website(lambda request: (200, {**headers, "Content-Type": "text/csv", "ETag": "1"}, body)) as site:
         client = connect(site)
         assert client.failure().reason == "BodyTooLarge"
         with pytest.raises(StoreError, match="over 1 MiB"):

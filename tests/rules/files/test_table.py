@@ -19,7 +19,11 @@ def test_a_table_behaves_like_a_dict_through_splits_and_deletions(monkeypatch, s
         else:
             subject[key] = expected[key] = chance.getrandbits(96)
         if turn % 100 == 0:
-            assert (len(subject), dict(subject), dict(decode(b"".join(subject.encoded())))) == (len(expected), expected, expected)
+            assert (len(subject), dict(subject), dict(decode(b"".join(subject.encoded())))) == (
+                len(expected),
+                expected,
+                expected,
+            )
             listed = {key for key in expected if chance.random() < 0.8}
             prefixes = [key.to_bytes(10)[:8] for key in listed]
             absent = subject.without([b"".join(prefixes[:7]), b"".join(prefixes[7:])])
