@@ -370,31 +370,17 @@ async def test_runs_that_end_after_a_rename_fire_its_followers_while_the_old_pip
     assert len(world.runs_of("after")) == 3
 
 
+@pytest.mark.parametrize("with_a_new_leader", [False, True])
 @simulated
-async def test_a_follower_that_is_fixed_in_a_rename_gets_the_runs_that_waited_for_it(world):
+async def test_a_follower_that_is_fixed_in_a_rename_gets_the_runs_that_waited_for_it(world, with_a_new_leader):
     watch(world)
     follow(world, "load", timeZone="Nowhere/Land")
     succeed(world)
     async with world.running():
         await upload(world, 3)
         await asyncio.sleep(200)
-        world.edit(kinds.PIPELINE_TRIGGER, "after", timeZone="UTC", upstreams=[{"pipeline": "ingest"}])
-        await asyncio.sleep(5)
-        rename(world)
-        await asyncio.sleep(100)
-
-    assert len(world.runs_of("after")) == 3
-
-
-@simulated
-async def test_a_new_leader_in_the_middle_of_a_rename_still_waits_for_its_other_edits(world):
-    watch(world)
-    follow(world, "load", timeZone="Nowhere/Land")
-    succeed(world)
-    async with world.running():
-        await upload(world, 3)
-        await asyncio.sleep(200)
-        world.processes[0].kill()
+        if with_a_new_leader:
+            world.processes[0].kill()
         world.edit(kinds.PIPELINE_TRIGGER, "after", timeZone="UTC", upstreams=[{"pipeline": "ingest"}])
         await asyncio.sleep(45)
         rename(world)

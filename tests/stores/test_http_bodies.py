@@ -232,3 +232,9 @@ def test_a_data_file_that_is_named_only_by_a_header_is_decompressed(connect):
     headers = {"Content-Encoding": "gzip", "Content-Disposition": 'attachment; filename="rates.csv"'}
     with Website(lambda request: (200, headers, PACKED)) as site:
         assert connect(site).read("/export") == CSV
+
+
+def test_an_address_that_works_once_is_downloaded_although_its_label_is_ambiguous(connect):
+    answers = iter([(200, {"Content-Encoding": "gzip", "Content-Type": "application/octet-stream"}, PACKED)])
+    with Website(lambda request: next(answers, (410, {}, b""))) as site:
+        assert connect(site).read("/export") == CSV

@@ -178,19 +178,34 @@ def hang_up():
 
 
 @pytest.mark.parametrize(
-    ("path", "page", "other"),
+    ("path", "route", "page", "other"),
     [
-        pytest.param("/doc/42/rates", "/doc/42/rates-2027", lambda: to("/doc/42/rates-2027"), id="a title is ignored"),
-        pytest.param("/rates", "/index.php?page=rates", lambda: to("/index.php?page=login"), id="another query"),
-        pytest.param("/latest", "/news/2027", lambda: to("ftp://elsewhere/"), id="the control is sent astray"),
-        pytest.param("/latest", "/news/2027", hang_up, id="the control gets no answer"),
+        pytest.param("/doc/42/a", "/doc/42/", "/view/42", lambda: (404, {}, b""), id="a title is ignored"),
+        pytest.param("/rates", "/rates", "/go?page=rates", lambda: to("/go?page=login"), id="another query"),
+        pytest.param("/latest", "/latest", "/news/2027", lambda: to("ftp://elsewhere/"), id="the control goes astray"),
+        pytest.param("/latest", "/latest", "/news/2027", hang_up, id="the control gets no answer"),
     ],
 )
-def test_what_happens_to_other_addresses_does_not_fail_a_page_of_its_own(connect, path, page, other):
+def test_what_happens_to_other_addresses_does_not_fail_a_page_of_its_own(connect, path, route, page, other):
     def answer(request):
-        if request.path.partition("?")[0] == page.partition("?")[0]:
+        if request.path == page:
             return html(NEWS)
-        return to(page) if request.path.startswith(path) else other()
+        if "login" in request.path:
+            return html(SIGN_IN)
+        return to(page) if request.path.startswith(route) else other()
 
     with Website(answer) as site:
         assert connect(site).read(path) == NEWS.encode()
+
+
+@pytest.mark.parametrize("portal", ["/app/portal/", "/portal/?state={nonce}", "/portal/?src={path}"])
+@pytest.mark.parametrize(("guarded", "page"), [("/", NEWS), ("/app/", APP)], ids=["all", "one directory"])
+def test_a_portal_is_known_by_where_other_addresses_lead(connect, portal, guarded, page):
+    def answer(request):
+        if "/portal/" in request.path:
+            return html(page)
+        is_guarded = request.path.startswith(guarded)
+        return to(portal.format(nonce=len(site.requests), path=request.path)) if is_guarded else (404, {}, b"")
+
+    with Website(answer) as site:
+        assert connect(site).failure("/app/export").reason == "UnexpectedPage"

@@ -208,7 +208,14 @@ def test_a_download_whose_login_was_rejected_holds_the_others_back(ready_since, 
 
 
 @pytest.mark.parametrize(
-    ("paths", "held"), [("a", ["a"]), ("aab", "ab"), ("abc", [""]), (["xa", "xb", "xc"], ["xa", "xb", "xc"])]
+    ("paths", "held"),
+    [
+        ("a", ["a"]),
+        ("aab", "ab"),
+        ("abc", [""]),
+        (["a", "b", "c", "ad"], [""]),
+        (["xa", "xb", "xc"], ["xa", "xb", "xc"]),
+    ],
 )
 def test_a_web_server_must_reject_three_downloads_to_hold_all_the_others(paths, held):
     rejections = {}

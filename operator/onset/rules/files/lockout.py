@@ -55,9 +55,13 @@ def held_downloads(
     if ready and ready.status == "True":
         since = max(since, ready.last_transition_time)
     held = {download for download, time in rejections.items() if time > since}
-    # One bad path can be in many sets.
-    unrelated = sum(all(download.isdisjoint(other) for other in held - {download}) for download in held)
-    return {ANY_DOWNLOAD} if unrelated >= _PATHS_IN_A_ROW else held
+    unrelated: list[Download] = []  # One bad path can be in many sets.
+    for download in sorted(held, key=lambda each: (len(each), sorted(each))):
+        if all(map(download.isdisjoint, unrelated)):
+            unrelated.append(download)
+        if len(unrelated) == _PATHS_IN_A_ROW:
+            return {ANY_DOWNLOAD}
+    return held
 
 
 def download_of(files: Iterable[EventFile], connection: ConnectionSpec) -> Download:

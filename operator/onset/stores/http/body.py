@@ -53,18 +53,15 @@ def is_labelled_gzip(reply: Reply) -> bool:
 
 def has_ambiguous_label(url: str, reply: Reply) -> bool:
     """Whether only a request that doesn't ask for gzip can show if the label describes the file or the transfer."""
-    return is_labelled_gzip(reply) and _may_be_archive(url, reply)
-
-
-def _may_be_archive(url: str, reply: Reply) -> bool:
     is_named = names_data(url) or any(names_data(f"/{quote(name)}") for name in _names(url, reply))
-    return not is_named and reply.headers.get("Content-Type", "").partition(";")[0].strip().lower() in _ARCHIVE_TYPES
+    is_binary = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower() in _ARCHIVE_TYPES
+    return is_labelled_gzip(reply) and is_binary and not is_named
 
 
 class Body:
     """The body that `url` led to. Call `read` once."""
 
-    def __init__(self, url: str, reply: Reply, limit: Limit) -> None:
+    def __init__(self, url: str, reply: Reply, limit: Limit, *, is_gzip_file: bool = False) -> None:
         if stated_length(reply.headers) > limit.size:
             raise reply.too_large(limit.size, limit.advice)
         self._reply = reply
@@ -80,9 +77,9 @@ class Body:
         self._codings = [label for label in labels if label in _INFLATED]
         self._asked_for_gzip = reply.request.headers.get("accept-encoding") == "gzip"
         self._is_gzip_file = (
-            any(name.endswith(_GZIP_NAMES) for name in names)
+            is_gzip_file
+            or any(name.endswith(_GZIP_NAMES) for name in names)
             or (not names_data(url) and reply.headers.get("Content-Type", "").lower().startswith(_GZIP_TYPES))
-            or (bool(self._codings) and not self._asked_for_gzip and _may_be_archive(url, reply))
         )
         blocks = self._received()
         for coding in reversed(self._codings[1:]):

@@ -97,22 +97,24 @@ def objection(url: str, final: str, headers: Mapping[str, str], start: bytes, *,
     return f"gives {what} instead of the file"
 
 
-def control_address(url: str, final: str) -> str | None:
-    """A made-up address beside `url`, if that led to a page somewhere else.
+def control_addresses(url: str, final: str, start: bytes) -> list[str]:
+    """Made-up addresses to try, if `url` led to a page of another name.
 
-    A server that sends the made-up address to the very same page isn't answering for `url` at all.
+    A server that sends one of them to the same page isn't answering for `url` at all.
     """
+    if not _last_name(url) or _is_same_name(url, final):
+        return []
     parts = urlsplit(url)
-    directory = parts.path.rstrip("/").rpartition("/")[0]
-    is_nearby = directory and urlsplit(final).path.startswith(f"{directory}/")  # Many sites ignore a title there.
-    if not _last_name(url) or _is_same_name(url, final) or is_nearby:
-        return None
-    return parts._replace(path=f"{directory}/{_MADE_UP}", query="").geturl()
+    # Many sites give one page for a whole directory, so there it counts only against a page that says nothing.
+    directory = "" if _Page(_text(start), "").says_more else parts.path.rstrip("/").rpartition("/")[0]
+    return [parts._replace(path=f"{each}/{_MADE_UP}", query="").geturl() for each in dict.fromkeys(["", directory])]
 
 
-def is_same_page(one: str, other: str) -> bool:
-    """Whatever the session ids in their paths."""
-    return without_secrets(one) == without_secrets(other) and urlsplit(one).query == urlsplit(other).query
+def is_same_page(one: tuple[str, bytes], other: tuple[str, bytes]) -> bool:
+    """Each is an address and the start of its body. A query may choose the page, or may only be a way back."""
+    if without_secrets(one[0]) != without_secrets(other[0]):
+        return False
+    return one[0] == other[0] or _Page(_text(one[1]), "").words == _Page(_text(other[1]), "").words
 
 
 def _leads_to_sign_in(url: str, target: str, page: "_Page") -> bool:
@@ -167,7 +169,8 @@ class _Page(HTMLParser):
         super().__init__()
         self._open = dict.fromkeys(("title", "h1", "script", "noscript", "style", "form", "a", "button"), False)
         self._headings: list[str] = []
-        self._has_password = self._has_saml_request = self._says_more = False
+        self.words: list[str] = []
+        self._has_password = self._has_saml_request = self.says_more = False
         self._refreshes: list[str] = _PROMPT_REFRESH.findall(refresh)
         self._scripted_moves: list[str] = []
         with suppress(AssertionError):  # That is how the parser reports a malformed declaration.
@@ -175,17 +178,17 @@ class _Page(HTMLParser):
 
     @property
     def may_be_sign_in(self) -> bool:
-        return self._has_password or not self._says_more or any(map(_SIGN_IN_TEXT.match, self._headings))
+        return self._has_password or not self.says_more or any(map(_SIGN_IN_TEXT.match, self._headings))
 
     def asks_to_sign_in(self, *, needs_heading: bool) -> bool:
         if self._has_password and any(map(_SIGN_IN_TEXT.search, self._headings)):
             return True
-        return not self._says_more and (self._has_saml_request or (self._has_password and not needs_heading))
+        return not self.says_more and (self._has_saml_request or (self._has_password and not needs_heading))
 
     def moves_on(self, url: str) -> str | None:
         """Where the page sends a browser at once. A script counts only on a page that says nothing else."""
         with suppress(ValueError):
-            if targets := self._refreshes or ([] if self._says_more else self._scripted_moves):
+            if targets := self._refreshes or ([] if self.says_more else self._scripted_moves):
                 target = urljoin(url, targets[0].strip())
                 return target if urlsplit(target)[1:3] != urlsplit(url)[1:3] else None
         return None
@@ -207,9 +210,11 @@ class _Page(HTMLParser):
     def handle_data(self, data: str) -> None:
         inside = {tag for tag, is_open in self._open.items() if is_open}
         words = data.strip().lower()
+        if words and not inside & {"script", "style"}:
+            self.words.append(words)
         if "script" in inside:
             self._scripted_moves += filter(_SIGN_IN_ADDRESS.search, _SCRIPTED_MOVE.findall(data))
         elif inside & {"title", "h1"}:
             self._headings.append(words)
         elif not inside and any(map(str.isalnum, words)):
-            self._says_more |= not (_SIGN_IN_TEXT.search(words) or _MOVING_TEXT.search(words))
+            self.says_more |= not (_SIGN_IN_TEXT.search(words) or _MOVING_TEXT.search(words))

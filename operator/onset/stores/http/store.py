@@ -65,26 +65,23 @@ class HttpStore:
             yield Gap(GapKind.MISSING, printable(without_query(path)), f"{self._name(path)} doesn't exist.")
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
-        with closing(self._get_published(path)) as reply:
+        reply = self._request("GET", path, {"accept-encoding": encoding_for_download(self._url_of(path))})
+        with closing(reply):
             if self._exists(path, reply):
-                self._body(path, reply, DOWNLOADING).read(file=into.write)
+                is_gzip_file = self._is_stored_as_gzip(path, reply)
+                self._body(path, reply, DOWNLOADING, is_gzip_file=is_gzip_file).read(file=into.write)
             elif not (reply.status == 204 and version in _versions_without_content(reply)):
                 raise deleted(without_query(path))
 
     def close(self) -> None:
         self._web.close()
 
-    def _get_published(self, path: str) -> Reply:
-        url = self._url_of(path)
-        reply = self._request("GET", path, {"accept-encoding": encoding_for_download(url)})
-        if not has_ambiguous_label(url, reply):
-            return reply
-        reply.close()
-        plain = self._request("GET", path, {"accept-encoding": "identity"})
-        if plain.marks_its_end or is_labelled_gzip(plain):
-            return plain
-        plain.close()  # The label was only for the transfer, and only gzip can show that this body is whole.
-        return self._get(path)
+    def _is_stored_as_gzip(self, path: str, reply: Reply) -> bool:
+        """Whether the server keeps an ambiguous label even when it isn't asked for gzip, as for curl."""
+        if has_ambiguous_label(self._url_of(path), reply):
+            with suppress(StoreError), closing(self._request("HEAD", path, {"accept-encoding": "identity"})) as plain:
+                return plain.status in _FOUND and is_labelled_gzip(plain)
+        return False
 
     def _by_body(self, path: str) -> Entry | None:
         known = self._known.get(path)
@@ -146,32 +143,34 @@ class HttpStore:
             if self._exists(path, reply):
                 self._body(path, reply, COMPARING)
 
-    def _body(self, path: str, reply: Reply, limit: Limit) -> Body:
+    def _body(self, path: str, reply: Reply, limit: Limit, *, is_gzip_file: bool = False) -> Body:
         """Raises StoreError if the body is a web page that stands in for the file."""
         url = self._url_of(path)
-        body = Body(url, reply, limit)
+        body = Body(url, reply, limit, is_gzip_file=is_gzip_file)
         was_data = self._gives_data.get(path, False)
         if not pages.is_page(reply.headers, start := body.start):
             if not pages.is_remark(reply.headers, start):
                 self._gives_data.setdefault(path, True)
         elif fault := pages.objection(url, reply.request.url, reply.headers, start, was_data=was_data):
             raise self._unexpected_page(path, fault)
-        elif self._is_catch_all(path, final := reply.request.url):
+        elif self._is_catch_all(path, final := reply.request.url, start):
             raise self._unexpected_page(path, f"redirects to {without_secrets(final)}, as a made-up address does")
         else:
             self._gives_data[path] = False
         return body
 
-    def _is_catch_all(self, path: str, page: str) -> bool:
-        """The control request has no login, so that it can't count as a failed one."""
-        control = pages.control_address(self._url_of(path), page)
-        if control is None or self._own_pages.get(path) == page:
+    def _is_catch_all(self, path: str, page: str, start: bytes) -> bool:
+        """A control request has no login, so that it can't count as a failed one. If it fails, it shows nothing."""
+        if self._own_pages.get(path) == page:
             return False
-        with suppress(StoreError), closing(self._follow("GET", control, {}, {})) as reply:
-            if pages.is_same_page(reply.request.url, page):
-                return True
-            if not is_temporary(reply.status):
-                self._own_pages[path] = page
+        controls, answered = pages.control_addresses(self._url_of(path), page, start), 0
+        for control in controls:
+            with suppress(StoreError), closing(self._follow("GET", control, {}, {})) as reply:
+                if pages.is_same_page((page, start), (reply.request.url, Body(control, reply, COMPARING).start)):
+                    return True
+                answered += not is_temporary(reply.status)
+        if answered == len(controls):
+            self._own_pages[path] = page
         return False
 
     def _get(self, path: str, validator: Validator | None = None) -> Reply:
