@@ -372,7 +372,7 @@ async def test_the_operator_refuses_to_start_without_a_crd(api):
 
 
 async def test_the_watches_of_many_namespaces_do_not_all_connect_at_once(api, monkeypatch):
-    monkeypatch.setattr(watches, "_CONNECTION_GAP_SECONDS", 0.02)
+    monkeypatch.setattr(watches, "_OPENING_AT_ONCE", 5)
     namespaces, at_once = [f"team-{number}" for number in range(5)], []
     connect, connecting = asyncio.BaseEventLoop.create_connection, set()
 
@@ -381,7 +381,7 @@ async def test_the_watches_of_many_namespaces_do_not_all_connect_at_once(api, mo
         connecting.update([task] if task.get_name().startswith("watcher for") else [])
         at_once.append(len(connecting))
         try:
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.02)
             return await connect(*arguments, **options)
         finally:
             connecting.discard(task)

@@ -33,8 +33,9 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
 _RELIST_PAUSE_SECONDS = 1
-# Each watch has a connection of its own. Opening a thousand at once takes so long that all of them time out.
-_CONNECTION_GAP_SECONDS = 0.005
+# Each watch has a connection of its own. Opening a thousand at once overloads the server, and the Lease's renewal
+# times out with them. Unlike a rate, this number adapts to a slow server and to a busy event loop.
+_OPENING_AT_ONCE = 16
 
 
 # kopf internals: it reads each event with `json.loads`, so a deeply nested object would end the watch of its kind.
@@ -82,7 +83,7 @@ class KopfInformer:
         self._namespaces = list(dict.fromkeys(namespace for _, namespace in lists.scopes if namespace))
         self._scopes = {kind.path(namespace): (kind, namespace) for kind, namespace in lists.scopes}
         self._last_watches = dict.fromkeys(lists.scopes, asyncio.get_running_loop().time())
-        self._pace = asyncio.Lock()
+        self._openings = asyncio.Semaphore(_OPENING_AT_ONCE)
 
     def stuck_for(self) -> float:
         """The longest time, in seconds, that any kind has gone without a new watch."""
@@ -127,16 +128,13 @@ class KopfInformer:
             # is at least as new. kopf's `field_selectors` setting can't do this, because it applies to watches too.
             # The server answers version 0 from memory. Otherwise it may read every object to find that none matches.
             request.url = request.url.update_query(fieldSelector="metadata.name=-", resourceVersion="0")
-        response = await send(request)
+        async with self._openings:
+            response = await send(request)
         if scope and response.ok and watching:
             self._last_watches[scope] = asyncio.get_running_loop().time()
         elif scope and response.ok:
             self._lists.ask_for(scope)
         return response
-
-    async def _wait_to_connect(self, *_: object) -> None:
-        async with self._pace:  # Unlike a fixed rate, this slows down when the event loop is busy.
-            await asyncio.sleep(_CONNECTION_GAP_SECONDS)
 
     @property
     def _base(self) -> str:
@@ -146,9 +144,7 @@ class KopfInformer:
         registry = kopf.OperatorRegistry()
 
         async def log_in(**_: Any) -> kopf.AiohttpSession:
-            pacing = aiohttp.TraceConfig()
-            pacing.on_connection_create_start.append(self._wait_to_connect)
-            session = self._login.session([self._tap], [pacing])
+            session = self._login.session([self._tap])
             return kopf.AiohttpSession(server=self._login.server, aiohttp_session=session)
 
         async def end_watchers(**_: Any) -> None:

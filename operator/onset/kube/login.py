@@ -79,16 +79,13 @@ class Login:
     _proxy: URL | None = field(default=None, repr=False)
     _signer: _Signer | None = None
 
-    def session(
-        self, middlewares: Sequence[aiohttp.ClientMiddlewareType] = (), traces: Sequence[aiohttp.TraceConfig] = ()
-    ) -> aiohttp.ClientSession:
+    def session(self, middlewares: Sequence[aiohttp.ClientMiddlewareType] = ()) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=80),
             middlewares=(*middlewares, self._signer) if self._signer else middlewares,
             headers=[("User-Agent", "onset"), *self._headers],
             proxy=self._proxy,
             read_bufsize=_READ_BUFFER,
-            trace_configs=list(traces),
         )
 
 
