@@ -11,7 +11,7 @@ import pytest
 
 from onset.api import labels
 from onset.api.filetrigger import Change
-from onset.controllers import announcing, gate, ledgers, pipeline, pruning, run, schedule_memory, trigger
+from onset.controllers import announcing, gate, ledgers, pipeline, pruning, run, schedule_memory, trigger_runs
 from onset.kube import client
 from onset.kube.transport import Conflict
 from onset.rules import names
@@ -204,7 +204,7 @@ MECHANISMS = {
     "only AlreadyExists means that a Run exists": (
         Policies,
         "was lost|lost count",
-        [(client, "AlreadyExists", Conflict), (trigger, "AlreadyExists", Conflict)],
+        [(client, "AlreadyExists", Conflict), (trigger_runs, "AlreadyExists", Conflict)],
     ),
     "pending times outlast an edit": (
         Times,

@@ -15,14 +15,8 @@ from onset.controllers import pages
 from onset.controllers.context import Context
 from onset.controllers.index import dropped_by, unstarted_by
 from onset.controllers.ledgers import blocked_if_refused, state_of, store
-from onset.controllers.trigger import (
-    TriggerTarget,
-    count_own_runs,
-    create_runs,
-    runs_of,
-    target_of,
-    write_trigger_status,
-)
+from onset.controllers.trigger_runs import TriggerTarget, count_own_runs, create_runs, runs_of, target_of
+from onset.controllers.trigger_status import write_trigger_status
 from onset.rules.conditions import Readiness
 from onset.rules.instants import earliest
 from onset.rules.triggers import dispatch, summaries, waiting

@@ -12,9 +12,9 @@ from onset.api.reasons import Reason
 from onset.api.report import ReportSpec, SensorState
 from onset.api.stored import FORMAT
 from onset.controllers import index
+from onset.controllers.blocked import REFUSAL_RETRY, Blocked
 from onset.controllers.context import Context, Key
 from onset.controllers.pruning import make_room
-from onset.controllers.trigger import REFUSAL_RETRY, Blocked
 from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules import names
 from onset.rules.conditions import invalid, not_ready, stalled

@@ -12,10 +12,12 @@ from onset.api.problems import Invalid
 from onset.api.sensor_config import SensorConfig
 from onset.api.stored import FORMAT
 from onset.controllers import arrivals, ledgers
+from onset.controllers.blocked import Blocked
 from onset.controllers.context import Context, Key
 from onset.controllers.index import of_trigger, restored_of
 from onset.controllers.pages import sweep_pages
-from onset.controllers.trigger import Blocked, report_blocked, runs_of
+from onset.controllers.trigger_runs import runs_of
+from onset.controllers.trigger_status import report_blocked
 from onset.rules import names
 from onset.rules.conditions import invalid
 from onset.rules.files import configuring, coverage, receiving, source_status

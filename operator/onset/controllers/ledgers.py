@@ -11,9 +11,9 @@ from onset.api.reasons import Reason
 from onset.api.resource import AnyKind
 from onset.api.status import Status
 from onset.api.stored import FORMAT
+from onset.controllers.blocked import Blocked, await_predecessor, await_restore
 from onset.controllers.context import Context
 from onset.controllers.trackers import RESTORE_PATIENCE
-from onset.controllers.trigger import Blocked, await_predecessor, await_restore
 from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError
 from onset.rules import names

@@ -11,9 +11,9 @@ from onset.api.kinds import Ledger
 from onset.api.report import SourceState
 from onset.api.resource import AnyKind
 from onset.api.stored import FORMAT
+from onset.controllers.blocked import Blocked
 from onset.controllers.context import Context
 from onset.controllers.ledgers import state_of
-from onset.controllers.trigger import Blocked
 from onset.kube.concurrency import each_of
 from onset.kube.transport import AlreadyExists, Conflict
 from onset.rules.triggers import summaries, waiting

@@ -10,11 +10,12 @@ from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
 from onset.controllers import arrivals, ledgers
+from onset.controllers.blocked import Blocked
 from onset.controllers.context import OUTCOME_WAIT, Context, Key
 from onset.controllers.index import unannounced_in
 from onset.controllers.pages import sweep_pages
 from onset.controllers.timelines import announced_in
-from onset.controllers.trigger import Blocked, report_blocked
+from onset.controllers.trigger_status import report_blocked
 from onset.rules.conditions import Readiness, invalid, stalled
 from onset.rules.instants import earliest
 from onset.rules.runs.properties import first_uid

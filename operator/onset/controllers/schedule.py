@@ -7,19 +7,11 @@ from onset.api import kinds
 from onset.api.kinds import Pipeline, Run, Schedule
 from onset.api.problems import Invalid
 from onset.controllers import index, timelines
+from onset.controllers.blocked import Blocked
 from onset.controllers.context import Context, Key
 from onset.controllers.schedule_memory import with_checkpoint, with_memory
-from onset.controllers.trigger import (
-    Blocked,
-    TriggerTarget,
-    create_runs,
-    own_runs_of,
-    report_blocked,
-    reserve_of,
-    runs_of,
-    target_of,
-    write_trigger_status,
-)
+from onset.controllers.trigger_runs import TriggerTarget, create_runs, own_runs_of, reserve_of, runs_of, target_of
+from onset.controllers.trigger_status import report_blocked, write_trigger_status
 from onset.kube.transport import ApiError
 from onset.rules.conditions import Readiness, invalid
 from onset.rules.instants import earliest

@@ -9,8 +9,8 @@ from onset.api.ledger import LedgerSpec
 from onset.api.problems import Invalid, parse
 from onset.api.schedule import ScheduleStatus
 from onset.api.stored import FORMAT
+from onset.controllers.blocked import await_predecessor, await_restore
 from onset.controllers.context import Context
-from onset.controllers.trigger import await_predecessor, await_restore
 from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.runs.properties import is_from_a_restore
