@@ -19,6 +19,7 @@ def pod(tmp_path, monkeypatch):
     secret_directory.mkdir()
     monkeypatch.setattr(fetch, "TERMINATION_LOG", log)
     monkeypatch.setattr(fetch, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(fetch, "PAUSE_AFTER_REJECTION", 0)
 
     def run(server, *files, secret=None, **fields):
         ((kind, spec),) = server.connection_spec().items()
@@ -100,6 +101,7 @@ def test_when_to_give_up(pod, status, code, attempts):
 
 @pytest.mark.parametrize("paths", [["/bad"], ["/good", "/bad"]])
 def test_a_path_that_rejects_the_login_is_retried_once(pod, monkeypatch, paths):
+    monkeypatch.setattr(fetch, "PAUSE_AFTER_REJECTION", 60)
     monkeypatch.setattr(fetch, "time", SimpleNamespace(sleep=(pauses := []).append))
     with Website(lambda request: (200 if request.path == "/good" else 401, {}, b"")) as site:
         code = pod.run(site, *({"path": path} for path in paths), secret={"token": "t"}, secretName="login")
