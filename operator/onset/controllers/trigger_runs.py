@@ -22,7 +22,8 @@ from onset.text import listed
 
 OwnTerm = Callable[[str, str, str], str]
 
-_AT_ONCE = 8
+# With more, a backlog drains little faster, and the namespace's other Runs wait longer for the API server.
+_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
