@@ -219,6 +219,31 @@ spec:
                       type: string
                       description: 'For HTTP, how to detect that the resource changed. With Auto, only a different body counts.
                         Default: Auto.'
+                    covers:
+                      items:
+                        maxLength: 1024
+                        type: string
+                      maxItems: 20
+                      minItems: 1
+                      type: array
+                      description: Makes each matching file a marker, whose Run also gets the files that these globs match
+                        in its directory. $(NAME) is a regex group, or the stem or name of the marker.
+                    afterSuccess:
+                      properties:
+                        moveTo:
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          description: The directory to move the files to. $(NAME) is a regex group, or the stem or name of
+                            the file that fired.
+                        delete:
+                          description: 'Delete the files. Default: false.'
+                          type: boolean
+                      type: object
+                      x-kubernetes-validations:
+                      - message: 'set either moveTo or delete: true'
+                        rule: has(self.moveTo) != (has(self.delete) && self.delete)
+                      description: Move or delete a Run's files after it has succeeded.
                   required:
                   - name
                   - connection
@@ -243,6 +268,39 @@ spec:
                 - File
                 - Batch
                 type: string
+              batch:
+                properties:
+                  quiet:
+                    description: 'A batch ends when a listing shows that nothing has arrived for this long. Default: 30s.'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
+                  maxFiles:
+                    description: 'A batch ends when it has this many files. Default: 1000.'
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  maxWait:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
+                    description: A batch ends this long after its first file. 10 x quiet by default.
+                  key:
+                    description: Regex groups. Each value has its own batches.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 8
+                    type: array
+                type: object
+                description: 'With match: Any, gather files over several polls, and start one Run for them. It implies runPer:
+                  Batch.'
               join:
                 properties:
                   key:
@@ -315,6 +373,8 @@ spec:
             x-kubernetes-validations:
             - message: 'join needs match: All'
               rule: '!has(self.join) || (has(self.match) && self.match == ''All'')'
+            - message: 'batch needs match: Any'
+              rule: '!has(self.batch) || !has(self.match) || self.match == ''Any'''
           status:
             properties:
               observedGeneration:
@@ -469,6 +529,20 @@ spec:
                       type: integer
                       description: 'Files that didn''t fire because of existingFiles: Ignore, or because they were copies
                         in a new store.'
+                    awaitingMarker:
+                      type: integer
+                      description: With covers, the new or changed files that no marker has handed to a Run yet.
+                    awaitingMarkerPaths:
+                      items:
+                        type: string
+                      type: array
+                      description: The first of those files.
+                    markerRequest:
+                      type: string
+                      description: The time of the last request for a marker's set that the sensor has answered.
+                    markerNotFound:
+                      type: string
+                      description: The marker of that request, if the listing didn't have it.
                     lastChangeTime:
                       format: date-time
                       type: string
@@ -509,6 +583,11 @@ spec:
                     download:
                       type: boolean
                       description: As in the spec.
+                    covers:
+                      items:
+                        type: string
+                      type: array
+                      description: As in the spec.
                   required:
                   - name
                   - connection
@@ -517,6 +596,42 @@ spec:
                 type: array
                 description: 'The sources that files were accepted from: those in the spec, and earlier sources that unfinished
                   work needs.'
+              batches:
+                items:
+                  properties:
+                    key:
+                      additionalProperties:
+                        type: string
+                      type: object
+                      description: The values of batch.key.
+                    files:
+                      description: How many files it has.
+                      type: integer
+                    since:
+                      description: When its first file came.
+                      format: date-time
+                      type: string
+                  required:
+                  - files
+                  - since
+                  type: object
+                type: array
+                description: The oldest 50 of the batches that have no Run yet.
+              openBatches:
+                type: integer
+                description: How many batches have no Run yet.
+              afterSuccess:
+                properties:
+                  pending:
+                    description: How many successful Runs have files that are yet to be moved or deleted.
+                    type: integer
+                  message:
+                    type: string
+                    description: Why one of them is failing or waiting.
+                required:
+                - pending
+                type: object
+                description: Set while afterSuccess has work left.
             type: object
             description: What Onset has observed.
             default:

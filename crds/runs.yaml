@@ -148,6 +148,15 @@ spec:
                           maxProperties: 256
                           type: object
                           description: The named groups of the source's regex.
+                        marker:
+                          type: boolean
+                          description: True if the file is a marker. The files that it covers stand before it.
+                        covered:
+                          type: integer
+                          description: How many files the marker covers.
+                        tooLarge:
+                          type: boolean
+                          description: True if the marker covers too many files to hand over. The Run then fails.
                       required:
                       - source
                       - path
@@ -201,7 +210,14 @@ spec:
                       type: string
                     maxProperties: 8
                     type: object
-                    description: The join key that the files or upstreams share.
+                    description: The join key or batch key that the files or upstreams share.
+                  missing:
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 20
+                    type: array
+                    description: For a join that was released, the sources or upstreams from which nothing had arrived.
                   part:
                     properties:
                       number:
@@ -210,6 +226,10 @@ spec:
                       of:
                         description: How many parts there are.
                         type: integer
+                      set:
+                        maxLength: 253
+                        type: string
+                        description: An id that the parts share. Set if afterSuccess must wait for all of them.
                     required:
                     - number
                     - of
@@ -397,6 +417,31 @@ spec:
                 type: array
                 description: For an open failure of a set, the positions of the files or upstream Runs that have succeeded
                   in other Runs.
+              afterSuccess:
+                additionalProperties:
+                  properties:
+                    state:
+                      enum:
+                      - Pending
+                      - Done
+                      - Left
+                      type: string
+                      description: Pending, then Done, or Left if the files stay where they are.
+                    message:
+                      type: string
+                      description: What it waits for, what went wrong, or what was left.
+                    failures:
+                      type: integer
+                      description: How many tries have failed.
+                    retryTime:
+                      format: date-time
+                      type: string
+                      description: When it will be tried again.
+                  required:
+                  - state
+                  type: object
+                type: object
+                description: For each Connection, how far the moving or deleting of the Run's files has come.
               successor:
                 type: string
                 description: The Run that takes over this one's event, because its trigger now names another Pipeline.

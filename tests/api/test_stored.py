@@ -27,7 +27,7 @@ SENSOR = {
 ARRIVAL = {
     "source": "in",
     "noticed": TIME,
-    "file": {"connection": "s3", "path": "/in/a", "size": 1, "version": "v1", "revision": 1},
+    "file": {"connection": "s3", "path": "/in/a", "size": 1, "version": "v1", "revision": 1, "covered": {}},
     "upstream": {
         "uid": "uid",
         "summary": {"pipeline": "load", "run": "r", "outcome": "Succeeded", "time": TIME, "completionTime": TIME},
@@ -37,14 +37,16 @@ TRIGGER = {
     "restoredReport": {"sequence": 1, "changedAt": TIME},
     **{"id": "id", "born": TIME, "since": TIME, "waiting": [ARRIVAL], "inherited": {"in": STATE}},
     "pages": [{"name": "page", "count": 1}],
+    "setRequests": [{"time": TIME, "action": "Release"}],
     "outbox": [{"runs": ["r"], "sizes": [1], "arrivals": [ARRIVAL]}],
     "upstreams": {"load/Succeeded": {"first": TIME, "last": TIME}},
     "config": {
         **{"sources": {"in": SOURCE}, "epoch": 1, "poll": {"interval": "1m"}, "active": True},
         **{"quotaFiles": 1, "quotaBytes": 1, "generation": 1, "awakeSince": TIME},
+        "markerRequest": {"time": TIME, "source": "in", "path": "/in/a"},
     },
 }
-BATCH = {"sequence": 1, "source": "in", "connection": "s3", "revision": 1, "noticed": TIME}
+BATCH = {"sequence": 1, "source": "in", "connection": "s3", "revision": 1, "noticed": TIME, "covered": {"/in/a": {}}}
 FULL = {
     kinds.LEDGER: {"trigger": TRIGGER, "schedule": {"deletedAt": TIME, "status": {}}, "sensor": SENSOR},
     kinds.REPORT: {"sources": {"in": STATE}, "batches": [BATCH], "sensor": SENSOR},

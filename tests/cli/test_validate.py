@@ -154,6 +154,8 @@ def test_the_cases_above_cover_every_rule_that_only_the_api_server_checks():
         "the name must be at most 63 characters",
         "weekday and nth go together",
         "join needs match: All",
+        "batch needs match: Any",
+        "set either moveTo or delete: true",
         "must be at least 1s",
     }
 

@@ -54,7 +54,20 @@ def test_advice_has_no_gaps_and_names_only_real_commands(key):
     status = {"phase": "Failed", "reason": reason}
     advice = why(resource(status=ready(reason)) if resource else run(status=status)).advice
     assert "{" not in advice
-    commands = {"run", "rerun", "stop", "logs", "resume", "poll", "why", "graph", "validate", "dismiss", "reset"}
+    commands = {
+        "run",
+        "rerun",
+        "stop",
+        "logs",
+        "resume",
+        "poll",
+        "why",
+        "graph",
+        "validate",
+        "dismiss",
+        "reset",
+        "release",
+    }
     assert set(re.findall(r"`onset (\w+)", advice)) <= commands
 
 

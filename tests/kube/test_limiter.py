@@ -107,7 +107,9 @@ async def test_the_lease_is_checked_just_before_each_write_however_long_it_waite
 
     server = Scripted(throttled(), latency=1)
     paced = LimitedTransport(server, check)
-    results = await asyncio.gather(*send(paced, CONNECTIONS + 1, "urgent"), *send(paced, method="GET"), return_exceptions=True)
+    results = await asyncio.gather(
+        *send(paced, CONNECTIONS + 1, "urgent"), *send(paced, method="GET"), return_exceptions=True
+    )
     assert [n for n, each in enumerate(results) if isinstance(each, NotLeader)] == [0, CONNECTIONS]
     assert [each.method for each in server.requests] == ["PUT"] * CONNECTIONS + ["GET"]
 

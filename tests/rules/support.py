@@ -54,7 +54,9 @@ class Desk:
         self.ledger = self.ledger.but(waiting=[*self.ledger.waiting, *arrivals])
 
     def store(self, state):
-        state, new_pages = waiting.repacked(state, "ledger", self.index, self.arrival_source.trigger.spec.match)
+        state, new_pages = waiting.repacked(
+            state, "ledger", self.index, forms_sets=self.arrival_source.trigger.spec.forms_sets
+        )
         self.pages |= {page.name: page.text for page in new_pages}
         self.ledger = TriggerLedger.model_validate(state.to_json())
 

@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 
 from onset.api import kinds, labels
 from tests.simulation.apiserver import key_for
+from tests.simulation.deliveries import Deliveries, audit_deliveries
+from tests.simulation.node import is_after_success
 from tests.simulation.tenants import HISTORY, STORM_SECONDS, Loads, Policies, Returns, Times, time_at
 from tests.simulation.upheavals import Upheavals
 
@@ -20,7 +22,13 @@ def audit(world, tenant):
         _audit_upheavals(tenant)
         return
     _audit_jobs(world, tenant)
-    audits = {Policies: _audit_policies, Loads: _audit_loads, Times: _audit_times, Returns: _audit_returns}
+    audits = {
+        Policies: _audit_policies,
+        Loads: _audit_loads,
+        Times: _audit_times,
+        Returns: _audit_returns,
+        Deliveries: audit_deliveries,
+    }
     audits[type(tenant)](tenant)
     _audit_aftermath(tenant)
 
@@ -54,7 +62,8 @@ def is_triggered(run):
 
 def events_of(run):
     event = run["spec"]["event"]
-    files = [(file["path"], file["version"]) for file in event.get("files", ())]
+    markers = [file for file in event.get("files", ()) if file.get("marker")]
+    files = [(file["path"], file["version"]) for file in markers or event.get("files", ())]
     return files or [upstream["run"] for upstream in event.get("upstreams", ())] or [event["time"]]
 
 
@@ -78,7 +87,7 @@ def _skipped_without_a_run(space, kind, trigger):
 
 
 def _audit_jobs(world, tenant):
-    runs, jobs = tenant.space.runs(), tenant.space.ever_made(kinds.JOB)
+    runs, jobs = tenant.space.runs(), [job for job in tenant.space.ever_made(kinds.JOB) if not is_after_success(job)]
     jobs_of = Counter(job["metadata"]["ownerReferences"][0]["uid"] for job in jobs)
     deletions = Counter(tenant.deleted_jobs)
     for run in runs:

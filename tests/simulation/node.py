@@ -3,12 +3,19 @@
 import asyncio
 from collections import Counter
 
+from onset.after_success import carry_out, termination_message
+
+from onset.api import labels
 from onset.api.scalars import format_time
+from onset.rules.manifests.after_success import ROLE, plan_in
 from tests.simulation.apiserver import key_for, key_of
 
 
 class Node:
-    def __init__(self, server, chance):
+    def __init__(self, server, weather, bucket_of):
+        chance = weather.chance
+        self._weather = weather
+        self._bucket_of = bucket_of
         self._server = server
         self._chance = chance
         self._ending = {}
@@ -21,6 +28,10 @@ class Node:
 
     def _on_change(self, plural, type, job):
         if plural != "jobs" or job["spec"].get("managedBy") or job["spec"].get("suspend"):
+            return
+        if is_after_success(job):
+            if type == "ADDED":
+                asyncio.get_running_loop().call_later(self._chance.uniform(1, 5), self._remove_files, job)
             return
         loop, uid, pipeline = asyncio.get_running_loop(), job["metadata"]["uid"], _pipeline_of(job)
         if type == "ADDED":
@@ -38,23 +49,43 @@ class Node:
 
     def _start(self, job):
         name, uid = job["metadata"]["name"], job["metadata"]["uid"]
-        labels = job["metadata"]["labels"] | {"batch.kubernetes.io/controller-uid": uid}
-        metadata = {"name": name, "namespace": job["metadata"]["namespace"], "labels": labels}
+        marks = job["metadata"]["labels"] | {"batch.kubernetes.io/controller-uid": uid}
+        metadata = {"name": name, "namespace": job["metadata"]["namespace"], "labels": marks}
         metadata["ownerReferences"] = [{"kind": "Job", "name": name, "uid": uid}]
         self._server.create("pods", {"metadata": metadata, "spec": {"containers": [{"name": "main"}]}})
         self._server.patch("pods", key_of(job), {"status": {"phase": "Running"}})
 
+    def _remove_files(self, job):
+        current = self._server.objects["jobs"].get(key_of(job))
+        if current is None or current["metadata"]["uid"] != job["metadata"]["uid"]:
+            return
+        self._start(job)
+        plan, bucket = plan_in(job), self._bucket_of(job["metadata"]["namespace"])
+        if self._weather.strikes("afterSuccess killed", 0.15):
+            first = plan.tasks[0]
+            carry_out(bucket, plan.but(tasks=[first.but(files=first.files[: self._chance.randrange(3)])]))
+            self._report(job, "BackoffLimitExceeded", "")
+        else:
+            self._report(job, None, termination_message(carry_out(bucket, plan)).decode())
+
     def _end(self, job, failure):
-        now = format_time(self._server.clock())
         del self._ending[job["metadata"]["uid"]]
         self.running[_pipeline_of(job)] -= 1
-        ended = {"exitCode": int(bool(failure)), "finishedAt": now, "message": f"by={job['metadata']['name']}"}
+        self._report(job, failure, f"by={job['metadata']['name']}")
+
+    def _report(self, job, failure, message):
+        now = format_time(self._server.clock())
+        ended = {"exitCode": int(bool(failure)), "finishedAt": now, "message": message}
         containers = [{"name": "main", "state": {"terminated": ended}}]
         pod = {"phase": "Failed" if failure else "Succeeded", "containerStatuses": containers}
         self._server.patch("pods", key_of(job), {"status": pod})
         ending = {"type": "Failed" if failure else "Complete", "status": "True", "lastTransitionTime": now}
         status = {"conditions": [ending | {"reason": failure or ""}], "failed" if failure else "succeeded": 1}
         self._server.patch("jobs", key_of(job), {"status": status})
+
+
+def is_after_success(job):
+    return job["metadata"]["labels"].get(labels.ROLE) == ROLE
 
 
 def _pipeline_of(job):

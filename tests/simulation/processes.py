@@ -19,7 +19,7 @@ from onset.rules.manifests.pods import Image
 from onset.sensor import metrics as sensor_metrics
 from onset.sensor.loop import Sensor
 from onset.sensor.store_login import Access
-from onset.stores import Gap, GapKind, LoginRejected, StoreError
+from onset.stores import Gap, GapKind, LoginRejected, Outcome, Removed, StoreError
 from tests.simulation.network import Link
 
 CONNECTION = {"s3": {"bucket": "files", "anonymous": True}}
@@ -124,6 +124,25 @@ class Bucket:
         self.unreadable = set()
         self.listings = []
         self.rejections = []
+        self.read_only = False
+        self.removals = []
+        """When each file was moved or deleted, its entry, and where it went."""
+
+    def is_replaced(self, path, version):
+        return path in self.files and self.files[path].version != version
+
+    def remove(self, path, version, to=None):
+        if path not in self.files or self.is_replaced(path, version):
+            return Removed(Outcome.NEWER if path in self.files else Outcome.GONE)
+        if self.read_only or self._weather.strikes("removal refused", 0.05):
+            raise StoreError("AccessDenied", f"The account may not remove {path}.")
+        self.removals.append((self._clock(), entry := self.files.pop(path), to))
+        if to:
+            self.files[to] = entry._replace(path=to)
+        return Removed(Outcome.MOVED if to else Outcome.DELETED, to)
+
+    def finish_removal(self, path, version, to=None):
+        """A removal is one step here."""
 
     def put(self, path, size=1):
         self.files[path] = Entry(path, size, int(self._clock().timestamp() * 1e9))

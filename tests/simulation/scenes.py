@@ -1,5 +1,6 @@
 """For tests that tell one story in the simulation."""
 
+import asyncio
 from functools import wraps
 
 from onset.api import kinds
@@ -25,3 +26,28 @@ def source(name):
 
 def times_of(world, trigger):
     return [run["spec"]["event"]["time"] for run in world.runs_of(trigger)]
+
+
+def sets_of(world, trigger="inbox"):
+    """The names of each Run's files, in their order."""
+    events = (run["spec"]["event"] for run in world.runs_of(trigger))
+    return [[file["path"].rpartition("/")[2] for file in event["files"]] for event in events]
+
+
+def state_of(world, trigger="inbox", kind=kinds.FILE_TRIGGER):
+    condition = world.status(kind, trigger)["conditions"][0]
+    return f"{condition['reason']}: {condition['message']}"
+
+
+def loading(world, *sources, name="inbox", parameters=(), declared=(), **spec):
+    """A trigger whose Jobs succeed, with a Pipeline of the same name."""
+    world.node.fails = lambda job: False
+    world.apply(kinds.PIPELINE, name, concurrencyPolicy="Allow", parameters=list(declared))
+    world.apply(kinds.FILE_TRIGGER, name, pipeline=name, sources=list(sources), parameters=list(parameters), **spec)
+
+
+async def send(world, *paths, then=0):
+    await asyncio.sleep(1)  # A version is made from the time.
+    for path in paths:
+        world.bucket.put(path)
+    await asyncio.sleep(then)

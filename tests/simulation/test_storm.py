@@ -11,11 +11,23 @@ import pytest
 
 from onset.api import labels
 from onset.api.filetrigger import Change
-from onset.controllers import announcing, gate, ledgers, pipeline, pruning, run, schedule_memory, trigger_runs
+from onset.controllers import (
+    after_success_runs,
+    announcing,
+    gate,
+    ledgers,
+    pipeline,
+    pruning,
+    run,
+    schedule_memory,
+    trigger_runs,
+)
 from onset.kube import client
 from onset.kube.transport import Conflict
 from onset.rules import names
+from onset.rules.after_success import holds
 from onset.rules.files import coverage, diff, first_listing, handover
+from onset.rules.files.batches import Batches
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs import admission, failures, history, moves, restoring, slots
 from onset.rules.runs import gate as gate_rules
@@ -25,6 +37,7 @@ from onset.rules.triggers import dispatch, join, memory, refit, selection
 from onset.rules.upstreams import announcing as announcing_rules
 from onset.rules.upstreams import receiving as upstream_receiving
 from tests.simulation.apiserver import ApiServer, key_of
+from tests.simulation.deliveries import Deliveries
 from tests.simulation.storm import storm
 from tests.simulation.tenants import Loads, Policies, Returns, Times
 from tests.simulation.upheavals import Restores, Upheavals
@@ -265,6 +278,31 @@ MECHANISMS = {
         [(ledgers, "await_restore", _never_waiting), (schedule_memory, "await_restore", _never_waiting)],
     ),
     "a Run's outcome is in its backup": (Restores, "outcome of Run", [(restoring, "recorded_status", _no)]),
+    "a marker waits for its files to settle": (
+        Deliveries,
+        "marker's set",
+        [(diff.ListingDiff, "is_known", lambda *_: True)],
+    ),
+    "a batch must be seen to be quiet": (
+        Deliveries,
+        "burst was split",
+        [(Batches, "_is_listed_since", lambda *_: True)],
+    ),
+    "a file stays for a trigger that has yet to find it": (
+        Deliveries,
+        "taken before copy",
+        [(holds.Watcher, "hold", lambda *_: None)],
+    ),
+    "a file stays for the other Runs that have it": (
+        Deliveries,
+        "taken before copy",
+        [(holds, "hold_by_runs", lambda *_: None)],
+    ),
+    "a Run is kept until its files have gone": (
+        Deliveries,
+        "never taken",
+        [(after_success_runs, "is_needed", lambda *_: False)],
+    ),
     "a restored Run doesn't run again": (Restores, "ran twice", [(admission, "is_restored", _no)]),
 }
 

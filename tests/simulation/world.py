@@ -172,12 +172,15 @@ class Simulation(Space):
         self.clock_error = timedelta(0)
         self.server = server_type(self.clock)
         super().__init__(self, "default")
-        self.node = Node(self.server, self.chance)
+        self.node = Node(self.server, self.weather, self._bucket_of)
         self.spaces = [self]
         self.processes = []
 
     def clock(self):
         return BEGINNING + timedelta(seconds=asyncio.get_running_loop().time()) + self.clock_error
+
+    def _bucket_of(self, namespace):
+        return next(space.bucket for space in self.spaces if space.name == namespace)
 
     def new_space(self, name):
         self.spaces.append(Space(self, name))

@@ -28,14 +28,14 @@ from onset.rules.upstreams.upstream_arrivals import UpstreamArrivals
 from onset.text import did_you_mean, listed, quoted
 
 
-def read_parameters(assignments: Sequence[str]) -> dict[str, str]:
+def read_parameters(assignments: Sequence[str], option: str = "-p") -> dict[str, str]:
     values: dict[str, str] = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not name or not equals:
-            raise CommandError(f"-p takes NAME=VALUE, not {quoted(assignment)}")
+            raise CommandError(f"{option} takes NAME=VALUE, not {quoted(assignment)}")
         if name in values:
-            raise CommandError(f"-p sets {quoted(name)} twice")
+            raise CommandError(f"{option} sets {quoted(name)} twice")
         if assignment.encode(errors="replace").decode() != assignment:
             raise CommandError(f"the value of {quoted(name)} is not UTF-8")
         values[name] = value
@@ -130,6 +130,24 @@ def file_runs(
     return [_run_for(members, arrival_source, pipeline) for members in sets]
 
 
+def named_markers(
+    trigger: FileTrigger, connections: Mapping[str, ConnectionSpec], files: Sequence[str], *, literal: bool
+) -> list[tuple[str, str]]:
+    """The source and path of each file, if they are markers. Otherwise none."""
+    arrival_source = _NamedFiles(trigger, connections)
+    if not any(bound.source.covers for bound in arrival_source.bound.values()):
+        return []
+    for file in () if literal else files:
+        _refuse_glob(file, arrival_source)
+    paths = list(dict.fromkeys(pair for file in files for pair in _paths_of(file, arrival_source)))
+    markers = [(name, path) for name, path in paths if arrival_source.bound[name].source.covers]
+    if markers and len(markers) < len(paths):
+        raise CommandError(
+            "name markers and other files in separate commands", "The trigger itself makes a marker's Run."
+        )
+    return markers
+
+
 def _refuse_glob(pasted: str, arrival_source: FileArrivals) -> None:
     """Only the sensor can list the store, so nothing here could expand a glob."""
     addresses = (bound for bound in arrival_source.bound.values() if bound.store.paths_are_urls)
@@ -146,7 +164,8 @@ def _paths_of(pasted: str, arrival_source: FileArrivals) -> list[tuple[str, str]
         raise CommandError(f"--file {quoted(pasted)} {problem}")
     if not found:
         sources = [
-            f"Source {source.name} takes {source.path}" + (f" with regex {source.regex}" if source.regex else "")
+            f"Source {source.name} takes {'the markers ' if source.covers else ''}{source.path}"
+            + (f" with regex {source.regex}" if source.regex else "")
             for source in arrival_source.trigger.spec.sources
         ]
         raise CommandError(f"no source of FileTrigger {arrival_source.trigger.name} covers {quoted(pasted)}", *sources)
@@ -217,9 +236,10 @@ def _completed(
 def _run_for(arrivals: list[Arrival], arrival_source: dispatch.ArrivalSource, pipeline: Pipeline) -> Json:
     if len(arrivals) > limits.FILES_IN_A_RUN:
         raise CommandError(f"a Run takes at most {limits.FILES_IN_A_RUN} files, not {len(arrivals)}")
-    by_key = arrival_source.trigger.spec.join
-    if by_key and len(set(map(arrival_source.key_of, arrivals))) > 1:
-        raise CommandError(f"{listed(map(dispatch.label, arrivals))} don't agree on join.key {listed(by_key.key)}")
+    spec = arrival_source.trigger.spec
+    if spec.key_names and len(set(map(arrival_source.key_of, arrivals))) > 1:
+        key = f"{'join' if spec.join else 'batch'}.key {listed(spec.key_names)}"
+        raise CommandError(f"{listed(map(dispatch.label, arrivals))} don't agree on {key}")
     ((values, event),) = dispatch.contents(
         Dispatch(runs=[], sizes=[len(arrivals)], arrivals=arrivals), arrival_source, pipeline
     )

@@ -14,8 +14,10 @@ DELETED = f"{GROUP}/trigger-deleted"
 PAGE_OF = f"{GROUP}/page-of"
 PAGE_SOURCE = f"{GROUP}/source"
 PAGE_REVISION = f"{GROUP}/revision"
-# On a sensor's Deployment: a digest of all that was applied with it.
+# On a sensor's Deployment and on an afterSuccess Job: a digest of what it was made from.
 APPLIED = f"{GROUP}/applied"
+# On an afterSuccess Job: a digest of where its Connection led.
+LOCATION = f"{GROUP}/location"
 
 # On Runs that Onset makes: the Pipeline that they were made for. It tells a restored Run from a new one.
 PIPELINE_UID = f"{GROUP}/pipeline-uid"
@@ -54,11 +56,15 @@ EVENT = f"{GROUP}/event"
 
 # Set by users on a FileTrigger. Any new value asks for a poll at once.
 POLL_REQUESTED = f"{GROUP}/poll-requested"
+# Set by users on a FileTrigger: asks for one marker's set again. See `api/requests.py`.
+MARKER_REQUESTED = f"{GROUP}/marker-requested"
+# Set by users on a trigger: asks to release or dismiss sets that wait. See `api/requests.py`.
+SET_REQUESTS = f"{GROUP}/set-requests"
 # Set by users on a trigger: the name of the trigger whose memory it takes over.
 RENAMED_FROM = f"{GROUP}/renamed-from"
 # Set by users on a trigger: a time. A later one than the last erases the trigger's memory.
 RESET_REQUESTED = f"{GROUP}/reset-requested"
-# Set by users on a Run. Any value closes it as an open failure.
+# Set by users on a Run. Any value closes it as an open failure, or gives up its afterSuccess.
 DISMISSED = f"{GROUP}/dismissed"
 # A label that users set to "true" on a Run of their own, so that `history` prunes it.
 PRUNE = f"{GROUP}/prune"

@@ -6,11 +6,12 @@ memory is its status, so its Ledger has only a copy: `checkpoint` for a restore,
 
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import AwareDatetime, model_validator
 
 from onset.api import format_1
 from onset.api.base import Json
-from onset.api.report import SensorState, SourceState
+from onset.api.report import CoveredFiles, SensorState, SourceState
+from onset.api.requests import SetRequest
 from onset.api.scalars import Timestamp
 from onset.api.sensor_config import SensorConfig
 from onset.api.stored import Format, Stored
@@ -24,6 +25,8 @@ class FoundFile(Stored):
     version: str
     revision: int
     """The source's revision that reported it. The files of one poll share it."""
+    covered: CoveredFiles | None = None
+    """Set if the file is a marker."""
 
 
 class RunSummary(Stored):
@@ -64,7 +67,7 @@ class Dispatch(Stored):
 
     runs: list[str]
     sizes: list[int]
-    """How many of the arrivals each of the Runs takes, in order."""
+    """How many files or upstream Runs each of the Runs takes, in order."""
     arrivals: list[Arrival]
 
 
@@ -117,6 +120,9 @@ class TriggerLedger(Stored):
     """The trigger's Skipped Runs that are in `skipped` already and still exist, by the end of their names."""
     last_run: str | None = None
     last_run_time: Timestamp | None = None
+    set_requests: list[SetRequest] | None = None
+    """The requests to release or dismiss sets that have yet to be carried out in full."""
+    last_set_request: AwareDatetime | None = None
 
     # Of a FileTrigger
     config: SensorConfig | None = None
@@ -131,6 +137,12 @@ class TriggerLedger(Stored):
 
     It is outside `config`, because a change there discards the listings that are under way.
     """
+    list_at: Timestamp | None = None
+    """Asks every source for a listing that begins at this time or later, to see whether a batch has ended."""
+    catch_up_to: Timestamp | None = None
+    """Asks every source to say when it has reported the files that were there at this time, before they are moved."""
+    handed: str | None = None
+    """The only files that afterSuccess may take. See `rules/after_success/handed.py`."""
     restored_report: RestoredReport | None = None
     accepted_sources: list[Json] | None = None
     """A copy of the trigger's status.acceptedSources, which a restore or a re-creation drops."""

@@ -8,6 +8,7 @@ SOURCES = 20
 PATTERN_LENGTH = 1024
 REGEX_GROUPS = 256  # More than fit in a pattern.
 IGNORE_PATTERNS = 50
+COVERS = 20
 # Of one trigger's sources. They must fit in the cache of matchers, or each pass would build them again.
 MATCHER_BYTES = 64 * 1024 * 1024
 # Linux allows 4,096 bytes. An S3 key has at most 1,024, all of which may be slashes.
@@ -26,6 +27,11 @@ BATCHES_IN_A_REPORT = 4000
 SOURCES_IN_A_REPORT = 200
 FILES_IN_A_RUN = 1000
 RUNS_IN_A_SET = 500
+SET_REQUESTS = 20
+KEY_IN_A_REQUEST = 256
+# Of the files that afterSuccess has yet to take: how many Runs may be working on, and how many a Ledger remembers.
+FILES_BEFORE_AFTER_SUCCESS = 10_000
+HANDED_FILES = 20_000
 WAITING_BYTES_OF_A_SOURCE = 48 * 1024 * 1024
 # Of the arrivals that one step hands to Runs. A Ledger can hold that twice, and etcd takes 1.5 MiB.
 DISPATCH_BYTES = 400 * 1024

@@ -58,6 +58,15 @@ class PipelineTriggerSpec(TriggerSpec):
     join: Join | None = None
     """With match: All, which Runs are joined and how long they wait."""
 
+    @property
+    def forms_sets(self) -> bool:
+        """Whether an upstream Run waits for others."""
+        return self.match is Match.ALL
+
+    @property
+    def key_names(self) -> list[str]:
+        return self.join.key if self.join else []
+
 
 class PipelineTriggerStatus(JoiningStatus):
     follows: str | None = None

@@ -5,7 +5,7 @@ A FileTrigger's Report has `sources` and `batches`. A Connection's has `sensor`.
 
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AwareDatetime, Field, field_validator, model_validator
 
 from onset.api import limits
 from onset.api.scalars import Timestamp
@@ -16,10 +16,17 @@ ListedFile = tuple[str, int, Timestamp | None, str]
 """A file's path, size, modification time and version."""
 
 SETTLING_KEYS = 100
+SAMPLE_PATHS = 10
 
 _Item = TypeVar("_Item")
 # Whoever has a sensor's token can write a Report, and listing every mistake in a long list would take seconds.
 _List = Annotated[list[_Item], Field(fail_fast=True)]
+
+
+class CoveredFiles(Stored):
+    files: _List[ListedFile] = []
+    too_many: int | None = None
+    """Their number, if they don't fit."""
 
 
 class Batch(Stored):
@@ -32,11 +39,17 @@ class Batch(Stored):
     revision: int
     noticed: Timestamp
     files: _List[ListedFile] = []
+    covered: dict[str, CoveredFiles] | None = None
+    """By the path of each marker in `files`."""
     gone: _List[str] | None = None
     """The keys of the files that have been deleted."""
     hidden: _List[str] | None = None
     """The keys of the files that have been deleted unless they are in one of the `unreadable` directories."""
     unreadable: _List[str] | None = None
+
+    @property
+    def all_files(self) -> list[ListedFile]:
+        return [*self.files, *(file for covered in (self.covered or {}).values() for file in covered.files)]
 
 
 class PageRef(Stored):
@@ -64,9 +77,11 @@ class ListingSummary(Stored):
     matched: int | None = None
     settling: int = 0
     settling_keys: Annotated[_List[SettlingKey], Field(max_length=SETTLING_KEYS)] | None = None
-    """Under match: All, the sets that the settling files belong to."""
+    """If files wait for others, the sets that the settling files belong to."""
     held_back: int = 0
     passed_over: int = 0
+    awaiting_marker: int | None = None
+    awaiting_marker_paths: Annotated[_List[str], Field(max_length=SAMPLE_PATHS)] | None = None
     error: SourceError | None = None
 
 
@@ -103,6 +118,13 @@ class SourceState(Stored):
     summary: ListingSummary = ListingSummary()
     sequence: int | None = None
     """The Report's `sequence` when the last recorded listing began."""
+    listed_at: Timestamp | None = None
+    """When the last recorded listing began."""
+    complete_through: Timestamp | None = None
+    """Every file that was there at this time has been reported or ignored, unless it has changed since."""
+    answered: AwareDatetime | None = None
+    """The time of the last request for a marker that has been answered."""
+    marker_not_found: str | None = None
 
 
 class Lockout(Stored):
@@ -153,8 +175,8 @@ class ReportSpec(Stored):
 
     @model_validator(mode="after")
     def _check_files(self) -> Self:
-        if sum(len(batch.files) for batch in self.batches) > limits.FILES_IN_A_REPORT:
+        if sum(len(batch.all_files) for batch in self.batches) > limits.FILES_IN_A_REPORT:
             raise ValueError(f"its batches have more than {limits.FILES_IN_A_REPORT:,} files")
-        if sum(len(file[0]) for batch in self.batches for file in batch.files) > limits.PATH_CHARACTERS_IN_A_REPORT:
+        if sum(len(file[0]) for batch in self.batches for file in batch.all_files) > limits.PATH_CHARACTERS_IN_A_REPORT:
             raise ValueError(f"its batches have more than {limits.PATH_CHARACTERS_IN_A_REPORT:,} characters of paths")
         return self

@@ -68,6 +68,12 @@ class EventFile(Spec):
     """The store's identifier for this content. A download checks it."""
     groups: Annotated[dict[str, _Path], at_apply(maxProperties=limits.REGEX_GROUPS)] | None = None
     """The named groups of the source's regex."""
+    marker: Flag | None = None
+    """True if the file is a marker. The files that it covers stand before it."""
+    covered: int | None = None
+    """How many files the marker covers."""
+    too_large: Flag | None = None
+    """True if the marker covers too many files to hand over. The Run then fails."""
 
 
 class EventUpstream(Spec):
@@ -90,6 +96,8 @@ class Part(Spec):
     """Which part this is, from 1."""
     of: int
     """How many parts there are."""
+    set: _Word | None = None
+    """An id that the parts share. Set if afterSuccess must wait for all of them."""
 
 
 class Lateness(Spec):
@@ -111,7 +119,9 @@ class Event(Spec):
     upstreams: Packable[EventUpstream] | None = Field(None, max_length=limits.FILES_IN_A_RUN)
     """The Runs that this one follows."""
     key: Annotated[dict[str, _KeyValue], at_apply(maxProperties=limits.JOIN_KEYS)] | None = None
-    """The join key that the files or upstreams share."""
+    """The join key or batch key that the files or upstreams share."""
+    missing: Annotated[list[_Word], at_apply(maxItems=limits.SOURCES)] | None = None
+    """For a join that was released, the sources or upstreams from which nothing had arrived."""
     part: Part | None = None
     """Set when a set was too large for one Run."""
     overdue: Lateness | None = None
@@ -121,8 +131,11 @@ class Event(Spec):
 
     @property
     def single_file(self) -> EventFile | None:
-        """The file, if the Run is for one file and not for a set."""
-        return self.files[0] if self.files and len(self.files) == 1 and not self.batch else None
+        """The file that fired, if only one did. A marker stands after the files that it covers."""
+        if not self.files or self.batch:
+            return None
+        last = self.files[-1]
+        return last if len(self.files) == 1 or last.marker else None
 
 
 class OversizeEvent(Event):
@@ -172,6 +185,23 @@ class Grant(Model):
     """Whether its files are fetched into the pod."""
 
 
+class AfterSuccessState(StrEnum):
+    PENDING = "Pending"
+    DONE = "Done"
+    LEFT = "Left"
+
+
+class AfterSuccessStatus(Model):
+    state: AfterSuccessState
+    """Pending, then Done, or Left if the files stay where they are."""
+    message: str | None = None
+    """What it waits for, what went wrong, or what was left."""
+    failures: int | None = None
+    """How many tries have failed."""
+    retry_time: Timestamp | None = None
+    """When it will be tried again."""
+
+
 class RunStatus(Status):
     phase: Phase | None = None
     """Waiting or Running, then one of the final phases: Succeeded, Failed, Stopped or Skipped."""
@@ -211,6 +241,8 @@ class RunStatus(Status):
     """The Run that closed the failure."""
     done_elsewhere: list[int] | None = None
     """For an open failure of a set, the positions of the files or upstream Runs that have succeeded in other Runs."""
+    after_success: dict[str, AfterSuccessStatus] | None = None
+    """For each Connection, how far the moving or deleting of the Run's files has come."""
     successor: str | None = None
     """The Run that takes over this one's event, because its trigger now names another Pipeline."""
     renamed_to: str | None = None

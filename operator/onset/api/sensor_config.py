@@ -1,6 +1,7 @@
 """What the operator asks of the sensors. It is stored in a FileTrigger's Ledger, which sensors can only read."""
 
 from onset.api.filetrigger import Change, Compare
+from onset.api.requests import MarkerRequest
 from onset.api.scalars import Duration, Timestamp
 from onset.api.stored import Stored
 
@@ -16,6 +17,7 @@ class Scope(Stored):
     ignore: list[str] | None = None
     literal: bool = False
     compare: Compare = Compare.AUTO
+    covers: list[str] | None = None
 
     def is_at(self, other: "Scope") -> bool:
         """Whether both look at the same store."""
@@ -60,4 +62,5 @@ class SensorConfig(Stored):
     awake_since: Timestamp
     """The last edit or poll request. The backoff and poll.timeout count from then."""
     join_key: list[str] | None = None
-    """Under match: All, the names in join.key."""
+    """If files wait for others, the names in join.key or batch.key."""
+    marker_request: MarkerRequest | None = None

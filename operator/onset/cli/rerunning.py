@@ -13,6 +13,7 @@ from onset.explain import reruns
 from onset.explain.cluster import Cluster
 from onset.explain.errors import CommandError
 from onset.explain.references import read_references
+from onset.rules.after_success.tasks import pending_in
 from onset.rules.runs import failures
 
 
@@ -41,7 +42,7 @@ async def dismiss(cluster: Cluster, words: Sequence[str], output: Format | None)
     for run in runs:
         if not run.status.finished:
             raise CommandError(f"Run {run.name} hasn't ended", f"To stop it: {cluster.target.onset('stop', run.name)}")
-        if not failures.is_failure(run):
+        if not failures.is_failure(run) and not pending_in(run):
             definition = "An open failure is a failed Run for a file, an upstream Run, or a time under catchUp: All."
             raise CommandError(f"Run {run.name} is not an open failure", definition)
     await _dismiss(cluster, runs, output)
@@ -57,7 +58,9 @@ async def dismiss_failed(cluster: Cluster, word: str, output: Format | None) -> 
 async def _dismiss(cluster: Cluster, runs: Sequence[Run], output: Format | None) -> None:
     request = failures.dismissal(given_times.now())
     for run in runs:
-        if failures.is_open(run):
+        if failures.is_open(run) or pending_in(run):
             await cluster.client.patch(run, request, urgent=True)
-        tell(run, "dismissed" if failures.is_open(run) else "was closed already", output)
+            tell(run, "dismissed, so its files stay where they are" if pending_in(run) else "dismissed", output)
+        else:
+            tell(run, "was closed already", output)
     await print_current(cluster, runs, output)

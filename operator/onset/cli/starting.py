@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onset.actions import replay
+from onset.actions.markers import hand_over_again
 from onset.actions.start import GivenEvent, RunRequest, as_triggered, create, usable
 from onset.api import kinds
+from onset.api.kinds import Run, Trigger
 from onset.api.problems import Invalid
 from onset.cli.output import Format, print_objects, remark, say
 from onset.cli.pacing import await_room, drops_runs
@@ -13,6 +15,7 @@ from onset.cli.waiting import await_outcome, exit_code
 from onset.explain.cluster import Cluster
 from onset.explain.errors import CommandError
 from onset.explain.references import TRIGGERS, read_reference, reference_to
+from onset.text import quoted
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,37 @@ async def run_trigger(
             raise CommandError(f"{option} is for a {kind.name}, and {trigger.name} is a {trigger.kind.name}")
     try:
         pipeline = usable(cluster, await cluster.pipeline(trigger.spec.pipeline))
+        if markers := await _named_markers(cluster, trigger, given_event):
+            return await _run_markers(cluster, trigger, markers, options, has_values=bool(values or given_event.time))
         manifests = await as_triggered(cluster, replay.with_values(trigger, values), pipeline, given_event)
     except Invalid as error:
         raise CommandError(f"{trigger.kind.name} {trigger.name} is invalid: {error}") from error
     return await start(cluster, [RunRequest(pipeline, manifest) for manifest in manifests], options)
+
+
+async def _named_markers(cluster: Cluster, trigger: Trigger, given_event: GivenEvent) -> list[tuple[str, str]]:
+    if trigger.kind is not kinds.FILE_TRIGGER or not any(source.covers for source in trigger.spec.sources):
+        return []
+    connections = (await cluster.snapshot(kinds.CONNECTION)).usable_connections
+    return replay.named_markers(trigger, connections, given_event.files, literal=given_event.literal)
+
+
+async def _run_markers(
+    cluster: Cluster, trigger: Trigger, markers: Sequence[tuple[str, str]], options: StartOptions, *, has_values: bool
+) -> int:
+    if has_values or options.dry_run:
+        advice = "The trigger itself makes a marker's Run. To change a value, use: onset rerun RUN -p NAME=VALUE"
+        raise CommandError("-p, --time and --dry-run don't work with a marker", advice)
+    runs: list[Run] = []
+    for source, path in markers:
+        remark(f"Asking the sensor for the set of {quoted(path)}.")
+        if not (made := await hand_over_again(cluster, trigger, source, path)):
+            remark(f"The set waits for its Run. See: {cluster.target.onset('why', reference_to(trigger))}")
+        for run in made:
+            _tell_created(run, options)
+        runs += made
+    code = await _follow(cluster, runs, options)
+    return code or int((options.wait or options.logs) and len(runs) < len(markers))
 
 
 async def start(cluster: Cluster, requests: Sequence[RunRequest], options: StartOptions) -> int:
@@ -68,9 +98,17 @@ async def start(cluster: Cluster, requests: Sequence[RunRequest], options: Start
         if len(requests) > 1 and drops_runs(request.pipeline):
             await await_room(cluster, request.pipeline)
         runs.append(await create(cluster, request))
-        if not options.output:
-            # With --logs, standard output has only the containers' logs.
-            (remark if options.logs else say)(f"{reference_to(runs[-1])} created")
+        _tell_created(runs[-1], options)
+    return await _follow(cluster, runs, options)
+
+
+def _tell_created(run: Run, options: StartOptions) -> None:
+    if not options.output:
+        # With --logs, standard output has only the containers' logs.
+        (remark if options.logs else say)(f"{reference_to(run)} created")
+
+
+async def _follow(cluster: Cluster, runs: Sequence[Run], options: StartOptions) -> int:
     waits = options.wait or options.logs
     outcomes = [await await_outcome(cluster, run, logs=options.logs) for run in runs] if waits else []
     if options.output:

@@ -57,9 +57,10 @@ async def dispatch_arrivals(
     ledger: Ledger,
     arrival_source: ArrivalSource,
     receive: Callable[[TriggerLedger, PageIndex], Received],
-    after_step: Callable[[Step], TriggerLedger] = lambda step: step.ledger,
+    after_step: Callable[[Step, PageIndex], TriggerLedger] = lambda step, _: step.ledger,
     *,
     may_expire: bool = True,
+    must_wait: bool = False,
 ) -> Dispatched:
     """Create the outbox's Runs. Then, in one write, clear the outbox, receive new arrivals and fill it again."""
     trigger, state = arrival_source.trigger, state_of(ledger)
@@ -79,12 +80,12 @@ async def dispatch_arrivals(
     refill_at = waiting.refill_time(received.ledger, target.room, count_own_runs(context, trigger, unstarted_by), now)
     # A join must wait until it has all of its arrivals, or it would take outdated ones and drop others.
     is_incomplete = received.is_behind and trigger.spec.match is Match.ALL
-    room = 0 if trigger.spec.suspend or refill_at or is_incomplete else target.room
+    room = 0 if trigger.spec.suspend or must_wait or refill_at or is_incomplete else target.room
     may_expire = may_expire and not is_incomplete
 
     def advance() -> tuple[Step, TriggerLedger, list[NewPage]]:
         step = waiting.advance(received.ledger, index, arrival_source, room, now, may_expire=may_expire)
-        return step, *waiting.repacked(after_step(step), ledger.name, index, trigger.spec.match)
+        return step, *waiting.repacked(after_step(step, index), ledger.name, index, forms_sets=trigger.spec.forms_sets)
 
     step, state, new_pages = await in_thread(advance)
     with blocked_if_refused(kinds.LEDGER):

@@ -54,11 +54,15 @@ S = TypeVar("S", bound=Status)
 GATE = "Gate"
 GRAPH = "Graph"
 FAILURES = "Failures"
+AFTER_SUCCESS = "AfterSuccess"
 OUTCOME_WAIT = timedelta(seconds=1)
 
 
 class Key(NamedTuple):
-    """`kind` is a kind's name, or GATE (a Pipeline's waiting Runs), FAILURES (a trigger's) or GRAPH (a namespace's)."""
+    """`kind` is a kind's name, or one of the words above.
+
+    GATE is for a Pipeline, FAILURES for a trigger, AFTER_SUCCESS for a Connection and GRAPH for a namespace.
+    """
 
     kind: str
     namespace: str
@@ -119,6 +123,10 @@ class Context:
         # Connections'
         self.sensor_access = Chore(cache, clock)
         self.room_for_sensors = Chore(cache, clock)
+        self.after_success_looks = PerObject[dict[str, datetime]](cache)
+        """For each Run whose files must wait, by Connection, when to look at it again."""
+        self.after_success_rejections = PerObject[datetime](cache)
+        """For each Connection, when an afterSuccess Job's login was last rejected."""
 
     def job_of(self, run: Run) -> Job | None:
         return index.job_of(self.cache, run)

@@ -11,7 +11,7 @@ from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.api.sensor_config import SensorConfig
 from onset.api.stored import FORMAT
-from onset.controllers import arrivals, ledgers
+from onset.controllers import after_success_runs, arrivals, ledgers
 from onset.controllers.blocked import Blocked
 from onset.controllers.context import Context, Key
 from onset.controllers.index import of_trigger, restored_of
@@ -19,6 +19,7 @@ from onset.controllers.pages import sweep_pages
 from onset.controllers.trigger_runs import runs_of
 from onset.controllers.trigger_status import report_blocked
 from onset.rules import names
+from onset.rules.after_success import handed
 from onset.rules.conditions import invalid
 from onset.rules.files import configuring, coverage, receiving, source_status
 from onset.rules.files.file_arrivals import FileArrivals
@@ -29,6 +30,7 @@ from onset.rules.times import window_of
 from onset.rules.triggers import summaries
 from onset.rules.triggers.dispatch import Step
 from onset.rules.triggers.pages import PageIndex
+from onset.rules.triggers.selection import fresh_sets
 from onset.rules.triggers.waiting import Received
 from onset.rules.validation.checks import file_trigger_problems
 
@@ -73,13 +75,19 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
         state = restored.with_progress(state, report.spec)
         return receiving.receive(state, index, trigger, report.spec, now, replaced)
 
-    def after_step(step: Step) -> TriggerLedger:
+    in_flight = after_success_runs.files_in_flight(context, trigger, ledgers.state_of(ledger))
+    is_behind = handed.is_behind(in_flight)
+
+    def after_step(step: Step, index: PageIndex) -> TriggerLedger:
         state = configuring.with_requests(step.ledger, files, step.grouping.waits, window, now)
+        if batches := files.batches(state):
+            state = state.but(list_at=batches.next_listing(fresh_sets(state, index)) or state.list_at)
+        state = handed.with_outbox(state, files, in_flight)
         runs = partial(runs_of, context, trigger, of_trigger)
         kept = coverage.record_of(source_status.sources_to_keep(files, state, runs))
         return state.but(accepted_sources=[source.to_json() for source in kept])
 
-    dispatched = await arrivals.dispatch_arrivals(context, ledger, files, receive, after_step)
+    dispatched = await arrivals.dispatch_arrivals(context, ledger, files, receive, after_step, must_wait=is_behind)
     state = ledgers.state_of(dispatched.ledger)
     await _label_report(context, report, dispatched.ledger)
     if arrivals.has_more_urgent_work(context, dispatched):
@@ -92,7 +100,10 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     status = trigger.status.but(
         sources=summaries.with_connection_errors(sources, trigger, connections),
         accepted_sources=list(map(AcceptedSource.model_validate, state.accepted_sources or ())),
+        after_success=after_success_runs.backlog_of(context, trigger),
     )
+    summarise = partial(source_status.with_batches, status, files.batches(state), state, dispatched.index, now)
+    status, batch_deadline = await context.threads.run(trigger.namespace, summarise) if spec.batch else summarise()
     status = await arrivals.joining_status(context, status, dispatched, sum(each.held_back or 0 for each in sources))
     watching = summaries.file_readiness(
         trigger, state, report.spec, status, window, now, dispatched.step.grouping.waits
@@ -101,6 +112,7 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
         dispatched.blocker
         or (summaries.SUSPENDED if spec.suspend else None)
         or summaries.connection_blocker(trigger, connections)
+        or (after_success_runs.readiness_of(context, trigger, status, is_behind=is_behind) if watching.ready else None)
         or (arrivals.backlog_readiness(dispatched, status) if watching.ready else None)
         or watching
     )
@@ -110,7 +122,7 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     await sweep_pages(context, dispatched.ledger, states)
     after_end = window.end and window.end + timedelta(seconds=1)
     timeout = configuring.times_out_at(trigger, state, window)
-    changes = (window.start, after_end, timeout, dispatched.step.grouping.next_expiry)
+    changes = (window.start, after_end, timeout, dispatched.step.grouping.next_expiry, batch_deadline)
     return earliest(wake, *(time for time in changes if time and time > now))
 
 

@@ -10,6 +10,7 @@ from onset.api.resource import AnyKind, Nothing, Resource
 from onset.api.run import Phase
 from onset.kube.cache import Cache, Indexer
 from onset.rules import names
+from onset.rules.after_success.tasks import pending_in
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
 from onset.rules.runs.history import may_count_as_skipped, upstreams_in_use
@@ -114,6 +115,30 @@ def reads_from(upstream_run: str) -> str:
     return f"reads-from/{upstream_run}"
 
 
+def needing_file(key: int | None) -> str:
+    """The unfinished Runs and open failures whose one file has this key. With None, those that have several."""
+    return f"needs-file/{key}"
+
+
+def parts_of(set_id: str) -> str:
+    return f"part/{set_id}"
+
+
+def after_success_in(connection: str) -> str:
+    """The Runs whose files have yet to be moved or deleted there."""
+    return f"after-success/{connection}"
+
+
+def after_success_of(kind: str, name: str) -> str:
+    """A trigger's Runs whose files have yet to be moved or deleted."""
+    return f"after-success/{kind}/{name}"
+
+
+def after_success_failed(kind: str, name: str) -> str:
+    """Of those, the ones for which the last try has failed."""
+    return f"after-success-failed/{kind}/{name}"
+
+
 def ended_jobs_of(run_uid: str) -> str:
     return f"ended/{run_uid}"
 
@@ -181,6 +206,20 @@ def _run_terms(run: Run) -> Iterator[str]:
         yield moving_to(run.status.successor)
     if run.spec.event.files and not run.status.job and not run.status.finished:
         yield NEEDS_CONNECTION
+    yield from _terms_for_after_success(run)
+
+
+def _terms_for_after_success(run: Run) -> Iterator[str]:
+    event, pending = run.spec.event, pending_in(run)
+    if event.files and (not run.status.finished or failures.is_unsettled(run)):
+        yield needing_file(failures.item_keys(run)[0] if len(event.files) == 1 else None)
+    if event.part and event.part.set:
+        yield parts_of(event.part.set)
+    if pending and event.trigger:
+        yield from map(after_success_in, pending)
+        yield after_success_of(event.trigger.kind, event.trigger.name)
+        if any(status.retry_time for status in pending.values()):
+            yield after_success_failed(event.trigger.kind, event.trigger.name)
 
 
 def _terms_for_its_trigger(run: Run, kind: str, name: str) -> Iterator[str]:

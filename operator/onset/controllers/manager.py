@@ -6,8 +6,19 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
 from onset.api import kinds
-from onset.controllers import connection, deleted, failures, filetrigger, gate, pipeline, pipelinetrigger, run, schedule
-from onset.controllers.context import FAILURES, GATE, GRAPH, Context, Key
+from onset.controllers import (
+    after_success,
+    connection,
+    deleted,
+    failures,
+    filetrigger,
+    gate,
+    pipeline,
+    pipelinetrigger,
+    run,
+    schedule,
+)
+from onset.controllers.context import AFTER_SUCCESS, FAILURES, GATE, GRAPH, Context, Key
 from onset.controllers.index import INDEXERS
 from onset.controllers.metrics import Metrics
 from onset.controllers.routing import Router
@@ -25,6 +36,7 @@ log = logging.getLogger(__name__)
 _RECONCILERS: dict[str, Callable[[Context, Key], Awaitable[datetime | None]]] = {
     GATE: gate.reconcile,
     FAILURES: failures.reconcile,
+    AFTER_SUCCESS: after_success.reconcile,
     kinds.PIPELINE.name: pipeline.reconcile,
     kinds.RUN.name: run.reconcile,
     kinds.SCHEDULE.name: schedule.reconcile,

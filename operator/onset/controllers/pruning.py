@@ -11,7 +11,7 @@ from onset.api.kinds import Job, Run
 from onset.api.pipeline import History
 from onset.api.resource import AnyResource
 from onset.api.run import FINAL_PHASES, Phase
-from onset.controllers import index, timelines
+from onset.controllers import after_success_runs, index, timelines
 from onset.controllers.context import Context, Key
 from onset.controllers.failures import pending
 from onset.kube.concurrency import each_of
@@ -77,7 +77,7 @@ def _need_test(context: Context) -> Callable[[Run], bool]:
         restore_ends = context.restores.quiet_from(run)
         if not run.status.announced or (restore_ends and context.clock() < restore_ends + history.KEEP_AT_LEAST):
             return True
-        if history.stands_for_seen_files(run, context.clock()):
+        if history.stands_for_seen_files(run, context.clock()) or after_success_runs.is_needed(context, run):
             return True
         if (cause := run.spec.event.trigger) is None:
             return False

@@ -17,9 +17,10 @@ from onset.controllers.changes import (
     meaning,
     waiting_runs_affected,
 )
-from onset.controllers.context import GATE, GRAPH, Context, Key
+from onset.controllers.context import AFTER_SUCCESS, GATE, GRAPH, Context, Key
 from onset.kube.queue import WorkQueue
 from onset.rules import names
+from onset.rules.after_success.tasks import pending_in
 from onset.rules.runs.history import upstreams_in_use
 from onset.rules.runs.properties import names_of
 from onset.rules.upstreams import receiving
@@ -107,6 +108,8 @@ class Router:
 
     def _run(self, run: Run, old: Run | None, new: Run | None) -> None:
         self._now(kinds.RUN.name, run, run.name)
+        if run.status.after_success:
+            self._after_success(run, old, new)
         if not run.readable or not changed(old, new, _stage):
             if run.readable and run.status.announced:
                 self._recount(run)
@@ -128,6 +131,12 @@ class Router:
         if new and run.status.finished and not run.status.announced:
             for name in receiving.followers_of(run, self._context.graphs.of(run.namespace)):
                 self._now(kinds.PIPELINE_TRIGGER.name, run, name)
+
+    def _after_success(self, run: Run, old: Run | None, new: Run | None) -> None:
+        for connection in pending_in(run):
+            self._soon(AFTER_SUCCESS, run, connection)
+        if changed(old, new, lambda each: each.status.after_success) and (trigger := self._context.trigger_of(run)):
+            self._soon(trigger.kind.name, run, trigger.name)
 
     def _recount(self, run: Run) -> None:
         stages = (index.started(run.spec.pipeline), index.unstarted(run.spec.pipeline))
@@ -165,6 +174,9 @@ class Router:
             self._soon(kinds.CONNECTION.name, stored, connection)
 
     def _job(self, job: Job, old: Job | None, new: Job | None) -> None:
+        if job.owner and job.owner.kind == kinds.CONNECTION.name:
+            self._now(AFTER_SUCCESS, job, job.owner.name)
+            return
         run = self._cache.get(kinds.RUN, job.namespace, job.owner.name) if job.owner else None
         if run and run.owns(job):
             self._now(kinds.RUN.name, job, run.name)

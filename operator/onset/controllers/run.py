@@ -9,6 +9,7 @@ from onset.api.native import WarningBody
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
 from onset.api.run import FailureState, Phase, RunStatus
+from onset.controllers.after_success_runs import with_pending
 from onset.controllers.announcing import with_announcement
 from onset.controllers.context import Context, Key
 from onset.controllers.pruning import end_shortage, make_room
@@ -147,6 +148,7 @@ async def write_status(context: Context, run: Run, status: RunStatus) -> None:
     if status.finished:
         if status.failure is None and failures.is_failure(replace(run, status=status)):
             status = status.but(failure=FailureState.OPEN)
+        status = with_pending(context, replace(run, status=status))
         status, _ = with_announcement(context, replace(run, status=status))
     if status.to_json() == run.status.to_json():
         return

@@ -26,6 +26,7 @@ _NEW_LEDGER = (
     "Restore it from a backup. Or start again with an empty memory, which dismisses its open failures, stops its "
     "waiting Runs and, with existingFiles: Process, runs every file again: `onset reset {ref}`"
 )
+_STUCK_SET = "To run a set as it is: `onset release {ref}`. To drop it: `onset dismiss {ref}`. --key picks one set"
 _SENSOR = "`kubectl describe pods -l onset.dev/sensor={connection}`"
 
 # By reason, or by Kind/Reason where kinds differ.
@@ -59,8 +60,8 @@ ADVICE: Mapping[str, str] = {
     "Scheduled": "It isn't due yet. To run it now: `onset run --trigger {ref}`",
     "UpstreamNotFound": "Apply that Pipeline, or correct spec.upstreams",
     "Cycle": "Remove one link of the cycle. `onset graph` shows them all",
-    "Joining": "Wait for the other upstreams, or run them",
-    "FileTrigger/Joining": "Deliver the missing files, with names that give the same join.key",
+    "Joining": f"Wait for the other upstreams, or run them. {_STUCK_SET}",
+    "FileTrigger/Joining": f"Deliver the missing files, with names that give the same join.key. {_STUCK_SET}",
     "Watching": (
         "It fires when an upstream Run ends. To fire it for one that has ended: "
         "`onset run --trigger {ref} --upstream RUN`"
@@ -72,6 +73,15 @@ ADVICE: Mapping[str, str] = {
     "Settling": (
         "It fires after the files stop changing. With match: All, it also waits until every source is listed again. "
         "If your files are complete when they appear, shorten the source's settle"
+    ),
+    "Batching": "Wait for the batch to end. To run it now: `onset release {ref}`",
+    "AwaitingMarker": (
+        "Wait for the marker. If it came before these files, send it again, or run: "
+        "`onset run --trigger {ref} --file MARKER`"
+    ),
+    "AfterSuccessFailed": (
+        "Fix what the message says. Onset tries again at least every 15 minutes. To leave a Run's files where they "
+        "are: `onset dismiss RUN`"
     ),
     "NoMatch": (
         f"Compare the path with a file that you expect. Paths are case-sensitive, and only ** matches a /. {_POLL}"

@@ -16,7 +16,7 @@ from onset.rules.files.entry import without_query
 from onset.rules.files.sources import BoundSource
 from onset.rules.files.traits import traits_of
 from onset.rules.times import timetable_of, zone_named
-from onset.text import listed, local_time, plural, relative
+from onset.text import listed, local_time, plural, quoted, relative
 
 _DEFAULT_IGNORES = "dot files, *.tmp, *.part, *.filepart, *.crdownload and _temporary/ (the default)"
 _JOINS_SHOWN = 5
@@ -64,6 +64,11 @@ def _file_details(trigger: FileTrigger, seen: Snapshot, now: datetime) -> Iterat
         is_current = trigger.status.ready_reason != Reason.LOGIN_REJECTED
         if is_current and status.error and status.error not in (trigger.status.waiting_for or ""):
             yield f"Source {source.name}: {status.error}"
+        if status.awaiting_marker_paths:
+            yield f"No marker has handed over {listed(map(quoted, status.awaiting_marker_paths), most=5)}"
+        if action := source.after_success:
+            fate = "deleted" if action.delete else f"moved to {action.move_to}"
+            yield f"After a Run succeeds, its files from {source.name} are {fate}"
         if status.matched == 0 and not is_http:
             yield from _filters(source)
         if status.matched == 0 and connection and (volume := traits_of(connection).volume):
@@ -71,6 +76,13 @@ def _file_details(trigger: FileTrigger, seen: Snapshot, now: datetime) -> Iterat
         if status.settling and connection:
             settle = format_duration(BoundSource(source, connection).settle)
             yield f"A file of {source.name} must be unchanged for {settle}"
+    for batch in (trigger.status.batches or ())[:_JOINS_SHOWN]:
+        key = "".join(f" {name}={value}" for name, value in (batch.key or {}).items())
+        title = f"The batch for{key}" if key else "The batch"
+        yield f"{title} has {plural(batch.files, 'file')}, and began {relative(batch.since, now)}"
+    if backlog := trigger.status.after_success:
+        why = f". {backlog.message}" if backlog.message else ""
+        yield f"The files of {plural(backlog.pending, 'successful Run')} have yet to be moved or deleted{why}"
     poll = trigger.spec.poll
     ceiling = format_duration(poll.max_interval or poll.interval * 8)
     backoff = f", slowing to {ceiling} while nothing changes" if poll.backoff else ""
@@ -83,6 +95,7 @@ def _counts(status: SourceStatus, now: datetime) -> str:
     counts = {
         "settling": status.settling,
         "waiting": status.waiting,
+        "waiting for a marker": status.awaiting_marker,
         "held back until there is room": status.held_back,
         "ignored as older than the trigger (existingFiles: Ignore)": status.passed_over,
     }
@@ -134,3 +147,9 @@ def run_details(run: Run, now: datetime) -> Iterator[str]:
     elif status.start_time:
         story += f"; its Job was made {relative(status.start_time, now)}"
     yield story + (f"; {status.attempts} attempts" if (status.attempts or 0) > 1 else "")
+    if event.missing:
+        yield f"Its set was released without {listed(event.missing)}"
+    for connection, progress in (status.after_success or {}).items():
+        retry = f"; the next try is {relative(progress.retry_time, now)}" if progress.retry_time else ""
+        why = f": {progress.message}" if progress.message else ""
+        yield f"afterSuccess in Connection {connection} is {progress.state}{retry}{why}"

@@ -16,7 +16,7 @@ from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
 from onset.rules.files import access
 from onset.rules.files.entry import without_query
-from onset.rules.runs import failures, parameters
+from onset.rules.runs import admission, failures, parameters
 from onset.rules.runs.properties import event_time
 from onset.rules.triggers import refit
 
@@ -108,6 +108,9 @@ def instead_of_a_rerun(run: Run, seen: Snapshot, target: Target) -> str | None:
     file_trigger = trigger if trigger and trigger.kind is kinds.FILE_TRIGGER else None
     if is_for_a_lost_version(run):
         return _after_a_change(run, file_trigger, target)
+    if unusable := admission.unusable_marker(event):
+        command = _run_from_trigger(run, trigger, event.files or (), target)
+        return f"{unusable.cause.message}. Fix the files or covers. Then send the marker again, or run: `{command}`."
     if event.files:
         try:
             with suppress(access.ConnectionMissing):  # The Run waits for it.
@@ -142,6 +145,9 @@ def _mistaken_parameters(run: Run, seen: Snapshot) -> list[str]:
 
 def _after_a_change(run: Run, trigger: FileTrigger | None, target: Target) -> str:
     files, message = failures.unfinished_part(run).files or [], run.status.message or ""
+    if trigger and any(file.marker for file in files):
+        command = _run_from_trigger(run, trigger, files, target)
+        return f"A file of its set has changed or is gone. Send the marker again, or run the set as it is: `{command}`."
     named = [file for file in files if len(files) == 1 or without_query(file.path) in message]
     changed = max(named, key=lambda file: len(file.path), default=None)
     is_join = trigger is not None and trigger.spec.match is Match.ALL
@@ -173,6 +179,8 @@ def _run_from_trigger(run: Run, trigger: Trigger | None, files: Sequence[EventFi
     if event.trigger is None or event.overdue:
         return target.onset("run", run.spec.pipeline)
     words = ["run", "--trigger", f"{event.trigger.kind.lower()}/{(trigger or event.trigger).name}"]
+    markers = [file for file in files if file.marker]
+    files = markers or files
     if len(files) > _FILES_SHOWN:
         words += ["--file", "PATH", "--file", "PATH..."]
     else:
@@ -180,4 +188,4 @@ def _run_from_trigger(run: Run, trigger: Trigger | None, files: Sequence[EventFi
     if any(looks_like_a_glob(file.path) for file in files):
         words.append("--literal")
     words += [word for upstream in event.upstreams or () for word in ("--upstream", upstream.run)]
-    return target.onset(*words, *([] if event.upstreams else ["--time", format_time(event_time(run))]))
+    return target.onset(*words, *([] if event.upstreams or markers else ["--time", format_time(event_time(run))]))

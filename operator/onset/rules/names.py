@@ -74,7 +74,15 @@ def page(ledger_name: str, *identity: object) -> str:
 
 
 def sensor(connection: str) -> str:
-    plain = f"onset-sensor-{connection}"
+    return _for_connection("onset-sensor", connection)
+
+
+def after_success(connection: str) -> str:
+    return _for_connection("onset-after-success", connection)
+
+
+def _for_connection(prefix: str, connection: str) -> str:
+    plain = f"{prefix}-{connection}"
     return plain if len(plain) <= _RUN_NAME_LENGTH and "." not in plain else _suffixed(plain, digest(connection))
 
 

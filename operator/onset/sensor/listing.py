@@ -3,13 +3,14 @@
 import logging
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 
 from onset.api import limits
 from onset.api.reasons import Reason
 from onset.kube.queue import Clock
 from onset.rules.files.diff import ListingDiff, TooManyFiles
 from onset.rules.files.sensors import PolledSource
-from onset.rules.files.sources import matcher_of
+from onset.rules.files.sources import matchers_of
 from onset.sensor.source import Source
 from onset.sensor.store_login import Access, LockedOut
 from onset.stores import Gap, GapKind, Store, StoreError
@@ -81,7 +82,7 @@ class Listing:
     def _scan(self, store: Store) -> None:
         scopes = [self._polled[source].scope for source in self._diffs]
         counts: Counter[GapKind] = Counter()
-        for found in store.scan(list(dict.fromkeys(map(matcher_of, scopes))), scopes[0].compare):
+        for found in store.scan(list(dict.fromkeys(chain.from_iterable(map(matchers_of, scopes)))), scopes[0].compare):
             if isinstance(found, Gap):
                 counts[found.kind] += 1
                 if counts[found.kind] <= _GAPS_KEPT:

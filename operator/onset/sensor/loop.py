@@ -55,6 +55,7 @@ class _Turn:
     busy: bool = False
     version_polled: int = 0
     request_polled: int | None = None
+    times_polled: frozenset[datetime] = frozenset()
     failures: int = 0
     """Of the API server, in a row."""
     retry_after: timedelta = timedelta(0)
@@ -166,6 +167,8 @@ class Sensor:
             is_asked = turn.source.polled.relist_request not in (None, turn.request_polled)
             if secret_changed or (not turn.busy and (is_asked or self._has_room_again(turn))):
                 turn.hurry(now)
+            elif not turn.busy and (times := turn.source.polled.times_to_list() - turn.times_polled):
+                turn.due, turn.early_from = min(turn.due, *times), min(turn.early_from, *times)
         idle = [turn for turn in self._turns.values() if turn.is_idle and turn.early_from <= now]
         if not self._access.may_try or all(turn.due > now for turn in idle):
             return []
@@ -201,6 +204,8 @@ class Sensor:
                     turn.due = turn.early_from = _NEVER
                     turn.version_polled = turn.source.polled.ledger.version
                     turn.request_polled = turn.source.polled.relist_request
+                    asked = turn.source.polled.times_to_list()
+                    turn.times_polled = frozenset(time for time in asked if time <= self._clock())
                 await self._list_and_report(group)
         except LockedOut:
             for turn in group:

@@ -17,9 +17,10 @@ from onset.rules import names
 from onset.rules.files import first_listing, handover, polling, reporting, seen
 from onset.rules.files.diff import DiffResult, KnownChunks, ListingDiff
 from onset.rules.files.entry import past_limits
+from onset.rules.files.markers import MarkerSets, PendingMarker
 from onset.rules.files.seen import Seen
 from onset.rules.files.sensors import PolledSource, sequence_of
-from onset.rules.files.sources import matcher_of
+from onset.rules.files.sources import cover_matcher_of, matcher_of, matchers_of
 from onset.rules.files.table import Table
 from onset.rules.files.time_shifts import ShiftDetector
 from onset.rules.files.visibility import Visibility, last_visibility, visibility_of
@@ -48,6 +49,9 @@ class Source:
         self._first_seen: dict[str, datetime] | None = None
         """Of the settling files, by path. None until the first listing."""
         self._last_listing: datetime | None = None
+        self._completeness = polling.Completeness()
+        self._pending_markers: tuple[int, list[PendingMarker]] = (0, [])
+        """With the epoch that they are for."""
         self.settles_at: datetime | None = None
 
     async def begin(self, polled: PolledSource, now: datetime) -> ListingDiff:
@@ -72,14 +76,27 @@ class Source:
             if last_listing
             else None,
             expects_copies=first_listing.expects_copies(state, now),
+            marker_sets=self._marker_sets(polled),
+        )
+
+    def _marker_sets(self, polled: PolledSource) -> MarkerSets | None:
+        if cover_matcher_of(polled.scope) is None:
+            return None
+        (epoch, pending), request = self._pending_markers, polled.marker_request
+        return MarkerSets(
+            polled.scope, pending if epoch == polled.source_config.epoch else (), request.path if request else None
         )
 
     async def report_listing(
         self, polled: PolledSource, diff: ListingDiff, gaps: Sequence[Gap], listing: tuple[datetime, datetime]
     ) -> None:
         state, (began, ended) = polled.state, listing
-        matcher = matcher_of(polled.scope)
-        gaps = [gap for gap in gaps if gap.kind is not GapKind.UNREADABLE or matcher.reaches(gap.path)]
+        matchers = matchers_of(polled.scope)
+        gaps = [
+            gap
+            for gap in gaps
+            if gap.kind is not GapKind.UNREADABLE or any(matcher.reaches(gap.path) for matcher in matchers)
+        ]
         unreadable = [gap.path for gap in gaps if gap.kind is GapKind.UNREADABLE]
         missing = any(gap.kind is GapKind.MISSING for gap in gaps)
         # A scope's first listing shelves every absent file, so it leaves none to be hidden.
@@ -88,9 +105,11 @@ class Source:
         if result.too_long:
             message = f"The path {quoted(result.too_long)} {past_limits(result.too_long)}, so the file can't fire."
             gaps.append(Gap(GapKind.PASSED_OVER, "/", message))
-        room = polling.Quota.of(self.polled)
-        accepted = polling.accept_files(polled.source_config, result, self._settling, room, listing)
+        room, sets = polling.Quota.of(self.polled), diff.marker_sets
+        markers = polling.Markers(sets, unreadable, diff.is_known, polled.config.quota_bytes) if sets else None
+        accepted = polling.accept_files(polled.source_config, result, self._settling, room, listing, markers)
         self._settling, self.settles_at = accepted.settling, accepted.settles_at
+        self._pending_markers = (polled.source_config.epoch, sets.still_pending if sets else [])
 
         end, now = polled.config.end, ended.replace(microsecond=0)
         is_last = end is not None and began > end and polling.took_everything(accepted, unreadable)
@@ -108,14 +127,23 @@ class Source:
                 settling_keys=self._settling_keys(polled, accepted, ended),
                 held_back=accepted.held_back,
                 passed_over=state.summary.passed_over + result.passed_over,
+                awaiting_marker=len(result.awaiting_marker) or None,
+                awaiting_marker_paths=polling.awaiting_marker_paths(result),
                 error=_error_of(gaps),
             ),
         )
+        after = reporting.with_answer(after, polled.marker_request, sets, accepted)
         has_news = bool(accepted.changes) or after != state
-        if has_news or polled.relist_request or polled.report.spec.epoch < polled.config.epoch:
+        complete_through = self._completeness.after(listing, accepted, result.overflow)
+        after = after.but(
+            listed_at=began.replace(microsecond=0),
+            complete_through=complete_through.replace(microsecond=0) if complete_through else state.complete_through,
+        )
+        is_asked_for = polled.relist_request or polled.times_to_list(after) != polled.times_to_list()
+        if has_news or is_asked_for or polled.report.spec.epoch < polled.config.epoch:
             sequence = sequence_of(polled.trigger, polled.report.spec)
             after = after.but(sequence=sequence, changed_at=now if has_news else state.changed_at)
-            batch = reporting.batch_of(polled, after, accepted.files, accepted.changes, room.losses, now)
+            batch = reporting.batch_of(polled, after, accepted, room.losses, now)
             try:
                 await self._commit(polled, after, accepted.changes, batch)
             except ApiError as error:

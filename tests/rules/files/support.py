@@ -73,7 +73,7 @@ class Sensor:
         room = polling.Quota.of(source)
         accepted = polling.accept_files(source.source_config, self.result, self.settling, room, (now, now))
         self.settling, self.last_listing = accepted.settling, now
-        batch = reporting.batch_of(source, state, accepted.files, accepted.changes, room.losses, now)
+        batch = reporting.batch_of(source, state, accepted, room.losses, now)
         state = state.but(
             listed=source.source_config,
             revision=state.revision + 1,

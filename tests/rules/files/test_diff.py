@@ -224,7 +224,7 @@ def test_a_waiting_file_is_gone_only_if_it_was_not_under_the_unreadable_director
     watcher.poll(locked=[X])
     files = FileArrivals(file_trigger(source(path="/in/**", download=True), runPer="Batch"), CONNECTIONS)
     state = configured(files, ledger(arrival(A.path), arrival(INSIDE.path)))
-    batch = reporting.batch_of(polled(state), watcher.memory, [], watcher.accepted.changes, 10, at("10:00"))
+    batch = reporting.batch_of(polled(state), watcher.memory, watcher.accepted, 10, at("10:00"))
     received = receiving.receive(
         state, Desk(files).index, files.trigger, report(batches=[batch.but(sequence=1)]), at("10:00")
     )

@@ -7,6 +7,7 @@ from onset.api.problems import Invalid
 from onset.api.report import Batch, SourceState
 from onset.rules.files import polling, receiving, reporting, seen, visibility
 from onset.rules.files.file_arrivals import FileArrivals
+from onset.rules.files.polling import AcceptedFiles
 from onset.rules.triggers import waiting
 from tests.builders import CONNECTIONS, at, file_trigger, source
 from tests.rules.files.support import Sensor, file, polled, report, table
@@ -79,7 +80,9 @@ def test_batches_that_stay_in_the_report(batches, acknowledged, kept):
 )
 def test_deleted_files_are_reported_up_to_a_bound_and_only_where_one_would_fail_a_set(download, run_per, gone):
     subject = polled(Sensor(source(download=download), runPer=run_per).ledger)
-    found = reporting.batch_of(subject, LISTED, [], table(dict.fromkeys((1, 2, 3), seen.FORGOTTEN)), 2, at("10:00"))
+    found = reporting.batch_of(
+        subject, LISTED, AcceptedFiles(table(dict.fromkeys((1, 2, 3), seen.FORGOTTEN))), 2, at("10:00")
+    )
     assert (found and found.gone) == gone
 
 
@@ -134,7 +137,7 @@ def test_a_source_that_has_filled_a_join_keeps_no_other_out(monkeypatch):
 @pytest.mark.parametrize("in_pages", [False, True], ids=["in the Ledger", "in a page"])
 def test_a_waiting_file_that_is_deleted_is_dropped_and_counted(monkeypatch, in_pages):
     if in_pages:
-        monkeypatch.setitem(waiting._INLINE_BYTES, "All", 0)
+        monkeypatch.setattr(waiting, "_INLINE_BYTES_OF_SETS", 0)
     desk, key = desk_of(match="All"), seen.key_of("/a/1-1").hex()
     receive(desk, batch(1, "a", 3))
     assert bool(desk.ledger.pages) is in_pages

@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 
 from onset.api import limits
-from onset.api.trigger import Match
 from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.triggers import pages, selection, waiting
 from onset.rules.triggers.pages import PageIndex
@@ -29,7 +28,8 @@ def paths(runs):
 
 def use_tiny_pages(patch, inline=0):
     patch.setattr(pages, "_PAGE_BYTES", 600)
-    patch.setattr(waiting, "_INLINE_BYTES", dict.fromkeys(Match, inline))
+    patch.setattr(waiting, "_INLINE_BYTES", inline)
+    patch.setattr(waiting, "_INLINE_BYTES_OF_SETS", inline)
 
 
 def play(seed):

@@ -11,9 +11,14 @@ from onset.explain.target import Target
 app = typer.Typer()
 
 _TRIGGERS = ("schedule", "filetrigger", "pipelinetrigger")
+_WITH_SETS = ("filetrigger", "pipelinetrigger")
 
 Parameters = Annotated[
     list[str] | None, typer.Option("--parameter", "--param", "-p", metavar="NAME=VALUE", help="Repeatable.")
+]
+SetKey = Annotated[
+    list[str] | None,
+    typer.Option("--key", metavar="NAME=VALUE", help="Only the sets with this key. Repeatable. Default: every set."),
 ]
 Wait = Annotated[
     bool,
@@ -132,11 +137,35 @@ def rerun(
     raise typer.Exit(on_cluster(target, rerunning.rerun_failed, failed or "", values, options))
 
 
-@app.command(epilog=examples("onset dismiss uploads-af291e094ece", "onset dismiss --failed load"))
+@app.command(epilog=examples("onset release bank", "onset release bank --key day=20270105"))
+def release(
+    trigger: Annotated[str, typer.Argument(metavar="TRIGGER", autocompletion=names_of(*_WITH_SETS))],
+    key: SetKey = None,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Run incomplete joins or open batches with what they have."""
+    from onset.actions.replay import read_parameters
+    from onset.cli import sets
+    from onset.cli.connecting import on_cluster
+
+    target = Target(namespace, context, kubeconfig)
+    on_cluster(target, sets.release, trigger, read_parameters(key or (), "--key"), output)
+
+
+@app.command(
+    epilog=examples(
+        "onset dismiss uploads-af291e094ece", "onset dismiss --failed load", "onset dismiss bank --key day=20270105"
+    )
+)
 def dismiss(
     runs: Annotated[
-        list[str] | None, typer.Argument(metavar="RUN", help="Open failures.", autocompletion=names_of("run"))
+        list[str] | None,
+        typer.Argument(metavar="NAME", help="Runs, or one trigger.", autocompletion=names_of("run", *_WITH_SETS)),
     ] = None,
+    key: SetKey = None,
     failed: Annotated[
         str | None,
         typer.Option(
@@ -148,18 +177,20 @@ def dismiss(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Close open failures without running them again.
+    """Close open failures, or drop a trigger's incomplete joins or open batches, without running them.
 
     Their files, upstream Runs or times stay unprocessed, and the Pipeline's history limit may then delete the Runs.
+    For a successful Run, it gives up moving or deleting the files.
     """
-    if bool(runs) == bool(failed):
-        raise typer.BadParameter("name either Runs or --failed PIPELINE")
-    from onset.cli import rerunning
+    if bool(runs) == bool(failed) or (key and failed):
+        raise typer.BadParameter("name Runs, or a trigger, or --failed PIPELINE")
+    from onset.actions.replay import read_parameters
+    from onset.cli import rerunning, sets
     from onset.cli.connecting import on_cluster
 
     target = Target(namespace, context, kubeconfig)
     if runs:
-        on_cluster(target, rerunning.dismiss, runs, output)
+        on_cluster(target, sets.dismiss, runs, read_parameters(key or (), "--key"), output)
     else:
         on_cluster(target, rerunning.dismiss_failed, failed or "", output)
 

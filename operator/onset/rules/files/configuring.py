@@ -8,14 +8,15 @@ from onset.api.filetrigger import Source
 from onset.api.kinds import FileTrigger
 from onset.api.ledger import TriggerLedger
 from onset.api.report import ReportSpec, SourceState
+from onset.api.requests import marker_request_in
 from onset.api.sensor_config import PollConfig, Scope, SensorConfig, SourceConfig
-from onset.api.trigger import Match
 from onset.rules.files import handover
 from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.files.sensors import source_states, unacknowledged
 from onset.rules.instants import latest
 from onset.rules.times import Window
 from onset.rules.triggers.join import Wait
+from onset.rules.triggers.pages import waiting_in
 
 # Each Run rewrites the Ledger, so a Run for each file wants it small. Sets want as much in it as fits.
 _QUOTA_FOR_SINGLE_FILES = 500
@@ -36,6 +37,7 @@ def with_config(ledger: TriggerLedger, arrivals: FileArrivals, window: Window, n
     sources, epoch = _sources(before, arrivals, last_epoch)
     request = trigger.annotations.get(labels.POLL_REQUESTED)
     request = request and request[:64]
+    marker = marker_request_in(trigger.annotations)
     undisturbed = before is not None and (before.generation, before.poll_request) == (trigger.generation, request)
     config = SensorConfig(
         sources=sources,
@@ -50,7 +52,8 @@ def with_config(ledger: TriggerLedger, arrivals: FileArrivals, window: Window, n
         generation=trigger.generation,
         poll_request=request,
         awake_since=before.awake_since if before and undisturbed else now.replace(microsecond=0),
-        join_key=arrivals.key_names if spec.match is Match.ALL else None,
+        join_key=spec.key_names if spec.forms_sets else None,
+        marker_request=marker if marker and marker.time >= ledger.born else None,
     )
     return ledger.but(config=config, inherited=None if arrivals.report.sources else ledger.inherited)
 
@@ -77,7 +80,9 @@ def _sources(before: SensorConfig | None, arrivals: FileArrivals, epoch: int) ->
 
 
 def _asks_for(source: Source, scope: Scope) -> bool:
-    return all(getattr(source, field) == getattr(scope, field) for field in ("connection", "path", "regex", "ignore"))
+    return all(
+        getattr(source, field) == getattr(scope, field) for field in ("connection", "path", "regex", "ignore", "covers")
+    )
 
 
 def _is_same(old: Scope, new: Scope) -> bool:
@@ -99,7 +104,8 @@ def with_requests(
     config, states = ledger.config, source_states(ledger, arrivals.report)
     deadline = times_out_at(arrivals.trigger, ledger, window)
     is_held_back = any(state.summary.held_back for name, state in states.items() if name in config.sources)
-    is_busy = ledger.outbox or waits or is_held_back or unacknowledged(ledger, arrivals.report)
+    has_batches = arrivals.trigger.spec.batch and waiting_in(ledger)
+    is_busy = ledger.outbox or waits or has_batches or is_held_back or unacknowledged(ledger, arrivals.report)
     if (deadline and now >= deadline and not is_busy) or has_ended(ledger, arrivals.report):
         config = config.but(active=False)
     return handover.with_requests(ledger, waits).but(config=config)

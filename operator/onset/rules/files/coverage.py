@@ -22,6 +22,8 @@ from onset.rules.files.sources import BoundSource
 _RECORD_BYTES = 256 * 1024
 _REMEMBERED = 10_000
 
+_Candidate = tuple[BoundSource, PathMatcher, PathMatcher | None]
+
 
 def accepted_sources(trigger: FileTrigger) -> list[Source]:
     """Those of the spec, and then the earlier ones that are still on record."""
@@ -54,7 +56,7 @@ class Coverage:
         self._bound = [
             BoundSource(each, connections[each.connection]) for each in self._sources if each.connection in connections
         ]
-        self._candidates: dict[str | None, list[tuple[BoundSource, PathMatcher]]] = {}
+        self._candidates: dict[str | None, list[_Candidate]] = {}
         self._current_names = {source.name for source in self._current}
 
     def source_of_arrival(self, arrival: Arrival) -> BoundSource | None:
@@ -69,7 +71,13 @@ class Coverage:
 
     def source_of_entry(self, file: EventFile) -> BoundSource | None:
         """For a file in a Run's event."""
-        return self._find(file.source, file.path, lambda bound: bound.store.url_of(file.path) == file.url)
+        return self._find(
+            file.source, file.path, lambda bound: bound.store.url_of(file.path) == file.url, may_be_covered=True
+        )
+
+    def _source_of_covered(self, marker: Arrival, path: str) -> BoundSource | None:
+        connection = marker.file and marker.file.connection
+        return self._find(marker.source, path, lambda bound: bound.source.connection == connection, may_be_covered=True)
 
     def has_source(self, name: str) -> bool:
         return any(source.name == name for source in self._sources)
@@ -84,8 +92,11 @@ class Coverage:
         earlier = self._sources[len(self._current) :]
         if not earlier:
             return self._current
-        found = [(arrival.source, self.source_of_arrival(arrival)) for arrival in arrivals]
-        found += [(entry.source, self.source_of_entry(entry)) for entry in entries]
+        found = [(entry.source, self.source_of_entry(entry)) for entry in entries]
+        for arrival in arrivals:
+            found.append((arrival.source, self.source_of_arrival(arrival)))
+            covered = arrival.file.covered.files if arrival.file and arrival.file.covered else ()
+            found += [(arrival.source, self._source_of_covered(arrival, path)) for path, *_ in covered]
         undecided = {name for name, bound in found if bound is None}
 
         def is_needed(source: Source) -> bool:
@@ -95,24 +106,26 @@ class Coverage:
 
         return [*self._current, *filter(is_needed, earlier)]
 
-    def _find(self, name: str, path: str, is_same_store: Callable[[BoundSource], bool]) -> BoundSource | None:
+    def _find(
+        self, name: str, path: str, is_same_store: Callable[[BoundSource], bool], *, may_be_covered: bool = False
+    ) -> BoundSource | None:
         """Its own source as it is or was, or that source renamed, or else that source where it points now."""
         pointed_elsewhere = None
-        for bound, matcher in self._usable(name if name in self._current_names else None):
-            if matcher.matches(path):
+        for bound, matcher, covers in self._usable(name if name in self._current_names else None):
+            if matcher.matches(path) or (may_be_covered and covers and covers.matches(path)):
                 if is_same_store(bound):
                     return bound
                 if bound.source.name == name:
                     pointed_elsewhere = pointed_elsewhere or bound
         return pointed_elsewhere
 
-    def _usable(self, name: str | None) -> list[tuple[BoundSource, PathMatcher]]:
+    def _usable(self, name: str | None) -> list[_Candidate]:
         """The sources of that name, or all of them. A matcher is built only when a file needs it."""
         if name not in self._candidates:
             usable = []
             for bound in self._bound:
                 if name in (None, bound.source.name):
                     with suppress(Invalid):  # A source with a mistake in it covers nothing.
-                        usable.append((bound, bound.matcher))
+                        usable.append((bound, bound.matcher, bound.cover_matcher))
             self._candidates[name] = usable
         return self._candidates[name]

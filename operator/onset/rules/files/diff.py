@@ -12,6 +12,7 @@ from onset.api.report import TimeShift
 from onset.rules.files import seen as records
 from onset.rules.files.entry import SURELY_WITHIN_LIMITS, Entry, past_limits
 from onset.rules.files.first_listing import FirstListingPolicy
+from onset.rules.files.markers import MarkerSets
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.seen import FORGOTTEN, HIDDEN, MISSED, PRESENT, SHELVED, Seen
 from onset.rules.files.table import PREFIX_BYTES, Table
@@ -52,6 +53,10 @@ class DiffResult:
     time_shift: TimeShift | None = None
     too_long: str | None = None
     """The first path that was left out because it is past the limits."""
+    awaiting_marker: Table = field(default_factory=Table)
+    """The new and changed files that only a marker can hand over."""
+    awaiting_marker_paths: list[str] = field(default_factory=list)
+    """Some of those."""
 
 
 class ListingDiff:
@@ -66,11 +71,13 @@ class ListingDiff:
         *,
         shifts: ShiftDetector | None = None,
         expects_copies: bool = False,
+        marker_sets: MarkerSets | None = None,
     ) -> None:
         """With an `end`, files dated after it are left alone. `last` is of the listing before this one.
 
         With `expects_copies`, the source has moved lately, and the files that it knew may still be arriving.
         """
+        self.marker_sets = marker_sets
         self._shifts = shifts
         self._expects_copies = expects_copies
         self._last = last
@@ -91,6 +98,8 @@ class ListingDiff:
     def take(self, chunk: Sequence[Entry], chunk_hash: int, shared: dict[bytes, bytes] | None = None) -> None:
         """Sources that get the same chunk and the same `shared` keep one copy of its keys between them."""
         result = self._result
+        if self.marker_sets:
+            self.marker_sets.take(chunk)
         keys = self._known_chunks.get(chunk_hash)
         if keys is None:
             keys, all_known = self._compare(chunk)
@@ -114,6 +123,10 @@ class ListingDiff:
             result.time_shift = shifted[0]
             self._accept_silently(shifted[1])
         result.candidates = list(self._candidates.values())
+        if marker := self.marker_sets and self.marker_sets.requested_marker:
+            key = int.from_bytes(records.key_of(marker.path))
+            requested = Candidate((0, marker.path), marker, key, records.value_of(marker), tuple(Change))
+            result.candidates = [requested, *(other for other in result.candidates if other.key != key)]
         for key in self._candidates:
             before = seen.values.value_of(key, FORGOTTEN)
             if records.state_of(before) == MISSED and key not in result.changes:
@@ -128,12 +141,17 @@ class ListingDiff:
             self._expect_other_copies(self._first_listing.originals)
         return result
 
+    def is_known(self, entry: Entry) -> bool:
+        """Whether the source had recorded this version before the listing."""
+        before = self._seen.values.value_of(int.from_bytes(records.key_of(entry.path)), FORGOTTEN)
+        return records.is_same_version(before, records.value_of(entry))
+
     def _compare(self, chunk: Sequence[Entry]) -> tuple[bytes, bool]:
         """The keys of the chunk's files that have a record, and whether all is as recorded."""
         result, values, matches = self._result, self._seen.values, self._matcher.matches
-        keys, all_known = [], True
+        keys, all_known, sets = [], True, self.marker_sets
         for entry in chunk:
-            if not matches(entry.path):
+            if not matches(entry.path) and not (sets and sets.may_cover(entry.path)):
                 if len(entry.path) > SURELY_WITHIN_LIMITS and past_limits(entry.path):
                     result.too_long = result.too_long or entry.path
                     all_known = False  # So that the next listing tells of it too.
@@ -172,12 +190,19 @@ class ListingDiff:
             result.changes[key] = value
             result.passed_over += 1
         elif self._end_ns is None or (entry.modified_ns or 0) < self._end_ns:
-            changes = changes_since(versions)
-            self._candidates[key] = Candidate((entry.modified_ns or 0, entry.path), entry, key, value, changes)
+            self._add_new(entry, key, value, changes_since(versions))
             if originals:  # It may be a copy that is still being written.
                 self._shelve(key, originals[0])
             elif self._shifts and before != FORGOTTEN:
                 self._shifts.consider(entry, key, value, before)
+
+    def _add_new(self, entry: Entry, key: int, value: int, changes: tuple[Change, ...]) -> None:
+        if self.marker_sets and self.marker_sets.may_cover(entry.path):
+            self._result.awaiting_marker[key] = value
+            if len(self._result.awaiting_marker_paths) < _CANDIDATES:
+                self._result.awaiting_marker_paths.append(entry.path)
+        else:
+            self._candidates[key] = Candidate((entry.modified_ns or 0, entry.path), entry, key, value, changes)
 
     def _shelve(self, key: int, original: int) -> None:
         if self._seen.values.value_of(key, FORGOTTEN) != (shelved := records.in_state(original, SHELVED)):
@@ -193,7 +218,9 @@ class ListingDiff:
     def _accept_silently(self, files: Table) -> None:
         for key, value in files.records():
             self._result.changes[key] = value
-            if self._candidates.pop(key, None) is None:
+            if key in self._result.awaiting_marker:
+                del self._result.awaiting_marker[key]
+            elif self._candidates.pop(key, None) is None:
                 self._result.overflow -= 1
 
     def _on_return(self, path: str, key: int, before: int) -> int:

@@ -3,19 +3,23 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+from onset.api import limits
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import FileTrigger
 from onset.api.ledger import Arrival, TriggerLedger
 from onset.api.report import ReportSpec
+from onset.api.requests import SetAction
 from onset.api.run import EventFile
 from onset.api.stored import FORMAT
 from onset.api.trigger import Match
 from onset.rules.files import handover
+from onset.rules.files.batches import Batches
 from onset.rules.files.coverage import Coverage
 from onset.rules.files.restored_files import RestoredFiles
 from onset.rules.files.sensors import source_states
 from onset.rules.files.sources import BoundSource
-from onset.rules.triggers import join
+from onset.rules.triggers import join, set_requests
+from onset.rules.triggers.dispatch import BatchTest
 from onset.rules.triggers.values import file_values
 
 _NO_REPORT = ReportSpec(format=FORMAT)
@@ -36,7 +40,7 @@ class FileArrivals:
         self.trigger = trigger
         self.report = report
         self.source_names = [source.name for source in trigger.spec.sources]
-        self.key_names = trigger.spec.join.key if trigger.spec.join else []
+        self.key_names = trigger.spec.key_names
         self.bound = {
             source.name: BoundSource(source, connections[source.connection])
             for source in trigger.spec.sources
@@ -69,6 +73,8 @@ class FileArrivals:
 
     def group(self, ledger: TriggerLedger, backlogged: join.Backlogged, now: datetime) -> join.Grouping:
         spec = self.trigger.spec
+        if batches := self.batches(ledger):
+            return self._in_batches(batches, ledger, backlogged, now)
         if spec.match is Match.ANY:
             return join.singly(ledger.waiting) if spec.run_per == "File" else join.by_poll(ledger.waiting)
         if len(self.bound) < len(spec.sources):
@@ -86,8 +92,32 @@ class FileArrivals:
             reuse=frozenset(source.name for source in spec.sources if source.reuse),
             backlogged=lambda key: held_back | listings.full | backlogged.get(key, frozenset()),
             wait_for=wait_for,
+            requested=set_requests.asked_of(ledger, self.trigger),
         )
         return join.join(ledger.waiting, rules, now)
+
+    def batches(self, ledger: TriggerLedger) -> Batches | None:
+        policy = self.trigger.spec.batch
+        return Batches(policy, handover.Listings.of(ledger, self.report)) if policy else None
+
+    def end_of_batches(self, ledger: TriggerLedger) -> BatchTest | None:
+        return batches.is_over if (batches := self.batches(ledger)) else None
+
+    def _in_batches(
+        self, batches: Batches, ledger: TriggerLedger, backlogged: join.Backlogged, now: datetime
+    ) -> join.Grouping:
+        grouping = join.Grouping(spent=[arrival for arrival in ledger.waiting if arrival.reused])
+        fresh = sorted((arrival for arrival in ledger.waiting if not arrival.reused), key=lambda each: each.noticed)
+        for key, arrivals in join.partition(fresh, self.key_of).items():
+            if key is None:  # Each goes into a Run that fails, and says why.
+                grouping.ready += join.singly(arrivals).ready
+                continue
+            action = set_requests.action_for(ledger, self.trigger, key, arrivals[0].noticed, is_complete=False)
+            if action is SetAction.DISMISS:
+                grouping.dismissed += arrivals
+            else:
+                grouping.ready += batches.ready(key, arrivals, now, must_end=bool(action), has_more=key in backlogged)
+        return grouping
 
     def key_of(self, arrival: Arrival) -> join.Key | None:
         names = self.key_names
@@ -97,7 +127,23 @@ class FileArrivals:
 
     def describe(self, arrival: Arrival) -> EventFile | None:
         bound, file = self.coverage.source_of_arrival(arrival), arrival.file
-        return bound.describe(file.path, file.size, file.modified, file.version) if bound and file else None
+        if not (bound and file):
+            return None
+        entry = bound.describe(file.path, file.size, file.modified, file.version)
+        if (covered := file.covered) is None:
+            return entry
+        count = covered.too_many or len(covered.files)
+        return entry.but(marker=True, covered=count, too_large=True if covered.too_many else None)
+
+    def covered_by(self, arrival: Arrival) -> list[EventFile]:
+        if not (arrival.file and arrival.file.covered):
+            return []
+        if bound := self.coverage.source_of_arrival(arrival):
+            return [bound.describe(*file).but(groups=None) for file in arrival.file.covered.files]
+        return [
+            EventFile(source=arrival.source, path=path, version=version[: limits.VERSION_LENGTH])
+            for path, _, _, version in arrival.file.covered.files
+        ]
 
     def offer(self, arrival: Arrival) -> Mapping[str, str]:
         bound, file = self.coverage.source_of_arrival(arrival), self.describe(arrival)

@@ -14,6 +14,7 @@ _URL = re.compile(r"/?[A-Za-z][-+.A-Za-z0-9]+://")
 _TOKEN = re.compile(r"\\[^/]|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\[^/]|[^\]/])*+\]|.", re.DOTALL)
 _BEFORE_A_WILDCARD = re.compile(r"(?:[^*?\[\\]+|\\.?)*", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_NOT_A_WORD = re.compile(r"[^\w/]")
 _HERE = {".", r"\."}
 _PARENT = {first + second for first in _HERE for second in _HERE}
 
@@ -24,6 +25,11 @@ def stem(segment: str) -> str:
     """The unescaped text before the first wildcard."""
     text = _before_a_wildcard(segment)
     return "".join(_ESCAPE.split(text)) if "\\" in text else text
+
+
+def escaped(text: str) -> str:
+    """The glob that matches only this text."""
+    return _NOT_A_WORD.sub(r"\\\g<0>", text)
 
 
 def is_plain(segment: str) -> bool:

@@ -53,10 +53,18 @@ class PathMatcher:
     """Matches paths against a source's path, regex and ignore. Raises Invalid.
 
     A literal matcher, used for HTTP, matches one path exactly as it is written. No matcher takes a path that is past
-    the limits.
+    the limits. With `beside`, it matches those globs in the directories of the path's files, and not the path itself.
     """
 
-    def __init__(self, path: str, regex: str | None, ignore: Sequence[str] | None, *, literal: bool = False) -> None:
+    def __init__(
+        self,
+        path: str,
+        regex: str | None,
+        ignore: Sequence[str] | None,
+        *,
+        literal: bool = False,
+        beside: Sequence[Glob] | None = None,
+    ) -> None:
         problems: list[FieldError] = []
 
         def read(field: str, reader: Callable[[str], Any], text: str) -> Any:
@@ -70,6 +78,10 @@ class PathMatcher:
 
         alternatives: list[Glob] = read("path", _read_address if literal else read_path, path)
         wanted = [glob for alternative in alternatives for glob in meanings(alternative)]
+        if beside is not None and len(wanted) * len(beside) > EXPANSIONS:
+            problems.append(FieldError("covers", f"with the path, it expands to more than {EXPANSIONS} globs"))
+        elif beside is not None:
+            wanted = [(*glob[:-1], *rest) for glob in wanted for rest in beside]
         if not problems:
             self._wanted: Automaton = read("path", lambda _: Automaton(wanted, by_default=ignore is None), path)
         self._regex: PathRegex | None = read("regex", PathRegex, regex) if regex else None
@@ -121,6 +133,10 @@ class PathMatcher:
     def reaches(self, path: str) -> bool:
         """Whether `path` could be a matching file, or a directory that holds one. A Gap elsewhere can be ignored."""
         return self.matches(path) or bool(self._state_in(path.removesuffix("/") + "/"))
+
+    def takes_files_in(self, directory: str) -> bool:
+        """Whether a file with some name would match in `directory`, which ends in a slash. The regex isn't asked."""
+        return self._wanted.file_test(self._state_in(directory)) is not None
 
     def globs_in(self, directory: str) -> frozenset[Glob]:
         """What is left to match inside `directory`, which ends in a slash."""

@@ -1,15 +1,18 @@
 """Which of a listing's new files a sensor reports now, and when it looks again."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from onset.api.report import ListedFile
+from onset.api.report import SAMPLE_PATHS, CoveredFiles, ListedFile
 from onset.api.sensor_config import PollConfig, SensorConfig, SourceConfig
+from onset.rules.files import seen
 from onset.rules.files.diff import DiffResult
 from onset.rules.files.entry import Entry
+from onset.rules.files.markers import Gathered, MarkerSets
 from onset.rules.files.sensors import PolledSource, unacknowledged
 from onset.rules.files.table import Table
+from onset.rules.instants import earliest
 
 _JITTER = 0.2
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -47,9 +50,11 @@ class Quota:
         config = polled.config
         batches = [each for each in unacknowledged(polled.trigger, polled.report.spec) if each.source == polled.source]
         files = [file for batch in batches for file in batch.files]
+        covered = [each for batch in batches for each in (batch.covered or {}).values()]
         losses = sum(len(batch.gone or ()) + len(batch.hidden or ()) for batch in batches)
         overhead = _overhead(config)
         size = sum(_size_of(file, overhead) for file in files) + losses * _LOSS_BYTES + len(batches) * _BATCH_BYTES
+        size += sum(map(_size_of_set, covered))
         return cls(config.quota_files - len(files), config.quota_bytes - size, not batches, overhead)
 
     @property
@@ -68,6 +73,10 @@ def _size_of(file: ListedFile, overhead: int) -> int:
     return len(repr(path).encode()) + len(version.encode()) + overhead
 
 
+def _size_of_set(covered: CoveredFiles | None) -> int:
+    return _BATCH_BYTES + sum(_size_of(file, _IN_A_BATCH) for file in covered.files) if covered else 0
+
+
 def is_half_free(polled: PolledSource) -> bool:
     """Whether it is worth listing again for the files that were held back."""
     room = Quota.of(polled)
@@ -78,6 +87,7 @@ def is_half_free(polled: PolledSource) -> bool:
 class AcceptedFiles:
     changes: Table
     files: list[ListedFile] = field(default_factory=list)
+    covered: dict[str, CoveredFiles] = field(default_factory=dict)
     settling: Settling = field(default_factory=dict)
     unsettled: int = 0
     unsettled_paths: list[str] = field(default_factory=list)
@@ -87,12 +97,23 @@ class AcceptedFiles:
     """When it is worth looking at the unsettled files again."""
 
 
+@dataclass(frozen=True)
+class Markers:
+    """What a source with `covers` needs to know besides."""
+
+    sets: MarkerSets
+    unreadable: Sequence[str]
+    is_known: Callable[[Entry], bool]
+    most_bytes: int
+
+
 def accept_files(
     source: SourceConfig,
     diff: DiffResult,
     settling: Mapping[int, tuple[int, datetime]],
     room: Quota,
     listing: tuple[datetime, datetime],
+    markers: Markers | None = None,
 ) -> AcceptedFiles:
     """`listing` is when the listing began and ended. A file was seen at some unknown moment in between."""
     began, ended = listing
@@ -102,15 +123,26 @@ def accept_files(
         version, since = settling.get(candidate.key, (None, ended))
         if version != candidate.value:
             since = ended
-        if source.settle and began - since < source.settle:
+        fires = any(change in source.changes for change in candidate.changes)
+        is_settled = not source.settle or began - since >= source.settle
+        gathered, look_again = None, None
+        if markers and fires:
+            is_settled = is_settled or (
+                candidate.entry == markers.sets.requested_marker and markers.is_known(candidate.entry)
+            )
+            gathered, look_again = markers.sets.progress(
+                candidate.entry, source.settle, listing, markers.unreadable, markers.is_known
+            )
+        if not is_settled or (markers and fires and gathered is None):
             result.settling[candidate.key] = (candidate.value, since)
             result.unsettled += 1
             result.unsettled_paths.append(candidate.entry.path)
-            result.settles_at = min(since + source.settle, result.settles_at or since + source.settle)
+            result.settles_at = earliest(result.settles_at, look_again, None if is_settled else since + source.settle)
             continue
-        if any(change in source.changes for change in candidate.changes):
+        if fires:
             file = _listed_file(candidate.entry) if files > 0 else None
-            size -= _size_of(file, room.overhead) if file else 0
+            covered = _covered_files(gathered, markers.most_bytes) if file and markers and gathered else None
+            size -= _size_of(file, room.overhead) + _size_of_set(covered) if file else 0
             if file is None or (size < 0 and (result.files or not room.is_empty)):
                 files = 0
                 result.settling[candidate.key] = (candidate.value, since)
@@ -118,12 +150,54 @@ def accept_files(
                 continue
             files -= 1
             result.files.append(file)
+            if markers and gathered and covered:
+                result.covered[candidate.entry.path] = covered
+                markers.sets.forget_last()
+                _mark_as_handed_over(gathered.files if covered.files else (), diff)
         result.changes[candidate.key] = candidate.value
     if result.unsettled and not result.held_back:
         result.unsettled += diff.overflow
     else:
         result.held_back += diff.overflow
     return result
+
+
+def _covered_files(gathered: Gathered, most_bytes: int) -> CoveredFiles:
+    covered = CoveredFiles(files=sorted(map(_listed_file, gathered.files), key=lambda file: file[0]))
+    fits = gathered.count == len(gathered.files) and _size_of_set(covered) <= most_bytes
+    return covered if fits else CoveredFiles(too_many=gathered.count)
+
+
+def _mark_as_handed_over(entries: Sequence[Entry], diff: DiffResult) -> None:
+    for entry in entries:
+        if (key := int.from_bytes(seen.key_of(entry.path))) in diff.awaiting_marker:
+            del diff.awaiting_marker[key]
+            diff.changes[key] = seen.value_of(entry)
+
+
+def awaiting_marker_paths(diff: DiffResult) -> list[str] | None:
+    """The first few, after `accept_files`."""
+    left = (path for path in diff.awaiting_marker_paths if int.from_bytes(seen.key_of(path)) in diff.awaiting_marker)
+    return sorted(left)[:SAMPLE_PATHS] or None
+
+
+class Completeness:
+    """Up to which time a source has reported every file, although newer ones may be settling."""
+
+    def __init__(self) -> None:
+        self._last_listing: datetime | None = None
+        self._listing_before: dict[datetime, datetime | None] = {}
+        """For each time at which settling files were first seen, when the listing before that one began."""
+
+    def after(self, listing: tuple[datetime, datetime], accepted: AcceptedFiles, overflow: int) -> datetime | None:
+        """None if this listing doesn't tell."""
+        known, self._last_listing = self._listing_before | {listing[1]: self._last_listing}, listing[0]
+        self._listing_before = {since: known.get(since) for _, since in accepted.settling.values()}
+        if overflow:
+            self._last_listing = None  # The files that didn't fit will seem new later.
+        if overflow or None in self._listing_before.values():
+            return None
+        return earliest(listing[0], *self._listing_before.values())
 
 
 def took_everything(result: AcceptedFiles, unreadable: Collection[str]) -> bool:

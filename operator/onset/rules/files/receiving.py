@@ -11,12 +11,12 @@ from datetime import datetime
 from onset.api import limits
 from onset.api.kinds import FileTrigger
 from onset.api.ledger import Arrival, FoundFile, TriggerLedger
-from onset.api.report import Batch, ListedFile, ReportSpec
-from onset.api.sensor_config import SensorConfig
-from onset.api.trigger import Match
+from onset.api.report import Batch, CoveredFiles, ListedFile, ReportSpec
+from onset.api.sensor_config import Scope, SensorConfig
+from onset.rules.files.matching import PathMatcher
 from onset.rules.files.seen import key_of
 from onset.rules.files.sensors import unacknowledged
-from onset.rules.files.sources import matcher_of
+from onset.rules.files.sources import cover_matcher_of, matcher_of
 from onset.rules.files.visibility import digests_along
 from onset.rules.triggers import pages
 from onset.rules.triggers.dispatch import count_skipped
@@ -53,7 +53,8 @@ def receive(
             drops.append(f"Dropped {plural(unasked, 'reported file')} that source {quoted(batch.source)} doesn't cover")
             ledger = count_skipped(ledger, unasked, drops[-1])
         noticed = min(max(batch.noticed, ledger.born), now.replace(microsecond=0))
-        arrivals = list(arrivals_of(batch.but(files=asked_for, noticed=noticed)))
+        covered = _covered_as_asked(batch, configs)
+        arrivals = list(arrivals_of(batch.but(files=asked_for, covered=covered, noticed=noticed)))
         for arrival in arrivals:
             usage.add(arrival)
         if batch.gone or batch.hidden:
@@ -71,12 +72,26 @@ def receive(
 
 
 def _asked_for(batch: Batch, configs: Sequence[SensorConfig]) -> list[ListedFile]:
+    return _matching(batch.files, list(map(matcher_of, _scopes(batch, configs))))
+
+
+def _covered_as_asked(batch: Batch, configs: Sequence[SensorConfig]) -> dict[str, CoveredFiles]:
+    matchers = list(filter(None, map(cover_matcher_of, _scopes(batch, configs))))
+    reported = batch.covered if batch.covered and matchers else {}
+    return {marker: covered.but(files=_matching(covered.files, matchers)) for marker, covered in reported.items()}
+
+
+def _scopes(batch: Batch, configs: Sequence[SensorConfig]) -> list[Scope]:
     scopes = (config.sources[batch.source].scope for config in configs if batch.source in config.sources)
-    matchers = [matcher_of(scope) for scope in scopes if scope.connection == batch.connection]
-    return [file for file in batch.files if any(matcher.matches(file[0]) for matcher in matchers)]
+    return [scope for scope in scopes if scope.connection == batch.connection]
+
+
+def _matching(files: Sequence[ListedFile], matchers: Sequence[PathMatcher]) -> list[ListedFile]:
+    return [file for file in files if any(matcher.matches(file[0]) for matcher in matchers)]
 
 
 def arrivals_of(batch: Batch) -> Iterator[Arrival]:
+    covered = dict(batch.covered or {})
     for path, size, modified, version in batch.files:
         file = FoundFile(
             connection=batch.connection,
@@ -85,6 +100,7 @@ def arrivals_of(batch: Batch) -> Iterator[Arrival]:
             modified=modified,
             version=version,
             revision=batch.revision,
+            covered=covered.pop(path, None),
         )
         yield Arrival(source=batch.source, noticed=batch.noticed, file=file, sequence=batch.sequence)
 
@@ -93,7 +109,7 @@ def _has_room(usage: Usage, source: str, trigger: FileTrigger) -> bool:
     if not usage.may_join(source):
         return False
     share = limits.DISPATCH_BYTES // len(trigger.spec.sources)
-    return trigger.spec.match is Match.ALL or (usage.counts[source] <= _FEW_FILES and usage.sizes[source] <= share // 4)
+    return trigger.spec.forms_sets or (usage.counts[source] <= _FEW_FILES and usage.sizes[source] <= share // 4)
 
 
 class _Losses:

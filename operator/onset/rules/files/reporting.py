@@ -5,10 +5,12 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 
-from onset.api.report import Batch, ListedFile, ReportSpec, SourceState
+from onset.api.report import Batch, ReportSpec, SourceState
+from onset.api.requests import MarkerRequest
 from onset.rules.files import first_listing, seen
+from onset.rules.files.markers import MarkerSets
+from onset.rules.files.polling import AcceptedFiles
 from onset.rules.files.sensors import PolledSource, sequence_of
-from onset.rules.files.table import Table
 
 _RETIRED_SOURCES = 20
 # A backup may copy Ledgers before Reports. Its Report should still have what its Ledger hasn't acknowledged.
@@ -17,9 +19,10 @@ _ACKNOWLEDGED_BYTES = 128 * 1024
 
 
 def batch_of(
-    polled: PolledSource, state: SourceState, files: list[ListedFile], changes: Table, most_losses: int, now: datetime
+    polled: PolledSource, state: SourceState, accepted: AcceptedFiles, most_losses: int, now: datetime
 ) -> Batch | None:
     """What the operator must hear of. It gets its sequence number when it is written."""
+    files, changes = accepted.files, accepted.changes
     gone: list[str] = []
     hidden: list[str] = []
     if polled.source_config.report_losses:
@@ -35,10 +38,21 @@ def batch_of(
         revision=polled.state.revision + 1,
         noticed=now.replace(microsecond=0),
         files=files,
+        covered=accepted.covered or None,
         gone=gone or None,
         hidden=hidden or None,
         unreadable=state.unreadable if hidden else None,
     )
+
+
+def with_answer(
+    state: SourceState, request: MarkerRequest | None, sets: MarkerSets | None, accepted: AcceptedFiles
+) -> SourceState:
+    """A request for a marker is answered in the write that reports its set, or that finds no such marker."""
+    is_found = sets is not None and sets.requested_marker is not None
+    if request is None or (is_found and request.path not in accepted.covered):
+        return state
+    return state.but(answered=request.time, marker_not_found=None if is_found else request.path)
 
 
 def with_listing(

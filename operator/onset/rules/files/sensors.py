@@ -8,6 +8,7 @@ from onset.api.base import Json
 from onset.api.kinds import Connection, Ledger, Report
 from onset.api.ledger import TriggerLedger
 from onset.api.report import Batch, ReportSpec, Rest, SourceState
+from onset.api.requests import MarkerRequest
 from onset.api.sensor_config import Scope, SensorConfig, SourceConfig
 from onset.rules import names
 from onset.rules.manifests import pods
@@ -86,6 +87,19 @@ class PolledSource:
         requested = (self.trigger.relist or {}).get(self.source, 0)
         return requested if requested > (self.state.sequence or 0) else None
 
+    def times_to_list(self, state: SourceState | None = None) -> frozenset[datetime]:
+        """The operator's requests for a listing at a certain time, until `state`, or else the Report, has met them."""
+        ledger, state = self.trigger, state or self.state
+        requests = ((ledger.list_at, state.listed_at), (ledger.catch_up_to, state.complete_through))
+        return frozenset(wanted for wanted, reached in requests if wanted and (reached is None or reached < wanted))
+
+    @property
+    def marker_request(self) -> MarkerRequest | None:
+        """Until it has been answered."""
+        request, answered = self.config.marker_request, self.state.answered
+        is_open = request and request.source == self.source and (answered is None or answered < request.time)
+        return request if is_open else None
+
 
 def sources_to_poll(
     ledgers: Iterable[Ledger], find_report: Callable[[str], Report | None], connection: str
@@ -112,7 +126,14 @@ def awaits_its_report(ledger: Ledger) -> bool:
 def config_digest(polled_sources: Sequence[PolledSource], store: Json) -> str:
     """A rest ends when this changes."""
     configs = {polled.ledger.uid: polled.config.to_json() for polled in polled_sources}
-    requests = {polled.key: (polled.trigger.relist or {}).get(polled.source) for polled in polled_sources}
+    requests = {
+        polled.key: (
+            (polled.trigger.relist or {}).get(polled.source),
+            polled.trigger.list_at,
+            polled.trigger.catch_up_to,
+        )
+        for polled in polled_sources
+    }
     return names.digest(store, configs, requests)
 
 

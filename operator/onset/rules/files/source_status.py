@@ -1,19 +1,24 @@
 """What a FileTrigger's status says about its sources."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from onset.api.filetrigger import Source, SourceStatus
+from onset.api.filetrigger import FileTriggerStatus, Source, SourceStatus
 from onset.api.kinds import Run
 from onset.api.ledger import TriggerLedger
 from onset.api.report import SourceState
 from onset.api.scalars import format_duration
+from onset.rules.files.batches import Batches
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.files.receiving import arrivals_of
 from onset.rules.files.sensors import source_states, unacknowledged
 from onset.rules.runs import failures
+from onset.rules.triggers.pages import PageIndex
+from onset.rules.triggers.selection import fresh_sets
 from onset.text import plural, quoted
+
+_PATH_LENGTH = 1024
 
 
 def source_statuses(
@@ -31,12 +36,25 @@ def source_statuses(
                 waiting=waiting.get(name, 0),
                 held_back=summary.held_back or None,
                 passed_over=summary.passed_over or None,
+                awaiting_marker=summary.awaiting_marker,
+                awaiting_marker_paths=[path[:_PATH_LENGTH] for path in summary.awaiting_marker_paths or ()] or None,
+                marker_not_found=state.marker_not_found and state.marker_not_found[:_PATH_LENGTH],
+                marker_request=state.answered and state.answered.isoformat(),
                 last_change_time=state.changed_at,
                 last_time_shift=state.time_shift.noticed if state.time_shift else None,
                 error=summary.error.message[:1000] if summary.error else None,
             )
         )
     return statuses
+
+
+def with_batches(
+    status: FileTriggerStatus, batches: Batches | None, ledger: TriggerLedger, index: PageIndex, now: datetime
+) -> tuple[FileTriggerStatus, datetime | None]:
+    """Also returns when the next batch will have waited for `maxWait`."""
+    if batches is None or not (sets := fresh_sets(ledger, index)):
+        return status.but(batches=None, open_batches=None), None
+    return status.but(batches=batches.statuses(sets), open_batches=len(sets)), batches.next_deadline(sets, now)
 
 
 def new_time_shifts(ledger: TriggerLedger, arrivals: FileArrivals) -> list[str]:

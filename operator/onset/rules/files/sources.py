@@ -21,6 +21,18 @@ def matcher_of(scope: Scope) -> PathMatcher:
     return _MATCHERS.get(scope.path, scope.regex, scope.ignore, literal=scope.literal)
 
 
+def cover_matcher_of(scope: Scope) -> PathMatcher | None:
+    """For the files that some marker of this source could cover."""
+    if not scope.covers or scope.literal:
+        return None
+    return _MATCHERS.get(scope.path, None, scope.ignore, literal=False, covers=scope.covers)
+
+
+def matchers_of(scope: Scope) -> list[PathMatcher]:
+    """For all that a listing of this source must find."""
+    return list(filter(None, (matcher_of(scope), cover_matcher_of(scope))))
+
+
 def local_path(connection: ConnectionSpec, download: bool, source: str, path: str) -> str | None:
     store = traits_of(connection)
     if download:
@@ -48,11 +60,16 @@ class BoundSource:
             ignore=source.ignore,
             literal=self.store.paths_are_urls,
             compare=source.compare,
+            covers=source.covers,
         )
 
     @cached_property
     def matcher(self) -> PathMatcher:
         return matcher_of(self.scope)
+
+    @cached_property
+    def cover_matcher(self) -> PathMatcher | None:
+        return cover_matcher_of(self.scope)
 
     @property
     def settle(self) -> timedelta:

@@ -116,10 +116,7 @@ def _build(name: str, created: datetime, pipeline: Pipeline, inputs: Inputs, ima
         # Ours come first, because $(NAME) can refer only to an earlier variable.
         ours = [{"name": key, "value": escape(value)} for key, value in variables.items()]
         container["env"] = [*ours, *container.get("env", ())]
-    annotation = {"fieldPath": f"metadata.annotations['{labels.EVENT}']"}
-    volumes.share(
-        pod, volumes.EVENT_MOUNT, {"downwardAPI": {"items": [{"path": "event.json", "fieldRef": annotation}]}}
-    )
+    volumes.share(pod, volumes.EVENT_MOUNT, volumes.EVENT_SOURCE)
     _apply_policy(spec, pipeline.spec)
     _give_files(spec, inputs, image)
     volumes.merge_claims(pod)

@@ -1,4 +1,4 @@
-"""What Onset's own containers, the sensor and the download step, have in common."""
+"""What Onset's own containers have in common."""
 
 import json
 from dataclasses import dataclass, field
@@ -42,6 +42,24 @@ def own_container(name: str, command: str, image: Image, connection: ConnectionS
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }
+
+
+def own_pod(connection: ConnectionSpec, image: Image, container: Json, volumes: list[Json]) -> Json:
+    """The spec of a pod that runs where and as whom the Connection's `sensor` says."""
+    custom = connection.sensor
+    security = custom.security_context or {}
+    pod = {
+        "enableServiceLinks": False,
+        "securityContext": {"runAsNonRoot": security.get("runAsUser") != 0} | security,
+        "imagePullSecrets": [{"name": name} for name in image.pull_secrets],
+        "nodeSelector": custom.node_selector,
+        "affinity": custom.affinity,
+        "tolerations": custom.tolerations,
+        "priorityClassName": custom.priority_class_name,
+        "containers": [container],
+        "volumes": volumes,
+    }
+    return {key: value for key, value in pod.items() if value not in (None, [])}
 
 
 def store_settings(connection: ConnectionSpec) -> Json:

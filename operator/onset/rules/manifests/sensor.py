@@ -57,25 +57,15 @@ def deployment(connection: Connection, image: pods.Image, replicas: int) -> Json
     if users_account := traits_of(spec).service_account:
         volumes.append({"name": "api-token", "secret": {"secretName": _token_name(connection)}})
         mounts.append({"name": "api-token", "mountPath": _TOKEN_DIRECTORY, "readOnly": True})
-    security = custom.security_context or {}
-    pod = {
+    pod = pods.own_pod(spec, image, container | ({"volumeMounts": mounts} if mounts else {}), volumes) | {
         "serviceAccountName": users_account or names.sensor(connection.name),
         "automountServiceAccountToken": not users_account,
-        "enableServiceLinks": False,
         "terminationGracePeriodSeconds": 10,
-        "securityContext": {"runAsNonRoot": security.get("runAsUser") != 0} | security,
-        "imagePullSecrets": [{"name": name} for name in image.pull_secrets],
-        "nodeSelector": custom.node_selector,
-        "affinity": custom.affinity,
-        "tolerations": custom.tolerations,
-        "priorityClassName": custom.priority_class_name,
-        "containers": [container | ({"volumeMounts": mounts} if mounts else {})],
-        "volumes": volumes,
     }
     metadata = _metadata(connection)
     template = {
         "metadata": {"labels": custom.labels | metadata["labels"], "annotations": custom.annotations},
-        "spec": {key: value for key, value in pod.items() if value not in (None, [])},
+        "spec": pod,
     }
     rollout = {
         "replicas": replicas,

@@ -1,10 +1,16 @@
 """Adding Onset's volumes to the pod of a user's template."""
 
+from onset.api import labels
 from onset.api.base import Json
 from onset.rules.validation.template import RESERVED_PREFIX
 
-EVENT_MOUNT = {"name": f"{RESERVED_PREFIX}event", "mountPath": "/onset/event", "readOnly": True}
+EVENT_MOUNT: Json = {"name": f"{RESERVED_PREFIX}event", "mountPath": "/onset/event", "readOnly": True}
 EVENT_FILE = f"{EVENT_MOUNT['mountPath']}/event.json"
+EVENT_SOURCE: Json = {
+    "downwardAPI": {
+        "items": [{"path": "event.json", "fieldRef": {"fieldPath": f"metadata.annotations['{labels.EVENT}']"}}]
+    }
+}
 
 _CLAIM = "persistentVolumeClaim"
 

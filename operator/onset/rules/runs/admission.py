@@ -21,6 +21,7 @@ from onset.rules.triggers import refit
 from onset.rules.triggers.values import EventValues
 from onset.rules.validation.checks import parameter_mismatches, value_problems
 from onset.rules.validation.template import pipeline_problems
+from onset.text import quoted
 
 
 @dataclass(frozen=True)
@@ -117,13 +118,25 @@ def dismissal(run: Run, facts: GateFacts, now: datetime) -> RunState | None:
         return skips(Reason.STARTING_DEADLINE, f"It could not start by {format_time(deadline)}")
     if isinstance(run.spec.event, OversizeEvent):
         return oversize(run.spec.event)
-    return _missing_value(run, facts)
+    return unusable_marker(run.spec.event) or _missing_value(run, facts)
+
+
+def unusable_marker(event: Event) -> RunState | None:
+    for marker in (file for file in event.files or () if file.marker):
+        if marker.too_large:
+            message = (
+                f"The marker {quoted(marker.path)} covers {marker.covered} files, too many to hand over as one set"
+            )
+            return fails(Reason.EVENT_TOO_LARGE, message)
+        if marker.covered == 0:
+            return fails(Reason.MISSING_VALUE, f"The marker {quoted(marker.path)} covers no files")
+    return None
 
 
 def foreseen_failures(run: Run, facts: GateFacts) -> list[Cause]:
     """Why the gate would fail a new Run. This includes what it would find after waiting for a missing object."""
     grants = grants_of(run, facts)
-    states: list[object] = [_missing_value(run, facts), grants]
+    states: list[object] = [unusable_marker(run.spec.event), _missing_value(run, facts), grants]
     if facts.pipeline and not isinstance(grants, RunState):
         states.append(inputs_of(run, facts.pipeline, grants, facts))
     else:

@@ -91,9 +91,9 @@ def _remaining(failure: Run) -> Iterator[tuple[int, _Item]]:
 
 
 def unfinished_part(run: Run) -> Event:
-    """The Run's event, without the files that other Runs have dealt with since it failed."""
+    """The Run's event, without the files that other Runs have dealt with since it failed. Sets stay whole."""
     event = run.spec.event
-    if not event.files or not run.status.done_elsewhere:
+    if not event.files or not run.status.done_elsewhere or any(file.marker for file in event.files):
         return event
     return event.but(files=[item.file for _, item in _remaining(run)])
 
@@ -169,7 +169,10 @@ def _closed_by_annotation(failure: Run, present: Collection[str]) -> RunStatus |
 
 def _reviewed(failure: Run, succeeded: _Others, failed: _Others) -> RunStatus:
     status = failure.status
-    takers = {position: _taker(item, succeeded, failed) for position, item in _remaining(failure)}
+    resent = _with_a_newer_marker(failure, succeeded)
+    takers = {
+        position: resent.get(position) or _taker(item, succeeded, failed) for position, item in _remaining(failure)
+    }
     found = [taker for taker in takers.values() if taker]
     if len(found) < len(takers):
         done = sorted([*(status.done_elsewhere or ()), *(position for position, taker in takers.items() if taker)])
@@ -177,6 +180,20 @@ def _reviewed(failure: Run, succeeded: _Others, failed: _Others) -> RunStatus:
     worst_first = (FailureState.FAILED_AGAIN, FailureState.SUPERSEDED, FailureState.RESOLVED)
     state, run = min(found, key=lambda taker: worst_first.index(taker[0]))
     return status.but(failure=state, closed_by=run.name, done_elsewhere=None)
+
+
+def _with_a_newer_marker(failure: Run, succeeded: _Others) -> dict[int, tuple[FailureState, Run]]:
+    """By position. A marker that is sent again replaces its whole set, also the files that the sender has taken out."""
+    takers, source, taker = {}, None, None
+    for position, item in reversed(list(enumerate(_items(failure)))):
+        if item.file and (item.file.marker or item.file.source != source):
+            source, taker = (
+                item.file.source,
+                next(succeeded.with_a_newer_version(item), None) if item.file.marker else None,
+            )
+        if taker:
+            takers[position] = FailureState.SUPERSEDED, taker
+    return takers
 
 
 def _taker(item: _Item, succeeded: _Others, failed: _Others) -> tuple[FailureState, Run] | None:

@@ -45,7 +45,7 @@ def recorded_status(run: Run) -> RunStatus | None:
     with suppress(KeyError, ValidationError):
         record = _Record.model_validate_json(run.annotations[labels.OUTCOME])
         if record.run == run.name and record.status.finished:
-            return record.status.but(restored_from=record.uid, grants=None)
+            return record.status.but(restored_from=record.uid, grants=None, after_success=None)
     return None
 
 

@@ -10,23 +10,27 @@ from onset.api.base import Json
 from onset.api.filetrigger import FileTriggerSpec
 from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run, Trigger
 from onset.api.ledger import Arrival, Dispatch, TriggerLedger
+from onset.api.pipeline import PipelineSpec
 from onset.api.run import Event, EventFile, EventUpstream, Part, TriggerRef
 from onset.api.scalars import format_time
+from onset.api.trigger import Binding, Match
 from onset.rules import names
 from onset.rules.manifests.run import run_manifest
 from onset.rules.runs.failures import closure
 from onset.rules.runs.history import counts_as_skipped
 from onset.rules.runs.properties import identity_of
 from onset.rules.times import zone_named
+from onset.rules.triggers import parts
 from onset.rules.triggers.join import Backlogged, Grouping, Key, age
 from onset.rules.triggers.pages import line_of
 from onset.rules.triggers.values import EventValues, resolve
 from onset.text import listed, quoted
 
 _RUNS_IN_A_STEP = 200
-# Leaves room for the rest of the event, and for a Connection whose address has grown since.
-_PART_BYTES = limits.EVENT_BYTES * 3 // 4
 _REUSED = 500
+
+BatchTest = Callable[[Key, Sequence[datetime], datetime], bool]
+"""Whether a batch has ended, given its key, when its arrivals were noticed, and the time."""
 
 
 class ArrivalSource(Protocol):
@@ -54,10 +58,16 @@ class ArrivalSource(Protocol):
 
     def group(self, ledger: TriggerLedger, backlogged: Backlogged, now: datetime) -> Grouping: ...
 
+    def end_of_batches(self, ledger: TriggerLedger) -> BatchTest | None:
+        """None if the trigger makes no batches."""
+
     def key_of(self, arrival: Arrival) -> Key | None: ...
 
     def describe(self, arrival: Arrival) -> EventFile | EventUpstream | None:
         """Its entry in a Run's event. None while that can't be known."""
+
+    def covered_by(self, arrival: Arrival) -> Sequence[EventFile]:
+        """The further entries of a marker."""
 
     def offer(self, arrival: Arrival) -> Mapping[str, str]:
         """Its values by `from` expression."""
@@ -116,13 +126,13 @@ def advance(
     grouping = arrival_source.group(ledger, backlogged or {}, now)
     expired = grouping.expired if may_expire else []
 
-    leaving = [*expired, *grouping.spent]
+    leaving = [*expired, *grouping.spent, *grouping.dismissed]
     kept: list[Arrival] = []
     outdated: list[Arrival] = []
     outbox, held = list(ledger.outbox), 0
     budget, free_bytes = 0 if outbox else _RUNS_IN_A_STEP, limits.DISPATCH_BYTES
     for ready in grouping.ready:
-        sizes = _split(ready.handed, arrival_source) if room > 0 and budget > 0 else None
+        sizes = parts.sizes_of(ready.handed, arrival_source) if room > 0 and budget > 0 else None
         free_bytes -= sum(map(size_of, ready.handed)) if sizes and len(sizes) <= room else 0
         if not sizes or len(sizes) > room or (outbox and free_bytes < 0):
             held += 1
@@ -141,6 +151,7 @@ def advance(
     for arrivals, why in (
         ([each for each in unwanted if not each.gone], "the edited trigger no longer covers it"),
         ([each for each in unwanted if each.gone], "it was deleted before it could be downloaded"),
+        (grouping.dismissed, "its set was dismissed"),
         (expired, "it waited longer than join.within"),
         (outdated, "a newer version of the file took its place"),
         (repeated, "a Run from the restored backup has already had it"),
@@ -160,20 +171,6 @@ def _identity(ledger: TriggerLedger, arrival: Arrival) -> str:
         f"{file.revision} since {ledger.restored_at}" if is_since_restore and ledger.restored_at else file.revision
     )
     return names.digest(arrival.source, file.path, file.version, revision, length=32)
-
-
-def _split(arrivals: Sequence[Arrival], arrival_source: ArrivalSource) -> list[int] | None:
-    sizes, weight = [0], 0
-    for arrival in arrivals:
-        if (entry := arrival_source.describe(arrival)) is None:
-            return None
-        size = len(entry.model_dump_json(exclude_none=True).encode()) + 1
-        if sizes[-1] and (weight + size > _PART_BYTES or sizes[-1] == limits.FILES_IN_A_RUN):
-            sizes.append(0)
-            weight = 0
-        sizes[-1] += 1
-        weight += size
-    return sizes
 
 
 def _trim_reused(waiting: list[Arrival]) -> list[Arrival]:
@@ -211,16 +208,18 @@ def contents(
         {arrival.source: {**arrival_source.offer(arrival), "time": format_time(_time(arrival))} for arrival in newest},
         {each.source: each.upstream.outputs_error for each in newest if each.upstream and each.upstream.outputs_error},
     )
-    values, errors = resolve(spec.parameters, event_values, zone_named(spec.time_zone), pipeline.spec)
-    key_names, key = spec.join.key if spec.join else [], arrival_source.key_of(newest[-1])
+    missing = [name for name in arrival_source.source_names if name not in by_source and spec.match is Match.ALL]
+    bindings = _with_defaults(spec.parameters, missing, pipeline.spec)
+    values, errors = resolve(bindings, event_values, zone_named(spec.time_zone), pipeline.spec)
+    key_names, key = spec.key_names, arrival_source.key_of(newest[-1])
     if key is None:
-        errors = [f"{label(newest[-1])} has no value for join.key {listed(key_names, 'or')}"]
+        field = "join.key" if spec.join else "batch.key"
+        errors = [f"{label(newest[-1])} has no value for {field} {listed(key_names, 'or')}"]
     for_one_file = isinstance(spec, FileTriggerSpec) and spec.per_file
-    start = 0
-    for number, size in enumerate(dispatch.sizes, 1):
-        entries = [arrival_source.describe(arrival) or _bare(arrival) for arrival in arrivals[start : start + size]]
+    has_after_success = isinstance(spec, FileTriggerSpec) and any(source.after_success for source in spec.sources)
+    count, set_id = len(dispatch.sizes), names.digest(dispatch.runs) if has_after_success else None
+    for number, entries in enumerate(parts.split(arrivals, dispatch.sizes, arrival_source), 1):
         files = [entry for entry in entries if isinstance(entry, EventFile)]
-        start += size
         yield (
             values,
             Event(
@@ -230,20 +229,20 @@ def contents(
                 batch=True if files and not for_one_file else None,
                 upstreams=[entry for entry in entries if isinstance(entry, EventUpstream)] or None,
                 key=dict(zip(key_names, key, strict=True)) if key else None,
-                part=Part(number=number, of=len(dispatch.sizes)) if len(dispatch.sizes) > 1 else None,
+                missing=missing or None,
+                part=Part(number=number, of=count, set=set_id) if count > 1 else None,
                 errors=errors or None,
             ),
         )
 
 
+def _with_defaults(bindings: Sequence[Binding], missing: Sequence[str], pipeline: PipelineSpec) -> list[Binding]:
+    """In a join that was released, a parameter from a missing source keeps its default if it has one."""
+    with_default = {parameter.name for parameter in pipeline.parameters if parameter.default is not None}
+    return [
+        each.but(optional=True) if each.source in missing and each.name in with_default else each for each in bindings
+    ]
+
+
 def _time(arrival: Arrival) -> datetime:
     return arrival.upstream.summary.time if arrival.upstream else arrival.noticed
-
-
-def _bare(arrival: Arrival) -> EventFile:
-    """For a file whose source or Connection went away after it was dispatched. The gate will say so."""
-    if (file := arrival.file) is None:
-        return EventFile(source=arrival.source, path="")
-    return EventFile(
-        source=arrival.source, path=file.path[: limits.PATH_BYTES], version=file.version[: limits.VERSION_LENGTH]
-    )

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 from onset.api.ledger import TriggerLedger
-from onset.api.trigger import JoinStatus
+from onset.api.trigger import JoinStatus, Match
 from onset.rules.triggers.dispatch import ArrivalSource
 from onset.rules.triggers.join import Key
 from onset.rules.triggers.pages import PageIndex
@@ -20,6 +20,8 @@ def incomplete_sets(
     ledger: TriggerLedger, index: PageIndex, arrival_source: ArrivalSource
 ) -> tuple[int, list[JoinStatus]]:
     """How many there are, and the oldest and the newest of them."""
+    if arrival_source.trigger.spec.match is Match.ANY:
+        return 0, []
     index.follow(ledger)
     inline, sources = slots_by_key(ledger.waiting, index), arrival_source.source_names
     join = arrival_source.trigger.spec.join

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from onset.api.ledger import Arrival
+from onset.api.requests import SetAction
 
 Key = tuple[str, ...]
 Backlogged = Mapping[Key, frozenset[str]]
@@ -44,6 +45,7 @@ class Grouping:
     expired: list[Arrival] = field(default_factory=list)
     spent: list[Arrival] = field(default_factory=list)
     """Reused arrivals that no longer count."""
+    dismissed: list[Arrival] = field(default_factory=list)
     next_expiry: datetime | None = None
 
 
@@ -57,6 +59,8 @@ class JoinRules:
     """The sources that have further arrivals for a key. The others' newest are kept to be joined with those."""
     wait_for: Callable[[Key, Sequence[Arrival], datetime], Wait] = lambda *_: Wait({})
     """Given a set, and when it became complete."""
+    requested: Callable[[Key, datetime, bool], SetAction | None] = lambda *_: None
+    """What a user has asked for a set, given when it began and whether it is complete."""
 
     def reuses(self, source: str, key: Key) -> bool:
         return source in self.reuse or bool(self.backlogged(key) - {source})
@@ -76,14 +80,14 @@ def by_poll(waiting: Sequence[Arrival]) -> Grouping:
 
 
 def _grouped_by(waiting: Sequence[Arrival], key_of: Callable[[Arrival], Hashable]) -> Grouping:
-    sets = _partition((each for each in waiting if not each.reused), key_of).values()
+    sets = partition((each for each in waiting if not each.reused), key_of).values()
     return Grouping(ready=[Ready(each, each) for each in sets], spent=[each for each in waiting if each.reused])
 
 
 def join(waiting: Sequence[Arrival], rules: JoinRules, now: datetime) -> Grouping:
     """An arrival with no key can meet nothing. It goes alone, into a Run that fails and says so."""
     grouping = Grouping()
-    for key, group in _partition(sorted(waiting, key=lambda each: each.noticed), rules.key_of).items():
+    for key, group in partition(sorted(waiting, key=lambda each: each.noticed), rules.key_of).items():
         if key is None:
             alone = singly(group)
             grouping.ready += alone.ready
@@ -95,6 +99,14 @@ def join(waiting: Sequence[Arrival], rules: JoinRules, now: datetime) -> Groupin
         stale = {id(each) for each in group if _expired(each, rules, completed or now)} - lasting
         alive = [each for each in group if id(each) not in stale]
         grouping.expired += [each for each in group if id(each) in stale]
+        fresh = [each for each in alive if not each.reused]
+        action = rules.requested(key, fresh[0].noticed, completed is not None) if fresh else None
+        if action is SetAction.RELEASE:
+            grouping.ready.append(_hand_over(key, alive, rules))
+            continue
+        if action is SetAction.DISMISS:
+            grouping.dismissed += fresh
+            continue
         if completed:
             wait = rules.wait_for(key, alive, completed)
             if wait.settling or wait.listings:
@@ -142,20 +154,24 @@ def _completion(group: Sequence[Arrival], rules: JoinRules) -> datetime | None:
 
 def _hand_over(key: Key, alive: list[Arrival], rules: JoinRules) -> Ready:
     ready = Ready([], alive)
-    for source, arrivals in _partition(alive, lambda each: each.source).items():
-        fresh = [each for each in arrivals if not each.reused]
-        # The old version of an overwritten file no longer exists, and would fail the whole set's download.
-        current = {each.file.path if each.file else id(each): each for each in fresh}
-        handed = sorted(current.values(), key=age) or [max(arrivals, key=age)]
-        chosen = set(map(id, handed))
+    for source, arrivals in partition(alive, lambda each: each.source).items():
+        current, outdated = newest_versions([each for each in arrivals if not each.reused])
+        handed = current or [max(arrivals, key=age)]
         ready.handed.extend(handed)
-        ready.outdated.extend(each for each in fresh if id(each) not in chosen)
+        ready.outdated.extend(outdated)
         if rules.reuses(source, key):
             ready.kept.append(handed[-1].but(reused=True))
     return ready
 
 
-def _partition(arrivals: Iterable[Arrival], key_of: Callable[[Arrival], K]) -> dict[K, list[Arrival]]:
+def newest_versions(arrivals: Sequence[Arrival]) -> tuple[list[Arrival], list[Arrival]]:
+    """And the outdated ones, which no longer exist and would fail the whole set's download."""
+    current = {(each.source, each.file.path) if each.file else id(each): each for each in arrivals}
+    chosen = set(map(id, current.values()))
+    return sorted(current.values(), key=age), [each for each in arrivals if id(each) not in chosen]
+
+
+def partition(arrivals: Iterable[Arrival], key_of: Callable[[Arrival], K]) -> dict[K, list[Arrival]]:
     groups: dict[K, list[Arrival]] = {}
     for arrival in arrivals:
         groups.setdefault(key_of(arrival), []).append(arrival)

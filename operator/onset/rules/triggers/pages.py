@@ -34,7 +34,8 @@ class Slot(NamedTuple):
     source: str
     key: Key | None
     size: int
-    file_key: int | None = None
+    file_keys: tuple[int, ...] = ()
+    """Of its file, and then of the files that it covers."""
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,15 @@ class _Page:
 def _slot(line: bytes, page: str, position: int, classify: Classify) -> Slot:
     arrival = Arrival.model_validate_json(line)
     source, key = classify(arrival)
-    file_key = int.from_bytes(key_of(arrival.file.path)) if arrival.file else None
-    return Slot(arrival.noticed, page, position, sys.intern(source), key, len(line), file_key)
+    file_keys = tuple(int.from_bytes(key_of(path)) for path in paths_of(arrival))
+    return Slot(arrival.noticed, page, position, sys.intern(source), key, len(line), file_keys)
+
+
+def paths_of(arrival: Arrival) -> list[str]:
+    """Its file's, and then those of the files that it covers."""
+    if (file := arrival.file) is None:
+        return []
+    return [file.path, *(path for path, *_ in (file.covered.files if file.covered else ()))]
 
 
 class PageIndex:
@@ -170,7 +178,16 @@ class PageIndex:
 
     def of_files(self, source: str, file_keys: Collection[int]) -> list[Slot]:
         slots = (slot for slots in self.sets.values() for slot in slots)
-        return [slot for slot in slots if slot.file_key in file_keys and slot.source == source]
+        return [slot for slot in slots if slot.file_keys and slot.file_keys[0] in file_keys and slot.source == source]
+
+    def file_keys_in(self, ledger: TriggerLedger) -> set[int] | None:
+        """Of all files in this Ledger's pages, or None if a page hasn't been read. Any thread may call it."""
+        keys: set[int] = set()
+        for reference in ledger.pages:
+            if (page := self._pages.get(reference.name)) is None:
+                return None
+            keys.update(key for slot in page.slots_at(_waiting_bits(reference)) for key in slot.file_keys)
+        return keys
 
     def in_a_sparse_page(self) -> list[Slot]:
         """The arrivals of one page that is more than half empty, if there is one."""

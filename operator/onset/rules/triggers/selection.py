@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import chain
 
 from onset.api import limits
-from onset.api.ledger import Arrival
+from onset.api.ledger import Arrival, TriggerLedger
 from onset.rules.triggers.join import Key
 from onset.rules.triggers.pages import PageIndex, Slot, line_of
 
@@ -21,6 +21,10 @@ class SetRules:
     keeps_newest: bool = False
     """What happens to a set that is too large for one step: its oldest are dropped, or else its newest follow later."""
     expired_before: datetime | None = None
+    is_join: bool = True
+    """Whether a set is due as soon as it has every source."""
+    also_due: Collection[Key] = ()
+    """The batches that have ended, and the sets that a user has asked to release or dismiss."""
 
 
 @dataclass
@@ -41,6 +45,14 @@ def slots_by_key(waiting: Sequence[Arrival], index: PageIndex) -> dict[Key | Non
     return sets
 
 
+def fresh_sets(ledger: TriggerLedger, index: PageIndex) -> dict[Key, list[Slot]]:
+    """By key, the arrivals that no Run has had, wherever they are. This looks at all of them."""
+    index.follow(ledger)
+    inline = slots_by_key([arrival for arrival in ledger.waiting if not arrival.reused], index)
+    keys = (key for key in dict.fromkeys(chain(index.sets, inline)) if key is not None)
+    return {key: [*index.sets.get(key, ()), *inline.get(key, ())] for key in keys}
+
+
 def select(waiting: Sequence[Arrival], index: PageIndex, rules: SetRules) -> Selection:
     """A complete set is selected with all that the Ledger and the pages have for it, or not at all."""
     inline, selection = slots_by_key(waiting, index), Selection()
@@ -53,10 +65,15 @@ def select(waiting: Sequence[Arrival], index: PageIndex, rules: SetRules) -> Sel
             if rules.keeps_newest:
                 together = _without_surplus(selection, together, rules)
             has_news = any(slot.page or not waiting[slot.position].reused for slot in together)
-            is_complete = has_news and {slot.source for slot in together}.issuperset(rules.sources)
-            (complete if is_complete else incomplete)[key] = together
+            has_all = has_news and {slot.source for slot in together}.issuperset(rules.sources)
+            if key in rules.also_due or (has_all and rules.is_join):
+                complete[key] = together
+            elif rules.is_join:
+                incomplete[key] = together
 
-    paged = ((key, _oldest_first(index.sets[key])) for key in index.complete if key not in inline)
+    also_due = (key for key in rules.also_due if not (rules.is_join and key in index.complete))
+    due = chain(index.complete if rules.is_join else (), also_due)
+    paged = ((key, _oldest_first(index.sets[key])) for key in due if key not in inline)
     room = _BYTES_IN_A_PASS
     for number, (key, slots) in enumerate(chain(paged, complete.items())):
         if room <= 0 or number == _SETS_IN_A_PASS:
@@ -72,7 +89,7 @@ def select(waiting: Sequence[Arrival], index: PageIndex, rules: SetRules) -> Sel
         expired = (
             slot
             for slot in index.noticed_before(rules.expired_before)
-            if slot.key is not None and slot.key not in complete and slot.key not in index.complete
+            if slot.key is not None and not any(slot.key in keys for keys in (complete, index.complete, rules.also_due))
         )
         selection.slots += _first((slot for slot in expired if slot not in spoken_for), _BYTES_IN_A_PASS)
     return selection

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from onset.api import limits
-from onset.api.filetrigger import FileTriggerStatus, SourceStatus
+from onset.api.filetrigger import BatchStatus, FileTriggerStatus, SourceStatus
 from onset.api.kinds import FILE_TRIGGER, Connection, Deployment, FileTrigger, Pipeline, Trigger
 from onset.api.ledger import TriggerLedger
 from onset.api.reasons import Reason
@@ -201,12 +201,31 @@ def _set_waiting(waits: Sequence[Wait]) -> Readiness:
     return Readiness(Reason.SETTLING, f"{subject} has files from every source. Waiting for {awaited}{others}")
 
 
+def _open_batches(trigger: FileTrigger, oldest: BatchStatus, count: int) -> str:
+    policy = trigger.spec.batch
+    assert policy is not None
+    key = " for " + ", ".join(f"{name}={value}" for name, value in oldest.key.items()) if oldest.key else ""
+    ending = (
+        f"{format_duration(policy.quiet)} without a new file, or at {format_time(oldest.since + policy.longest_wait)}"
+    )
+    others = f". {count} batches are open" if count > 1 else ""
+    return f"The batch{key} has {plural(oldest.files, 'file')}. It ends after {ending}{others}"
+
+
 def _file_activity(trigger: FileTrigger, status: FileTriggerStatus) -> Readiness:
     sources = status.sources or []
     if status.joins:
         return Readiness(Reason.JOINING, awaiting(status.joins, status.incomplete_sets or 0))
+    if status.batches:
+        return Readiness(Reason.BATCHING, _open_batches(trigger, status.batches[0], status.open_batches or 0))
     if settling := sum(source.settling or 0 for source in sources):
         return Readiness(Reason.SETTLING, f"Waiting for {plural(settling, 'file')} to stop changing")
+    if unmarked := sum(source.awaiting_marker or 0 for source in sources):
+        paths = [quoted(path) for source in sources for path in source.awaiting_marker_paths or ()]
+        example = f": {paths[0]}{' and others' if unmarked > 1 else ''}" if paths else ""
+        return Readiness(
+            Reason.AWAITING_MARKER, f"Waiting for a marker to hand over {plural(unmarked, 'file')}{example}"
+        )
     if matched := sum(source.matched or 0 for source in sources):
         old = sum(source.passed_over or 0 for source in sources)
         note = f", {plural(old, 'existing file')} ignored" if old else ""

@@ -8,15 +8,16 @@ from onset.api import limits
 from onset.api.ledger import Arrival, TriggerLedger
 from onset.api.trigger import Match
 from onset.rules.instants import earliest
-from onset.rules.triggers import dispatch, pages
+from onset.rules.triggers import dispatch, pages, set_requests
 from onset.rules.triggers.dispatch import ArrivalSource, Step
 from onset.rules.triggers.join import Key
 from onset.rules.triggers.pages import NewPage, PageIndex, Slot
-from onset.rules.triggers.selection import SetRules, select
+from onset.rules.triggers.selection import SetRules, fresh_sets, select
 from onset.text import listed
 
 # Each step rewrites the Ledger, so a join keeps little in it. Without a join, arrivals mostly wait at their source.
-_INLINE_BYTES = {Match.ALL: 128 * 1024, Match.ANY: limits.DISPATCH_BYTES * 3 // 2}
+_INLINE_BYTES_OF_SETS = 128 * 1024
+_INLINE_BYTES = limits.DISPATCH_BYTES * 3 // 2
 _ALWAYS_ADMITTED_BYTES = 1024 * 1024
 _REFILL = 25
 _REFILL_DELAY = timedelta(seconds=10)
@@ -58,7 +59,7 @@ class Usage:
 def classifier(arrival_source: ArrivalSource) -> pages.Classify:
     def classify(arrival: Arrival) -> tuple[str, Key | None]:
         claimed = arrival_source.claim(arrival)
-        if claimed is None or arrival_source.trigger.spec.match is Match.ANY:
+        if claimed is None or not arrival_source.trigger.spec.forms_sets:
             return (claimed or arrival).source, None
         return claimed.source, arrival_source.key_of(claimed)
 
@@ -79,11 +80,13 @@ def advance(
     may_expire: bool = True,
 ) -> Step:
     """Select the arrivals whose turn may have come, dispatch or drop them, and leave the others where they are."""
-    spec = arrival_source.trigger.spec
-    within = spec.join.within if spec.join else None
+    trigger, sources = arrival_source.trigger, arrival_source.source_names
+    within = trigger.spec.join.within if trigger.spec.join else None
+    ledger = set_requests.with_new_requests(ledger, trigger, now)
     index.follow(ledger)
     inline = [arrival_source.claim(arrival) or arrival for arrival in ledger.waiting]
-    rules = SetRules(arrival_source.source_names, arrival_source.keeps_newest, now - within if within else None)
+    is_join, also_due = trigger.spec.match is Match.ALL, _also_due(ledger, index, arrival_source, now)
+    rules = SetRules(sources, arrival_source.keeps_newest, now - within if within else None, is_join, also_due)
     selection = select(inline, index, rules)
     paged = [slot for slot in (*selection.slots, *selection.displaced) if slot.page]
     recalled = {slot: arrival_source.claim(each) or each for slot, each in zip(paged, index.read(paged), strict=True)}
@@ -108,16 +111,37 @@ def advance(
     if within and (oldest := index.first_noticed_from(now - within)):
         expiry = earliest(step.grouping.next_expiry, oldest + within + timedelta(milliseconds=1))
         step = replace(step, grouping=replace(step.grouping, next_expiry=expiry))
+    if ledger.set_requests:
+        ledger = set_requests.without_finished(ledger, trigger, sources, fresh_sets(ledger, index))
     return replace(step, ledger=ledger)
 
 
-def repacked(ledger: TriggerLedger, name: str, index: PageIndex, match: Match) -> tuple[TriggerLedger, list[NewPage]]:
+def _also_due(ledger: TriggerLedger, index: PageIndex, arrival_source: ArrivalSource, now: datetime) -> dict[Key, None]:
+    """Oldest first."""
+    trigger, is_over = arrival_source.trigger, arrival_source.end_of_batches(ledger)
+    if not (is_over or ledger.set_requests):
+        return {}
+    due = []
+    for key, slots in fresh_sets(ledger, index).items():
+        times, has_all = (
+            [slot.noticed for slot in slots],
+            set_requests.has_all(trigger, arrival_source.source_names, slots),
+        )
+        is_requested = set_requests.action_for(ledger, trigger, key, min(times), is_complete=has_all)
+        if is_requested or (is_over and is_over(key, times, now)):
+            due.append((min(times), key))
+    return dict.fromkeys(key for _, key in sorted(due))
+
+
+def repacked(
+    ledger: TriggerLedger, name: str, index: PageIndex, *, forms_sets: bool
+) -> tuple[TriggerLedger, list[NewPage]]:
     """The Ledger of this name with its surplus moved to new pages, and with a page that is mostly empty dissolved."""
     index.follow(ledger)
     if not ledger.outbox and (stragglers := index.in_a_sparse_page()):
         ledger = pages.without(ledger, stragglers).but(waiting=[*index.read(stragglers), *ledger.waiting])
     fresh = [arrival for arrival in ledger.waiting if not arrival.reused]
-    if sum(map(dispatch.size_of, fresh)) <= _INLINE_BYTES[match]:
+    if sum(map(dispatch.size_of, fresh)) <= (_INLINE_BYTES_OF_SETS if forms_sets else _INLINE_BYTES):
         return ledger, []
     return pages.with_pages(ledger.but(waiting=[arrival for arrival in ledger.waiting if arrival.reused]), name, fresh)
 

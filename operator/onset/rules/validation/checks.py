@@ -26,6 +26,7 @@ from onset.rules.files.traits import traits_of
 from onset.rules.runs import parameters
 from onset.rules.times import cron_timetable, timetable_of, window_of, zone_named
 from onset.rules.triggers import values
+from onset.rules.validation import file_workflows
 from onset.text import did_you_mean, listed, quoted
 
 _S3_LOGINS = ("spec.s3.secretName", "spec.s3.serviceAccountName", "spec.s3.anonymous")
@@ -52,6 +53,7 @@ def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, Conne
     problems = [
         *_joining_problems(spec, names, "file.groups"),
         *values.binding_problems(spec.parameters, values.TIME_FORMS + values.FILE_FORMS, names),
+        *file_workflows.batch_problems(spec),
     ]
     if spec.match is Match.ALL and "run_per" in spec.model_fields_set and spec.run_per == "Batch":
         message = "applies only with match: Any; with All, one Run gets all the waiting files"
@@ -65,7 +67,8 @@ def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, Conne
         connection, field = connections.get(source.connection), f"spec.sources[{index}]"
         problems += _source_problems(spec, source, connection, field)
         with suppress(Invalid):
-            weight += _matcher_for(source, connection).weight
+            matchers = (_matcher_for(source, connection), file_workflows.cover_matcher_for(source, connection))
+            weight += sum(matcher.weight for matcher in matchers if matcher)
         if weight > limits.MATCHER_BYTES:
             problems.append(FieldError(field, _TOO_HEAVY))
             break
@@ -74,7 +77,7 @@ def file_trigger_problems(spec: FileTriggerSpec, connections: Mapping[str, Conne
 
 def _mount_clashes(spec: FileTriggerSpec, connections: Mapping[str, ConnectionSpec]) -> Iterator[FieldError]:
     mounted: dict[str, str] = {}
-    for index, source in enumerate(spec.sources if spec.match is Match.ALL else ()):
+    for index, source in enumerate(spec.sources if spec.forms_sets else ()):
         volume = traits_of(connections[source.connection]).volume if source.connection in connections else None
         if volume and not source.download:
             other = mounted.setdefault(volume.mount_path.rstrip("/"), source.connection)
@@ -205,18 +208,21 @@ def _source_problems(
     if connection and not traits_of(connection).paths_are_urls and source.compare is not Compare.AUTO:
         yield FieldError(f"{field}.compare", f"applies only to HTTP, and Connection {source.connection} isn't")
     try:
-        groups = _matcher_for(source, connection).group_names
+        matcher = _matcher_for(source, connection)
     except Invalid as error:
         yield from (FieldError(f"{field}.{problem.field}", problem.message) for problem in error.problems)
         return
-    suggestions = count()
+    for problem in file_workflows.source_problems(source, connection, matcher):
+        yield FieldError(f"{field}.{problem.field}", problem.message, depends_on=(f"{field}.regex",))
+    groups, suggestions = matcher.group_names, count()
 
     def suggestion(name: str) -> str:
         return did_you_mean(name, groups) if next(suggestions) < _SUGGESTIONS_FOR_A_SOURCE else ""
 
-    for name in spec.join.key if spec.join else ():
+    for name in spec.key_names:
         if name not in groups:
-            yield FieldError(f"{field}.regex", f"needs a group (?P<{name}>...) for join.key{suggestion(name)}")
+            purpose = "batch.key" if spec.batch else "join.key"
+            yield FieldError(f"{field}.regex", f"needs a group (?P<{name}>...) for {purpose}{suggestion(name)}")
     for index, binding in enumerate(spec.parameters):
         if binding.optional or binding.source not in (None, source.name):
             continue

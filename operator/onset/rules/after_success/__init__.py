@@ -1,0 +1,1 @@
+"""Moving or deleting a Run's files after it has succeeded."""

@@ -1,0 +1,132 @@
+"""What is left to move or delete for one successful Run, and how far that has come."""
+
+import posixpath
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+
+from onset.api.after_success import FileVersion, Removal, Task
+from onset.api.kinds import Run
+from onset.api.ledger import TriggerLedger
+from onset.api.run import AfterSuccessState, AfterSuccessStatus, EventFile, Phase, RunStatus
+from onset.rules.after_success import destinations, handed
+from onset.rules.files import placeholders
+from onset.rules.files.coverage import Coverage
+from onset.rules.files.sources import BoundSource, matchers_of
+from onset.text import one_line, plural, quoted
+
+_FIRST_RETRY = timedelta(seconds=15)
+LONGEST_RETRY = timedelta(minutes=15)
+
+
+class Impossible(Exception):
+    """The files can't be moved until the trigger is edited."""
+
+
+def with_pending(run: Run, ledger: TriggerLedger | None) -> RunStatus:
+    """The status of a Run that has just ended. A restored outcome is only an annotation, so it can't remove files."""
+    status = run.status
+    if (
+        not (ledger and ledger.handed)
+        or status.phase is not Phase.SUCCEEDED
+        or status.restored_from
+        or status.after_success
+    ):
+        return status
+    known = handed.versions_in(ledger)
+    connections = sorted({connection for connection, place in handed.places_in(run) if place in known})
+    return status.but(
+        after_success=dict.fromkeys(connections, AfterSuccessStatus(state=AfterSuccessState.PENDING)) or None
+    )
+
+
+def pending_in(run: Run) -> dict[str, AfterSuccessStatus]:
+    """By Connection."""
+    statuses = (run.status.after_success or {}).items()
+    return {name: status for name, status in statuses if status.state is AfterSuccessState.PENDING}
+
+
+def tasks_of(
+    run: Run, connection: str, coverage: Coverage, ledger: TriggerLedger, shared_markers: Collection[str] = ()
+) -> list[Task]:
+    """One for each marker, and one for the other files. Raises Impossible.
+
+    `shared_markers` stay for now, because another part of the set has yet to be dealt with.
+    """
+    known, grants = handed.versions_in(ledger), run.status.grants or {}
+
+    def source_if_handed(file: EventFile) -> BoundSource | None:
+        bound, grant = coverage.source_of_entry(file), grants.get(file.source)
+        if not (bound and grant and file.version and grant.connection == bound.source.connection == connection):
+            return None
+        place, version = handed.record_of(connection, bound.store.location, file.path, file.version)
+        return bound if bound.source.after_success and known.get(place) == version else None
+
+    tasks, alone = [], []
+    for marker, files in _sets_in(run.spec.event.files or ()):
+        if marker is None:
+            alone += [_removal(file, file, bound) for file in files if (bound := source_if_handed(file))]
+        elif bound := source_if_handed(marker):
+            last = [] if marker.path in shared_markers else [marker]
+            removals = [_removal(file, marker, bound) for file in (*filter(source_if_handed, files), *last)]
+            guard = FileVersion(path=marker.path, version=marker.version or "")
+            tasks.append(Task(run=run.uid, markers=[guard], files=removals))
+    return [task for task in (Task(run=run.uid, files=alone), *tasks) if task.files]
+
+
+def _sets_in(files: Iterable[EventFile]) -> Iterator[tuple[EventFile | None, list[EventFile]]]:
+    """Each marker with the files that it covers, and None with the others."""
+    before: list[EventFile] = []
+    for file in files:
+        if before and before[-1].source != file.source:
+            yield None, before
+            before = []
+        if file.marker:
+            yield file, before
+            before = []
+        else:
+            before.append(file)
+    yield None, before
+
+
+def _removal(file: EventFile, fired: EventFile, bound: BoundSource) -> Removal:
+    """`fired` is the file itself, or its marker. A covered file keeps its path below the marker's directory."""
+    action, version = bound.source.after_success, file.version or ""
+    assert action is not None
+    if action.move_to is None:
+        return Removal(path=file.path, version=version)
+    try:
+        directory = destinations.directory_for(
+            action.move_to, placeholders.values_of(fired.path, bound.matcher.groups(fired.path))
+        )
+    except KeyError as error:
+        raise Impossible(f"{quoted(fired.path)} has no value for $({error.args[0]}) in moveTo") from None
+    here = fired.path[: fired.path.rfind("/") + 1]
+    to = directory + (file.path.removeprefix(here) if file.path.startswith(here) else posixpath.basename(file.path))
+    if destinations.would_fire_again(to[: to.rindex("/") + 1], matchers_of(bound.scope)):
+        raise Impossible(f"Source {bound.source.name} would find {quoted(to)} again. Choose another moveTo")
+    return Removal(path=file.path, version=version, to=to)
+
+
+def records_of(files: Sequence[FileVersion], connection: str, location: str) -> set[handed.Record]:
+    return {handed.record_of(connection, location, file.path, file.version) for file in files}
+
+
+def waiting(before: AfterSuccessStatus, message: str) -> AfterSuccessStatus:
+    return AfterSuccessStatus(state=AfterSuccessState.PENDING, message=one_line(message), failures=before.failures)
+
+
+def failed(before: AfterSuccessStatus, message: str, now: datetime) -> AfterSuccessStatus:
+    failures = before.failures or 0
+    retry = now + min(_FIRST_RETRY * 2 ** min(failures, 10), LONGEST_RETRY)
+    return waiting(before, message).but(failures=failures + 1, retry_time=retry.replace(microsecond=0))
+
+
+def left(why: str) -> AfterSuccessStatus:
+    return AfterSuccessStatus(state=AfterSuccessState.LEFT, message=one_line(why))
+
+
+def done(changed: int, *, marker_replaced: bool) -> AfterSuccessStatus:
+    if marker_replaced:
+        return left("Its marker was sent again, so the set stays for the next Run")
+    message = f"{plural(changed, 'file')} changed after the Run, and stayed at the source" if changed else None
+    return AfterSuccessStatus(state=AfterSuccessState.DONE, message=message)

@@ -1,0 +1,213 @@
+"""Which files afterSuccess takes, and when."""
+
+import asyncio
+
+import pytest
+
+from onset.api import kinds, labels, limits
+from onset.cli import sets
+from onset.rules.files.entry import Entry
+from tests.simulation.apiserver import copy
+from tests.simulation.scenes import loading, send, simulated, source, state_of
+
+ARCHIVED = source("in") | {"afterSuccess": {"moveTo": "/archive/"}}
+DELETED = source("in") | {"afterSuccess": {"delete": True}}
+BANK = source("in") | {
+    "path": "/in/*.done",
+    "regex": r"_(?P<day>\d+)",
+    "covers": ["**/*_$(day).csv"],
+    "afterSuccess": {"moveTo": "/archive/$(day)/"},
+}
+QUICK = {"interval": "5s", "backoff": False}
+
+
+def files(world):
+    return sorted(world.bucket.files)
+
+
+def progress(world, trigger="inbox"):
+    return [run["status"].get("afterSuccess", {}).get("store") for run in world.runs_of(trigger)]
+
+
+@simulated
+async def test_a_set_moves_with_its_marker_last(world):
+    loading(world, BANK, poll=QUICK)
+    async with world.running():
+        await send(world, "/in/z_1.csv", "/in/eu/b_1.csv", "/in/a_2.csv", "/in/all_1.done", then=90)
+    moved = ["/archive/1/eu/b_1.csv", "/archive/1/z_1.csv", "/archive/1/all_1.done"]
+    assert [to for _, _, to in world.bucket.removals] == moved
+    assert progress(world) == [{"state": "Done"}]
+    assert "afterSuccess" not in world.status(kinds.FILE_TRIGGER, "inbox")
+    assert len(world.all(kinds.JOB)) == 1 and "handed" not in world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]
+
+
+@simulated
+async def test_a_failed_runs_file_stays_until_its_rerun_succeeds(world):
+    loading(world, DELETED, poll=QUICK)
+    async with world.running():
+        world.node.fails = lambda job: True
+        await send(world, "/in/a", then=100)
+        await world.rerun_failed("inbox")
+        await asyncio.sleep(300)
+        assert files(world) == ["/in/a"]
+        world.node.fails = lambda job: False
+        await world.rerun_failed("inbox")
+        await asyncio.sleep(60)
+    assert files(world) == []
+
+
+@pytest.mark.parametrize("claim", ["an ignored file", "another version", "no version", "a restored success"])
+@simulated
+async def test_creating_a_run_gives_no_right_to_delete(world, claim):
+    world.bucket.files["/in/old"] = old = Entry("/in/old", 1, 0)
+    loading(world, DELETED, poll=QUICK)
+    async with world.running():
+        world.node.fails = lambda job: job["metadata"]["name"] != "forged"
+        await send(world, "/in/failed", then=60)
+        world.edit(kinds.FILE_TRIGGER, "inbox", suspend=claim == "another version")
+        await send(world, *(["/in/failed"] if claim == "another version" else []), then=10)
+        entry = old if claim == "an ignored file" else world.bucket.files["/in/failed"]
+        file = {"source": "in", "path": entry.path} | ({} if claim == "no version" else {"version": entry.version})
+        event = {"trigger": {"kind": "FileTrigger", "name": "inbox"}, "files": [file]}
+        metadata = {"name": "forged", "namespace": world.name}
+        if claim == "a restored success":
+            status = '{"phase":"Succeeded","afterSuccess":{"store":{"state":"Pending"}}}'
+            outcome = f'{{"run":"forged","uid":"1","status":{status}}}'
+            metadata |= {"labels": {labels.RESTORE_NAME: "x"}, "annotations": {labels.OUTCOME: outcome}}
+        world.server.create("runs", copy(kinds.RUN.manifest(metadata, spec={"pipeline": "inbox", "event": event})))
+        await asyncio.sleep(200)
+    status = world.status(kinds.RUN, "forged")
+    assert (status["phase"], files(world)) == ("Succeeded", ["/in/failed", "/in/old"])
+    assert "Pending" not in str(status.get("afterSuccess"))
+
+
+@simulated
+async def test_a_newer_version_is_left_to_fire(world):
+    loading(world, ARCHIVED, poll={"interval": "5m", "backoff": False})
+    world.node.seconds = lambda job: 60
+    world.bucket.put("/in/a")
+    async with world.running():
+        await asyncio.sleep(40)
+        await send(world, "/in/a", then=100)
+        assert (files(world), progress(world)[0]["message"]) == (
+            ["/in/a"],
+            "1 file changed after the Run, and stayed at the source",
+        )
+        await asyncio.sleep(400)
+    assert (files(world), len(world.runs())) == (["/archive/a"], 2)
+
+
+@simulated
+async def test_a_set_stays_whole_for_a_marker_that_was_sent_again_during_its_run(world):
+    loading(world, BANK, poll={"interval": "5m", "backoff": False})
+    world.node.seconds = lambda job: 60
+    for path in ("/in/a_1.csv", "/in/b_1.csv", "/in/all_1.done"):
+        world.bucket.put(path)
+    async with world.running():
+        await asyncio.sleep(40)
+        await send(world, "/in/b_1.csv", "/in/all_1.done", then=100)
+        assert (world.bucket.removals, progress(world)[0]["state"]) == ([], "Left")
+        await asyncio.sleep(400)
+    assert len(world.runs()[1]["spec"]["event"]["files"]) == len(world.bucket.removals) == 3
+
+
+@pytest.mark.parametrize("other", ["polls slowly", "is suspended", "has failed", "awaits a partner", "awaits a marker"])
+@simulated
+async def test_a_file_stays_for_another_trigger(world, other):
+    loading(world, DELETED | {"path": "/in/*.csv"}, poll=QUICK)
+    watching = {
+        "awaits a partner": [source("in") | {"path": "/in/*.csv"}, source("done") | {"path": "/in/*.done"}],
+        "awaits a marker": [source("in") | {"path": "/in/*.done", "covers": ["*.csv"]}],
+    }.get(other, [source("in") | {"path": "/in/**/*.csv", "settle": "100s"}])
+    poll = {"interval": "1h"} if other == "polls slowly" else QUICK
+    loading(world, *watching, name="other", poll=poll, match="All" if other == "awaits a partner" else "Any")
+    async with world.running():
+        await asyncio.sleep(30)
+        world.edit(kinds.FILE_TRIGGER, "other", suspend=other == "is suspended")
+        world.node.fails = lambda job: other == "has failed" and job["metadata"]["name"].startswith("other")
+        await send(world, "/in/a.csv", then=90 if other == "polls slowly" else 400)
+        assert files(world) == ["/in/a.csv"]
+        assert "other" in world.status(kinds.FILE_TRIGGER, "inbox")["afterSuccess"]["message"]
+        world.node.fails = lambda job: False
+        world.edit(kinds.FILE_TRIGGER, "other", suspend=False)
+        await world.rerun_failed("other")
+        await send(world, "/in/all.done", then=300)
+    ((removed_at, _, _),) = world.bucket.removals
+    last = world.runs_of("other")[-1]["status"]
+    assert last["phase"] == "Succeeded" and last["completionTime"] < removed_at.isoformat()
+
+
+@simulated
+async def test_a_steady_stream_for_another_trigger_holds_no_file_for_long(world):
+    loading(world, DELETED, poll=QUICK)
+    loading(world, source("in") | {"settle": "30s"}, name="other", poll=QUICK)
+    async with world.running():
+        for number in range(40):
+            await send(world, f"/in/{number:02}", then=9)
+    assert "/in/25" < files(world)[0] < "/in/38"
+
+
+@simulated
+async def test_a_split_set_moves_when_every_part_has_succeeded(world):
+    loading(world, BANK, poll=QUICK)
+    world.edit(kinds.PIPELINE, "inbox", history={"succeeded": 0})
+    async with world.running():
+        failures = iter([False, True])
+        world.node.fails = lambda job: next(failures, False)
+        await send(world, *(f"/in/{n}_1.csv" for n in range(2500)), "/in/all_1.done", then=600)
+        assert world.bucket.removals == []
+        assert "of its set hasn't succeeded yet" in world.status(kinds.FILE_TRIGGER, "inbox")["afterSuccess"]["message"]
+        await world.rerun_failed("inbox")
+        await asyncio.sleep(600)
+    assert len(world.bucket.removals) == 2501 and world.bucket.removals[-1][2] == "/archive/1/all_1.done"
+    assert [run["status"]["phase"] for run in world.all(kinds.RUN)] == ["Failed"]
+
+
+@simulated
+async def test_a_read_only_account_shows_is_retried_and_can_be_given_up(world):
+    loading(world, ARCHIVED, poll=QUICK)
+    world.edit(kinds.PIPELINE, "inbox", history={"succeeded": 0})
+    world.bucket.read_only = True
+    async with world.running():
+        await send(world, "/in/a", "/in/b", then=3600)
+        assert state_of(world).startswith("AfterSuccessFailed: afterSuccess is failing for 2 Runs. Run inbox-")
+        assert "The account may not remove /in/" in state_of(world)
+        assert len(world.ever_made(kinds.JOB)) < 2 + 2 * 12
+        await world.onset(sets.dismiss, [world.runs()[0]["metadata"]["name"]], {}, None)
+        await asyncio.sleep(30)
+        world.bucket.read_only = False
+        await asyncio.sleep(1000)
+    assert (files(world), world.all(kinds.RUN)) == (["/archive/b", "/in/a"], [])
+    assert state_of(world).startswith("Watching")
+
+
+@pytest.mark.parametrize("edit", ["afterSuccess is added", "afterSuccess is removed", "the store is another"])
+@simulated
+async def test_an_edit_during_the_run_deletes_nothing(world, edit):
+    loading(world, source("in") if edit == "afterSuccess is added" else DELETED, poll=QUICK)
+    world.node.seconds = lambda job: 60
+    async with world.running():
+        await send(world, "/in/a", then=40)
+        if edit == "the store is another":
+            world.edit(kinds.CONNECTION, "store", s3={"bucket": "other"})
+        else:
+            world.edit(
+                kinds.FILE_TRIGGER, "inbox", sources=[DELETED if edit == "afterSuccess is added" else source("in")]
+            )
+        await asyncio.sleep(200)
+    assert (files(world), [run["status"]["phase"] for run in world.runs()]) == (["/in/a"], ["Succeeded"])
+
+
+@simulated
+async def test_files_wait_at_the_limit_and_none_is_forgotten(world, monkeypatch):
+    monkeypatch.setattr(limits, "FILES_BEFORE_AFTER_SUCCESS", 3)
+    monkeypatch.setattr(limits, "HANDED_FILES", 4)
+    loading(world, DELETED, poll=QUICK)
+    world.bucket.read_only = True
+    async with world.running():
+        for number in range(8):
+            await send(world, f"/in/{number}", then=20)
+        assert len(world.runs()) == 3 and "and new files wait" in state_of(world)
+        world.bucket.read_only = False
+        await asyncio.sleep(600)
+    assert (files(world), len(world.runs())) == ([], 8)
