@@ -1,15 +1,15 @@
 """Schedule: run a Pipeline at these times. The text in these fields is read by onset.rules.times."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from onset.api.base import Choice, Model, Rule, Spec
-from onset.api.scalars import Duration, Flag, Integer, PositiveDuration, Timestamp
+from onset.api.exclude import Exclude, Word
+from onset.api.scalars import Duration, Integer, PositiveDuration, Timestamp
 from onset.api.trigger import Cron, TriggerSpec, TriggerStatus
 
-Word = Annotated[str, Field(max_length=64)]
 DayOfMonth = Annotated[Integer, Field(ge=-31, le=31)]
 Nth = Annotated[Integer, Field(ge=-5, le=5)]
 
@@ -70,18 +70,6 @@ class Yearly(Spec):
     """Which occurrence of weekday in the month: 1 is the first and -1 the last."""
     at: Word = "00:00"
     """The time of day."""
-
-
-class Exclude(Spec):
-    dates: list[Word] = Field([], max_length=1000)
-    """Dates such as 2027-12-24, and ranges such as 2027-08-01..2027-08-15."""
-    holidays: list[Word] = Field([], max_length=20)
-    """Countries, regions and markets of the Python holidays package, such as US, DE-BY and XNYS."""
-    weekends: Flag = False
-    """Exclude Saturdays and Sundays."""
-    shift: Literal["Skip", "Next", "Previous"] | None = None
-    """What happens to a time on an excluded day: Skip it (the default), or move it to the Next or Previous day that
-    isn't excluded. Required for yearly, and for monthly without businessDay."""
 
 
 class CatchUp(StrEnum):

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from onset.api import limits
 from onset.api.base import Choice, Model, Spec
+from onset.api.exclude import Exclude
 from onset.api.pipeline import Value
 from onset.api.scalars import Flag, Name, Offset, ParameterName, PositiveDuration, ShortText, Timestamp
 from onset.api.schema import keyed_by
@@ -14,7 +15,7 @@ from onset.api.status import Status
 
 Cron = Annotated[str, Field(max_length=1024)]
 ALERT_PARAMETERS = ("trigger", "deadline", "missing", "message")
-"""What the Pipeline in `overdue` can declare and get."""
+"""What the Pipeline in `overdue` can declare and get, besides the names in `overdue.where`."""
 
 
 class Binding(Spec):
@@ -38,11 +39,38 @@ class Binding(Spec):
     """If the value is missing at run time, use the Pipeline's default (or empty text) instead of failing the Run."""
 
 
+class WantedValue(Spec):
+    rules = (Choice(("value", "from")),)
+
+    name: ParameterName
+    """A parameter of the Run."""
+    value: ShortText | None = None
+    """A fixed value that it must have."""
+    from_: ShortText | None = Field(None, alias="from")
+    """Where to read the value that it must have. In overdue that is always time, which means the deadline."""
+    offset: Offset | None = None
+    """Moves the time, as in parameters."""
+    truncate: Literal["hour", "day", "week", "month"] | None = None
+    """Rounds the time down, after the offset."""
+    format: ShortText | None = None
+    """A strftime format for the time. RFC 3339 in timeZone by default."""
+
+    def as_binding(self) -> Binding:
+        return Binding.model_validate(self.to_json())
+
+
+Where = Annotated[list[WantedValue], keyed_by("name")]
+
+
 class Overdue(Spec):
     cron: Cron
     """When to check, in timeZone."""
     within: PositiveDuration
     """One of the trigger's Runs must have succeeded within this time before each check."""
+    where: Where = Field([], max_length=limits.WHERE_ENTRIES)
+    """Only a Run whose parameters have all of these values counts."""
+    exclude: Exclude | None = None
+    """Days that have no check. On a Schedule, the default is its own exclude, and {} checks on every day."""
     pipeline: Name | None = None
     """A Pipeline to start when a check fails."""
 
@@ -81,11 +109,14 @@ class OverdueStatus(Model):
     checked_through: Timestamp
     """Checks up to this time are done."""
     missed: Timestamp | None = None
-    """The last check that failed. It is cleared when a Run succeeds."""
+    """The last check that failed. It is cleared when a Run that it wanted succeeds, or a later check passes."""
     message: str | None = None
     """What was missing then."""
     alert_owed: bool | None = None
     """True while the alert is pending, because the Pipeline in overdue.pipeline can't be started."""
+    successes: dict[str, Timestamp] | None = None
+    """With overdue.where, when a Run last succeeded with the values that a coming check wants. The keys are digests of
+    those values."""
 
 
 class TriggerStatus(Status):

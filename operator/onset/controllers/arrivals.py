@@ -140,7 +140,8 @@ async def report_dispatched(
 ) -> datetime | None:
     """Write the trigger's status. Returns when a deadline or the backlog next needs a pass."""
     source, state = dispatched.arrival_source, state_of(dispatched.ledger)
-    missing = partial(missing_sources, state, status.joins or [], source.source_names, dispatched.waiting)
+    joins, index = status.joins or [], dispatched.index
+    missing = partial(missing_sources, state, joins, source.source_names, dispatched.waiting, index=index)
     trigger: Trigger = source.trigger
     wake = await write_trigger_status(context, trigger, status, readiness, missing=missing)
     return earliest(wake, dispatched.refill_at)

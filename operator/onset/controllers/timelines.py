@@ -13,6 +13,7 @@ from onset.kube.cache import Cache
 from onset.rules.runs import failures, history
 from onset.rules.runs.properties import event_time
 from onset.rules.sorted_set import SortedSet
+from onset.rules.triggers.wanted_runs import digest_of
 from onset.rules.upstreams.upstream_arrivals import pipelines_of
 
 Place = tuple[datetime, datetime, str]
@@ -57,6 +58,8 @@ class Timelines:
         self._lines: dict[tuple[str, str], SortedSet[Place]] = {}
         self._entries: dict[str, list[tuple[str, Place]]] = {}
         """By the UID of a Run."""
+        self._compared: dict[tuple[str, str], tuple[str, ...]] = {}
+        """For a timeline of successes, the parameters by whose values it is also split."""
         cache.listen(self._on_change)
 
     def places(self, namespace: str, term: str) -> list[Place]:
@@ -73,6 +76,20 @@ class Timelines:
         places = self.places(namespace, term)
         start, end = (bisect_right(places, time, key=lambda place: place[0]) for time in (after, through))
         return self._runs_at(namespace, places[start:end])
+
+    def successes_with(
+        self, namespace: str, kind: str, name: str, *, compared: tuple[str, ...], digest: str
+    ) -> Iterator[Run]:
+        """A trigger's successes whose `compared` parameters have this digest, newest first.
+
+        Only the first call for these parameters reads all of its successes.
+        """
+        term = successes_of(kind, name)
+        if (namespace, term) in self._lines and self._compared.get((namespace, term)) != compared:
+            self._compared[namespace, term] = compared
+            for run in list(self.oldest_first(namespace, term)):
+                self._file(run, list(self._entries_of(run)))
+        return self.newest_first(namespace, f"{term}/{digest}")
 
     def _runs_at(self, namespace: str, places: Iterable[Place]) -> Iterator[Run]:
         return filter(None, (self._cache.get(kinds.RUN, namespace, name) for _, _, name in places))
@@ -95,7 +112,10 @@ class Timelines:
             for term in (events_of, skips_of) if run.status.phase is Phase.SKIPPED else (events_of,):
                 yield term(cause.kind, cause.name), (event_time(run), run.created, run.name)
         if cause and history.counts_as_success(run):
-            yield successes_of(cause.kind, cause.name), end
+            successes = successes_of(cause.kind, cause.name)
+            yield successes, end
+            if compared := self._compared.get((run.namespace, successes)):
+                yield f"{successes}/{digest_of(run, compared)}", end
         if run.status.finished and run.status.announced:
             yield from ((announced_in(pipeline), end) for pipeline in pipelines_of(run))
         if run.status.finished and history.is_prunable(run):
@@ -112,6 +132,7 @@ class Timelines:
             line.discard(place)
             if not line.sorted:
                 del self._lines[run.namespace, term]
+                self._compared.pop((run.namespace, term), None)
         for term, place in set(entries).difference(before):
             self._lines.setdefault((run.namespace, term), SortedSet()).add(place)
         if entries:

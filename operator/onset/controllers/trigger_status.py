@@ -1,11 +1,12 @@
 """Checking the deadlines of any kind of trigger, and writing its status."""
 
-from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from onset.api import kinds
-from onset.api.kinds import Trigger
+from onset.api.kinds import Run, Trigger
 from onset.api.reasons import Reason
 from onset.api.resource import Resource
 from onset.api.trigger import TriggerStatus
@@ -16,7 +17,7 @@ from onset.controllers.trigger_runs import create_runs, runs_of
 from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
 from onset.rules.runs.properties import end_of
-from onset.rules.triggers import memory, overdue
+from onset.rules.triggers import memory, overdue, wanted_runs
 from onset.rules.validation.checks import deadline_problems
 from onset.text import one_line
 
@@ -42,25 +43,31 @@ async def write_trigger_status(
     status: S,
     readiness: Readiness,
     drops: Sequence[str] = (),
-    missing: Callable[[datetime, timedelta], Sequence[str]] = lambda *_: (),
+    missing: overdue.Missing = lambda *_: (),
 ) -> datetime | None:
-    """Check the deadlines and write the status. `missing(deadline, within)` names the sources that are late."""
-    successes, now, wake = _success_times(context, trigger, status), context.clock(), None
+    """Check the deadlines and write the status."""
+    now, wake = context.clock(), None
+    since = overdue.successes_matter_from(trigger, now)
+    times = _success_times(context, trigger, status, since)
+    successes = _wanted_successes(context, trigger, since, now) or {wanted_runs.ANY_VALUES: times}
     name = trigger.spec.overdue and trigger.spec.overdue.pipeline
     pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, name) if name else None
-    blocker = overdue.alert_blocker(name, pipeline) if name else None
+    blocker = overdue.alert_blocker(trigger.spec.overdue, pipeline) if name else None
+    own_pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
+    readiness = overdue.with_where_checked(readiness, trigger, own_pipeline)
     if trigger.spec.overdue is None:
-        status = status.but(overdue=None, last_success_time=latest(*successes))
+        status = status.but(overdue=None, last_success_time=latest(*times))
     elif (checks := overdue.check(trigger, successes, now)).missed and _has_unrecorded_outcomes(context, trigger):
         wake = now + OUTCOME_WAIT
     else:
-        alerts = overdue.alerts(trigger, checks, readiness.message, missing, can_start=bool(pipeline and not blocker))
+        runs, can_start = partial(runs_of, context, trigger, index.of_trigger), bool(pipeline and not blocker)
+        alerts = overdue.alerts(trigger, checks, readiness.message, missing, runs, can_start=can_start)
         refusal = None
         if pipeline and not blocker:
             manifests = [overdue.alert_run(trigger, pipeline, deadline, late) for deadline, late in alerts]
             refusal = await create_runs(context, trigger, manifests)
         state = overdue.next_status(trigger, checks, alerts, successes, is_blocked=bool(blocker or refusal))
-        status = status.but(overdue=state, last_success_time=latest(*successes))
+        status = status.but(overdue=state, last_success_time=latest(*times))
         wake = earliest(checks.next, now + REFUSAL_RETRY if refusal else None)
     if readiness.ready and blocker:
         readiness = not_ready(Reason.OVERDUE_PIPELINE_UNUSABLE, f"{blocker}. {readiness.message}")
@@ -75,15 +82,33 @@ async def write_trigger_status(
     return earliest(wake, context.clock() + REFUSAL_RETRY if readiness.reason == Reason.RUN_REFUSED else None)
 
 
-def _success_times(context: Context, trigger: Trigger, status: TriggerStatus) -> list[datetime]:
-    """The latest, and those that a deadline that has yet to be checked may need."""
-    since, times = overdue.successes_matter_from(trigger, context.clock()), [status.last_success_time]
-    for runs in context.newest_runs(trigger.kind.name, trigger.namespace, trigger.name, timelines.successes_of):
+def _success_times(context: Context, trigger: Trigger, status: TriggerStatus, since: datetime | None) -> list[datetime]:
+    lines = context.newest_runs(trigger.kind.name, trigger.namespace, trigger.name, timelines.successes_of)
+    return list(filter(None, [status.last_success_time, *_ends_back_to(since, lines)]))
+
+
+def _wanted_successes(
+    context: Context, trigger: Trigger, since: datetime | None, now: datetime
+) -> wanted_runs.Successes:
+    """Those with the values that `overdue.where` wants, from the Runs and from the status. Empty without `where`."""
+    if not (compared := wanted_runs.compared_names(trigger.spec)):
+        return {}
+    noted = (trigger.status.overdue.successes if trigger.status.overdue else None) or {}
+    kind, namespace, successes = trigger.kind.name, trigger.namespace, {}
+    for digest in overdue.digests_that_matter(trigger, now):
+        find = partial(context.timelines.successes_with, namespace, kind, compared=compared, digest=digest)
+        lines = index.under_each_name(context.cache, kind, namespace, trigger.name, find)
+        successes[digest] = list(filter(None, [noted.get(digest), *_ends_back_to(since, lines)]))
+    return successes
+
+
+def _ends_back_to(since: datetime | None, lines: Iterable[Iterable[Run]]) -> Iterator[datetime]:
+    """Of each timeline, the latest end, and those that a deadline that has yet to be checked may need."""
+    for runs in lines:
         for time in map(end_of, runs):
-            times.append(time)
+            yield time
             if since is None or time < since:
                 break
-    return list(filter(None, times))
 
 
 def _has_unrecorded_outcomes(context: Context, trigger: Trigger) -> bool:

@@ -10,6 +10,7 @@ from onset.api.problems import Invalid
 from onset.api.reasons import Reason
 from onset.api.scalars import format_duration, format_time
 from onset.api.trigger import JoiningStatus
+from onset.explain.deadlines import deadline_details
 from onset.explain.excluded_days import excluded_days
 from onset.explain.snapshot import Snapshot
 from onset.rules.files.entry import without_query
@@ -25,6 +26,7 @@ _JOINS_SHOWN = 5
 def trigger_details(trigger: Trigger, seen: Snapshot, now: datetime) -> Iterator[str]:
     if overdue := trigger.status.condition("Overdue"):
         yield f"Overdue: {overdue.message}"
+    yield from deadline_details(trigger, now)
     if trigger.kind is kinds.SCHEDULE:
         yield from _schedule_details(trigger, now)
     elif trigger.kind is kinds.FILE_TRIGGER:

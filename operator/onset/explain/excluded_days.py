@@ -37,7 +37,7 @@ def excluded_days(spec: ScheduleSpec, created: datetime, now: datetime) -> list[
     created_on = created.astimezone(zone).date()
     closed = [day for day in set(days) if created_on <= day <= horizon and not exclusions.is_open(day_of(day))]
     # Users rarely ask why nothing ran on a past weekend.
-    notable = [day for day in closed if day >= today or _causes(day, exclusions) != [_WEEKEND]]
+    notable = [day for day in closed if day >= today or causes_of(day, exclusions) != [_WEEKEND]]
     nearest = sorted(sorted(notable, key=lambda day: (abs(day - today), day))[:_SHOWN])
     more = [f"{len(notable) - _SHOWN} more days around them are excluded"] if len(notable) > _SHOWN else []
     return [_sentence(day, today, exclusions, spec) for day in nearest] + more
@@ -66,11 +66,11 @@ def _sentence(day: date, today: date, exclusions: Exclusions, spec: ScheduleSpec
         effect = "It doesn't count as a business day"
     else:
         effect = f"Its Runs move to {date_of(landing):%A %Y-%m-%d}" if landing else "It has no Runs"
-    causes = " and ".join(_causes(day, exclusions))
+    causes = " and ".join(causes_of(day, exclusions))
     return f"{day:%A %Y-%m-%d}{' (today)' if day == today else ''} is excluded: {causes}. {effect}"
 
 
-def _causes(day: date, exclusions: Exclusions) -> list[str]:
+def causes_of(day: date, exclusions: Exclusions) -> list[str]:
     causes = []
     for calendar in exclusions.calendars:
         import holidays

@@ -2,6 +2,7 @@ import pytest
 
 from onset.api import kinds
 from onset.rules.triggers import overdue
+from onset.rules.triggers.wanted_runs import ANY_VALUES
 from tests.builders import at, declared, file_trigger, pipeline, stamp, stored
 
 SIX = "2027-03-02T06:00"
@@ -32,11 +33,12 @@ CHECKS = {
 
 @pytest.mark.parametrize(("subject", "successes", "now", "missed"), CHECKS.values(), ids=CHECKS)
 def test_missed_deadlines(subject, successes, now, missed):
-    assert overdue.check(subject, [at(each) for each in successes], at(now)).missed == [at(each) for each in missed]
+    times = {ANY_VALUES: list(map(at, successes))}
+    assert overdue.check(subject, times, at(now)).missed == [at(each) for each in missed]
 
 
 def test_after_a_long_outage_only_the_last_ten_deadlines_raise_an_alert():
-    checks = overdue.check(trigger(), [], at("2028-03-03T12:00"))
+    checks = overdue.check(trigger(), {}, at("2028-03-03T12:00"))
     assert (len(checks.missed), checks.missed[0]) == (10, at("2028-02-21T06:00"))
     assert (checks.through, checks.next) == (at("2028-03-03T06:00"), at("2028-03-06T06:00"))
 
@@ -73,7 +75,7 @@ ALERTS = {
     ("subject", "successes", "can_start", "raised", "missed", "pending"), ALERTS.values(), ids=ALERTS
 )
 def test_alerts_and_the_status_that_follows(subject, successes, can_start, raised, missed, pending):
-    times = list(map(at, successes))
+    times = {ANY_VALUES: list(map(at, successes))}
     checks = overdue.check(subject, times, at("2027-03-02T07:00"))
 
     alerts = overdue.alerts(subject, checks, "Watching", lambda *_: [], can_start=can_start)

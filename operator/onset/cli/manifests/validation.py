@@ -21,6 +21,7 @@ from onset.rules.runs.admission import GateFacts, foreseen_failures
 from onset.rules.runs.properties import trigger_of
 from onset.rules.upstreams.graph import refused
 from onset.rules.validation import checks
+from onset.rules.validation.deadlines import where_mismatches
 from onset.rules.validation.template import pipeline_problems
 from onset.text import did_you_mean, quoted
 
@@ -136,8 +137,11 @@ class _Namespace:
             return
         if pipeline := self._pipeline(getattr(spec, "pipeline", None), checked):
             yield from _located(checks.parameter_mismatches(spec, pipeline.spec), spec)
+            yield from where_mismatches(spec, pipeline.spec)
+        if not checked.salvage.is_intact("spec.overdue.where"):
+            return
         if (overdue := getattr(spec, "overdue", None)) and (alert := self._pipeline(overdue.pipeline, checked)):
-            for sentence in checks.alert_mismatches(alert.spec):
+            for sentence in checks.alert_mismatches(alert.spec, overdue.where):
                 yield FieldError("spec.overdue.pipeline", f"with Pipeline {overdue.pipeline}, {sentence}")
 
     def _run_problems(self, checked: Checked) -> Iterator[FieldError]:

@@ -12,6 +12,7 @@ from onset.api.run import EventUpstream, FailureState, Phase
 from onset.api.schedule import ScheduleStatus
 from onset.rules import names
 from onset.rules.runs.properties import end_of, event_time, is_dropped, is_from_a_restore, is_from_onset, is_own_run
+from onset.rules.triggers.wanted_runs import has_yet_to_note
 
 # A former leader may still try to create the same Run. That fails only while a Run with the name exists.
 KEEP_AT_LEAST = timedelta(minutes=2)
@@ -48,7 +49,7 @@ def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedg
         return True
     status = trigger.status
     unnoticed = status.last_success_time is None or status.last_success_time < end_of(run)
-    if counts_as_success(run) and unnoticed and not status.condition("Stalled"):
+    if counts_as_success(run) and not status.condition("Stalled") and (unnoticed or has_yet_to_note(trigger, run)):
         return False
     if run.spec.event.overdue:
         return status.overdue is None or event_time(run) <= status.overdue.checked_through

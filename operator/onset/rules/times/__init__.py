@@ -6,6 +6,7 @@ fires, and list the seconds at which it fires on a day. A `Timetable` is the uni
 Inside this package, an instant is a whole number of seconds since 1970-01-01, and a day is a whole number of days.
 """
 
+from onset.rules.times.deadlines import Deadlines, deadlines_of
 from onset.rules.times.digest import times_digest
 from onset.rules.times.jitter import jitter_delay
 from onset.rules.times.reading import read_instant
@@ -17,10 +18,12 @@ from onset.rules.times.window import Window, window_of
 from onset.rules.times.zones import zone_named
 
 __all__ = [
+    "Deadlines",
     "Timetable",
     "Window",
     "check_format",
     "cron_timetable",
+    "deadlines_of",
     "jitter_delay",
     "read_instant",
     "render_time",

@@ -1,4 +1,4 @@
-"""Days on which a Schedule doesn't fire, and the days to which their times are moved."""
+"""Days on which a Schedule doesn't fire or a deadline isn't checked, and the days to which their times are moved."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
-from onset.api.schedule import Exclude
+from onset.api.exclude import Exclude
 from onset.rules.times.days import SATURDAY, Days, Month
 from onset.rules.times.holiday_calendars import HolidayCalendar, holidays_in, read_holiday_calendar
 from onset.rules.times.mistakes import Mistakes
@@ -119,11 +119,11 @@ class ShiftedDays:
         return None if day is None else self.exclusions.landing_day(day)
 
 
-def read_exclusions(exclude: Exclude | None, mistakes: Mistakes) -> Exclusions:
+def read_exclusions(exclude: Exclude | None, mistakes: Mistakes, field: str = "spec.exclude") -> Exclusions:
     if exclude is None:
         return Exclusions()
-    dates = mistakes.read_each("spec.exclude.dates", _read_dates, exclude.dates)
-    calendars = mistakes.read_each("spec.exclude.holidays", read_holiday_calendar, exclude.holidays)
+    dates = mistakes.read_each(f"{field}.dates", _read_dates, exclude.dates)
+    calendars = mistakes.read_each(f"{field}.holidays", read_holiday_calendar, exclude.holidays)
     shift = _DIRECTIONS.get(exclude.shift or "Skip", 0)
     return Exclusions(_merged(dates), tuple(dict.fromkeys(calendars)), exclude.weekends, shift)
 

@@ -45,6 +45,12 @@ def cron_timetable(cron: str, zone: ZoneInfo) -> Timetable:
     return _assemble(pattern, Window(zone), Exclusions())
 
 
+def cron_timetable_without(cron: str, zone: ZoneInfo, exclusions: Exclusions) -> Timetable | None:
+    """None if every day is excluded. Raises ValueError."""
+    pattern, window = read_cron(cron, zone), Window(zone)
+    return _assemble(pattern, window, exclusions) if _ever_fires(pattern, window, exclusions) else None
+
+
 @lru_cache(maxsize=SCHEDULES_KEPT)
 def _timetable_or_problems(fields: TimeFields) -> Timetable | tuple[FieldError, ...]:
     try:

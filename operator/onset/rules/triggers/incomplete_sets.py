@@ -9,6 +9,7 @@ from onset.api.ledger import TriggerLedger
 from onset.api.trigger import JoinStatus, Match
 from onset.rules.triggers.dispatch import ArrivalSource
 from onset.rules.triggers.join import Key
+from onset.rules.triggers.late_sources import WantedSet, lacking
 from onset.rules.triggers.pages import PageIndex
 from onset.rules.triggers.selection import slots_by_key
 from onset.text import listed, plural, quoted
@@ -67,12 +68,17 @@ def missing_sources(
     waiting: Collection[str],
     deadline: datetime,
     within: timedelta,
+    wanted: WantedSet | None = None,
+    index: PageIndex | None = None,
 ) -> list[str]:
     """For an overdue alert. `waiting` are the sources that have arrivals. Sets begun in the period come first."""
+    if wanted and wanted.key and index:
+        return lacking(ledger, index, sources, wanted)
     recent = [status for status in joins if status.since >= deadline - within] or joins
     if recent:
         return [name for name in sources if any(name in status.awaited for status in recent)]
-    if ledger.last_run_time and ledger.last_run_time >= deadline - within:
+    has_run = wanted.has_run if wanted else ledger.last_run_time and ledger.last_run_time >= deadline - within
+    if has_run:
         return []  # Everything came, and the Run failed or is still going.
     reused = {arrival.source for arrival in ledger.waiting}
     return [name for name in sources if name not in waiting and name not in reused]

@@ -83,9 +83,7 @@ def resolve(
     values: dict[str, str] = {}
     errors = []
     for binding in bindings:
-        offering = [name for name, offer in event_values.offers.items() if binding.from_ in offer]
-        source = binding.source or (offering or list(event_values.offers))[-1]
-        value = binding.value if binding.from_ is None else _read(binding, event_values.offers.get(source, {}), zone)
+        source, value = _source_of(binding, event_values), read_value(binding, event_values, zone)
         if value is None and binding.optional:
             if binding.name in required:
                 values[binding.name] = ""
@@ -100,8 +98,15 @@ def resolve(
     return values, [error[: limits.MESSAGE_LENGTH] for error in errors]
 
 
-def _read(binding: Binding, offer: Mapping[str, str], zone: ZoneInfo) -> str | None:
-    text = offer.get(binding.from_ or "")
+def _source_of(binding: Binding, event_values: EventValues) -> str:
+    offering = [name for name, offer in event_values.offers.items() if binding.from_ in offer]
+    return binding.source or (offering or list(event_values.offers))[-1]
+
+
+def read_value(binding: Binding, event_values: EventValues, zone: ZoneInfo) -> str | None:
+    if binding.from_ is None:
+        return binding.value
+    text = event_values.offers.get(_source_of(binding, event_values), {}).get(binding.from_)
     if text is None or binding.from_ not in _TIMES:
         return text
     try:
@@ -116,19 +121,26 @@ def reads_time(bindings: Sequence[Binding]) -> bool:
 
 
 def binding_problems(
-    bindings: Sequence[Binding], forms: Sequence[str], sources: Sequence[str] | None = ()
+    bindings: Sequence[Binding],
+    forms: Sequence[str],
+    sources: Sequence[str] | None = (),
+    *,
+    field: str = "spec.parameters",
+    offered_by: str = "this trigger",
 ) -> Iterator[FieldError]:
     """`sources` are the valid values of `source`. None allows any value."""
     for index, binding in enumerate(bindings):
-        for name, message in _mistakes(binding, forms, sources):
-            yield FieldError(f"spec.parameters[{index}].{name}", message)
+        for name, message in _mistakes(binding, forms, sources, offered_by):
+            yield FieldError(f"{field}[{index}].{name}", message)
 
 
-def _mistakes(binding: Binding, forms: Sequence[str], sources: Sequence[str] | None) -> Iterator[tuple[str, str]]:
+def _mistakes(
+    binding: Binding, forms: Sequence[str], sources: Sequence[str] | None, offered_by: str
+) -> Iterator[tuple[str, str]]:
     origin = binding.from_
     if origin is not None and not any(_pattern(form).fullmatch(origin) for form in forms):
         advice = did_you_mean(origin, forms) or f"; use {listed(forms, 'or', most=len(forms))}"
-        yield "from", f"{quoted(origin)} is not something that this trigger offers{advice}"
+        yield "from", f"{quoted(origin)} is not something that {offered_by} offers{advice}"
         return
     for name in ("offset", "truncate", "format"):
         if getattr(binding, name) is not None and origin not in _TIMES:

@@ -19,14 +19,15 @@ from onset.api.scalars import format_duration
 from onset.api.schedule import ScheduleSpec
 from onset.api.sensor_config import Scope
 from onset.api.sizes import size_problems
-from onset.api.trigger import ALERT_PARAMETERS, Match, TriggerSpec
+from onset.api.trigger import ALERT_PARAMETERS, Match, TriggerSpec, WantedValue
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.sources import BoundSource, matcher_of
 from onset.rules.files.traits import traits_of
 from onset.rules.runs import parameters
-from onset.rules.times import cron_timetable, timetable_of, window_of, zone_named
+from onset.rules.times import timetable_of, window_of
 from onset.rules.triggers import values
 from onset.rules.validation import file_workflows
+from onset.rules.validation.deadlines import overdue_problems
 from onset.text import did_you_mean, listed, quoted
 
 _S3_LOGINS = ("spec.s3.secretName", "spec.s3.serviceAccountName", "spec.s3.anonymous")
@@ -39,7 +40,7 @@ _TOO_HEAVY = (
 
 
 def schedule_problems(spec: ScheduleSpec) -> list[FieldError]:
-    problems = [*_overdue_problems(spec), *values.binding_problems(spec.parameters, values.TIME_FORMS)]
+    problems = [*overdue_problems(spec), *values.binding_problems(spec.parameters, values.TIME_FORMS)]
     try:
         timetable_of(spec)
     except Invalid as error:
@@ -146,11 +147,13 @@ def value_problems(trigger: Trigger) -> list[FieldError]:
     return problems
 
 
-def alert_mismatches(pipeline: PipelineSpec) -> list[str]:
+def alert_mismatches(pipeline: PipelineSpec, where: Sequence[WantedValue] = ()) -> list[str]:
     """Parameter mismatches for a Pipeline that `overdue` starts."""
-    supplied = [parameter.name for parameter in pipeline.parameters if parameter.name in ALERT_PARAMETERS]
-    offer = f"overdue sets only {listed(ALERT_PARAMETERS)}"
-    return [f"{mistake} ({offer})" for mistake in parameters.mistakes(pipeline, {}, supplied)]
+    offered = {entry.name: entry.value for entry in where} | dict.fromkeys(ALERT_PARAMETERS)
+    supplied = [parameter.name for parameter in pipeline.parameters if parameter.name in offered]
+    fixed = {name: value for name, value in offered.items() if name in supplied and value is not None}
+    offer = f"overdue sets only {listed(offered, most=len(offered))}"
+    return [f"{mistake} ({offer})" for mistake in parameters.mistakes(pipeline, fixed, supplied)]
 
 
 def deadline_problems(spec: TriggerSpec) -> list[FieldError]:
@@ -158,16 +161,8 @@ def deadline_problems(spec: TriggerSpec) -> list[FieldError]:
     try:
         window_of(spec)
     except Invalid as error:
-        return [*error.problems, *_overdue_problems(spec)]
-    return list(_overdue_problems(spec))
-
-
-def _overdue_problems(spec: TriggerSpec) -> Iterator[FieldError]:
-    if spec.overdue:
-        try:
-            cron_timetable(spec.overdue.cron, zone_named("UTC"))
-        except ValueError as error:
-            yield FieldError("spec.overdue.cron", str(error))
+        return [*error.problems, *overdue_problems(spec)]
+    return list(overdue_problems(spec))
 
 
 def _joining_problems(
