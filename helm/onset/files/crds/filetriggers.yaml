@@ -145,6 +145,83 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
+                  where:
+                    description: Only a Run whose parameters have all of these values counts.
+                    items:
+                      properties:
+                        name:
+                          description: A parameter of the Run.
+                          maxLength: 63
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                        value:
+                          maxLength: 253
+                          type: string
+                          description: A fixed value that it must have.
+                        from:
+                          maxLength: 253
+                          type: string
+                          description: Where to read the value that it must have. In overdue that is always time, which means
+                            the deadline.
+                        offset:
+                          pattern: ^[-+]?([0-9]{1,4}(y|mo|w|d|h|m|s)){1,4}$
+                          type: string
+                          description: Moves the time, as in parameters.
+                        truncate:
+                          enum:
+                          - hour
+                          - day
+                          - week
+                          - month
+                          type: string
+                          description: Rounds the time down, after the offset.
+                        format:
+                          maxLength: 253
+                          type: string
+                          description: A strftime format for the time. RFC 3339 in timeZone by default.
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of value, from
+                        rule: '(has(self.value) ? 1 : 0) + (has(self.from) ? 1 : 0) == 1'
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  exclude:
+                    properties:
+                      dates:
+                        description: Dates such as 2027-12-24, and ranges such as 2027-08-01..2027-08-15.
+                        items:
+                          maxLength: 64
+                          type: string
+                        maxItems: 1000
+                        type: array
+                      holidays:
+                        description: Countries, regions and markets of the Python holidays package, such as US, DE-BY and
+                          XNYS.
+                        items:
+                          maxLength: 64
+                          type: string
+                        maxItems: 20
+                        type: array
+                      weekends:
+                        description: 'Exclude Saturdays and Sundays. Default: false.'
+                        type: boolean
+                      shift:
+                        enum:
+                        - Skip
+                        - Next
+                        - Previous
+                        type: string
+                        description: 'What happens to a time on an excluded day: Skip it (the default), or move it to the
+                          Next or Previous day that isn''t excluded. A Schedule''s own exclude needs it for yearly, and for
+                          monthly without businessDay.'
+                    type: object
+                    description: Days that have no check. On a Schedule, the default is its own exclude, and {} checks on
+                      every day.
                   pipeline:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -442,13 +519,21 @@ spec:
                   missed:
                     format: date-time
                     type: string
-                    description: The last check that failed. It is cleared when a Run succeeds.
+                    description: The last check that failed. It is cleared when a Run that it wanted succeeds, or a later
+                      check passes.
                   message:
                     type: string
                     description: What was missing then.
                   alertOwed:
                     type: boolean
                     description: True while the alert is pending, because the Pipeline in overdue.pipeline can't be started.
+                  successes:
+                    additionalProperties:
+                      format: date-time
+                      type: string
+                    type: object
+                    description: With overdue.where, when a Run last succeeded with the values that a coming check wants.
+                      The keys are digests of those values.
                 required:
                 - checkedThrough
                 type: object

@@ -38,7 +38,7 @@ def event_values_of(
     """The values that can still be read for the Run's event. A Run lists each source's newest file or upstream last."""
     event, offers = run.spec.event, {}
     for upstream in event.upstreams or ():
-        offers[upstream.pipeline] = _upstream_offer(upstream, find_run(upstream.run))
+        offers[upstream.pipeline] = _upstream_offer(upstream, find_run(upstream.run), trigger)
     if event.files and trigger.kind is kinds.FILE_TRIGGER:
         coverage = Coverage(trigger, connections)
         for file in {file.source: file for file in event.files}.values():
@@ -49,7 +49,7 @@ def event_values_of(
     return EventValues({name: time | offer for name, offer in offers.items()} | {"": time})
 
 
-def _upstream_offer(summary: EventUpstream, run: Run | None) -> dict[str, str]:
+def _upstream_offer(summary: EventUpstream, run: Run | None, trigger: Trigger) -> dict[str, str]:
     known = {
         "time": format_time(summary.time),
         "upstream.run": summary.run,
@@ -59,7 +59,8 @@ def _upstream_offer(summary: EventUpstream, run: Run | None) -> dict[str, str]:
         "upstream.completionTime": format_time(summary.completion_time),
     }
     is_that_run = run is not None and run.readable and end_of(run) == summary.completion_time
-    return known | upstream_values(run) if run and is_that_run else known
+    wanted = [binding.from_ for binding in trigger.spec.parameters]
+    return known | upstream_values(run, wanted) if run and is_that_run else known
 
 
 def refit(

@@ -14,8 +14,9 @@ from onset.api.run import EventFile
 from onset.api.scalars import format_time
 from onset.api.trigger import Binding
 from onset.rules.files.entry import without_query
-from onset.rules.runs.parameters import unfit_for_environment
+from onset.rules.runs.parameters import unfit_for_environment, values_for
 from onset.rules.times import check_format, render_time
+from onset.rules.triggers.path_lists import shortened
 from onset.text import did_you_mean, listed, quoted
 
 TIME_FORMS = ("time",)
@@ -39,9 +40,10 @@ UPSTREAM_FORMS = tuple(
     for part in (
         *("parameters.NAME", "outputs.NAME"),
         *("containers.NAME.image", "containers.NAME.env.VAR", "containers.NAME.args.N"),
-        *("run", "pipeline", "outcome", "reason", "message", "startTime", "completionTime"),
+        *("run", "pipeline", "outcome", "reason", "message", "startTime", "completionTime", "files"),
     )
 )
+UPSTREAM_FILES = "upstream.files"
 _TIMES = ("time", "file.modified", "upstream.startTime", "upstream.completionTime")
 
 
@@ -95,7 +97,18 @@ def resolve(
             errors.append(f"parameter {binding.name!r}: {binding.from_} {unfit}")
         else:
             values[binding.name] = value
+    values |= _fitted_lists(bindings, values, pipeline)
     return values, [error[: limits.MESSAGE_LENGTH] for error in errors]
+
+
+def _fitted_lists(bindings: Sequence[Binding], values: Mapping[str, str], pipeline: PipelineSpec) -> dict[str, str]:
+    """Lists of files share the room that the other values leave, so that many files can't make an alert fail."""
+    lists = [binding.name for binding in bindings if binding.from_ == UPSTREAM_FILES and values.get(binding.name)]
+    if not lists:
+        return {}
+    others = (value for name, value in values_for(pipeline, values).items() if name not in lists)
+    room = limits.ALL_VALUES_BYTES - sum(len(value.encode(errors="replace")) for value in others)
+    return {name: shortened(values[name], room // len(lists)) for name in lists}
 
 
 def _source_of(binding: Binding, event_values: EventValues) -> str:

@@ -1,22 +1,28 @@
 """What a PipelineTrigger makes of the upstream Runs that wait in its Ledger."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from onset.api import limits
 from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import Arrival, EndedRun, RunSummary, TriggerLedger
-from onset.api.run import EventFile, EventUpstream
+from onset.api.run import EventUpstream
 from onset.api.scalars import format_time
 from onset.api.trigger import Match
 from onset.rules.runs.properties import end_of, event_time, first_uid, trigger_of
-from onset.rules.triggers import join, set_requests
+from onset.rules.triggers import join
+from onset.rules.triggers.path_lists import path_list
+from onset.rules.triggers.values import UPSTREAM_FILES
 
 _TIME_FOR_A_RENAME = timedelta(minutes=10)
 
 
-def upstream_values(run: Run) -> dict[str, str]:
-    """All that a downstream trigger may map, by `from` expression."""
+def upstream_values(run: Run, wanted: Collection[str | None] = ()) -> dict[str, str]:
+    """All that a downstream trigger may map, by `from` expression.
+
+    Unpacking a Run's files is slow, so they are there only if they are `wanted`.
+    """
     status = run.status
     parameters = run.spec.parameters | (status.parameters or {})
     values = {
@@ -30,6 +36,8 @@ def upstream_values(run: Run) -> dict[str, str]:
         **{f"parameters.{name}": value for name, value in parameters.items()},
         **{f"outputs.{name}": value for name, value in (status.outputs or {}).items()},
     }
+    if UPSTREAM_FILES in wanted:
+        values["files"] = path_list([file.path for file in run.spec.event.files or ()], limits.VALUE_BYTES)
     for name, container in (status.containers or {}).items():
         values[f"containers.{name}.image"] = container.image
         values |= {f"containers.{name}.env.{key}": value for key, value in (parameters | (container.env or {})).items()}
@@ -78,7 +86,7 @@ class UpstreamArrivals:
         self.source_names = [upstream.pipeline for upstream in trigger.spec.upstreams if upstream.pipeline]
         self.runs = runs
         self.version = (trigger.uid, trigger.generation, renames.is_under_way)
-        self._key_names = trigger.spec.key_names
+        self._key_names = trigger.spec.join.key if trigger.spec.join else []
         self._wanted = {binding.from_ for binding in trigger.spec.parameters if binding.from_}
         self._wanted |= {f"upstream.{part}.{name}" for name in self._key_names for part in ("parameters", "outputs")}
 
@@ -94,7 +102,7 @@ class UpstreamArrivals:
             time=event_time(run),
             completion_time=end_of(run),
         )
-        values = {key: value for key, value in upstream_values(run).items() if key in self._wanted}
+        values = {key: value for key, value in upstream_values(run, self._wanted).items() if key in self._wanted}
         cause = trigger_of(run)
         ended = EndedRun(
             uid=first_uid(run),
@@ -122,13 +130,9 @@ class UpstreamArrivals:
         spec = self.trigger.spec
         if spec.match is Match.ANY:
             return join.singly(ledger.waiting)
-        within, requested = spec.join.within if spec.join else None, set_requests.asked_of(ledger, self.trigger)
-        rules = join.JoinRules(self.source_names, self.key_of, within, requested=requested)
+        rules = join.JoinRules(self.source_names, self.key_of, spec.join.within if spec.join else None)
         followed = [arrival for arrival in ledger.waiting if arrival.source in self.source_names]
         return join.join(followed, rules, now)
-
-    def end_of_batches(self, ledger: TriggerLedger) -> None:
-        return None
 
     def key_of(self, arrival: Arrival) -> join.Key | None:
         values = self.offer(arrival) if self._key_names else {}
@@ -142,13 +146,11 @@ class UpstreamArrivals:
             arrival.upstream.summary.model_dump(include=set(EventUpstream.model_fields))
         )
 
-    def covered_by(self, arrival: Arrival) -> Sequence[EventFile]:
-        return ()
-
     def offer(self, arrival: Arrival) -> Mapping[str, str]:
         if arrival.upstream is None:
             return {}
         # The Run itself serves an edit that maps more than was kept.
         run = self.runs.get(arrival.upstream.uid) or self._find_run(arrival.upstream.summary.run)
         is_same = run and run.readable and first_uid(run) == arrival.upstream.uid
-        return (upstream_values(run) if run and is_same else {}) | arrival.upstream.values
+        not_kept = self._wanted - arrival.upstream.values.keys()
+        return (upstream_values(run, not_kept) if run and is_same else {}) | arrival.upstream.values
