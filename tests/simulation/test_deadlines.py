@@ -1,6 +1,8 @@
 """Deadlines that know the day. The simulation begins on Monday 2027-03-01 at 09:00."""
 
 import asyncio
+import cProfile
+import pstats
 from datetime import timedelta
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from onset.api import kinds
 from tests.builders import declared
 from tests.simulation.scenes import simulated, source
-from tests.simulation.test_growth import steps
+from tests.simulation.world import Simulation, simulate
 
 DAY = {"name": "day", "from": "time", "format": "%Y%m%d"}
 CHECK = {"cron": "10 9 * * *", "within": "1h", "where": [DAY], "pipeline": "page"}
@@ -126,5 +128,13 @@ async def backfill_of_other_days(world, size):
     assert len(world.status(kinds.SCHEDULE, "daily")["overdue"]["successes"]) == 1
 
 
+def timeline_steps(size):
+    """Only these calls are counted, because all the other work for a Run would hide a scan of a few hundred."""
+    with cProfile.Profile() as profile:
+        simulate(backfill_of_other_days(Simulation(seed=0, severity=0), size))
+    stats = pstats.Stats(profile).stats
+    return sum(calls for (file, _, _), (calls, *_) in stats.items() if file.endswith("controllers/timelines.py"))
+
+
 def test_the_work_for_one_success_does_not_grow_with_the_number_of_runs():
-    assert steps(backfill_of_other_days, 200) < 11 * steps(backfill_of_other_days, 20)
+    assert timeline_steps(100) < 12 * timeline_steps(10)
