@@ -8,7 +8,7 @@ from onset.api import kinds, labels, limits
 from onset.cli import sets
 from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy
-from tests.simulation.scenes import loading, send, simulated, source, state_of
+from tests.simulation.scenes import loading, send, sets_of, simulated, source, state_of
 
 ARCHIVED = source("in") | {"afterSuccess": {"moveTo": "/archive/"}}
 DELETED = source("in") | {"afterSuccess": {"delete": True}}
@@ -173,7 +173,7 @@ async def test_a_read_only_account_shows_is_retried_and_can_be_given_up(world):
         assert state_of(world).startswith("AfterSuccessFailed: afterSuccess is failing for 2 Runs. Run inbox-")
         assert "The account may not remove /in/" in state_of(world)
         assert len(world.ever_made(kinds.JOB)) < 2 + 2 * 12
-        await world.onset(sets.dismiss, [world.runs()[0]["metadata"]["name"]], {}, None)
+        await world.onset(sets.dismiss, [world.runs()[sets_of(world).index(["a"])]["metadata"]["name"]], {}, None)
         await asyncio.sleep(30)
         world.bucket.read_only = False
         await asyncio.sleep(1000)
@@ -201,7 +201,6 @@ async def test_an_edit_during_the_run_deletes_nothing(world, edit):
 @simulated
 async def test_files_wait_at_the_limit_and_none_is_forgotten(world, monkeypatch):
     monkeypatch.setattr(limits, "FILES_BEFORE_AFTER_SUCCESS", 3)
-    monkeypatch.setattr(limits, "HANDED_FILES", 4)
     loading(world, DELETED, poll=QUICK)
     world.bucket.read_only = True
     async with world.running():
@@ -211,3 +210,22 @@ async def test_files_wait_at_the_limit_and_none_is_forgotten(world, monkeypatch)
         world.bucket.read_only = False
         await asyncio.sleep(600)
     assert (files(world), len(world.runs())) == ([], 8)
+
+
+@simulated
+async def test_past_its_limit_the_ledger_forgets_only_the_oldest_failed_files(world, monkeypatch):
+    monkeypatch.setattr(limits, "FILES_BEFORE_AFTER_SUCCESS", 2)
+    monkeypatch.setattr(limits, "HANDED_FILES", 3)
+    loading(world, DELETED, poll=QUICK)
+    seconds = iter([400])
+    world.node.seconds = lambda job: next(seconds, 1)
+    async with world.running():
+        await send(world, "/in/slow", then=30)
+        world.node.fails = lambda job: True
+        for number in range(4):
+            await send(world, f"/in/{number}", then=30)
+        world.node.fails = lambda job: False
+        await asyncio.sleep(400)
+        await world.rerun_failed("inbox")
+        await asyncio.sleep(100)
+    assert files(world) == ["/in/0", "/in/1"]

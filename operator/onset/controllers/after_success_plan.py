@@ -149,7 +149,9 @@ class Planner:
                 return Hold(f"Ledger {ledger.name} or its Report can't be read, and may have these files"), []
             if not watcher.sees_any(name, paths):
                 continue
-            own_sources = (run.status.grants or {}).keys() if own and own.id == watcher.ledger.id else ()
+            own_sources = (
+                {file.source for file in run.spec.event.files or ()} if own and own.id == watcher.ledger.id else ()
+            )
             if hold := watcher.hold(name, paths, since, own_sources):
                 if hold.needs_listing:
                     self._listings[ledger] = max(since, self._listings.get(ledger, since))

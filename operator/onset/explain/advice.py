@@ -42,7 +42,7 @@ ADVICE: Mapping[str, str] = {
     "PipelineNotFound": "Apply Pipeline {pipeline}, or correct spec.pipeline. No event is lost until then",
     "PipelineInvalid": "Fix Pipeline {pipeline}; see `onset why pipeline/{pipeline}`",
     "ParameterMismatch": (
-        "Edit this trigger's spec.parameters, or the parameters of Pipeline {pipeline}, so that they match"
+        "Edit this trigger's parameters or overdue.where, or the parameters of Pipeline {pipeline}, so that they match"
     ),
     "QueueFull": "Events wait, and none is lost. To catch up, free slots in Pipeline {pipeline} or raise its maxActive",
     "RunRefused": _POLICY,
@@ -53,7 +53,7 @@ ADVICE: Mapping[str, str] = {
     "Renaming": "Delete the old trigger. To start with an empty memory instead, remove the annotation renamed-from",
     "Restoring": "Wait until the restore has finished. No event is lost until then",
     "OverduePipelineUnusable": "Apply or fix the Pipeline in spec.overdue.pipeline. The trigger still fires until then",
-    "Overdue": "Check what is missing, and why. The warning ends when one of the trigger's Runs succeeds",
+    "Overdue": "Check what is missing, and why. The warning ends when the missing work succeeds",
     "NotStarted": "Wait until spec.start, or change it",
     "Ended": "To keep it running, move or remove spec.end",
     "Schedule/Ended": "To keep it running, change its times or spec.end. To run it now: `onset run --trigger {ref}`",

@@ -28,12 +28,10 @@ def record_of(connection: str, location: str, path: str, version: str) -> Record
     return place_of(connection, path), _digest(location, version, _VERSION_BYTES)
 
 
-def places_in(run: Run) -> Iterator[tuple[str, bytes]]:
-    """For each of its files, the Connection and the place. There are none until the gate has admitted the Run."""
-    grants = run.status.grants or {}
-    for file in (run.spec.event.files or ()) if grants else ():
-        if grant := grants.get(file.source):
-            yield grant.connection, place_of(grant.connection, file.path)
+def connections_with_files_of(run: Run, ledger: TriggerLedger) -> list[str]:
+    known, files = versions_in(ledger), list(run.spec.event.files or ())
+    connections = {source.scope.connection for source in ledger.config.sources.values()} if ledger.config else ()
+    return sorted(name for name in connections if any(place_of(name, file.path) in known for file in files))
 
 
 def versions_in(ledger: TriggerLedger) -> Mapping[bytes, bytes]:

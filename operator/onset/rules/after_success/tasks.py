@@ -32,8 +32,7 @@ def with_pending(run: Run, ledger: TriggerLedger | None) -> RunStatus:
         or status.after_success
     ):
         return status
-    known = handed.versions_in(ledger)
-    connections = sorted({connection for connection, place in handed.places_in(run) if place in known})
+    connections = handed.connections_with_files_of(run, ledger)
     return status.but(
         after_success=dict.fromkeys(connections, AfterSuccessStatus(state=AfterSuccessState.PENDING)) or None
     )
@@ -52,11 +51,11 @@ def tasks_of(
 
     `shared_markers` stay for now, because another part of the set has yet to be dealt with.
     """
-    known, grants = handed.versions_in(ledger), run.status.grants or {}
+    known = handed.versions_in(ledger)
 
     def source_if_handed(file: EventFile) -> BoundSource | None:
-        bound, grant = coverage.source_of_entry(file), grants.get(file.source)
-        if not (bound and grant and file.version and grant.connection == bound.source.connection == connection):
+        bound = coverage.source_of_entry(file)
+        if not (bound and file.version and bound.source.connection == connection):
             return None
         place, version = handed.record_of(connection, bound.store.location, file.path, file.version)
         return bound if bound.source.after_success and known.get(place) == version else None

@@ -50,6 +50,11 @@ def shared_names(globs: Iterable[Glob]) -> list[str]:
     return names
 
 
+def below(directory: Glob, rest: Glob) -> Glob:
+    """Matching expects no `**` right after another."""
+    return directory + (rest[1:] if directory[-1:] == rest[:1] == ("**",) else rest)
+
+
 def meanings(glob: Glob) -> list[Glob]:
     """A path without a wildcard can name either a file or a directory, so it gets a glob for each."""
     return [glob, (*glob, "*")] if all(map(is_plain, glob)) else [glob]

@@ -19,6 +19,7 @@ from onset.rules.files.globs import (
     EXPANDED_LENGTH,
     EXPANSIONS,
     Glob,
+    below,
     is_plain,
     meanings,
     read_ignore,
@@ -81,7 +82,7 @@ class PathMatcher:
         if beside is not None and len(wanted) * len(beside) > EXPANSIONS:
             problems.append(FieldError("covers", f"with the path, it expands to more than {EXPANSIONS} globs"))
         elif beside is not None:
-            wanted = [(*glob[:-1], *rest) for glob in wanted for rest in beside]
+            wanted = [below(glob[:-1], rest) for glob in wanted for rest in beside]
         if not problems:
             self._wanted: Automaton = read("path", lambda _: Automaton(wanted, by_default=ignore is None), path)
         self._regex: PathRegex | None = read("regex", PathRegex, regex) if regex else None

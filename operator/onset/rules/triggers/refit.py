@@ -19,11 +19,10 @@ FindRun = Callable[[str], Run | None]
 
 
 def may_supply_values(run: Run, trigger: Trigger | None) -> bool:
-    """Whether an edit of the trigger can fix the errors in the Run's event. No edit can supply a missing join key."""
+    """Whether an edit of the trigger can fix the errors in the Run's event. No edit can supply a missing key."""
     if trigger is None:
         return False
-    join = None if trigger.kind is kinds.SCHEDULE else trigger.spec.join
-    return not (join and join.key and not run.spec.event.key)
+    return trigger.kind is kinds.SCHEDULE or not trigger.spec.key_names or bool(run.spec.event.key)
 
 
 def maps_more_than(trigger: Trigger, run: Run) -> bool:

@@ -1,17 +1,17 @@
 """What a PipelineTrigger makes of the upstream Runs that wait in its Ledger."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from onset.api import limits
 from onset.api.kinds import PipelineTrigger, Run
 from onset.api.ledger import Arrival, EndedRun, RunSummary, TriggerLedger
-from onset.api.run import EventUpstream
+from onset.api.run import EventFile, EventUpstream
 from onset.api.scalars import format_time
 from onset.api.trigger import Match
 from onset.rules.runs.properties import end_of, event_time, first_uid, trigger_of
-from onset.rules.triggers import join
+from onset.rules.triggers import join, set_requests
 from onset.rules.triggers.path_lists import path_list
 from onset.rules.triggers.values import UPSTREAM_FILES
 
@@ -86,7 +86,7 @@ class UpstreamArrivals:
         self.source_names = [upstream.pipeline for upstream in trigger.spec.upstreams if upstream.pipeline]
         self.runs = runs
         self.version = (trigger.uid, trigger.generation, renames.is_under_way)
-        self._key_names = trigger.spec.join.key if trigger.spec.join else []
+        self._key_names = trigger.spec.key_names
         self._wanted = {binding.from_ for binding in trigger.spec.parameters if binding.from_}
         self._wanted |= {f"upstream.{part}.{name}" for name in self._key_names for part in ("parameters", "outputs")}
 
@@ -130,9 +130,13 @@ class UpstreamArrivals:
         spec = self.trigger.spec
         if spec.match is Match.ANY:
             return join.singly(ledger.waiting)
-        rules = join.JoinRules(self.source_names, self.key_of, spec.join.within if spec.join else None)
+        within, requested = spec.join.within if spec.join else None, set_requests.asked_of(ledger, self.trigger)
+        rules = join.JoinRules(self.source_names, self.key_of, within, requested=requested)
         followed = [arrival for arrival in ledger.waiting if arrival.source in self.source_names]
         return join.join(followed, rules, now)
+
+    def end_of_batches(self, ledger: TriggerLedger) -> None:
+        return None
 
     def key_of(self, arrival: Arrival) -> join.Key | None:
         values = self.offer(arrival) if self._key_names else {}
@@ -145,6 +149,9 @@ class UpstreamArrivals:
         return EventUpstream.model_validate(
             arrival.upstream.summary.model_dump(include=set(EventUpstream.model_fields))
         )
+
+    def covered_by(self, arrival: Arrival) -> Sequence[EventFile]:
+        return ()
 
     def offer(self, arrival: Arrival) -> Mapping[str, str]:
         if arrival.upstream is None:
