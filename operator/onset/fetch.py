@@ -11,11 +11,10 @@ from pydantic import ValidationError
 
 from onset.api.base import Model
 from onset.api.connection import ConnectionSpec
-from onset.api.reasons import Reason
 from onset.api.run import Event, EventFile
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED, without_query
 from onset.stores import FileChanged, LoginRejected, LoginRejectedForPath, Store, StoreError, open_store, read_secret
-from onset.stores.base import shown
+from onset.stores.base import PASSING_FAULTS, shown
 
 TERMINATION_LOG = Path("/dev/termination-log")
 PAUSES = (1, 3, 9)
@@ -25,15 +24,6 @@ LONGEST_PAUSE = 300
 PAUSE_AFTER_REJECTION = 60
 """Before the one retry of a path that rejects the login. If the password is wrong after all, the pause keeps a queue of
 Runs from trying it over and over before the sensor notices."""
-
-_TEMPORARY_ERRORS = (
-    Reason.UNREACHABLE,
-    Reason.TIMED_OUT,
-    Reason.CONNECTION_LOST,
-    Reason.SERVER_ERROR,
-    Reason.READ_FAILED,
-    Reason.NO_IDENTITY,
-)
 
 
 class Instructions(Model):
@@ -117,7 +107,7 @@ def _download(store: Store, file: EventFile, target: Path) -> None:
             _wait(error, PAUSE_AFTER_REJECTION)
             break
         except StoreError as error:
-            if error.reason not in _TEMPORARY_ERRORS:
+            if error.reason not in PASSING_FAULTS:
                 raise
             _wait(error, max(pause, min(error.retry_after, LONGEST_PAUSE)))
     return _attempt(store, file, target)

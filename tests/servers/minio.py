@@ -38,6 +38,17 @@ class Minio(S3Server):
         policy = json.dumps({"Version": "2012-10-17", "Statement": statements})
         self.client.put_bucket_policy(Bucket=self.bucket, Policy=policy)
 
+    def read_only_secret(self) -> dict[str, str]:
+        statement = {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetObject"], "Resource": ["arn:aws:s3:::*"]}
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+        role = {"RoleArn": "arn:aws:iam::0:role/reader", "RoleSessionName": "reader", "Policy": policy}
+        keys = self.client_for("sts").assume_role(**role)["Credentials"]
+        return self.secret() | {
+            "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": keys["SessionToken"],
+        }
+
     def _command(self) -> list[str]:
         self.client = self.client_for("s3")
         self.client.meta.events.register("before-sign.s3.PutObject", _send_date)

@@ -26,12 +26,13 @@ exec "$2" -D -e -f "$1/sshd_config"
 
 
 class OpenSsh(SshServer):
-    """`options` are those of sshd_config, such as MaxSessions=1."""
+    """`options` are those of sshd_config, such as MaxSessions=1. Without the chroot, `root` is at /run/files."""
 
     host_key_types = HOST_KEY_TYPES
 
-    def __init__(self, host: str = "127.0.0.1", **options: object) -> None:
+    def __init__(self, host: str = "127.0.0.1", *, home: str = "/", **options: object) -> None:
         super().__init__(host)
+        self.home = home
         self.options = options
 
     def set_password(self, password: str) -> None:
@@ -75,7 +76,8 @@ class OpenSsh(SshServer):
     def _prepare(self) -> None:
         super()._prepare()
         accounts = {"root": 0, "sshd": 61000, self.username: ACCOUNT_ID}
-        (self.folder / "passwd").write_text("".join(f"{name}:x:{n}:{n}::/:/bin/sh\n" for name, n in accounts.items()))
+        lines = (f"{name}:x:{n}:{n}::{self.home}:/bin/sh\n" for name, n in accounts.items())
+        (self.folder / "passwd").write_text("".join(lines))
         (self.folder / "group").write_text("".join(f"{name}:x:{n}:\n" for name, n in accounts.items()))
         (self.folder / "pam.d").mkdir()
         (self.folder / "pam.d/sshd").write_text(

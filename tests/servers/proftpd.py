@@ -7,8 +7,9 @@ from tests.servers.ssh import ACCOUNT_ID, SshServer
 class ProFtpd(SshServer):
     """`directives` are those of proftpd.conf, such as "MaxClientsPerUser 1"."""
 
-    def __init__(self, *directives: str) -> None:
+    def __init__(self, *directives: str, home: str = "") -> None:
         super().__init__()
+        self.home = home
         self.directives = directives
 
     def logins(self) -> int:
@@ -16,7 +17,7 @@ class ProFtpd(SshServer):
 
     def _prepare(self) -> None:
         super()._prepare()
-        account = f"{self.username}:{self._password_hash()}:{ACCOUNT_ID}:{ACCOUNT_ID}::{self.root}:/bin/sh\n"
+        account = f"{self.username}:{self._password_hash()}:{ACCOUNT_ID}:{ACCOUNT_ID}::{self.root}{self.home}:/bin/sh\n"
         (self.folder / "passwd").write_text(account)
         (self.folder / "passwd").chmod(0o600)
 
@@ -37,7 +38,7 @@ class ProFtpd(SshServer):
             "AuthOrder mod_auth_file.c",
             f"AuthUserFile {self.folder}/passwd",
             "RequireValidShell off",
-            "DefaultRoot ~",
+            f"DefaultRoot {self.root}",
             "SFTPEngine on",
             f"SFTPHostKey {self.folder}/ed25519",
             "SFTPAuthMethods password",

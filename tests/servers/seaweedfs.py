@@ -20,6 +20,9 @@ class SeaweedFs(S3Server):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(self.put, files, files.values()))
 
+    def read_only_secret(self) -> dict[str, str]:
+        return self.secret() | {"AWS_ACCESS_KEY_ID": "reader"}
+
     def stop(self) -> None:
         super().stop()
         # It makes a socket in /tmp for most of its ports, and only some of them can be moved.
@@ -31,7 +34,9 @@ class SeaweedFs(S3Server):
         self.client = self.client_for("s3")
         keys = {"accessKey": self.access_key, "secretKey": self.secret_key}
         identity = {"name": "tester", "credentials": [keys], "actions": ["Admin"]}
-        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        reader_keys = {"accessKey": "reader", "secretKey": self.secret_key}
+        reader = {"name": "reader", "credentials": [reader_keys], "actions": ["Read", "List"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity, reader]}))
         # Its parts talk to each other on ports of their own, which are fixed by default.
         parts = ("master.port", "volume.port", "filer.port")
         ports = (*parts, *(f"{part}.grpc" for part in (*parts, "s3.port")))

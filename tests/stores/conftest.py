@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.servers import Minio, Nginx, OpenSsh, ProFtpd, Rclone, SeaweedFs
+from tests.stores.steps import Area, Steps
 from tests.stores.support import Client, LocalVolume
 
 NGINX_LOCATIONS = """
@@ -98,3 +99,13 @@ def connect():
     yield connect
     for client in clients:
         client.store.close()
+
+
+@pytest.fixture
+def area(server, connect):
+    return Area(server, connect(server))
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    return Steps(monkeypatch)

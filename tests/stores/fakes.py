@@ -124,7 +124,7 @@ class Website(Listener):
                 for block in [body] if isinstance(body, bytes) else body:
                     self.wfile.write(block)
 
-            do_HEAD = do_POST = do_GET
+            do_HEAD = do_POST = do_PUT = do_DELETE = do_GET
 
         Request(sock, ("127.0.0.1", 0), None)
 

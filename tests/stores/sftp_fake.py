@@ -33,6 +33,7 @@ class MemorySftp(SftpServer):
     """Attributes are a dict with any of `size`, `mode` and `modified`."""
 
     banner = "SSH-2.0-Fake"
+    home = "/"
 
     def __init__(self, files, directories=()):
         self.files = {path: File(content) for path, content in files.items()}
@@ -68,6 +69,9 @@ class MemorySftp(SftpServer):
             raise Status(ABSENT)
         return self.describe(self.files.get(path))
 
+    def lstat(self, path):
+        return self.stat(path)
+
     def fstat(self, file):
         return self.describe(file)
 
@@ -98,6 +102,21 @@ class MemorySftp(SftpServer):
 
     def close(self, opened):
         pass
+
+    def readlink(self, path):
+        raise Status(FAILURE)
+
+    def mkdir(self, path):
+        self.directories.add(path)
+
+    def rename(self, path, to):
+        if path not in self.files or posixpath.dirname(to) not in self.directories:
+            raise Status(ABSENT)
+        self.files[to] = self.files.pop(path)
+
+    def remove(self, path):
+        if not self.files.pop(path, None):
+            raise Status(ABSENT)
 
     def serve(self, sock):
         fake = self
@@ -135,8 +154,13 @@ class MemorySftp(SftpServer):
         subject = self._handles.get(subject, subject)
         if name == "read":
             return sftp.CMD_DATA, reply.add_string(self.read(subject, request.get_int64(), request.get_int()))
-        result = getattr(self, name)(subject)
-        if name in ("stat", "fstat"):
+        if isinstance(subject, str) and not subject.startswith("/"):
+            subject = posixpath.normpath(posixpath.join(self.home, subject))
+        if name == "rename":
+            result = self.rename(subject, posixpath.normpath(posixpath.join(self.home, request.get_text())))
+        else:
+            result = getattr(self, name)(subject)
+        if name in ("stat", "lstat", "fstat"):
             return sftp.CMD_ATTRS, _with_attributes(reply, **result)
         if name in ("open", "opendir"):
             self._handles[handle := f"handle {next(self._numbers)}"] = result

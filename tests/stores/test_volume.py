@@ -44,7 +44,7 @@ def test_a_config_map_shows_each_file_once(volume, connect):
 @pytest.mark.parametrize("stated", [0, 2, 99])
 def test_a_file_arrives_whole_although_the_mount_states_another_size(volume, connect, monkeypatch, stated):
     volume.put("/a.csv", "data")
-    monkeypatch.setattr("onset.stores.volume._summary", lambda stat: Stat(stat.st_mode, stated, stat.st_mtime_ns))
+    monkeypatch.setattr("onset.stores.volume.mount._summary", lambda stat: Stat(stat.st_mode, stated, stat.st_mtime_ns))
     client = connect(volume)
     assert client.read("/a.csv", client.entry("/a.csv").version) == b"data"
 

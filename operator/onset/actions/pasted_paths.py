@@ -27,3 +27,5 @@ def _readings(bound: BoundSource, pasted: str) -> Iterator[str]:
         for root in (*local_roots, "", *store.roots):
             if absolute.startswith(f"{root}/"):
                 yield absolute.removeprefix(root)
+        if store.has_home and not pasted.startswith(("/", "~/")):
+            yield "/~/" + pasted.removeprefix("./")  # As in triggerfile.

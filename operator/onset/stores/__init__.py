@@ -10,6 +10,8 @@ from onset.stores.base import (
     LoginRejected,
     LoginRejectedForPath,
     LoginRejectedRepeatedly,
+    Outcome,
+    Removed,
     Store,
     StoreError,
 )
@@ -22,6 +24,8 @@ __all__ = [
     "LoginRejected",
     "LoginRejectedForPath",
     "LoginRejectedRepeatedly",
+    "Outcome",
+    "Removed",
     "Store",
     "StoreError",
     "open_store",
@@ -42,7 +46,7 @@ def open_store(spec: ConnectionSpec, secret: Mapping[str, bytes], *, patience: f
 
             return SftpStore(server, login, patience)
         case Volume() as volume:
-            from onset.stores.volume import VolumeStore
+            from onset.stores.volume.store import VolumeStore
 
             return VolumeStore(volume, patience)
         case Http():

@@ -18,6 +18,17 @@ _MESSAGE_LENGTH = 600
 _SHOWN_LENGTH = 200
 
 
+PASSING_FAULTS = (
+    Reason.UNREACHABLE,
+    Reason.TIMED_OUT,
+    Reason.CONNECTION_LOST,
+    Reason.SERVER_ERROR,
+    Reason.READ_FAILED,
+    Reason.NO_IDENTITY,
+)
+"""The reasons of the errors that are worth a retry."""
+
+
 class GapKind(StrEnum):
     MISSING = "Missing"
     """The directory at the fixed prefix, or the HTTP resource, doesn't exist."""
@@ -34,6 +45,24 @@ class Gap:
     kind: GapKind
     path: str
     message: str
+
+
+class Outcome(StrEnum):
+    MOVED = "Moved"
+    DELETED = "Deleted"
+    GONE = "Gone"
+    """There was no such file. An earlier attempt may have removed it."""
+    NEWER = "Newer"
+    """The path has another version, which stays."""
+
+
+@dataclass(frozen=True)
+class Removed:
+    """What became of a file that was to be moved or deleted."""
+
+    outcome: Outcome
+    to: str | None = None
+    """Where a moved file is now. It has a suffix if the path that was asked for was taken."""
 
 
 class StoreError(Exception):
@@ -83,6 +112,18 @@ class Store(Protocol):
 
         If `version` is None, writes the current version. The HTTP store always does that.
         """
+
+    def is_replaced(self, path: str, version: str) -> bool:
+        """Whether the file exists with another version."""
+
+    def remove(self, path: str, version: str, to: str | None = None) -> Removed:
+        """Moves that version of the file to `to`, or deletes it. It overwrites nothing, and leaves any other version.
+
+        If a call fails or is killed at any point, the same call finishes its work.
+        """
+
+    def finish_removal(self, path: str, version: str, to: str | None = None) -> None:
+        """Clears up after a `remove` that was interrupted and won't be repeated. A file at `path` stays there."""
 
     def close(self) -> None: ...
 

@@ -55,6 +55,11 @@ class StoreTraits(ABC):
         return False
 
     @property
+    def has_home(self) -> bool:
+        """Whether a first segment `~` stands for the account's home. Otherwise it is an ordinary name."""
+        return False
+
+    @property
     def volume(self) -> Volume | None:
         """What a pod must mount to reach the files."""
         return None
@@ -122,6 +127,7 @@ class _Sftp(StoreTraits):
     spec: Sftp
     settle = _MAY_BE_GROWING
     download = True
+    has_home = True
 
     @property
     def address(self) -> str:
@@ -132,7 +138,11 @@ class _Sftp(StoreTraits):
         return self.address, self.spec.username  # Each account may have a root of its own.
 
     def remote_name(self, path: str) -> str:
-        return path
+        relative = below_home(path)
+        if relative is None:
+            return path
+        # A client would take a leading dash for an option, and may expand a leading tilde.
+        return f"./{relative}" if relative.startswith(("-", "~")) else relative
 
     def paths_in_url(self, url: str) -> Iterator[str]:
         plain = [self.address, self.address.rpartition(":")[0]]
@@ -215,6 +225,11 @@ def traits_of(connection: ConnectionSpec) -> StoreTraits:
             return _Http(store)
         case _:
             assert_never(store)
+
+
+def below_home(path: str) -> str | None:
+    """The rest of an SFTP path that starts at the account's home, or None for any other path."""
+    return path[3:] if path == "/~" or path.startswith("/~/") else None
 
 
 def _escaped(path: str) -> str:

@@ -13,7 +13,7 @@ from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry, without_query
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.traits import traits_of
-from onset.stores.base import Gap, GapKind, LoginRejectedForPath, StoreError, deleted, shown
+from onset.stores.base import Gap, GapKind, LoginRejectedForPath, Removed, StoreError, deleted, shown
 from onset.stores.headers import is_temporary, retry_after, stated_length, time_in, whole_range
 from onset.stores.http import pages
 from onset.stores.http.addresses import follow, origin, without_secrets
@@ -72,6 +72,15 @@ class HttpStore:
                 self._body(path, reply, DOWNLOADING, is_gzip_file=is_gzip_file).read(file=into.write)
             elif not (reply.status == 204 and version in _versions_without_content(reply)):
                 raise deleted(without_query(path))
+
+    def is_replaced(self, path: str, version: str) -> bool:
+        raise _read_only()
+
+    def remove(self, path: str, version: str, to: str | None = None) -> Removed:
+        raise _read_only()
+
+    def finish_removal(self, path: str, version: str, to: str | None = None) -> None:
+        raise _read_only()
 
     def close(self) -> None:
         self._web.close()
@@ -258,3 +267,7 @@ def _versions_without_content(reply: Reply) -> list[str]:
 def _modified_ns(reply: Reply) -> int | None:
     seconds = time_in(reply.headers, "Last-Modified")
     return None if seconds is None else seconds * 10**9
+
+
+def _read_only() -> StoreError:
+    return StoreError("Unsupported", "Onset can't move or delete files over HTTP.")

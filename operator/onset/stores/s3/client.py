@@ -39,8 +39,23 @@ _REJECTIONS = {
     "ExpiredToken": "says that the session token has expired",
 }
 _WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
-_BUSY = ("RequestTimeout", "SlowDown", "Throttling", "OperationAborted")
+_BUSY = ("RequestTimeout", "SlowDown", "Throttling", "OperationAborted", "ConditionalRequestConflict")
 _UNSUPPORTED = ("NotImplemented", "InvalidArgument", "InvalidRequest")
+_ACTIONS = {
+    "GetObject": "read",
+    "HeadObject": "read",
+    "GetObjectTagging": "read the tags of",
+    "CreateSession": "open a session for",
+    "DeleteObject": "delete",
+    "CopyObject": "copy a file to",
+    "CreateMultipartUpload": "copy a file to",
+    "UploadPartCopy": "copy a file to",
+    "CompleteMultipartUpload": "copy a file to",
+}
+
+
+class ConditionFailed(StoreError):
+    """The store refused a conditional request, because an object isn't as the request expected."""
 
 
 class Unsupported(StoreError):
@@ -58,6 +73,7 @@ class Client:
         self._web = Web(secret, patience)
         self._lock = threading.Lock()
         self._made_client: Any = None
+        self.bucket = spec.bucket
         self.is_directory_bucket = spec.bucket.endswith(("--x-s3", "--xa-s3"))
 
     def call(self, operation: str, path: str, **parameters: Any) -> dict[str, Any]:
@@ -69,6 +85,12 @@ class Client:
         with contextlib.suppress(_BadToken):
             return self._attempt(operation, path, parameters)
         return self._attempt(operation, path, parameters)
+
+    def call_if(self, conditions: dict[str, str], operation: str, path: str, **parameters: Any) -> dict[str, Any]:
+        """Leaves the conditions out if the store says that it doesn't know them. Other stores ignore them silently."""
+        with contextlib.suppress(Unsupported):
+            return self.call(operation, path, **parameters, **conditions)
+        return self.call(operation, path, **parameters)
 
     def close(self) -> None:
         self._web.close()
@@ -155,7 +177,9 @@ class Client:
             return _BadToken(Reason.NO_IDENTITY, message) if is_workload else LoginRejected(message=message)
         if code == "NoSuchBucket":
             return StoreError(Reason.NO_SUCH_BUCKET, f"The bucket {self._spec.bucket} doesn't exist.")
-        if error.operation_name == "GetObject" and status == 404:
+        if code == "NoSuchKey" and error.operation_name in _ACTIONS:
+            return deleted(path)
+        if error.operation_name in ("GetObject", "HeadObject", "DeleteObject") and status == 404:
             return deleted(path)
         if code == "RequestTimeTooSkewed":
             return StoreError(
@@ -164,13 +188,15 @@ class Client:
         if code in _WRONG_REGION:
             return StoreError(Reason.WRONG_REGION, f"The bucket {self._spec.bucket} is in another region; set region.")
         if status in (401, 403):
-            action = {"GetObject": "read", "CreateSession": "open a session for"}.get(error.operation_name, "list")
+            action = _ACTIONS.get(error.operation_name, "list")
             message = f"The store answered {answer} to a request to {action} {address}."
             # AWS gives the same answer for a missing permission, so the two can't be told apart.
             if not (self._spec.requester_pays or self._spec.anonymous or self.is_directory_bucket):
                 message += " Check the permissions. If it is a Requester Pays bucket, set requesterPays."
             return StoreError(Reason.ACCESS_DENIED, message)
         message = f"The store answered {answer} for {address}."
+        if status == 412:
+            return ConditionFailed(Reason.BAD_RESPONSE, message)
         if status in (405, 501) or code in _UNSUPPORTED:
             return Unsupported(Reason.BAD_RESPONSE, message)
         return StoreError(

@@ -12,11 +12,14 @@ from onset.api.filetrigger import Compare
 from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry
 from onset.rules.files.matching import PathMatcher, directory_plan
-from onset.stores.base import Gap, StoreError, in_chunks, overwritten, shown
+from onset.stores.base import Gap, Removed, StoreError, in_chunks, overwritten, shown
 from onset.stores.headers import whole_range
 from onset.stores.network import BLOCK_BYTES, connection_lost
+from onset.stores.removal import check_paths
 from onset.stores.s3.client import Client, not_s3
+from onset.stores.s3.lookup import listed_version, look_up
 from onset.stores.s3.paging import Pager
+from onset.stores.s3.removal import ObjectRemoval
 from onset.stores.s3.versions import Traits, entries_of
 from onset.stores.secret import Secret
 
@@ -42,7 +45,7 @@ class S3Store:
             is_refuted = False
             if version is not None and not wanted.agrees_with(served):
                 # The version came from a listing, so another listing is the best judge of whether it has changed.
-                listed = self._listed_version(path)
+                listed = listed_version(self._client, path)
                 if listed not in (None, version):
                     raise overwritten(path)
                 is_refuted = wanted.is_refuted_by(served, still_listed=listed == version)
@@ -58,24 +61,20 @@ class S3Store:
         if size < (_least_size(found, wanted) or 0):
             raise connection_lost("The store")
 
+    def is_replaced(self, path: str, version: str) -> bool:
+        check_paths(path)
+        return ObjectRemoval(self._client, path, version, None).is_replaced()
+
+    def remove(self, path: str, version: str, to: str | None = None) -> Removed:
+        check_paths(path, to)
+        return ObjectRemoval(self._client, path, version, to).run()
+
+    def finish_removal(self, path: str, version: str, to: str | None = None) -> None:
+        check_paths(path, to)
+        ObjectRemoval(self._client, path, version, to).discard_partial_copy()
+
     def close(self) -> None:
         self._client.close()
-
-    def _listed_version(self, path: str) -> str | None:
-        """None if the listing lacks the file, or if the download's account may not list."""
-        try:
-            return next((entry.version for entry in self._look_up(path)), None)
-        except StoreError as error:
-            if error.reason != Reason.ACCESS_DENIED:
-                raise
-            return None
-
-    def _look_up(self, path: str) -> list[Entry]:
-        if self._client.is_directory_bucket:
-            pages = Pager(self._client, path[: path.rindex("/") + 1], Delimiter="/").pages()
-        else:
-            pages = iter([Pager(self._client, path, Delimiter="/", MaxKeys=1).first()])
-        return [entry for page in pages for entry in entries_of(page.objects) if entry.path == path]
 
     def _search(self, matchers: Sequence[PathMatcher], directory: str) -> Iterator[list[Entry]]:
         if not (wanted := directory_plan(matchers, directory)):
@@ -100,7 +99,7 @@ class S3Store:
         found: list[Entry] = []
         if any(matcher.matches(path) for matcher in matchers):
             try:
-                found = self._look_up(path)
+                found = look_up(self._client, path)
             except StoreError as error:
                 if error.reason != Reason.ACCESS_DENIED or not directory_plan(matchers, path + "/"):
                     raise

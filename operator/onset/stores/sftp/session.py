@@ -1,4 +1,4 @@
-"""A read-only client for SFTP version 3 (draft-ietf-secsh-filexfer-02).
+"""A client for SFTP version 3 (draft-ietf-secsh-filexfer-02).
 
 paramiko's own client fails a whole directory on one name that isn't UTF-8, can't be shared between threads, and
 spends most of a listing on fields that we don't read.
@@ -11,12 +11,14 @@ import struct
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import NamedTuple
 
 import paramiko
 from paramiko import sftp
 
 from onset.api.reasons import Reason
+from onset.rules.files.traits import below_home
 from onset.stores.base import StoreError
 from onset.stores.network import Watchdog, connection_lost, timed_out
 from onset.stores.sftp.attributes import Attributes, Child, parse_attributes, parse_children, string_at, uint32
@@ -24,6 +26,7 @@ from onset.stores.sftp.ssh import FAULTS, Transport
 
 _PACKET_BYTES = 16 * 2**20
 _LISTINGS_IN_FLIGHT = 4
+_POSIX_RENAME = b"posix-rename@openssh.com"
 
 _NO_SUCH_PATH = 10  # From version 4, but some servers send it to any client.
 _ERRNO = {sftp.SFTP_NO_SUCH_FILE: errno.ENOENT, _NO_SUCH_PATH: errno.ENOENT, sftp.SFTP_PERMISSION_DENIED: errno.EACCES}
@@ -35,7 +38,10 @@ class _Packet(NamedTuple):
 
 
 class Session:
-    """One channel, which threads may share. An OSError affects only one path. A StoreError makes it unusable."""
+    """One channel, which threads may share. An OSError affects only one path. A StoreError makes it unusable.
+
+    In every path, a first segment `~` stands for the account's home.
+    """
 
     def __init__(self, transport: Transport, server: str, patience: float) -> None:
         """Raises paramiko.ChannelException if the server allows no further session."""
@@ -44,6 +50,7 @@ class Session:
         self._lock = threading.Lock()
         # OpenSSH answers requests in order. Other servers get the requests of a listing one at a time.
         self._lists_ahead = transport.is_openssh
+        self.is_openssh = transport.is_openssh
         self.describes_open_files = transport.describes_open_files
         self._last_id = 0
         self._unclosed: list[bytes] = []
@@ -64,8 +71,10 @@ class Session:
                     raise
                 raise self._not_sftp() from None
             self._channel.sendall(struct.pack(">IBI", 5, sftp.CMD_INIT, 3))
-            if self._receive()[0] != sftp.CMD_VERSION:
+            greeting = self._receive()
+            if greeting[0] != sftp.CMD_VERSION:
                 raise self._not_sftp()
+        self._has_posix_rename = self.is_openssh and _string(_POSIX_RENAME) in greeting
 
     @property
     def usable(self) -> bool:
@@ -90,19 +99,51 @@ class Session:
         self._hang_up()
 
     def stat(self, path: str) -> Attributes:
-        return self._attributes(sftp.CMD_STAT, _path(path))
+        return self._attributes(sftp.CMD_STAT, self._path(path))
+
+    def lstat(self, path: str) -> Attributes:
+        return self._attributes(sftp.CMD_LSTAT, self._path(path))
 
     def fstat(self, handle: bytes) -> Attributes:
         return self._attributes(sftp.CMD_FSTAT, handle)
 
+    def reads_as_link(self, path: str) -> bool:
+        with contextlib.suppress(OSError):
+            self._ask(sftp.CMD_READLINK, self._path(path), sftp.CMD_NAME)
+            return True
+        return False
+
     def resolve(self, path: str) -> str:
-        body = self._ask(sftp.CMD_REALPATH, _path(path), sftp.CMD_NAME)
+        body = self._ask(sftp.CMD_REALPATH, self._path(path), sftp.CMD_NAME)
         with self._parsing():
             return string_at(body, 4).decode(errors="surrogateescape")
 
+    @cached_property
+    def home(self) -> str:
+        """Without a trailing slash. It is "." if the server won't say, because relative paths start at the home."""
+        with contextlib.suppress(OSError):
+            if (home := self.resolve(".")).startswith("/"):
+                return home.rstrip("/")
+        return "."
+
+    def make_directory(self, path: str) -> None:
+        no_attributes = struct.pack(">I", 0)
+        self._change(sftp.CMD_MKDIR, self._path(path) + no_attributes)
+
+    def rename(self, path: str, to: str, *, in_one_step: bool = False) -> None:
+        """OpenSSH's plain rename is a link and an unlink. `in_one_step` avoids that, but overwrites."""
+        paths = self._path(path) + self._path(to)
+        if in_one_step and self._has_posix_rename:
+            self._change(sftp.CMD_EXTENDED, _string(_POSIX_RENAME) + paths)
+        else:
+            self._change(sftp.CMD_RENAME, paths)
+
+    def delete(self, path: str) -> None:
+        self._change(sftp.CMD_REMOVE, self._path(path))
+
     @contextlib.contextmanager
     def open_directory(self, path: str) -> Iterator[bytes]:
-        handle = self._open(sftp.CMD_OPENDIR, _path(path))
+        handle = self._open(sftp.CMD_OPENDIR, self._path(path))
         try:
             yield handle
         finally:
@@ -111,7 +152,7 @@ class Session:
 
     @contextlib.contextmanager
     def open_file(self, path: str) -> Iterator[bytes]:
-        handle = self._open(sftp.CMD_OPEN, _path(path) + struct.pack(">II", sftp.SFTP_FLAG_READ, 0))
+        handle = self._open(sftp.CMD_OPEN, self._path(path) + struct.pack(">II", sftp.SFTP_FLAG_READ, 0))
         try:
             yield handle
         except BaseException:
@@ -150,6 +191,16 @@ class Session:
         if len(block) > length:
             raise self._not_sftp()
         return block
+
+    def _path(self, path: str) -> bytes:
+        if (rest := below_home(path)) is not None:
+            path = f"{self.home}/{rest}"
+        return _string((path.rstrip("/") or "/").encode(errors="surrogateescape"))
+
+    def _change(self, kind: int, request: bytes) -> None:
+        (reply,) = self._exchange([_Packet(kind, request)])
+        if not _has_status(reply, sftp.SFTP_OK):
+            raise self._error_in(reply)
 
     def _attributes(self, kind: int, request: bytes) -> Attributes:
         body = self._ask(kind, request, sftp.CMD_ATTRS)
@@ -207,12 +258,15 @@ class Session:
     def _expect(self, reply: _Packet, kind: int) -> bytes:
         if reply.kind == kind:
             return reply.body
+        raise self._error_in(reply)
+
+    def _error_in(self, reply: _Packet) -> OSError | StoreError:
         if reply.kind != sftp.CMD_STATUS or len(reply.body) < 4:
-            raise self._not_sftp()
+            return self._not_sftp()
         # Use only the status code, because the server's text may differ from one poll to the next.
         if number := _ERRNO.get(uint32(reply.body)[0]):
-            raise OSError(number, os.strerror(number))
-        raise OSError(errno.EIO, "The server reported a failure")
+            return OSError(number, os.strerror(number))
+        return OSError(errno.EIO, "The server reported a failure")
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
@@ -242,11 +296,11 @@ class Session:
 
 
 def _is_end(reply: _Packet) -> bool:
-    return reply.kind == sftp.CMD_STATUS and reply.body[:4] == struct.pack(">I", sftp.SFTP_EOF)
+    return _has_status(reply, sftp.SFTP_EOF)
 
 
-def _path(path: str) -> bytes:
-    return _string((path.rstrip("/") or "/").encode(errors="surrogateescape"))
+def _has_status(reply: _Packet, code: int) -> bool:
+    return reply.kind == sftp.CMD_STATUS and reply.body[:4] == struct.pack(">I", code)
 
 
 def _string(data: bytes) -> bytes:

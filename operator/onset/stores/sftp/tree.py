@@ -8,7 +8,9 @@ from contextlib import closing, suppress
 from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG, S_IXUSR
 
 from onset.rules.files.entry import Entry
+from onset.rules.files.traits import below_home
 from onset.stores.base import shown
+from onset.stores.removal import TEMPORARY_PREFIX
 from onset.stores.sftp.attributes import Attributes, Child
 from onset.stores.sftp.session import Session
 from onset.stores.walk import ABSENT, Batch, Stat, is_utf8, unreadable
@@ -65,16 +67,21 @@ class RemoteTree:
             return path
 
     def hint(self, missing: str) -> str:
-        home = self.resolve(".").rstrip("/")
+        home = self._session.home
+        if below_home(missing) is not None:
+            return "" if home == "." else f"The account's home is {shown(home or '/')}."
         if not home.startswith("/") or missing.startswith(home + "/"):
             return ""
-        return f"Paths begin at the server's root, and the account's home is {shown(home)}."
+        return f"Paths begin at the server's root. For the account's home, which is {shown(home)}, begin with ~/."
 
     def _sort(self, directory: str, children: list[Child]) -> Batch:
         batch = Batch([], [], [])
         for name, mode, size, modified_ns, letter in children:
             # A server can send any name, including one that leads out of the directory.
             if name in ("", ".", "..") or "/" in name or "\0" in name:
+                continue
+            # The path /~ stands for the home, so it can't also name an entry of the root.
+            if name.startswith(TEMPORARY_PREFIX) or (name == "~" and directory == "/"):
                 continue
             kind = S_IFMT(mode)
             if kind in (0, S_IFLNK) or not (name.isascii() or is_utf8(name)):

@@ -1,81 +1,20 @@
-"""A mounted volume."""
+"""Reading the directories and files of a mounted volume."""
 
 import errno
 import math
 import os
-import threading
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, wait
-from queue import SimpleQueue
+from collections.abc import Generator, Iterator
 from stat import S_ISREG
-from typing import BinaryIO, TypeVar
 
-from onset.api.connection import Volume
-from onset.api.filetrigger import Compare
-from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry
-from onset.rules.files.matching import PathMatcher
-from onset.stores.base import CHUNK_ENTRIES, Gap, StoreError, deleted, in_chunks, overwritten
-from onset.stores.walk import ABSENT, Batch, Outside, Stat, Walk, is_utf8, unreadable
-
-T = TypeVar("T")
+from onset.stores.base import CHUNK_ENTRIES, deleted, overwritten
+from onset.stores.removal import TEMPORARY_PREFIX
+from onset.stores.walk import ABSENT, Batch, Outside, Stat, is_utf8, unreadable
 
 _BLOCK_BYTES = 256 * 1024
 
 
-class VolumeStore:
-    def __init__(self, spec: Volume, patience: float) -> None:
-        self._mount_path = spec.mount_path.rstrip("/")
-        self._patience = patience
-        self._stuck: dict[object, threading.Thread] = {}
-
-    def scan(self, matchers: Sequence[PathMatcher], compare: Compare = Compare.AUTO) -> Iterator[list[Entry] | Gap]:
-        tree = _Mount(self._mount_path)
-        return self._with_timeout(matchers[0].listing_key, tree, in_chunks(Walk(tree, matchers)))
-
-    def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
-        tree = _Mount(self._mount_path)
-        for block in self._with_timeout(path, tree, tree.content(path, version)):
-            into.write(block)
-
-    def close(self) -> None:
-        pass
-
-    def _with_timeout(self, task: object, tree: "_Mount", steps: Generator[T, None, None]) -> Iterator[T]:
-        """Runs the steps on a thread that can be abandoned, because a call into a dead NFS mount can hang forever."""
-        timed_out = StoreError(Reason.TIMED_OUT, f"The volume did not answer within {self._patience:g}s.")
-        if (earlier := self._stuck.get(task)) and earlier.is_alive():
-            raise timed_out
-        self._stuck.pop(task, None)
-        requests: SimpleQueue[Future[T | None] | None] = SimpleQueue()
-        worker = threading.Thread(target=_serve, args=(requests, steps), name="volume", daemon=True)
-        worker.start()
-        try:
-            while True:
-                requests.put(step := Future[T | None]())
-                position = tree.position
-                while not wait([step], self._patience).done:
-                    if tree.position is position:
-                        self._stuck[task] = worker
-                        raise timed_out
-                    position = tree.position
-                if (result := step.result()) is None:
-                    return
-                yield result
-        finally:
-            requests.put(None)
-
-
-def _serve(requests: "SimpleQueue[Future[T | None] | None]", steps: Generator[T, None, None]) -> None:
-    while request := requests.get():
-        try:
-            request.set_result(next(steps, None))
-        except Exception as error:
-            request.set_exception(error)
-    steps.close()
-
-
-class _Mount:
+class Mount:
     most_probes = math.inf
 
     def __init__(self, mount_path: str) -> None:
@@ -100,6 +39,8 @@ class _Mount:
         new = tuple.__new__  # Entry() itself would cost a Python call for each file.
         for child in children:
             self.position = name = child.name
+            if name.startswith(TEMPORARY_PREFIX):
+                continue
             try:
                 if not (name.isascii() or is_utf8(name)):
                     unclear.append(name)
