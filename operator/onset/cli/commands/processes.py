@@ -82,3 +82,11 @@ def fetch() -> None:
     from onset.fetch import main
 
     raise typer.Exit(main())
+
+
+@app.command("after-success")
+def after_success() -> None:
+    """Move or delete the files of Runs that have succeeded. The operator starts this in a Job."""
+    from onset.after_success import main
+
+    raise typer.Exit(main())
