@@ -14,3 +14,14 @@ def apply_example(space, *files, servers=None):
                 space.connect(name_of(manifest), server)
             else:
                 space.apply(manifest)
+
+
+def hurry(space, trigger, **poll):
+    """The examples poll and settle at a pace meant for real partners."""
+    sources = [source | {"settle": "1s"} for source in space.get("FileTrigger", trigger)["spec"]["sources"]]
+    space.edit("FileTrigger", trigger, sources=sources, poll={"interval": "1s", "maxInterval": "2s", **poll})
+    space.await_ready("FileTrigger", trigger)
+
+
+def printed(space, pipeline, count=1):
+    return [space.output_of(name_of(run)) for run in space.await_runs(pipeline, count, "Succeeded")]

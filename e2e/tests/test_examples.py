@@ -4,20 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from e2e.support.examples import apply_example
+from e2e.support.examples import apply_example, hurry, printed
 from e2e.support.kube import ROOT, condition, instant, name_of, now, setting, until
 from tests.servers import Nginx
-
-
-def hurry(space, trigger, **poll):
-    """The examples poll and settle at a pace meant for real partners."""
-    sources = [source | {"settle": "1s"} for source in space.get("FileTrigger", trigger)["spec"]["sources"]]
-    space.edit("FileTrigger", trigger, sources=sources, poll={"interval": "1s", "maxInterval": "2s", **poll})
-    space.await_ready("FileTrigger", trigger)
-
-
-def printed(space, pipeline, count=1):
-    return [space.output_of(name_of(run)) for run in space.await_runs(pipeline, count, "Succeeded")]
 
 
 def test_the_schedules(open_space):

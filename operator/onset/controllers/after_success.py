@@ -176,7 +176,7 @@ async def _forget_taken(
     context: Context, connection: str, location: str, runs: Sequence[Run], plan: Plan, result: Result
 ) -> None:
     """A marker that has been replaced is forgotten too, which leaves its set to the next Run."""
-    by_trigger: dict[str, set[handed.Record]] = {}
+    by_trigger: dict[str, set[bytes]] = {}
     causes = {run.uid: (context.trigger_of(run) or run.spec.event.trigger) for run in runs}
     for position, task in enumerate(plan.tasks):
         taken = task.files if position in result.done else task.markers if position in result.replaced else []

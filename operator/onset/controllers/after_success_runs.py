@@ -40,15 +40,14 @@ def is_needed(context: Context, run: Run) -> bool:
 
 def files_in_flight(context: Context, trigger: FileTrigger, ledger: TriggerLedger) -> set[bytes]:
     """The places of the files that unfinished Runs or afterSuccess are working on. Empty while they can only be few."""
-    known = handed.versions_in(ledger)
-    if len(known) < limits.FILES_BEFORE_AFTER_SUCCESS:
+    if len(handed.records_in(ledger)) < limits.FILES_BEFORE_AFTER_SUCCESS:
         return set()
     where = (trigger.kind.name, trigger.namespace, trigger.name)
     runs = context.runs_of_trigger(*where, index.after_success_of)
     runs += context.runs_of_trigger(*where, lambda kind, name: index.unfinished_by(kind, name, identity_of(trigger)))
     connections = {source.name: source.connection for source in trigger.spec.sources}
     files = (file for run in runs for file in run.spec.event.files or ())
-    return {handed.place_of(connections.get(file.source, ""), file.path) for file in files} & known.keys()
+    return {handed.place_of(connections.get(file.source, ""), file.path) for file in files} & handed.places_in(ledger)
 
 
 def backlog_of(context: Context, trigger: FileTrigger) -> AfterSuccessBacklog | None:

@@ -1,11 +1,11 @@
 """The files that a trigger has handed to Runs, and that afterSuccess has yet to take.
 
-Anyone can write a Run's event, so afterSuccess takes only the files that the Ledger lists here. Each has a record of
-ten bytes: a digest of its Connection and path, and one of its store and version. The oldest comes first.
+Anyone can write a Run's event, so afterSuccess takes only the files that the Ledger lists here, oldest first. A record
+has ten bytes: a digest of the file's *place*, which is its Connection and path, and one of its store and version.
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
@@ -17,26 +17,27 @@ from onset.rules.files.file_arrivals import FileArrivals
 
 _PLACE_BYTES, _VERSION_BYTES = 6, 4
 
-Record = tuple[bytes, bytes]
-
 
 def place_of(connection: str, path: str) -> bytes:
     return _digest(connection, path, _PLACE_BYTES)
 
 
-def record_of(connection: str, location: str, path: str, version: str) -> Record:
-    return place_of(connection, path), _digest(location, version, _VERSION_BYTES)
+def record_of(connection: str, location: str, path: str, version: str) -> bytes:
+    return place_of(connection, path) + _digest(location, version, _VERSION_BYTES)
 
 
 def connections_with_files_of(run: Run, ledger: TriggerLedger) -> list[str]:
-    known, files = versions_in(ledger), list(run.spec.event.files or ())
+    known, files = places_in(ledger), list(run.spec.event.files or ())
     connections = {source.scope.connection for source in ledger.config.sources.values()} if ledger.config else ()
     return sorted(name for name in connections if any(place_of(name, file.path) in known for file in files))
 
 
-def versions_in(ledger: TriggerLedger) -> Mapping[bytes, bytes]:
-    """By place."""
-    return _decoded(ledger.handed or "")
+def records_in(ledger: TriggerLedger) -> Collection[bytes]:
+    return _decoded(ledger.handed or "")[0]
+
+
+def places_in(ledger: TriggerLedger) -> frozenset[bytes]:
+    return _decoded(ledger.handed or "")[1]
 
 
 def is_behind(in_flight: Collection[bytes]) -> bool:
@@ -48,20 +49,19 @@ def with_outbox(ledger: TriggerLedger, files: FileArrivals, in_flight: Collectio
     """Past the limit, the oldest files whose Runs didn't succeed are forgotten. Those stay at their source."""
     if not any(source.after_success for source in files.trigger.spec.sources):
         return ledger.but(handed=None) if ledger.handed else ledger
-    if not (new := dict(_records_in_outbox(ledger, files))):
+    if not (new := dict.fromkeys(_records_in_outbox(ledger, files))):
         return ledger
-    versions = {place: version for place, version in versions_in(ledger).items() if place not in new}
-    surplus = max(len(versions) + len(new) - limits.HANDED_FILES, 0)
-    for place in list(islice((place for place in versions if place not in in_flight), surplus)):
-        del versions[place]
-    return ledger.but(handed=_encoded((versions | new).items()))
+    old = [record for record in records_in(ledger) if record not in new]
+    surplus = max(len(old) + len(new) - limits.HANDED_FILES, 0)
+    forgotten = set(islice((record for record in old if record[:_PLACE_BYTES] not in in_flight), surplus))
+    return ledger.but(handed=_encoded(record for record in (*old, *new) if record not in forgotten))
 
 
-def without(ledger: TriggerLedger, records: Collection[Record]) -> TriggerLedger:
-    return ledger.but(handed=_encoded(record for record in versions_in(ledger).items() if record not in records))
+def without(ledger: TriggerLedger, records: Collection[bytes]) -> TriggerLedger:
+    return ledger.but(handed=_encoded(record for record in records_in(ledger) if record not in records))
 
 
-def _records_in_outbox(ledger: TriggerLedger, files: FileArrivals) -> Iterator[Record]:
+def _records_in_outbox(ledger: TriggerLedger, files: FileArrivals) -> Iterator[bytes]:
     for arrival in (arrival for dispatch in ledger.outbox for arrival in dispatch.arrivals):
         bound, file = files.coverage.source_of_arrival(arrival), arrival.file
         if bound and file and bound.source.after_success and not arrival.reused:
@@ -75,10 +75,11 @@ def _digest(scope: str, text: str, size: int) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _decoded(text: str) -> Mapping[bytes, bytes]:
+def _decoded(text: str) -> tuple[dict[bytes, None], frozenset[bytes]]:
     data, size = b64decode(text), _PLACE_BYTES + _VERSION_BYTES
-    return {data[at : at + _PLACE_BYTES]: data[at + _PLACE_BYTES : at + size] for at in range(0, len(data), size)}
+    records = dict.fromkeys(data[start : start + size] for start in range(0, len(data), size))
+    return records, frozenset(record[:_PLACE_BYTES] for record in records)
 
 
-def _encoded(records: Iterable[Record]) -> str | None:
-    return b64encode(b"".join(place + version for place, version in records)).decode() or None
+def _encoded(records: Iterable[bytes]) -> str | None:
+    return b64encode(b"".join(records)).decode() or None

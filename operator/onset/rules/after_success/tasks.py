@@ -51,14 +51,14 @@ def tasks_of(
 
     `shared_markers` stay for now, because another part of the set has yet to be dealt with.
     """
-    known = handed.versions_in(ledger)
+    known = handed.records_in(ledger)
 
     def source_if_handed(file: EventFile) -> BoundSource | None:
         bound = coverage.source_of_entry(file)
         if not (bound and file.version and bound.source.connection == connection):
             return None
-        place, version = handed.record_of(connection, bound.store.location, file.path, file.version)
-        return bound if bound.source.after_success and known.get(place) == version else None
+        record = handed.record_of(connection, bound.store.location, file.path, file.version)
+        return bound if bound.source.after_success and record in known else None
 
     tasks, alone = [], []
     for marker, files in _sets_in(run.spec.event.files or ()):
@@ -106,7 +106,7 @@ def _removal(file: EventFile, fired: EventFile, bound: BoundSource) -> Removal:
     return Removal(path=file.path, version=version, to=to)
 
 
-def records_of(files: Sequence[FileVersion], connection: str, location: str) -> set[handed.Record]:
+def records_of(files: Sequence[FileVersion], connection: str, location: str) -> set[bytes]:
     return {handed.record_of(connection, location, file.path, file.version) for file in files}
 
 
