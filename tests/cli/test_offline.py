@@ -83,7 +83,12 @@ def test_crds_prints_them_all(onset):
 
 def test_every_command_for_people_shows_examples(onset):
     commands = [each for group in app.registered_groups for each in group.typer_instance.registered_commands]
-    names = {each.name or each.callback.__name__ for each in commands} - {"operator", "sensor", "fetch", "after-success"}
+    names = {each.name or each.callback.__name__ for each in commands} - {
+        "operator",
+        "sensor",
+        "fetch",
+        "after-success",
+    }
     assert [name for name in names if f"onset {name}" not in onset(name, "-h").stdout.partition("Examples:")[2]] == []
 
 

@@ -15,6 +15,7 @@ from onset.kube.client import Client
 from onset.kube.transport import AlreadyExists, ApiError
 from onset.rules import names
 from onset.rules.files import first_listing, handover, polling, reporting, seen
+from onset.rules.files.completeness import Completeness
 from onset.rules.files.diff import DiffResult, KnownChunks, ListingDiff
 from onset.rules.files.entry import past_limits
 from onset.rules.files.markers import MarkerSets, PendingMarker
@@ -49,7 +50,7 @@ class Source:
         self._first_seen: dict[str, datetime] | None = None
         """Of the settling files, by path. None until the first listing."""
         self._last_listing: datetime | None = None
-        self._completeness = polling.Completeness()
+        self._completeness = Completeness()
         self._pending_markers: tuple[int, list[PendingMarker]] = (0, [])
         """With the epoch that they are for."""
         self.settles_at: datetime | None = None
@@ -134,7 +135,10 @@ class Source:
         )
         after = reporting.with_answer(after, polled.marker_request, sets, accepted)
         has_news = bool(accepted.changes) or after != state
-        complete_through = self._completeness.after(listing, accepted, result.overflow)
+        completeness = self._completeness.after(listing, accepted, result.overflow)
+        # If the write fails, the accepted files will seem new, although they have been there for longer.
+        self._completeness = completeness.without_last_listing()
+        complete_through = completeness.through
         after = after.but(
             listed_at=began.replace(microsecond=0),
             complete_through=complete_through.replace(microsecond=0) if complete_through else state.complete_through,
@@ -153,7 +157,8 @@ class Source:
                 cause = re.sub(r'"[^"]*" is forbidden: ', "", str(error))  # The page's name differs each time.
                 refusal = StoreError(Reason.LEDGER_REFUSED, f"The API server refuses the Report: {cause}")
                 await self.fail(polled, refusal, ended)
-        self._known_chunks, self._last_listing = result.known_chunks, began
+                completeness = self._completeness
+        self._known_chunks, self._last_listing, self._completeness = result.known_chunks, began, completeness
 
     def _settling_keys(
         self, polled: PolledSource, accepted: polling.AcceptedFiles, now: datetime

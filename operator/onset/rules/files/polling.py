@@ -181,25 +181,6 @@ def awaiting_marker_paths(diff: DiffResult) -> list[str] | None:
     return sorted(left)[:SAMPLE_PATHS] or None
 
 
-class Completeness:
-    """Up to which time a source has reported every file, although newer ones may be settling."""
-
-    def __init__(self) -> None:
-        self._last_listing: datetime | None = None
-        self._listing_before: dict[datetime, datetime | None] = {}
-        """For each time at which settling files were first seen, when the listing before that one began."""
-
-    def after(self, listing: tuple[datetime, datetime], accepted: AcceptedFiles, overflow: int) -> datetime | None:
-        """None if this listing doesn't tell."""
-        known, self._last_listing = self._listing_before | {listing[1]: self._last_listing}, listing[0]
-        self._listing_before = {since: known.get(since) for _, since in accepted.settling.values()}
-        if overflow:
-            self._last_listing = None  # The files that didn't fit will seem new later.
-        if overflow or None in self._listing_before.values():
-            return None
-        return earliest(listing[0], *self._listing_before.values())
-
-
 def took_everything(result: AcceptedFiles, unreadable: Collection[str]) -> bool:
     """Whether the listing left no file behind, so that it may be the last one after `end`."""
     return not (result.unsettled or result.held_back or unreadable)
