@@ -1,7 +1,7 @@
 """Schedules: create the Run, and only then record its time."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from onset.api import kinds
 from onset.api.kinds import Pipeline, Run, Schedule
@@ -20,6 +20,9 @@ from onset.rules.schedules import firing, reserve
 from onset.rules.times import timetable_of
 from onset.rules.triggers import summaries
 from onset.rules.validation.checks import schedule_problems
+
+# A Run in reserve starts without its Schedule. In a crowded second, the gates should all have their passes first.
+_AFTER_THE_GATE = timedelta(milliseconds=1)
 
 
 async def reconcile(context: Context, key: Key) -> datetime | None:
@@ -58,7 +61,7 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     if due and target.pipeline and target.room > 0:
         early = await _make_ahead(context, schedule, target.pipeline, due)
     if due and any(event_time(run) + firing.delay_of(schedule) == due for run in reserve_of(context, schedule)):
-        due += reserve.time_for_the_gates(status.next_times or ())
+        due += _AFTER_THE_GATE
     return earliest(due, early, wake)
 
 

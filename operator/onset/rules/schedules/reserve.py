@@ -58,9 +58,3 @@ def overtaken(reserve: Sequence[Run], own_runs: Sequence[Run], now: datetime) ->
 
 def _version(schedule: Schedule) -> str:
     return f"{schedule.uid}/{schedule.generation}"
-
-
-def time_for_the_gates(next_times: Sequence[datetime]) -> timedelta:
-    """How long a Schedule waits to record a time whose Run is in reserve, so that the crowd's Jobs are made first."""
-    is_frequent = len(next_times) > 1 and next_times[1] - next_times[0] < 3 * LEAD
-    return timedelta(milliseconds=1) if is_frequent else LEAD / 2
