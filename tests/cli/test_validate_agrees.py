@@ -7,7 +7,7 @@ import pytest
 
 from onset.api import kinds
 from onset.api.run import Phase, TriggerRef
-from onset.cli.manifests.files import Manifest
+from onset.cli.manifests.inputs import Manifest
 from onset.cli.manifests.validation import complaints_about, own_objects
 from onset.cli.manifests.yaml_reader import node_of
 from onset.rules.runs import gate

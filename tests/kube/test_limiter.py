@@ -13,8 +13,8 @@ from tests.kube.support import Scripted, clock, elapsed, in_virtual_time, start
 CONNECTIONS = 16
 
 
-def send(paced, count=1, path="routine", method="PUT", *, urgent=False):
-    return [start(paced.send(Request(method, path, urgent=urgent or path == "urgent"))) for _ in range(count)]
+def send(paced, count=1, path="routine", method="PUT"):
+    return [start(paced.send(Request(method, path, urgent=path == "urgent"))) for _ in range(count)]
 
 
 def sent_at(server, path):
@@ -29,19 +29,8 @@ def throttled(seconds=None):
 async def test_a_few_requests_go_at_once_and_urgent_ones_first():
     server = Scripted(latency=1)
     paced = LimitedTransport(server)
-    await asyncio.gather(*send(paced, 2 * CONNECTIONS, method="GET"), *send(paced, 1, "urgent"))
+    await asyncio.gather(*send(paced, 2 * CONNECTIONS), *send(paced, 1, "urgent"))
     assert (sent_at(server, "routine"), sent_at(server, "urgent")) == ([0] * 16 + [1] * 15 + [2], [1])
-
-
-@in_virtual_time
-async def test_routine_writes_of_one_kind_leave_connections_for_other_kinds_and_for_urgent_writes():
-    server = Scripted(latency=1)
-    paced, runs, schedules = LimitedTransport(server), "/namespaces/a/runs/x/status", "/namespaces/a/schedules/x/status"
-    flood = send(paced, 12, runs)
-    await asyncio.sleep(0.5)
-    await asyncio.gather(*flood, *send(paced, 1, schedules), *send(paced, 8, jobs_in("a"), urgent=True))
-    assert sent_at(server, runs) == [0] * 4 + [1] * 4 + [2] * 4
-    assert sent_at(server, schedules) + sent_at(server, jobs_in("a")) == [0.5] * 9
 
 
 @in_virtual_time
@@ -91,11 +80,11 @@ async def test_other_failures_reach_the_caller(error, tries):
 async def test_requests_that_fail_or_are_cancelled_give_their_connections_back(after):
     server = Scripted(*[ApiError(500, "broken")] * 8, latency=1)
     paced = LimitedTransport(server)
-    first, waiting = send(paced, CONNECTIONS, "urgent"), send(paced, CONNECTIONS, "urgent")
+    first, waiting = send(paced, CONNECTIONS), send(paced, CONNECTIONS)
     first[0].add_done_callback(lambda _: [task.cancel() for task in waiting])
     asyncio.get_running_loop().call_later(after, first[0].cancel)
     await asyncio.gather(*first, *waiting, return_exceptions=True)
-    await asyncio.gather(*send(paced, CONNECTIONS + 1, "later", urgent=True))
+    await asyncio.gather(*send(paced, CONNECTIONS + 1, "later"))
     assert sent_at(server, "later") == [1] * CONNECTIONS + [2]
 
 
@@ -107,9 +96,7 @@ async def test_the_lease_is_checked_just_before_each_write_however_long_it_waite
 
     server = Scripted(throttled(), latency=1)
     paced = LimitedTransport(server, check)
-    results = await asyncio.gather(
-        *send(paced, CONNECTIONS + 1, "urgent"), *send(paced, method="GET"), return_exceptions=True
-    )
+    results = await asyncio.gather(*send(paced, CONNECTIONS + 1), *send(paced, method="GET"), return_exceptions=True)
     assert [n for n, each in enumerate(results) if isinstance(each, NotLeader)] == [0, CONNECTIONS]
     assert [each.method for each in server.requests] == ["PUT"] * CONNECTIONS + ["GET"]
 
@@ -157,7 +144,7 @@ async def test_namespaces_whose_requests_hang_add_no_wait_for_a_quiet_one(troubl
         for _ in range(40):
             start(paced.send(Request(method, jobs_in(f"bad-{number}"), urgent=True)))
     await asyncio.sleep(5)
-    await asyncio.gather(*send(paced, at_once, jobs_in("quiet"), urgent=True))
+    await asyncio.gather(*send(paced, at_once, jobs_in("quiet")))
     assert server.times == [5] * at_once
 
 

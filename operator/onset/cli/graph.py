@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Literal
 
 from onset.api import kinds
-from onset.cli.manifests.files import read_manifests
+from onset.cli.manifests.inputs import read_manifests
 from onset.cli.manifests.validation import own_objects
 from onset.cli.output import print_data, remark, say
 from onset.explain.diagram import Item, as_mermaid, as_tree, diagram_of

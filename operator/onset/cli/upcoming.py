@@ -9,7 +9,7 @@ from onset.api import kinds
 from onset.api.problems import Invalid
 from onset.api.scalars import format_duration, format_time
 from onset.api.schedule import ScheduleSpec
-from onset.cli.manifests.files import is_file, read_manifests
+from onset.cli.manifests.inputs import is_file, read_manifests
 from onset.cli.manifests.validation import errors_within, own_objects
 from onset.cli.output import Format, paragraph, print_data, remark, say
 from onset.explain.errors import CommandError

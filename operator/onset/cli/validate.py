@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from onset.cli.manifests.files import read_manifests
+from onset.cli.manifests.inputs import read_manifests
 from onset.cli.manifests.validation import complaints_about, own_objects
 from onset.cli.output import Format, print_data, say
 from onset.text import plural

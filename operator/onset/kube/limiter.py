@@ -5,7 +5,6 @@ import heapq
 import itertools
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from weakref import WeakValueDictionary
 
 from onset.kube.transport import ApiError, Reply, Request, Transport
 
@@ -21,8 +20,6 @@ _HEAD_START_SECONDS = 15
 # for such a chain to end, because it would compete with the chain for the server.
 _CHAIN_GAP_SECONDS = 0.05
 _GAPS_GIVEN = 4
-# More would only lengthen the server's queue, in which an urgent write must wait as well.
-_ROUTINE_WRITES_OF_A_KIND = 4
 _THROTTLED_RETRIES = 4
 
 
@@ -33,20 +30,16 @@ class LimitedTransport:
         self._connections = _Connections()
         self._chains: Counter[str] = Counter()
         """By namespace, the urgent writes that are under way or have only just ended."""
-        self._routine_turns: WeakValueDictionary[tuple[str, str], asyncio.Semaphore] = WeakValueDictionary()
-        """By namespace and kind, so that a Schedule's status doesn't wait behind those of a thousand Runs."""
 
     async def send(self, request: Request) -> Reply:
-        namespace, _, rest = request.path.partition("/namespaces/")[2].partition("/")
+        namespace = request.path.partition("/namespaces/")[2].partition("/")[0]
         if request.method == "GET":
             return await self._send_in_turn(request, namespace)
         if not request.urgent:
             for _ in range(_GAPS_GIVEN):
                 if self._chains[namespace]:
                     await asyncio.sleep(_CHAIN_GAP_SECONDS)
-            line = (namespace, rest.partition("/")[0])
-            async with self._routine_turns.setdefault(line, asyncio.Semaphore(_ROUTINE_WRITES_OF_A_KIND)):
-                return await self._send_in_turn(request, namespace)
+            return await self._send_in_turn(request, namespace)
         self._chains[namespace] += 1
         try:
             return await self._send_in_turn(request, namespace)

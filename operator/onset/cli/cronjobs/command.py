@@ -7,7 +7,7 @@ from onset.api.problems import Invalid
 from onset.api.resource import Kind, Nothing
 from onset.cli.cronjobs.conversion import COMMON_DIFFERENCES, Settings, convert
 from onset.cli.cronjobs.finding import RENDER_FIRST, is_cronjob, out_of_reach
-from onset.cli.manifests.files import Manifest, is_file, read_manifests
+from onset.cli.manifests.inputs import Manifest, is_file, read_manifests
 from onset.cli.manifests.yaml_reader import node_of
 from onset.cli.output import Format, as_list, print_data, print_documents, remark
 from onset.explain.errors import CommandError

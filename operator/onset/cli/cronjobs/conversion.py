@@ -13,7 +13,7 @@ from onset.api.problems import FieldError, Invalid, parse
 from onset.api.scalars import Flag, Integer, Name, Timestamp, format_duration, format_time
 from onset.cli.cronjobs.cleaning import as_stored, cleaned_template, own_marks
 from onset.cli.cronjobs.times import Times, daylight_saving_notes, read_schedule
-from onset.cli.manifests.files import Manifest
+from onset.cli.manifests.inputs import Manifest
 from onset.cli.manifests.object_checks import check_object
 from onset.cli.manifests.validation import errors_within
 from onset.cli.manifests.yaml_reader import node_of

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from onset.api.problems import FieldError
-from onset.cli.manifests.files import Complaint, Manifest
+from onset.cli.manifests.inputs import Complaint, Manifest
 from onset.cli.manifests.yaml_reader import Node
 
 RENDER_FIRST = (

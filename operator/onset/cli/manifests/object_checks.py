@@ -11,7 +11,7 @@ from onset.api.base import Json, Spec
 from onset.api.problems import FieldError, Invalid, parse
 from onset.api.resource import AnyKind, AnyResource
 from onset.api.scalars import Name
-from onset.cli.manifests.files import Manifest
+from onset.cli.manifests.inputs import Manifest
 from onset.cli.manifests.salvage import Salvage, salvage
 from onset.text import did_you_mean, quoted
 

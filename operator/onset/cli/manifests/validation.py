@@ -13,7 +13,7 @@ from onset.api.reasons import Reason
 from onset.api.resource import AnyKind
 from onset.api.run import RunSpec
 from onset.api.sensor_config import Scope
-from onset.cli.manifests.files import Complaint, Manifest
+from onset.cli.manifests.inputs import Complaint, Manifest
 from onset.cli.manifests.object_checks import Checked, check_object
 from onset.rules.files.sources import matcher_of
 from onset.rules.runs import parameters

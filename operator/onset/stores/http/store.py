@@ -15,7 +15,7 @@ from onset.rules.files.matching import PathMatcher
 from onset.rules.files.traits import traits_of
 from onset.stores.base import Gap, GapKind, LoginRejectedForPath, Removed, StoreError, deleted, shown
 from onset.stores.headers import is_temporary, retry_after, stated_length, time_in, whole_range
-from onset.stores.http import pages
+from onset.stores.http import web_pages
 from onset.stores.http.addresses import follow, origin, without_secrets
 from onset.stores.http.body import Body, Limit, encoding_for_download, has_ambiguous_label, is_labelled_gzip
 from onset.stores.http.login import login_headers
@@ -144,7 +144,7 @@ class HttpStore:
 
     def _look_for_page(self, path: str, head: Reply, header: str) -> None:
         """Reads the start of the body, unless the headers rule out a web page."""
-        if not pages.may_be_page(head.headers) or stated_length(head.headers) > COMPARING.size:
+        if not web_pages.may_be_page(head.headers) or stated_length(head.headers) > COMPARING.size:
             if header in head.headers:  # An error message has no such header.
                 self._gives_data.setdefault(path, True)
             return
@@ -157,10 +157,10 @@ class HttpStore:
         url = self._url_of(path)
         body = Body(url, reply, limit, is_gzip_file=is_gzip_file)
         was_data = self._gives_data.get(path, False)
-        if not pages.is_page(reply.headers, start := body.start):
-            if not pages.is_remark(reply.headers, start):
+        if not web_pages.is_page(reply.headers, start := body.start):
+            if not web_pages.is_remark(reply.headers, start):
                 self._gives_data.setdefault(path, True)
-        elif fault := pages.objection(url, reply.request.url, reply.headers, start, was_data=was_data):
+        elif fault := web_pages.objection(url, reply.request.url, reply.headers, start, was_data=was_data):
             raise self._unexpected_page(path, fault)
         elif self._is_catch_all(path, final := reply.request.url, start):
             raise self._unexpected_page(path, f"redirects to {without_secrets(final)}, as a made-up address does")
@@ -172,10 +172,10 @@ class HttpStore:
         """A control request has no login, so that it can't count as a failed one. If it fails, it shows nothing."""
         if self._own_pages.get(path) == page:
             return False
-        controls, answered = pages.control_addresses(self._url_of(path), page, start), 0
+        controls, answered = web_pages.control_addresses(self._url_of(path), page, start), 0
         for control in controls:
             with suppress(StoreError), closing(self._follow("GET", control, {}, {})) as reply:
-                if pages.is_same_page((page, start), (reply.request.url, Body(control, reply, COMPARING).start)):
+                if web_pages.is_same_page((page, start), (reply.request.url, Body(control, reply, COMPARING).start)):
                     return True
                 answered += not is_temporary(reply.status)
         if answered == len(controls):
@@ -226,7 +226,7 @@ class HttpStore:
     def _exists(self, path: str, reply: Reply) -> bool:
         final, wait = reply.request.url, retry_after(reply.headers)
         answer = f"{self._name(path)} answered {reply.status} {responses.get(reply.status, '')}".strip()
-        if pages.ends_at_sign_in(self._url_of(path), final):
+        if web_pages.ends_at_sign_in(self._url_of(path), final):
             raise self._unexpected_page(path, f"redirects to {without_secrets(final)}, which is a sign-in page")
         if reply.status == 206 and not whole_range(reply.headers.get("Content-Range", "")):
             raise StoreError(Reason.BAD_RESPONSE, f"{answer}, with only a part of the file.")
