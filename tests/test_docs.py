@@ -14,7 +14,7 @@ from onset.api.reasons import Reason
 from onset.api.schedule import TIME_FORMS
 from onset.api.schema import schema_of
 from onset.cli.main import app
-from onset.cli.manifests.files import read_manifests
+from onset.cli.manifests.inputs import read_manifests
 from onset.cli.manifests.validation import complaints_about, own_objects
 from onset.cli.manifests.yaml_reader import Unreadable, read_documents
 from tools.files import ROOT

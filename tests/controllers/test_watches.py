@@ -425,3 +425,15 @@ async def test_a_deeply_nested_object_stops_no_list_and_no_watch(api, monkeypatc
     assert {str(each.parsed) for each in cache.all(PIPELINE)} == {
         "spec.jobTemplate: is nested more than 32 levels deep"
     }
+
+
+async def test_watches_that_are_renewed_do_not_wait_in_line(api, monkeypatch):
+    api.watch_seconds = 0.2
+    async with running(api) as (informer, _):
+        while not informer._openings.locked():
+            await informer._openings.acquire()
+        since = now()
+        async with asyncio.timeout(30):
+            while min(informer._last_watches.values()) < since + 0.5:
+                await asyncio.sleep(0.05)
+        assert not informer._in_line

@@ -238,3 +238,13 @@ def test_an_address_that_works_once_is_downloaded_although_its_label_is_ambiguou
     answers = iter([(200, {"Content-Encoding": "gzip", "Content-Type": "application/octet-stream"}, PACKED)])
     with Website(lambda request: next(answers, (410, {}, b""))) as site:
         assert connect(site).read("/export") == CSV
+
+
+def test_a_passing_fault_does_not_decide_what_a_label_means(connect):
+    stored = (200, {"Content-Encoding": "gzip", "Content-Type": "application/x-tar"}, PACKED)
+    answers = iter([stored, (503, {}, b""), stored, stored])
+    with Website(lambda request: next(answers)) as site:
+        with pytest.raises(StoreError, match="503"):
+            connect(site).read("/blobs/42")
+        assert connect(site).read("/blobs/42") == PACKED
+        assert {request.command for request in site.requests} == {"GET"}

@@ -209,3 +209,13 @@ def test_a_portal_is_known_by_where_other_addresses_lead(connect, portal, guarde
 
     with Website(answer) as site:
         assert connect(site).failure("/app/export").reason == "UnexpectedPage"
+
+
+def test_a_portal_with_text_that_guards_one_directory(connect):
+    def answer(request):
+        if request.path == "/portal/":
+            return html(NEWS)
+        return to("/portal/") if request.path.startswith("/api/") else (404, {}, b"")
+
+    with Website(answer) as site:
+        assert connect(site).failure("/api/v2/export").reason == "UnexpectedPage"

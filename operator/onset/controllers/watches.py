@@ -11,7 +11,8 @@ tests/controllers/test_watches.py, before you raise the upper bound on kopf.
 import asyncio
 import itertools
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -23,7 +24,7 @@ from yarl import URL
 
 from onset.api import labels
 from onset.api.resource import AnyKind
-from onset.controllers.lists import Lists
+from onset.controllers.lists import Lists, Scope
 from onset.kube.decoding import decode
 from onset.kube.login import Login
 from onset.kube.serving import stop_on_signals
@@ -84,10 +85,14 @@ class KopfInformer:
         self._scopes = {kind.path(namespace): (kind, namespace) for kind, namespace in lists.scopes}
         self._last_watches = dict.fromkeys(lists.scopes, asyncio.get_running_loop().time())
         self._openings = asyncio.Semaphore(_OPENING_AT_ONCE)
+        self._in_line: set[Scope] = set()
 
     def stuck_for(self) -> float:
-        """The longest time, in seconds, that any kind has gone without a new watch."""
-        return asyncio.get_running_loop().time() - min(self._last_watches.values())
+        """The longest time, in seconds, that any kind has gone without a new watch. Waiting in line doesn't count."""
+        now = asyncio.get_running_loop().time()
+        return now - min(
+            (time for scope, time in self._last_watches.items() if scope not in self._in_line), default=now
+        )
 
     async def watch(self, stop: asyncio.Event) -> None:
         """Run kopf until `stop` is set, and restart it whenever it fails."""
@@ -128,13 +133,29 @@ class KopfInformer:
             # is at least as new. kopf's `field_selectors` setting can't do this, because it applies to watches too.
             # The server answers version 0 from memory. Otherwise it may read every object to find that none matches.
             request.url = request.url.update_query(fieldSelector="metadata.name=-", resourceVersion="0")
-        async with self._openings:
+        async with self._turn_to_list(scope) if scope and not watching else nullcontext():
             response = await send(request)
         if scope and response.ok and watching:
             self._last_watches[scope] = asyncio.get_running_loop().time()
         elif scope and response.ok:
             self._lists.ask_for(scope)
         return response
+
+    @asynccontextmanager
+    async def _turn_to_list(self, scope: Scope) -> AsyncIterator[None]:
+        """Only lists take turns. A watch follows its list, and kopf would give up on one that had to wait in line."""
+        clock = asyncio.get_running_loop().time
+        unwatched_for = clock() - self._last_watches[scope]
+        self._in_line.add(scope)
+        try:
+            await self._openings.acquire()
+        finally:
+            self._in_line.discard(scope)
+            self._last_watches[scope] = clock() - unwatched_for
+        try:
+            yield
+        finally:
+            self._openings.release()
 
     @property
     def _base(self) -> str:

@@ -214,12 +214,13 @@ def test_a_download_whose_login_was_rejected_holds_the_others_back(ready_since, 
         ("aab", "ab"),
         ("abc", [""]),
         (["a", "b", "c", "ad"], [""]),
+        (["ac", "bd", "ef", "ab"], [""]),
         (["xa", "xb", "xc"], ["xa", "xb", "xc"]),
     ],
 )
 def test_a_web_server_must_reject_three_downloads_to_hold_all_the_others(paths, held):
     rejections = {}
-    for path in paths:
-        rejections = lockout.with_rejection(rejections, frozenset(path), at("10:00"))
+    for second, path in enumerate(paths):
+        rejections = lockout.with_rejection(rejections, frozenset(path), at(f"10:00:0{second}"))
 
     assert lockout.held_downloads(None, None, rejections, at("10:01")) == set(map(frozenset, held))

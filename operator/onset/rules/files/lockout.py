@@ -55,13 +55,23 @@ def held_downloads(
     if ready and ready.status == "True":
         since = max(since, ready.last_transition_time)
     held = {download for download, time in rejections.items() if time > since}
-    unrelated: list[Download] = []  # One bad path can be in many sets.
-    for download in sorted(held, key=lambda each: (len(each), sorted(each))):
+    # In order of time too, so that a further rejection can't lift the hold.
+    orders = (
+        sorted(held, key=lambda each: (len(each), sorted(each))),
+        sorted(held, key=rejections.__getitem__),
+    )
+    return {ANY_DOWNLOAD} if any(map(_has_enough_unrelated, orders)) else held
+
+
+def _has_enough_unrelated(downloads: Iterable[Download]) -> bool:
+    """One bad path can be in many sets."""
+    unrelated: list[Download] = []
+    for download in downloads:
         if all(map(download.isdisjoint, unrelated)):
             unrelated.append(download)
         if len(unrelated) == _PATHS_IN_A_ROW:
-            return {ANY_DOWNLOAD}
-    return held
+            return True
+    return False
 
 
 def download_of(files: Iterable[EventFile], connection: ConnectionSpec) -> Download:

@@ -65,13 +65,26 @@ class HttpStore:
             yield Gap(GapKind.MISSING, printable(without_query(path)), f"{self._name(path)} doesn't exist.")
 
     def fetch(self, path: str, version: str | None, into: BinaryIO) -> None:
-        reply = self._request("GET", path, {"accept-encoding": encoding_for_download(self._url_of(path))})
-        with closing(reply):
-            if self._exists(path, reply):
-                is_gzip_file = self._is_stored_as_gzip(path, reply)
-                self._body(path, reply, DOWNLOADING, is_gzip_file=is_gzip_file).read(file=into.write)
-            elif not (reply.status == 204 and version in _versions_without_content(reply)):
+        url = self._url_of(path)
+        with closing(self._request("GET", path, {"accept-encoding": encoding_for_download(url)})) as reply:
+            if not self._exists(path, reply):
+                if reply.status == 204 and version in _versions_without_content(reply):
+                    return
                 raise deleted(without_query(path))
+            self._body(path, reply, DOWNLOADING).read(file=into.write)
+        if has_ambiguous_label(url, reply):
+            self._replace_if_stored_as_gzip(path, into)
+
+    def _replace_if_stored_as_gzip(self, path: str, into: BinaryIO) -> None:
+        """A label that stays when gzip isn't asked for describes the file. An address that works once can't tell."""
+        with closing(self._request("GET", path, {"accept-encoding": "identity"})) as reply:
+            if is_temporary(reply.status):
+                message = f"{self._name(path)} answered {reply.status} to a second request."
+                raise StoreError(Reason.SERVER_ERROR, message, retry_after=retry_after(reply.headers))
+            if reply.status == 200 and is_labelled_gzip(reply):
+                into.seek(0)
+                into.truncate()
+                self._body(path, reply, DOWNLOADING, is_gzip_file=True).read(file=into.write)
 
     def is_replaced(self, path: str, version: str) -> bool:
         raise _read_only()
@@ -84,13 +97,6 @@ class HttpStore:
 
     def close(self) -> None:
         self._web.close()
-
-    def _is_stored_as_gzip(self, path: str, reply: Reply) -> bool:
-        """Whether the server keeps an ambiguous label even when it isn't asked for gzip, as for curl."""
-        if has_ambiguous_label(self._url_of(path), reply):
-            with suppress(StoreError), closing(self._request("HEAD", path, {"accept-encoding": "identity"})) as plain:
-                return plain.status in _FOUND and is_labelled_gzip(plain)
-        return False
 
     def _by_body(self, path: str) -> Entry | None:
         known = self._known.get(path)
@@ -175,7 +181,10 @@ class HttpStore:
         controls, answered = web_pages.control_addresses(self._url_of(path), page, start), 0
         for control in controls:
             with suppress(StoreError), closing(self._follow("GET", control, {}, {})) as reply:
-                if web_pages.is_same_page((page, start), (reply.request.url, Body(control, reply, COMPARING).start)):
+                is_there = without_secrets(reply.request.url) == without_secrets(page)
+                if is_there and web_pages.is_same_page(
+                    (page, start), (reply.request.url, Body(control, reply, COMPARING).start)
+                ):
                     return True
                 answered += not is_temporary(reply.status)
         if answered == len(controls):

@@ -105,15 +105,19 @@ def control_addresses(url: str, final: str, start: bytes) -> list[str]:
     if not _last_name(url) or _is_same_name(url, final):
         return []
     parts = urlsplit(url)
-    # Many sites give one page for a whole directory, so there it counts only against a page that says nothing.
-    directory = "" if _Page(_text(start), "").says_more else parts.path.rstrip("/").rpartition("/")[0]
+    directory = parts.path.rstrip("/").rpartition("/")[0]
+    if _Page(_text(start), "").says_more:
+        # Many sites give one page for a whole directory. Few send all of a top directory, such as /api, elsewhere.
+        top = "/".join(directory.split("/")[:2])
+        directory = "" if urlsplit(final).path.startswith(f"{top}/") else top
     return [parts._replace(path=f"{each}/{_MADE_UP}", query="").geturl() for each in dict.fromkeys(["", directory])]
 
 
 def is_same_page(one: tuple[str, bytes], other: tuple[str, bytes]) -> bool:
-    """Each is an address and the start of its body. A query may choose the page, or may only be a way back."""
-    if without_secrets(one[0]) != without_secrets(other[0]):
-        return False
+    """For two addresses that differ at most in their queries, each with the start of its body.
+
+    A query may choose the page, or may only be a way back.
+    """
     return one[0] == other[0] or _Page(_text(one[1]), "").words == _Page(_text(other[1]), "").words
 
 
