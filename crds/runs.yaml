@@ -388,6 +388,18 @@ spec:
                   type: object
                 type: object
                 description: For each source of the event's files, the access that its FileTrigger allowed.
+              changedFile:
+                properties:
+                  position:
+                    description: Its position in the event's files, from 0.
+                    type: integer
+                  gone:
+                    description: 'True if it no longer exists. Default: false.'
+                    type: boolean
+                required:
+                - position
+                type: object
+                description: For the reason FileChanged, the file that the download didn't find as it was.
               interruption:
                 type: string
                 description: Set when a pod was told to end early and exited 0. Kubernetes counts that as success.

@@ -115,6 +115,10 @@ def test_a_file_overwritten_since_it_fired_fails_its_run_without_retries(space, 
 
     status = space.await_end(name_of(stale))
     assert (status["phase"], status["reason"], status["attempts"]) == ("Failed", "FileChanged", 1)
+    assert (status["message"], status["changedFile"]) == (
+        "/in/a.csv has changed since it was found.",
+        {"position": 0, "gone": False},
+    )
     (fresh,) = space.await_runs("load", 1, "Succeeded")
     assert space.output_of(name_of(fresh)).endswith("the second")
 

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 
 from onset.api.base import Model
 from onset.api.connection import ConnectionSpec
-from onset.api.run import Event, EventFile
+from onset.api.run import ChangedFile, DownloadFailure, Event, EventFile
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED, without_query
 from onset.stores import FileChanged, LoginRejected, LoginRejectedForPath, Store, StoreError, open_store, read_secret
-from onset.stores.base import PASSING_FAULTS, shown
+from onset.stores.base import PASSING_FAULTS, FileGone, shown
 
 TERMINATION_LOG = Path("/dev/termination-log")
 PAUSES = (1, 3, 9)
@@ -35,20 +35,30 @@ class Instructions(Model):
     into: str
 
 
+class _Changed(Exception):
+    def __init__(self, error: FileChanged, position: int) -> None:
+        changed = ChangedFile(position=position, gone=isinstance(error, FileGone))
+        self.failure = DownloadFailure(message=error.message, changed_file=changed)
+
+
 def main() -> int:
     try:
-        instructions, event = _read_instructions()
-        _download_all(instructions, [file for file in event.files or () if file.source in instructions.sources])
+        _download_all(*_read_instructions())
+    except _Changed as changed:
+        _report(changed.failure.message, changed.failure.model_dump_json(by_alias=True))
+        return EXIT_FILE_CHANGED
     except StoreError as error:
-        print(error.message, file=sys.stderr)
-        # "r+" doesn't create the file. Outside a pod, nothing would read it.
-        with contextlib.suppress(OSError), TERMINATION_LOG.open("r+", encoding="utf-8") as log:
-            log.write(error.message)
-            log.truncate()
-        if isinstance(error, FileChanged):
-            return EXIT_FILE_CHANGED
+        _report(error.message, error.message)
         return EXIT_LOGIN_REJECTED if isinstance(error, LoginRejected) else 1
     return 0
+
+
+def _report(line: str, termination_message: str) -> None:
+    print(line, file=sys.stderr)
+    # "r+" doesn't create the file. Outside a pod, nothing would read it.
+    with contextlib.suppress(OSError), TERMINATION_LOG.open("r+", encoding="utf-8") as log:
+        log.write(termination_message)
+        log.truncate()
 
 
 def _read_instructions() -> tuple[Instructions, Event]:
@@ -66,19 +76,22 @@ def _read_instructions() -> tuple[Instructions, Event]:
         raise StoreError("BadInstructions", f"{where}: {fault['msg']}.") from None
 
 
-def _download_all(instructions: Instructions, files: list[EventFile]) -> None:
+def _download_all(instructions: Instructions, event: Event) -> None:
     into = Path(instructions.into).resolve()
-    targets = [_target(file, into) for file in files]
+    files = {position: file for position, file in enumerate(event.files or ()) if file.source in instructions.sources}
+    targets = [_target(file, into) for file in files.values()]
     if not files:
         return
     secret = read_secret(Path(instructions.secret_directory)) if instructions.secret_directory else {}
     with contextlib.closing(open_store(instructions.connection, secret)) as store:
-        for file, target in zip(files, targets, strict=True):
+        for (position, file), target in zip(files.items(), targets, strict=True):
             try:
                 _make_parents(target, into)
                 # An earlier start of this container may have saved it, and a mailbox server offers a file only once.
                 if not target.is_file():
                     _download(store, file, target)
+            except FileChanged as error:
+                raise _Changed(error, position) from error
             except OSError as error:
                 message = f"{_name(file)} can't be saved as {shown(str(target))}: {error.strerror}."
                 raise StoreError("WriteFailed", message) from error

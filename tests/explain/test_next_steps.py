@@ -103,7 +103,8 @@ JOIN = file_trigger(source(), source("done"), match="All")
     ],
 )
 def test_after_a_file_has_changed_only_files_that_nothing_else_loads_are_offered(trigger, paths, error, offered):
-    changed = failed(reason="FileChanged", message=error(paths[0]).message, event=for_files(*paths))
+    first = {"position": 0, "gone": error is deleted}
+    changed = failed(reason="FileChanged", changedFile=first, event=for_files(*paths))
     text = story(why(load(), changed, trigger, connection()))
     assert "onset rerun" not in text
     assert "onset dismiss r" in text

@@ -59,10 +59,15 @@ def test_a_changed_or_deleted_file_leaves_nothing(volume, connect, pod, capsys):
     fired = {"path": "/a.csv", "version": connect(volume).entry("/a.csv").version}
     volume.put("/a.csv", "longer")
     assert pod.run(volume, fired) == EXIT_FILE_CHANGED
-    assert pod.log.read_text() == capsys.readouterr().err.strip() == "/a.csv has changed since it was found."
+    assert capsys.readouterr().err == "/a.csv has changed since it was found.\n"
+    assert json.loads(pod.log.read_text())["changedFile"] == {"position": 0, "gone": False}
     volume.remove("/a.csv")
     assert pod.run(volume, fired) == EXIT_FILE_CHANGED
-    assert (pod.log.read_text(), pod.files()) == ("/a.csv no longer exists.", {})
+    assert json.loads(pod.log.read_text()) == {
+        "message": "/a.csv no longer exists.",
+        "changedFile": {"position": 0, "gone": True},
+    }
+    assert pod.files() == {}
 
 
 @pytest.mark.parametrize("place", ["{into}/../out", "{into}-2/out", "{into}/link/out", "{into}", "{into}/\0", ""])

@@ -185,6 +185,20 @@ class Grant(Model):
     """Whether its files are fetched into the pod."""
 
 
+class ChangedFile(Model):
+    position: int
+    """Its position in the event's files, from 0."""
+    gone: bool = False
+    """True if it no longer exists."""
+
+
+class DownloadFailure(Model):
+    """The download step's termination message when a file has changed."""
+
+    message: str
+    changed_file: ChangedFile
+
+
 class AfterSuccessState(StrEnum):
     PENDING = "Pending"
     DONE = "Done"
@@ -227,6 +241,8 @@ class RunStatus(Status):
     """The configuration that each container ran with."""
     grants: dict[str, Grant] | None = None
     """For each source of the event's files, the access that its FileTrigger allowed."""
+    changed_file: ChangedFile | None = None
+    """For the reason FileChanged, the file that the download didn't find as it was."""
     interruption: str | None = None
     """Set when a pod was told to end early and exited 0. Kubernetes counts that as success."""
     interruption_reason: str | None = None

@@ -14,7 +14,7 @@ from onset.rules.after_success.tasks import pending_in
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
 from onset.rules.runs.history import may_count_as_skipped, upstreams_in_use
-from onset.rules.runs.properties import is_from_a_restore, is_own_run, names_of
+from onset.rules.runs.properties import is_from_a_restore, maker_of, names_of
 from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.triggers import memory
 from onset.rules.upstreams.upstream_arrivals import pipelines_of
@@ -163,8 +163,7 @@ def find_trigger_of(cache: Cache, run: Run) -> Trigger | None:
     if not run.readable or (cause := run.spec.event.trigger) is None:
         return None
     renamed = cache.find(kinds.TRIGGERS[cause.kind], run.namespace, formerly(cause.kind, cause.name))
-    maker = next((trigger for trigger in renamed if is_own_run(run, trigger)), None)
-    return maker or find_trigger(cache, cause.kind, run.namespace, cause.name)
+    return maker_of(run, cache.get(kinds.TRIGGERS[cause.kind], run.namespace, cause.name), renamed)
 
 
 def runs_of_trigger(cache: Cache, kind: str, namespace: str, name: str, term: Term = of_trigger) -> list[Run]:

@@ -15,14 +15,11 @@ from onset.explain.references import looks_like_a_glob
 from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
 from onset.rules.files import access
-from onset.rules.files.entry import without_query
 from onset.rules.runs import admission, failures, parameters
 from onset.rules.runs.properties import event_time
 from onset.rules.triggers import refit
 
 _FILES_SHOWN = 20
-# The download step says this of a file that was deleted.
-_GONE = "no longer exists"
 
 
 def still_failed(seen: Snapshot, pipeline: str) -> list[Run]:
@@ -144,17 +141,17 @@ def _mistaken_parameters(run: Run, seen: Snapshot) -> list[str]:
 
 
 def _after_a_change(run: Run, trigger: FileTrigger | None, target: Target) -> str:
-    files, message = failures.unfinished_part(run).files or [], run.status.message or ""
+    files, known = failures.unfinished_part(run).files or [], run.status.changed_file
     if trigger and any(file.marker for file in files):
         command = _run_from_trigger(run, trigger, files, target)
         return f"A file of its set has changed or is gone. Send the marker again, or run the set as it is: `{command}`."
-    named = [file for file in files if len(files) == 1 or without_query(file.path) in message]
-    changed = max(named, key=lambda file: len(file.path), default=None)
+    named = list(run.spec.event.files or ())[known.position :] if known else files if len(files) == 1 else []
+    changed = named[0] if named else None
     is_join = trigger is not None and trigger.spec.match is Match.ALL
     if is_join:
         files = run.spec.event.files or []
-    others = [file for file in files if file is not changed]
-    if _GONE in message:
+    others = [file for file in files if file != changed]
+    if known and known.gone:
         fate = "The file no longer exists, so nothing can load it."
     elif trigger and changed and not is_join and _fires_on_a_change(trigger, changed):
         fate = "The new version of the file starts its own Run."

@@ -9,7 +9,7 @@ from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Job, Ledger, Report, Run, Trigger
 from onset.api.resource import AnyKind, AnyResource, Kind, Resource, SpecT, StatusT
 from onset.rules.runs import failures
-from onset.rules.runs.properties import event_time, is_own_run, names_of, trigger_of
+from onset.rules.runs.properties import event_time, maker_of, names_of, trigger_of
 from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.upstreams.graph import Graph, by_seniority, graph_of
 from onset.rules.validation.checks import connection_problems
@@ -73,7 +73,7 @@ class Snapshot:
         if (cause := trigger_of(run)) is None:
             return None
         renamed = self._renamed.get((cause.kind, cause.name))
-        return renamed if renamed and is_own_run(run, renamed) else self.find_trigger(cause.kind, cause.name)
+        return maker_of(run, self.of(kinds.TRIGGERS[cause.kind]).get(cause.name), [renamed] if renamed else [])
 
     def trigger_of(self, run: Run) -> Trigger | None:
         """The trigger that the Run's event names, if its spec is readable."""

@@ -128,12 +128,16 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
+class FileGone(FileChanged):
+    """No other version has taken its place."""
+
+
 def overwritten(path: str) -> FileChanged:
     return FileChanged(message=f"{shown(path)} has changed since it was found.")
 
 
 def deleted(path: str) -> FileChanged:
-    return FileChanged(message=f"{shown(path)} no longer exists.")
+    return FileGone(message=f"{shown(path)} no longer exists.")
 
 
 def shown(path: str) -> str:

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from onset.api.kinds import Pod
 from onset.api.native import WarningBody
 from onset.api.reasons import Reason
+from onset.api.run import ChangedFile
 from onset.rules.instants import latest
 
 _POD_CREATED = re.compile(r"Created pod: ([-a-z0-9.]+)$")
@@ -21,6 +22,7 @@ SLOW_START = timedelta(seconds=30)
 class Cause:
     reason: str
     message: str
+    changed_file: ChangedFile | None = None
 
 
 @dataclass(frozen=True)

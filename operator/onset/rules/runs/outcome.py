@@ -1,14 +1,17 @@
 """The progress or the outcome of a Run that has a Job."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+
+from pydantic import ValidationError
 
 from onset.api import labels
 from onset.api.kinds import Job, Pod, Run
 from onset.api.native import NativeCondition, WarningBody
 from onset.api.reasons import Reason
-from onset.api.run import Phase, RunStatus
+from onset.api.run import DownloadFailure, Phase, RunStatus
 from onset.api.scalars import format_duration
 from onset.rules.conditions import Readiness, summarise
 from onset.rules.files.entry import EXIT_FILE_CHANGED, EXIT_LOGIN_REJECTED
@@ -47,6 +50,8 @@ class Progress:
 
 def with_phase(run: Run, status: RunStatus, phase: Phase, cause: Cause, now: datetime) -> RunStatus:
     status = status.but(phase=phase, reason=cause.reason, message=one_line(cause.message))
+    if cause.changed_file:
+        status = status.but(changed_file=cause.changed_file)
     if status.finished:
         status = status.but(completion_time=status.completion_time or now.replace(microsecond=0))
     succeeded = phase is Phase.SUCCEEDED
@@ -242,6 +247,9 @@ def _crash(pod: Pod) -> Cause:
         if not end or not end.exit_code or end.reason == "ContainerStatusUnknown":
             continue
         if container.name.startswith(FETCH_PREFIX):
+            with suppress(ValidationError):
+                failure = DownloadFailure.model_validate_json(end.message)
+                return Cause(Reason.FILE_CHANGED, failure.message, failure.changed_file)
             reason = Reason.FILE_CHANGED if end.exit_code == EXIT_FILE_CHANGED else Reason.DOWNLOAD_FAILED
             reason = Reason.LOGIN_REJECTED if end.exit_code == EXIT_LOGIN_REJECTED else reason
             return Cause(reason, end.message or f"The download ended as {end.reason} with code {end.exit_code}")

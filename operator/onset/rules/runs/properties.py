@@ -1,5 +1,6 @@
 """The Runs that triggers and the command line make."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from onset.api import labels
@@ -37,6 +38,12 @@ def is_from_onset(run: Run) -> bool:
 def is_own_run(run: Run, trigger: Trigger) -> bool:
     """Whether the trigger made it by itself, unlike a rerun or a backfill."""
     return run.annotations.get(labels.TRIGGER_UID) in (trigger.uid, identity_of(trigger))
+
+
+def maker_of(run: Run, named: Trigger | None, renamed: Sequence[Trigger]) -> Trigger | None:
+    """The Run's trigger. `named` has the name in its event now, and the `renamed` ones had that name earlier."""
+    own = next((trigger for trigger in renamed if is_own_run(run, trigger)), None)
+    return own or named or next(iter(renamed), None)
 
 
 def identity_of(trigger: Trigger) -> str:

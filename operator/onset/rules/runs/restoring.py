@@ -13,7 +13,7 @@ from onset.api.run import RunStatus
 from onset.rules.runs.properties import end_of, first_uid, is_from_onset
 
 _RECORDED = {
-    *("phase", "reason", "message", "job", "start_time", "completion_time"),
+    *("phase", "reason", "message", "job", "start_time", "completion_time", "changed_file"),
     *("failure", "closed_by", "done_elsewhere", "successor", "renamed_to", "announced", "announced_to"),
 }
 _FOR_FOLLOWERS = {"outputs", "outputs_error", "parameters", "containers"}
