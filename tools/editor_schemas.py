@@ -46,6 +46,8 @@ def _document(kind: AnyKind) -> Json:
 
 def _strict(schema: Json) -> Json:
     result = {key: value for key, value in schema.items() if not key.startswith("x-kubernetes-")}
+    if "x-kubernetes-int-or-string" in schema:
+        result["type"] = ["integer", "string"]
     if "properties" in schema:
         result["properties"] = {name: _strict(field) for name, field in schema["properties"].items()}
         result["additionalProperties"] = False

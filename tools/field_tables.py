@@ -66,6 +66,8 @@ def _rows(schema: Json, prefix: str = "") -> Iterator[tuple[str, str, str, str]]
 def _type(field: Json) -> str:
     if "enum" in field:
         return ", ".join(f"`{option}`" for option in field["enum"])
+    if "x-kubernetes-int-or-string" in field:
+        return "size"
     if "items" in field:
         return f"list of {_plural(field['items'])}"
     if "additionalProperties" in field:

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from e2e.bench import backlog, burst, capacity, growth, idle, latency, namespaces, neighbours, polls, recovery
+from e2e.bench import backlog, burst, capacity, growth, idle, latency, namespaces, neighbours, polls, record, recovery
 from e2e.support.chart import Chart
 from e2e.support.kube import Cluster, setting
 
@@ -23,6 +23,7 @@ BENCHMARKS = {
     "throughput": capacity.throughput,
     "schedules": capacity.idle_schedules,
     "history": capacity.kept_runs,
+    "record": record.measure,
     "recovery": recovery.measure,
 }
 WITHOUT_A_CLUSTER = {"growth": growth.measure}

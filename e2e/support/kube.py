@@ -22,7 +22,7 @@ USER_KINDS = ("Pipeline", "Run", "Schedule", "FileTrigger", "PipelineTrigger", "
 STORED_KINDS = ("Ledger", "Report")
 
 _GROUPS = {
-    ONSET: (*USER_KINDS, *STORED_KINDS),
+    ONSET: (*USER_KINDS, *STORED_KINDS, "Record"),
     "batch/v1": ("Job", "CronJob"),
     "apps/v1": ("Deployment",),
     "coordination.k8s.io/v1": ("Lease",),

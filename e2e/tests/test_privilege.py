@@ -117,11 +117,12 @@ def test_the_built_in_roles_cover_onsets_kinds(space):
 
     until(lambda: may(viewer, "list", "schedules", space.name, "onset.dev"))
     assert not may(viewer, "create", "runs", space.name, "onset.dev")
+    assert may(viewer, "list", "records", space.name, "onset.dev")
     for user in (editor, admin):
         until(lambda user=user: may(user, "create", "runs", space.name, "onset.dev"))
         assert may(user, "patch", "filetriggers", space.name, "onset.dev")
         assert not may(user, "update", "runs/status", space.name, "onset.dev")
-        for plural in ("ledgers", "reports"):
+        for plural in ("ledgers", "reports", "records"):
             assert not may(user, "update", plural, space.name, "onset.dev")
 
 

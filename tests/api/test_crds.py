@@ -36,6 +36,9 @@ def nodes(schema, path=""):
 @every_kind
 def test_the_schema_is_structural(kind):
     for path, node in nodes(root(kind)):
+        if node.get("x-kubernetes-int-or-string"):
+            assert "type" not in node, path
+            continue
         assert node["type"] in ("object", "array", "string", "integer", "boolean"), path
         assert {key for key in node if not key.startswith("x-kubernetes-")} <= KEYWORDS, path
         assert not ("properties" in node and "additionalProperties" in node), path
@@ -93,6 +96,7 @@ def test_all_are_namespaced_and_all_but_the_stored_kinds_are_in_the_category():
     assert [spec["names"]["kind"] for spec in specs if spec["names"].get("categories") != ["onset"]] == [
         "Ledger",
         "Report",
+        "Record",
     ]
 
 

@@ -117,7 +117,13 @@ def test_the_defaults_of_a_pipeline():
         "startTimeout": "1h",
         "retries": 0,
         "redeliver": False,
-        "history": {"succeeded": 10, "failed": 100, "stopped": 10, "skipped": 10},
+        "history": {
+            "succeeded": 10,
+            "failed": 100,
+            "stopped": 10,
+            "skipped": 10,
+            "records": {"maxAge": "90d", "maxSize": "2Mi"},
+        },
         "suspend": False,
     }
 

@@ -38,8 +38,8 @@ def load(**spec):
     return pipeline(status=ready("Valid"), **spec)
 
 
-def failed(name="r", phase="Failed", reason="Error", message="", **rest):
-    return finished(name, "03:00", phase, status={"reason": reason, "message": message}, **rest)
+def failed(name="r", phase="Failed", reason="Error", message="", changed=None, **rest):
+    return finished(name, "03:00", phase, status={"reason": reason, "message": message, "changedFile": changed}, **rest)
 
 
 def why(resource, *others):
@@ -104,7 +104,7 @@ JOIN = file_trigger(source(), source("done"), match="All")
 )
 def test_after_a_file_has_changed_only_files_that_nothing_else_loads_are_offered(trigger, paths, error, offered):
     first = {"position": 0, "gone": error is deleted}
-    changed = failed(reason="FileChanged", changedFile=first, event=for_files(*paths))
+    changed = failed(reason="FileChanged", changed=first, event=for_files(*paths))
     text = story(why(load(), changed, trigger, connection()))
     assert "onset rerun" not in text
     assert "onset dismiss r" in text

@@ -14,6 +14,7 @@ from onset.rules.schedules import reserve
 from onset.rules.triggers import pages, waiting
 from tests.simulation.audit import audit
 from tests.simulation.deliveries import Deliveries
+from tests.simulation.records import Pileups, audit_record, few_failures_as_runs
 from tests.simulation.tenants import STORM_SECONDS, Loads, Policies, Returns, Times
 from tests.simulation.upheavals import Restores, Upheavals
 from tests.simulation.world import Simulation, simulate
@@ -21,7 +22,7 @@ from tests.simulation.world import Simulation, simulate
 CALM_SECONDS = 900
 
 
-async def storm(seed, kinds_of_tenant=(Policies, Loads, Times, Returns, Upheavals, Restores, Deliveries)):
+async def storm(seed, kinds_of_tenant=(Policies, Loads, Times, Returns, Upheavals, Restores, Pileups, Deliveries)):
     """Each tenant has a namespace of its own. Returns how often each fault and each edit happened."""
     world = Simulation(seed, severity=1)
     world.spaces.clear()
@@ -33,12 +34,23 @@ async def storm(seed, kinds_of_tenant=(Policies, Loads, Times, Returns, Upheaval
     # So that a few waiting arrivals already lie in several pages.
     small_pages = patch.object(pages, "_PAGE_BYTES", 800)
     small_ledgers = patch.object(waiting, "_INLINE_BYTES_OF_SETS", 700)
-    with crowd, small_joins, small_pages, small_ledgers, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+    compact = few_failures_as_runs(Pileups.__name__.lower())
+    with (
+        crowd,
+        compact,
+        small_joins,
+        small_pages,
+        small_ledgers,
+        redirect_stdout(io.StringIO()),
+        redirect_stderr(io.StringIO()),
+    ):
         async with world.running(operators=2, sensors=2):
             await asyncio.gather(_blow(world), *(habit for tenant in tenants for habit in tenant.habits()))
             await asyncio.sleep(CALM_SECONDS)
     for tenant in tenants:
-        audit(world, tenant)
+        if not isinstance(tenant, Pileups):
+            audit(world, tenant)
+        await audit_record(tenant)
     return world.weather.faults
 
 

@@ -14,14 +14,19 @@ from onset.api.filetrigger import Change
 from onset.controllers import (
     after_success_runs,
     announcing,
+    compact_review,
+    compacting,
     gate,
     ledgers,
     pipeline,
     pruning,
+    recording,
     run,
     schedule_memory,
     trigger_runs,
 )
+from onset.controllers.compact_state import CompactFailures
+from onset.explain import runs as listing
 from onset.kube import client
 from onset.kube.transport import Conflict
 from onset.rules import names
@@ -38,6 +43,7 @@ from onset.rules.upstreams import announcing as announcing_rules
 from onset.rules.upstreams import receiving as upstream_receiving
 from tests.simulation.apiserver import ApiServer, key_of
 from tests.simulation.deliveries import Deliveries
+from tests.simulation.records import Pileups
 from tests.simulation.storm import storm
 from tests.simulation.tenants import Loads, Policies, Returns, Times
 from tests.simulation.upheavals import Restores, Upheavals
@@ -50,7 +56,7 @@ def test_every_event_is_accounted_for(seed):
 
     faults = {"reply lost", "request late", "watch lags", "watch expired", "crash after a write", "quota conflict"}
     edits = {"Pipeline renamed", "Pipeline deleted and applied again", "times edited", "rerun", "Runs refused"}
-    edits |= {"trigger deleted and applied again", "namespace restored"}
+    edits |= {"trigger deleted and applied again", "namespace restored", "compact failure rerun"}
     assert faults | edits <= set(happened)
 
 
@@ -116,6 +122,10 @@ async def _nothing(*_, **__):
 
 def _no(*_):
     return False
+
+
+async def _unrecorded(_, runs):
+    return list(runs)
 
 
 _create = ApiServer.create
@@ -304,6 +314,34 @@ MECHANISMS = {
         [(after_success_runs, "is_needed", lambda *_: False)],
     ),
     "a restored Run doesn't run again": (Restores, "ran twice", [(admission, "is_restored", _no)]),
+    "a Run is recorded before it is pruned": (
+        Pileups,
+        "isn't in the record",
+        [(pruning, "record_runs", _unrecorded), (recording, "append", _nothing)],
+    ),
+    "a reader takes each Run once": (Loads, "listed twice", [(listing, "_identity", _never_the_same)]),
+    "the oldest open failures leave their Runs": (Pileups, "kept their Runs", [(compacting, "_add_page", _nothing)]),
+    "compact failures are counted": (Pileups, "miscounts", [(CompactFailures, "_add", _no)]),
+    "a later Run closes a compact failure": (
+        Pileups,
+        "open though it has succeeded|open twice",
+        [(compact_review, "sharing_an_item", lambda *_: [])],
+    ),
+    "a request dismisses a compact failure": (
+        Pileups,
+        "open though it was dismissed",
+        [(compact_review, "_requests", lambda *_: set())],
+    ),
+    "a compact failure is recorded when it closes": (
+        Pileups,
+        "isn't in the record",
+        [(compact_review, "_record", _nothing)],
+    ),
+    "superseded compact failures are counted": (
+        Pileups,
+        "uncounted",
+        [(compact_review, "_count_superseded", _nothing)],
+    ),
 }
 
 

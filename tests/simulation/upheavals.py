@@ -97,8 +97,8 @@ class Restores(Upheavals):
         await self.until_all_have_begun()
         await asyncio.sleep(self.chance.uniform(0, 120))
         self.note("namespace restored")
-        earlier = []
-        for kind in self.chance.sample(kinds.STORED_KINDS, 2):  # A backup takes time, and work goes on meanwhile.
+        earlier, first = [], (kinds.LEDGER, kinds.REPORT)
+        for kind in self.chance.sample(first, 2):  # A backup takes time, and work goes on meanwhile.
             earlier += self.space.back_up(kind)
             await asyncio.sleep(self.chance.choice([0, 2, 20]))
         runs = self.space.all(kinds.RUN)
@@ -108,7 +108,7 @@ class Restores(Upheavals):
             if run.get("status", {}).get("phase") == "Succeeded"
             and labels.OUTCOME in run["metadata"].get("annotations", {})
         ]
-        later = [item for item in self.space.back_up_and_destroy() if item[0] not in kinds.STORED_KINDS]
+        later = [item for item in self.space.back_up_and_destroy() if item[0] not in first]
         self.space.server.missing_namespaces.add(self.space.name)
         await asyncio.sleep(100)
         self.space.server.missing_namespaces.clear()

@@ -55,7 +55,7 @@ rules:
   resources: [runs]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [onset.dev]
-  resources: [ledgers, reports]
+  resources: [ledgers, reports, records]
   verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [batch]
   resources: [jobs]

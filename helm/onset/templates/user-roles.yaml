@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [onset.dev]
-  resources: [pipelines, schedules, filetriggers, pipelinetriggers, connections, runs, ledgers]
+  resources: [pipelines, schedules, filetriggers, pipelinetriggers, connections, runs, ledgers, records]
   verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -28,6 +28,6 @@ rules:
   resources: [ledgers]
   verbs: [get, list, watch, delete]
 - apiGroups: [onset.dev]
-  resources: [reports]
+  resources: [reports, records]
   verbs: [get, list, watch]
 {{- end }}

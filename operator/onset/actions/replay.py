@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from onset.actions import given_times
-from onset.actions.pasted_paths import path_within
 from onset.api import limits
 from onset.api.base import Json
 from onset.api.connection import ConnectionSpec
@@ -15,6 +14,7 @@ from onset.api.problems import Invalid, parse
 from onset.api.run import Event, EventFile, RunSpec
 from onset.api.trigger import Binding, Match
 from onset.explain.errors import CommandError
+from onset.explain.pasted_paths import path_within
 from onset.explain.references import looks_like_a_glob
 from onset.rules.files.entry import past_limits
 from onset.rules.files.file_arrivals import FileArrivals

@@ -15,7 +15,7 @@ from onset.explain.errors import CommandError
 from onset.explain.references import Reference, read_reference
 from onset.explain.snapshot import Snapshot
 from onset.rules.manifests.run import run_manifest
-from onset.rules.runs import failures
+from onset.rules.runs import compact, failures
 from onset.rules.runs.properties import event_time
 from onset.rules.triggers import refit
 from onset.rules.validation.checks import value_problems
@@ -38,7 +38,7 @@ async def rerun_request(cluster: Cluster, run: Run, values: Mapping[str, str], s
     if (pipeline := seen.of(kinds.PIPELINE).get(seen.home_of(run))) is None:
         raise await cluster.not_found(Reference(seen.home_of(run), [kinds.PIPELINE]))
     manifest = _repeated(run, usable(cluster, pipeline), values, seen)
-    return RunRequest(pipeline, replay.checked(manifest, pipeline), run)
+    return RunRequest(pipeline, replay.checked(manifest, pipeline), None if compact.is_compact(run) else run)
 
 
 def _event_to_repeat(run: Run, trigger: Trigger | None) -> Event:

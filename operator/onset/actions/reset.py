@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from onset.actions.dismiss import dismiss
 from onset.api import kinds, labels
 from onset.api.kinds import Ledger, Run, Trigger
 from onset.explain.cluster import Cluster
@@ -10,7 +11,7 @@ from onset.explain.snapshot import Snapshot
 from onset.kube.concurrency import each_of
 from onset.kube.transport import ApiError
 from onset.rules import names
-from onset.rules.runs import failures
+from onset.rules.runs import compact, failures
 from onset.rules.runs.properties import event_time
 from onset.rules.triggers import memory
 from onset.rules.triggers.pages import waiting_in
@@ -46,7 +47,7 @@ async def deleted_triggers(cluster: Cluster, seen: Snapshot) -> list[DeletedTrig
 
 def runs_named(seen: Snapshot, kind: str, trigger_names: list[str]) -> list[Run]:
     causes = {(kind, name) for name in trigger_names}
-    return [run for run in seen.of(kinds.RUN).values() if seen.cause_of(run) in causes]
+    return [run for run in seen.all_runs if seen.cause_of(run) in causes]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Erased:
 
 async def reset_trigger(cluster: Cluster, trigger: Trigger, seen: Snapshot, now: datetime) -> Erased:
     """The operator does the erasing, because only it writes a trigger's status and its Ledger."""
-    erased = await _dismiss_and_stop(cluster, runs_named(seen, trigger.kind.name, [trigger.name]), now)
+    erased = await _dismiss_and_stop(cluster, runs_named(seen, trigger.kind.name, [trigger.name]), seen, now)
     last = max(trigger.status.reset or "", trigger.annotations.get(labels.RESET_REQUESTED, ""))
     # A request counts only if it sorts after the last one, which may come from a clock that is ahead.
     request = max(f"{now:%Y-%m-%dT%H:%M:%S.%fZ}", f"{last}+")
@@ -65,9 +66,9 @@ async def reset_trigger(cluster: Cluster, trigger: Trigger, seen: Snapshot, now:
     return erased
 
 
-async def reset_deleted(cluster: Cluster, deleted: DeletedTrigger, now: datetime) -> Erased:
-    erased = await _dismiss_and_stop(cluster, deleted.runs, now)
-    made = [run for run in deleted.runs if labels.TRIGGER_UID in run.annotations]
+async def reset_deleted(cluster: Cluster, deleted: DeletedTrigger, seen: Snapshot, now: datetime) -> Erased:
+    erased = await _dismiss_and_stop(cluster, deleted.runs, seen, now)
+    made = [run for run in deleted.runs if labels.TRIGGER_UID in run.annotations and not compact.is_compact(run)]
     if deleted.kind == kinds.SCHEDULE.name and made:
         note = {"metadata": {"annotations": {labels.FORGOTTEN: "true"}}}
         await cluster.client.patch(max(made, key=event_time), note, urgent=True)
@@ -75,10 +76,9 @@ async def reset_deleted(cluster: Cluster, deleted: DeletedTrigger, now: datetime
     return erased
 
 
-async def _dismiss_and_stop(cluster: Cluster, runs: list[Run], now: datetime) -> Erased:
+async def _dismiss_and_stop(cluster: Cluster, runs: list[Run], seen: Snapshot, now: datetime) -> Erased:
     open_failures = list(filter(failures.is_open, runs))
     waiting = [run for run in runs if not run.status.finished and not run.status.job]
-    dismissal = failures.dismissal(now)
-    await each_of(open_failures, lambda run: cluster.client.patch(run, dismissal, urgent=True))
+    await dismiss(cluster, open_failures, seen, now)
     await each_of(waiting, lambda run: cluster.client.patch(run, {"spec": {"stop": True}}, urgent=True))
     return Erased(len(open_failures), len(waiting))

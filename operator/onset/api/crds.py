@@ -75,6 +75,13 @@ _COLUMNS: dict[AnyKind, list[Json]] = {
         _column("Owner", ".metadata.ownerReferences[0].name"),
         _AGE,
     ],
+    kinds.RECORD: [
+        _column("Pipeline", r".metadata.labels.onset\.dev/pipeline"),
+        _column("From", r".metadata.annotations.onset\.dev/from"),
+        _column("Through", r".metadata.annotations.onset\.dev/through"),
+        _column("Open Failures", ".spec.failures.count", "integer"),
+        _AGE,
+    ],
 }
 
 # For what is always written whole. Tracking who owns each of its fields would take a quarter of a write's time.

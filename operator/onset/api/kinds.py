@@ -9,6 +9,7 @@ from onset.api.filetrigger import FileTriggerSpec, FileTriggerStatus
 from onset.api.ledger import LedgerSpec
 from onset.api.pipeline import PipelineSpec, PipelineStatus
 from onset.api.pipelinetrigger import PipelineTriggerSpec, PipelineTriggerStatus
+from onset.api.record import RecordSpec, trimmed_record
 from onset.api.report import ReportSpec
 from onset.api.resource import AnyKind, Kind, Nothing, Resource
 from onset.api.run import RunSpec, RunStatus
@@ -24,10 +25,11 @@ PIPELINE_TRIGGER = Kind(API_VERSION, "PipelineTrigger", "pipelinetriggers", Pipe
 CONNECTION = Kind(API_VERSION, "Connection", "connections", ConnectionSpec, ConnectionStatus)
 LEDGER = Kind(API_VERSION, "Ledger", "ledgers", LedgerSpec, Nothing, label=labels.ROLE)
 REPORT = Kind(API_VERSION, "Report", "reports", ReportSpec, Nothing, label=labels.ROLE)
+RECORD = Kind(API_VERSION, "Record", "records", RecordSpec, Nothing, label=labels.ROLE, trimmed=trimmed_record)
 
 TRIGGERS: dict[str, AnyKind] = {kind.name: kind for kind in (SCHEDULE, FILE_TRIGGER, PIPELINE_TRIGGER)}
 USER_KINDS: tuple[AnyKind, ...] = (PIPELINE, *TRIGGERS.values(), CONNECTION, RUN)
-STORED_KINDS: tuple[AnyKind, ...] = (LEDGER, REPORT)
+STORED_KINDS: tuple[AnyKind, ...] = (LEDGER, REPORT, RECORD)
 OWN_KINDS: tuple[AnyKind, ...] = (*USER_KINDS, *STORED_KINDS)
 
 
@@ -66,6 +68,7 @@ Trigger: TypeAlias = Resource[Any, Any]
 Connection: TypeAlias = Resource[ConnectionSpec, ConnectionStatus]
 Ledger: TypeAlias = Resource[LedgerSpec, Nothing]
 Report: TypeAlias = Resource[ReportSpec, Nothing]
+Record: TypeAlias = Resource[RecordSpec, Nothing]
 Job: TypeAlias = Resource[native.JobSpec, native.JobStatus]
 Pod: TypeAlias = Resource[native.PodOutline, native.PodStatus]
 Deployment: TypeAlias = Resource[native.DeploymentSpec, native.Conditioned]

@@ -6,7 +6,8 @@ PIPELINE = f"{GROUP}/pipeline"
 TRIGGER = f"{GROUP}/trigger"
 RUN = f"{GROUP}/run"
 SENSOR = f"{GROUP}/sensor"
-# The operator watches only the Jobs, pods, Deployments, Ledgers and Reports that have this label. Pages lack it.
+# The operator watches only the Jobs, pods, Deployments, Ledgers, Reports and Records that have this label.
+# Of the pages, only those of open failures have it.
 ROLE = f"{GROUP}/role"
 # On the Ledger of a trigger that has been deleted.
 DELETED = f"{GROUP}/trigger-deleted"
@@ -14,6 +15,13 @@ DELETED = f"{GROUP}/trigger-deleted"
 PAGE_OF = f"{GROUP}/page-of"
 PAGE_SOURCE = f"{GROUP}/source"
 PAGE_REVISION = f"{GROUP}/revision"
+# On a page of a Pipeline's record: when its oldest Run was created, when its newest ended, its size, and the limits.
+RECORD_FROM = f"{GROUP}/from"
+RECORD_THROUGH = f"{GROUP}/through"
+RECORD_BYTES = f"{GROUP}/bytes"
+RECORD_LIMITS = f"{GROUP}/limits"
+# Only in memory, on a Run that was read from a page of open failures: the id of that page.
+COMPACT = f"{GROUP}/compact"
 # On a sensor's Deployment and on an afterSuccess Job: a digest of what it was made from.
 APPLIED = f"{GROUP}/applied"
 # On an afterSuccess Job: a digest of where its Connection led.
@@ -66,6 +74,8 @@ RENAMED_FROM = f"{GROUP}/renamed-from"
 RESET_REQUESTED = f"{GROUP}/reset-requested"
 # Set by users on a Run. Any value closes it as an open failure, or gives up its afterSuccess.
 DISMISSED = f"{GROUP}/dismissed"
+# Set by `onset dismiss` on a trigger or a Pipeline: the compact open failures to close.
+DISMISS_REQUESTED = f"{GROUP}/dismiss-failures"
 # A label that users set to "true" on a Run of their own, so that `history` prunes it.
 PRUNE = f"{GROUP}/prune"
 
@@ -73,6 +83,11 @@ PRUNE = f"{GROUP}/prune"
 RESTORE_NAME = "velero.io/restore-name"
 # Velero would restore a failed or unfinished Job, and Kubernetes would run it again.
 NOT_IN_BACKUPS = {"velero.io/exclude-from-backup": "true"}
+
+
+def has_runs_of(trigger: str) -> str:
+    """The label of each page of a record that has Runs of a trigger with this name."""
+    return f"trigger.{GROUP}/{trigger}"
 
 
 def watched_by(connection: str) -> str:

@@ -118,6 +118,8 @@ class TriggerLedger(Stored):
     last_skip: str | None = None
     counted: list[str] = []
     """The trigger's Skipped Runs that are in `skipped` already and still exist, by the end of their names."""
+    counted_compact: list[str] | None = None
+    """The same for the compact failures that were superseded last."""
     last_run: str | None = None
     last_run_time: Timestamp | None = None
     set_requests: list[SetRequest] | None = None

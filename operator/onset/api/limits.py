@@ -21,6 +21,10 @@ WHERE_ENTRIES = 8
 CHECKS_IN_A_PERIOD = 500
 MAX_ACTIVE = 10_000
 HISTORY = 10_000
+RECORD_BYTES = 64 * 1024 * 1024
+# Of one Pipeline's open failures.
+FAILURES_AS_RUNS = 1000
+COMPACT_FAILURES = 100_000
 FILES_IN_A_SOURCE = 2_000_000
 # A sensor adds 400 KiB to a Report and keeps 128 KiB that was acknowledged. These are above what fits in that.
 FILES_IN_A_REPORT = 16_000

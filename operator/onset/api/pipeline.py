@@ -1,10 +1,11 @@
 """Pipeline: what to run."""
 
+import re
 from datetime import timedelta
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, PlainValidator, WithJsonSchema
 
 from onset.api import limits
 from onset.api.base import Json, Spec
@@ -12,6 +13,7 @@ from onset.api.packed import Compressible
 from onset.api.scalars import Flag, Integer, ParameterName, PositiveDuration, Timestamp
 from onset.api.schema import keyed_by
 from onset.api.status import Status
+from onset.text import quoted
 
 Value = Annotated[str, Field(max_length=limits.VALUE_BYTES)]
 _Kept = Annotated[Integer, Field(ge=0, le=limits.HISTORY)]
@@ -35,6 +37,38 @@ class ConcurrencyPolicy(StrEnum):
     ALLOW = "Allow"
 
 
+_SIZE = r"^(0|[0-9]{1,4}Ki|([1-5]?[0-9]|6[0-4])Mi)$"
+_UNIT_BYTES = {"Ki": 1024, "Mi": 1024 * 1024}
+
+
+def _read_size(value: Any) -> Any:
+    is_bytes = type(value) is int and 0 <= value <= limits.RECORD_BYTES
+    if not is_bytes and not (isinstance(value, str) and re.fullmatch(_SIZE, value)):
+        raise ValueError(f"{quoted(value)} is not a size such as 0, 512Ki or 2Mi, of at most 64Mi")
+    return value
+
+
+_Size = Annotated[
+    int | str,
+    PlainValidator(_read_size),
+    WithJsonSchema(
+        {"x-kubernetes-int-or-string": True, "pattern": _SIZE, "minimum": 0, "maximum": limits.RECORD_BYTES}
+    ),
+]
+
+
+class RecordLimits(Spec):
+    max_age: PositiveDuration = timedelta(days=90)
+    """How long after its end a Run stays in the record."""
+    max_size: _Size = "2Mi"
+    """How much room the record may take, up to 64Mi. The oldest Runs go first. 0 keeps none."""
+
+    @property
+    def max_bytes(self) -> int:
+        size = str(self.max_size)
+        return int(size) if size.isdecimal() else int(size[:-2]) * _UNIT_BYTES[size[-2:]]
+
+
 class History(Spec):
     succeeded: _Kept = 10
     """How many Succeeded Runs to keep."""
@@ -44,6 +78,8 @@ class History(Spec):
     """How many Stopped Runs to keep."""
     skipped: _Kept = 10
     """How many Skipped Runs to keep."""
+    records: RecordLimits = RecordLimits()
+    """The limits of the short record that is kept of each Run after it is pruned. `onset runs` reads it."""
 
 
 class PipelineSpec(Spec):
@@ -84,6 +120,8 @@ class PipelineStatus(Status):
     """Runs that have no Job yet."""
     open_failures: int | None = None
     """How many events of its triggers have failed, and haven't been successfully rerun or dismissed."""
+    record_error: str | None = None
+    """Set while the API server refuses the record of its Runs."""
     last_run: str | None = None
     """The Run that ended last, not counting Skipped Runs."""
     last_outcome: str | None = None

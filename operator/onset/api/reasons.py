@@ -27,6 +27,7 @@ class Reason(StrEnum):
     NOT_STARTED = "NotStarted"
     ENDED = "Ended"
     QUEUE_FULL = "QueueFull"
+    TOO_MANY_FAILURES = "TooManyFailures"
     MOVING = "Moving"
     RENAMING = "Renaming"
     RESTORING = "Restoring"

@@ -9,6 +9,8 @@ from onset.api import kinds
 from onset.cli.output import Format, paragraph, print_data, say
 from onset.explain.cluster import Cluster
 from onset.explain.diagnosis import diagnose
+from onset.explain.errors import CommandError
+from onset.explain.file_story import file_story
 from onset.explain.finding import Finding
 from onset.explain.installations import find_installations
 from onset.explain.operator_health import operator_finding
@@ -41,12 +43,23 @@ async def why(cluster: Cluster, words: Sequence[str], output: Format | None) -> 
         print_finding(finding)
 
 
+async def why_file(cluster: Cluster, words: Sequence[str], pasted: str, output: Format | None) -> None:
+    reference, *others = read_references(words, [kinds.FILE_TRIGGER])
+    if others:
+        raise CommandError("with --file, name one FileTrigger")
+    finding = await file_story(cluster, reference, pasted, given_times.now())
+    if output:
+        print_data([asdict(finding)], output)
+    else:
+        print_finding(finding)
+
+
 async def gather_namespace(cluster: Cluster) -> tuple[Snapshot, Finding | None]:
     """The namespace, and what is wrong with its operator."""
     objects, evidence, installations = await asyncio.gather(
         cluster.snapshot(), cluster.evidence(), find_installations(cluster)
     )
-    seen = Snapshot(objects, evidence)
+    seen = Snapshot(objects, evidence, objects.compact_runs)
     return seen, operator_finding(installations, cluster.namespace, seen, given_times.now(), cluster.target)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from onset.actions import dismiss as dismissing
 from onset.actions import given_times
 from onset.actions.rerun import pipeline_or_its_remains, rerun_request
 from onset.api import kinds
@@ -13,14 +14,20 @@ from onset.explain import reruns
 from onset.explain.cluster import Cluster
 from onset.explain.errors import CommandError
 from onset.explain.references import read_references
+from onset.explain.snapshot import Snapshot
 from onset.rules.after_success.tasks import pending_in
-from onset.rules.runs import failures
+from onset.rules.runs import compact, failures
 
 
 async def rerun(cluster: Cluster, words: Sequence[str], values: Mapping[str, str], options: StartOptions) -> int:
-    runs = [await cluster.find(reference) for reference in read_references(words, [kinds.RUN])]
     seen = await cluster.snapshot()
+    runs = await _named_runs(cluster, words, seen)
     return await start(cluster, [await rerun_request(cluster, run, values, seen) for run in runs], options)
+
+
+async def _named_runs(cluster: Cluster, words: Sequence[str], seen: Snapshot) -> list[Run]:
+    references = read_references(words, [kinds.RUN])
+    return [seen.of(kinds.RUN).get(reference.name) or await cluster.find(reference) for reference in references]
 
 
 async def rerun_failed(cluster: Cluster, word: str, values: Mapping[str, str], options: StartOptions) -> int:
@@ -38,29 +45,30 @@ async def rerun_failed(cluster: Cluster, word: str, values: Mapping[str, str], o
 
 
 async def dismiss(cluster: Cluster, words: Sequence[str], output: Format | None) -> None:
-    runs: list[Run] = [await cluster.find(reference) for reference in read_references(words, [kinds.RUN])]
+    seen = await cluster.snapshot()
+    runs = await _named_runs(cluster, words, seen)
     for run in runs:
         if not run.status.finished:
             raise CommandError(f"Run {run.name} hasn't ended", f"To stop it: {cluster.target.onset('stop', run.name)}")
         if not failures.is_failure(run) and not pending_in(run):
             definition = "An open failure is a failed Run for a file, an upstream Run, or a time under catchUp: All."
             raise CommandError(f"Run {run.name} is not an open failure", definition)
-    await _dismiss(cluster, runs, output)
+    await _dismiss(cluster, runs, seen, output)
 
 
 async def dismiss_failed(cluster: Cluster, word: str, output: Format | None) -> None:
     name, seen = await pipeline_or_its_remains(cluster, word)
     if not (runs := seen.open_failures_of(name)):
         remark(f"Pipeline {name} has no open failures.")
-    await _dismiss(cluster, runs, output)
+    await _dismiss(cluster, runs, seen, output)
 
 
-async def _dismiss(cluster: Cluster, runs: Sequence[Run], output: Format | None) -> None:
-    request = failures.dismissal(given_times.now())
+async def _dismiss(cluster: Cluster, runs: Sequence[Run], seen: Snapshot, output: Format | None) -> None:
+    await dismissing.dismiss(cluster, runs, seen, given_times.now())
     for run in runs:
-        if failures.is_open(run) or pending_in(run):
-            await cluster.client.patch(run, request, urgent=True)
-            tell(run, "dismissed, so its files stay where they are" if pending_in(run) else "dismissed", output)
+        if pending_in(run):
+            await cluster.client.patch(run, failures.dismissal(given_times.now()), urgent=True)
+            tell(run, "dismissed, so the files that haven't been taken yet stay where they are", output)
         else:
-            tell(run, "was closed already", output)
-    await print_current(cluster, runs, output)
+            tell(run, "dismissed" if failures.is_open(run) else "was closed already", output)
+    await print_current(cluster, [run for run in runs if not compact.is_compact(run)], output)

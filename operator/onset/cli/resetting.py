@@ -31,6 +31,6 @@ async def reset(cluster: Cluster, words: Sequence[str]) -> None:
             erased = [await actions.reset_trigger(cluster, trigger, seen, now)]
         else:
             kept = (memory for memory in deleted if (memory.kind, memory.name) == (kind, name))
-            erased = [await actions.reset_deleted(cluster, memory, now) for memory in kept]
+            erased = [await actions.reset_deleted(cluster, memory, seen, now) for memory in kept]
         dismissed, stopped = plural(erased[0].dismissed, "open failure"), plural(erased[0].stopped, "waiting Run")
         say(f"{word} reset: {dismissed} dismissed, {stopped} stopped")

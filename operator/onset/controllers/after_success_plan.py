@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property, partial
+from itertools import product
 
 from onset.api import kinds, labels
 from onset.api.after_success import TASKS_IN_A_JOB, Task
@@ -21,6 +22,7 @@ from onset.rules.files.traits import traits_of
 from onset.rules.runs import failures
 from onset.rules.triggers.pages import PageIndex
 from onset.rules.validation.checks import file_trigger_problems
+from onset.text import quoted
 
 # The plan travels in an annotation, and a pod's annotations may have 256 KiB.
 _PLAN_BYTES = 224 * 1024
@@ -137,6 +139,9 @@ class Planner:
         return self._hold_by_stored_failures(interested, list(paths))
 
     def _hold_by_stored_failures(self, triggers: Sequence[str], paths: Sequence[str]) -> Hold | None:
+        for name, path in product(triggers, paths):
+            if self._context.may_have_compact_failure(kinds.FILE_TRIGGER.name, self._connection.namespace, name, path):
+                return Hold(f"An open failure of FileTrigger {name} has {quoted(path)}, and a rerun needs it")
         return None
 
     def _hold_by_triggers(

@@ -16,10 +16,12 @@ from onset.api.resource import Resource
 from onset.api.schedule import ScheduleStatus
 from onset.api.status import Status
 from onset.controllers import index
+from onset.controllers.compact_state import CompactFailures
 from onset.controllers.gates import Gates
 from onset.controllers.graphs import Graphs
 from onset.controllers.index import Term
 from onset.controllers.metrics import Metrics
+from onset.controllers.record_state import RecordState
 from onset.controllers.timelines import Timelines
 from onset.controllers.trackers import (
     Chore,
@@ -42,7 +44,7 @@ from onset.rules.conditions import Readiness, summarise
 from onset.rules.files.lockout import Download
 from onset.rules.instants import latest
 from onset.rules.manifests.pods import Image
-from onset.rules.runs import failures
+from onset.rules.runs import compact, failures
 from onset.rules.runs.properties import is_own_run, trigger_of
 from onset.rules.schedules import reserve
 from onset.rules.triggers import memory
@@ -55,13 +57,15 @@ GATE = "Gate"
 GRAPH = "Graph"
 FAILURES = "Failures"
 AFTER_SUCCESS = "AfterSuccess"
+RECORD_SWEEP = "RecordSweep"
+COMPACT = "CompactFailures"
 OUTCOME_WAIT = timedelta(seconds=1)
 
 
 class Key(NamedTuple):
     """`kind` is a kind's name, or one of the words above.
 
-    GATE is for a Pipeline, FAILURES for a trigger, AFTER_SUCCESS for a Connection and GRAPH for a namespace.
+    GATE is for a Pipeline, FAILURES for a trigger and AFTER_SUCCESS for a Connection. The others are for a namespace.
     """
 
     kind: str
@@ -104,6 +108,8 @@ class Context:
         # Pipelines'
         self.last_ended = LastEnded(cache)
         self.open_failures = OpenFailures(cache)
+        self.compact = CompactFailures(cache, self.open_failures)
+        self.records = RecordState(cache)
         self.template_checks = Chore(cache, clock)
         self.pipelines_missing_since: dict[Key, datetime] = {}
         self.quota_recounts: dict[tuple[str, str], datetime] = {}
@@ -178,6 +184,11 @@ class Context:
 
     def home_of(self, run: Run) -> str:
         return failures.home_of(run, self.trigger_of(run))
+
+    def may_have_compact_failure(self, kind: str, namespace: str, name: str, path: str) -> bool:
+        """Whether the trigger may have a compact open failure with this file. The cache has a digest of each path."""
+        wanted, pages = {compact.key_of(path)}, self.compact.pages_of(kind, namespace, name)
+        return any(compact.may_have_any(compact.failures_in(page).items, wanted) for page in pages)
 
     def outcomes_pending(self, runs: Iterable[Run]) -> bool:
         """Whether some of these have ended without their status saying so yet, as after an outage."""

@@ -72,6 +72,8 @@ async def _give_up_runs(context: Context, namespace: str, kind: str, name: str) 
     if context.find_trigger(kind, namespace, name):
         return
     dismissal = failures.dismissal(context.clock())
+    for page in context.compact.pages_of(kind, namespace, name):
+        await context.client.patch(page, dismissal)
     for run in context.cache.find(kinds.RUN, namespace, index.of_trigger(kind, name)):
         if failures.is_open(run):
             await context.client.patch(run, dismissal)

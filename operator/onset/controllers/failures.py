@@ -20,6 +20,17 @@ def key_for(namespace: str, kind: str, name: str) -> Key:
     return Key(FAILURES, namespace, f"{kind}/{name}")
 
 
+def sharing_an_item(context: Context, kind: str, namespace: str, name: str, runs: Iterable[Run]) -> list[Run]:
+    """The trigger's successes and failures that have an item of one of these Runs."""
+
+    def with_item(key: int | None) -> list[Run]:
+        return context.runs_of_trigger(kind, namespace, name, partial(index.with_item, key=key))
+
+    keys = {key for run in runs for key in failures.item_keys(run)}
+    sets = (run for run in with_item(None) if not keys.isdisjoint(failures.item_keys(run)))
+    return [*sets, *(run for key in keys for run in with_item(key))]
+
+
 def pending(context: Context, kind: str, namespace: str, name: str) -> list[tuple[Run, RunStatus]]:
     """The statuses that are yet to be written. Only Runs that have changed since there were none can cause any."""
     trigger = context.find_trigger(kind, namespace, name)
@@ -29,21 +40,15 @@ def pending(context: Context, kind: str, namespace: str, name: str) -> list[tupl
     def found(term: index.Term) -> list[Run]:
         return context.runs_of_trigger(kind, namespace, name, term)
 
-    def sharing_an_item(runs: Iterable[Run]) -> list[Run]:
-        keys = {key for run in runs for key in failures.item_keys(run)}
-        sets = (
-            run for run in found(partial(index.with_item, key=None)) if not keys.isdisjoint(failures.item_keys(run))
-        )
-        return [*sets, *(run for key in keys for run in found(partial(index.with_item, key=key)))]
-
+    sharing = partial(sharing_an_item, context, kind, namespace, name)
     updates = []
     if changed and any(
         context.cache.count(kinds.RUN, namespace, index.failed_by_trigger(kind, each)) for each in all_names
     ):
-        suspects = found(index.failed_by_trigger) if len(changed) > _FEW else sharing_an_item(changed)
+        suspects = found(index.failed_by_trigger) if len(changed) > _FEW else sharing(changed)
         touched = dict.fromkeys(filter(failures.is_unsettled, suspects))
         reruns = (context.cache.get(kinds.RUN, namespace, run.annotations.get(labels.RERUN_AS, "")) for run in touched)
-        runs = list(dict.fromkeys([*sharing_an_item(touched), *filter(None, reruns)]))
+        runs = list(dict.fromkeys([*sharing(touched), *filter(None, reruns)]))
         updates = [update for update in failures.updates(runs, trigger) if update[0] in touched]
     if not updates:
         context.unreviewed_ends.clear(run for run in changed if context.trigger_of(run) is trigger)

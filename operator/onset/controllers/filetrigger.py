@@ -85,6 +85,8 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
         state = handed.with_outbox(state, files, in_flight)
         runs = partial(runs_of, context, trigger, of_trigger)
         kept = coverage.record_of(source_status.sources_to_keep(files, state, runs))
+        if context.compact.pages_of(trigger.kind.name, trigger.namespace, trigger.name):
+            kept = record  # Its compact open failures may need any of them.
         return state.but(accepted_sources=[source.to_json() for source in kept])
 
     dispatched = await arrivals.dispatch_arrivals(context, ledger, files, receive, after_step, must_wait=is_behind)

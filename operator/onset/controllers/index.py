@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 from onset.api import kinds, labels
-from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Report, Run, Trigger
+from onset.api.kinds import FileTrigger, Job, Ledger, Pod, Record, Report, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, Nothing, Resource
 from onset.api.run import Phase
@@ -23,6 +23,7 @@ Term = Callable[[str, str], str]
 
 UNANNOUNCED = "unannounced"
 NEEDS_CONNECTION = "needs-connection"
+COMPACT = "compact"
 
 
 def of_pipeline(name: str) -> str:
@@ -41,7 +42,7 @@ def started(pipeline: str) -> str:
 
 
 def of_trigger(kind: str, name: str) -> str:
-    """Its Runs, and its Ledger."""
+    """Its Runs, its Ledger and its pages of open failures."""
     return f"trigger/{kind}/{name}"
 
 
@@ -272,6 +273,11 @@ def connections_of(ledger: Ledger | Report) -> list[str]:
     return [label.removeprefix(prefix) for label in ledger.labels if label.startswith(prefix)]
 
 
+def _record_terms(page: Record) -> Iterator[str]:
+    if page.readable and (held := page.spec.failures):
+        yield from (COMPACT, of_trigger(held.trigger_kind, held.trigger))
+
+
 def _job_terms(job: Job) -> Iterator[str]:
     if job.status.ending and job.owner:
         yield ended_jobs_of(job.owner.uid)
@@ -295,6 +301,7 @@ INDEXERS: dict[AnyKind, Indexer] = {
     kinds.CONNECTION: lambda _: (),
     kinds.LEDGER: _ledger_terms,
     kinds.REPORT: lambda _: (),
+    kinds.RECORD: _record_terms,
     kinds.JOB: _job_terms,
     kinds.POD: _pod_terms,
     kinds.DEPLOYMENT: lambda _: (),

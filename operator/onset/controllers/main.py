@@ -49,7 +49,7 @@ class Operator:
         self._leadership = Leadership(
             lease,
             [(kind, namespace) for namespace in namespaces for kind in INDEXERS],
-            lambda: Manager(transport, lease.check, self._metrics, utc_now, settings.image),
+            lambda: Manager(transport, lease.check, self._metrics, utc_now, settings.image, settings.namespaces),
             lambda lists: KopfInformer(login, lists, self._stop),
         )
         self._metrics.leader.set_function(lambda: lease.held)

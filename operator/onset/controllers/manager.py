@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
 
 from onset.api import kinds
 from onset.controllers import (
     after_success,
+    compacting,
     connection,
     deleted,
     failures,
@@ -15,10 +16,11 @@ from onset.controllers import (
     gate,
     pipeline,
     pipelinetrigger,
+    recording,
     run,
     schedule,
 )
-from onset.controllers.context import AFTER_SUCCESS, FAILURES, GATE, GRAPH, Context, Key
+from onset.controllers.context import AFTER_SUCCESS, COMPACT, FAILURES, GATE, GRAPH, RECORD_SWEEP, Context, Key
 from onset.controllers.index import INDEXERS
 from onset.controllers.metrics import Metrics
 from onset.controllers.routing import Router
@@ -37,6 +39,9 @@ _RECONCILERS: dict[str, Callable[[Context, Key], Awaitable[datetime | None]]] = 
     GATE: gate.reconcile,
     FAILURES: failures.reconcile,
     AFTER_SUCCESS: after_success.reconcile,
+    COMPACT: compacting.reconcile,
+    RECORD_SWEEP: recording.sweep,
+    kinds.RECORD.name: recording.reconcile,
     kinds.PIPELINE.name: pipeline.reconcile,
     kinds.RUN.name: run.reconcile,
     kinds.SCHEDULE.name: schedule.reconcile,
@@ -49,8 +54,16 @@ _RECONCILERS: dict[str, Callable[[Context, Key], Awaitable[datetime | None]]] = 
 
 class Manager:
     def __init__(
-        self, transport: Transport, before_write: Callable[[], None], metrics: Metrics, clock: Clock, image: Image
+        self,
+        transport: Transport,
+        before_write: Callable[[], None],
+        metrics: Metrics,
+        clock: Clock,
+        image: Image,
+        namespaces: Sequence[str] = (),
     ) -> None:
+        """`namespaces` are those that it serves, or none for the whole cluster."""
+        self._namespaces = namespaces
         paced = LimitedTransport(transport, before_write)
         cache = Cache(INDEXERS)
         self.queue = WorkQueue(self._work, clock, lambda key: key.namespace)
@@ -68,6 +81,10 @@ class Manager:
                 tasks.create_task(self._tell_when_caught_up(synced))
                 await synced.wait()
                 self.context.job_requests.expect_any_for(self.context.cache.all(kinds.RUN))
+                now = self.context.clock()
+                for namespace in self._namespaces or [""]:
+                    delay = recording.next_sweep(now) - now
+                    self.queue.add_after(Key(RECORD_SWEEP, namespace, ""), delay.total_seconds())
                 await self.queue.run()
         finally:
             self.context.metrics.follow(None)

@@ -33,9 +33,16 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
     context.pipelines_missing_since.pop(key, None)
     check = await _check(context, pipeline)
     status = _tally(context, pipeline).but(warnings=list(check.warnings) or None, unchecked=check.unchecked or None)
-    await context.report(pipeline, status, check.rejection or _readiness(pipeline, check.warnings))
+    warnings = [*filter(None, [status.record_error]), *check.warnings]
+    await context.report(pipeline, status, check.rejection or _readiness(pipeline, warnings))
     recheck = context.clock() + _RECHECK if check.is_provisional else None
-    return earliest(recheck, await prune(context, key, pipeline.spec.history) if pipeline.readable else None)
+    wake = await prune(context, key, pipeline.spec.history) if pipeline.readable else None
+    return earliest(recheck, wake) if _record_error(context, pipeline) == status.record_error else context.clock()
+
+
+def _record_error(context: Context, pipeline: Pipeline) -> str | None:
+    refusal = context.records.refusals.get((pipeline.namespace, pipeline.name))
+    return refusal.message if refusal else None
 
 
 async def _clean_up_after(context: Context, key: Key) -> datetime | None:
@@ -93,7 +100,9 @@ def _tally(context: Context, pipeline: Pipeline) -> PipelineStatus:
     queue = context.gates.queue(pipeline.namespace, pipeline.name)
     waiting = len(queue) - sum(map(context.is_in_reserve, queue.reserved))
     status = pipeline.status.but(active=context.gates.slots(pipeline.namespace, pipeline.name).active, waiting=waiting)
-    status = status.but(open_failures=context.open_failures.counts[pipeline.namespace, pipeline.name])
+    home = (pipeline.namespace, pipeline.name)
+    open_failures = context.open_failures.counts[home] - context.compact.counted_twice(home)
+    status = status.but(open_failures=open_failures, record_error=_record_error(context, pipeline))
     last = context.last_ended.of(pipeline)
     if last is None or (status.last_run_time and end_of(last) < status.last_run_time):
         return status

@@ -14,6 +14,7 @@ from onset.api.run import FINAL_PHASES, Phase
 from onset.controllers import after_success_runs, index, timelines
 from onset.controllers.context import Context, Key
 from onset.controllers.failures import pending
+from onset.controllers.recording import record_runs
 from onset.kube.concurrency import each_of
 from onset.rules.instants import earliest
 from onset.rules.runs import failures, history, quota
@@ -29,21 +30,24 @@ _HELD_RECHECK = timedelta(seconds=30)
 
 async def prune(context: Context, pipeline: Key, kept: History | None) -> datetime | None:
     """`kept` is None if the Pipeline is gone. Returns when to look again."""
-    now, is_needed, wake = context.clock(), _need_test(context), None
-    doomed: list[Run | Job] = []
+    now, is_needed, wake = context.clock(), need_test(context), None
+    runs: list[Run] = []
+    jobs: list[Job] = []
     for run in heapq.merge(*(_surplus(context, pipeline, phase, kept) for phase in FINAL_PHASES), key=end_of):
         free_at = end_of(run) + history.KEEP_AT_LEAST
-        if now < free_at or len(doomed) == _PRUNED_IN_A_PASS:
+        if now < free_at or len(runs) + len(jobs) == _PRUNED_IN_A_PASS:
             wake = earliest(wake, free_at)
             break
         if _outlasts_history(context, run):
-            doomed += filter(None, [_job_of(context, run)])
+            jobs += filter(None, [_job_of(context, run)])
         elif is_needed(run):
             wake = now + _HELD_RECHECK
         else:
-            doomed.append(run)
+            runs.append(run)
+    recorded = await record_runs(context, runs)
+    doomed: list[AnyResource] = [*recorded, *jobs]
     await each_of(doomed, context.client.delete)
-    return wake
+    return wake if len(recorded) == len(runs) else now + _HELD_RECHECK
 
 
 def _surplus(context: Context, pipeline: Key, phase: Phase, kept: History | None) -> Iterator[Run]:
@@ -67,11 +71,12 @@ def _job_of(context: Context, run: Run) -> Job | None:
     return next((job for job in jobs if not job.deleted), None)
 
 
-def _need_test(context: Context) -> Callable[[Run], bool]:
+def need_test(context: Context) -> Callable[[Run], bool]:
     """Whether anything still depends on a finished Run. It is good for one pass."""
     has_failures_to_close = cache(lambda *trigger: bool(pending(context, *trigger)))
     with_several_items = cache(lambda trigger: _undecided(context, trigger, None))
     position = cache(partial(_position_of_schedule, context))
+    with_new_pages = cache(lambda space: set(map(context.compact.owner_of, context.compact.unreviewed_pages(space))))
 
     def is_needed(run: Run) -> bool:
         restore_ends = context.restores.quiet_from(run)
@@ -86,6 +91,11 @@ def _need_test(context: Context) -> Callable[[Run], bool]:
         ledgers = [ledger.spec.trigger for ledger in found if ledger.readable and ledger.spec.trigger]
         if not history.is_recorded(run, context.find_trigger(*where), ledgers) or has_failures_to_close(*where):
             return True
+        if context.compact.is_unreviewed(run) or (where[0], where[2]) in with_new_pages(run.namespace):
+            return True  # It may close a compact failure, or be in a page itself.
+        page_may_land_until = context.compact.may_land_until.get(run.namespace)
+        if page_may_land_until and context.clock() < page_may_land_until:
+            return True  # A page that lands late could open a failure again, unless the Runs are there to close it.
         if cause.kind == kinds.SCHEDULE.name and run is position(*where):
             return True
         if context.cache.count(kinds.RUN, run.namespace, index.moving_to(run.name)):
@@ -126,6 +136,8 @@ async def end_shortage(context: Context, subject: AnyResource, shortage: quota.S
     if len(doomed) < shortage.excess:
         return False
     context.quota_recounts[namespace, shortage.resource] = now + QUOTA_RECOUNT
+    if shortage.resource == quota.RUNS and not (doomed := [*await record_runs(context, doomed)]):
+        return False
     await each_of(doomed, context.client.delete)
     names = listed((each.name for each in doomed), most=3)
     message = f"Deleted finished {doomed[0].kind.name} {names} to make room in the quota {shortage.resource}"
@@ -143,7 +155,7 @@ def _finished_runs(context: Context, namespace: str) -> list[Run]:
 
 
 def _spare_runs(context: Context, namespace: str) -> Iterator[AnyResource]:
-    is_needed, cutoff = _need_test(context), context.clock() - history.KEEP_AT_LEAST
+    is_needed, cutoff = need_test(context), context.clock() - history.KEEP_AT_LEAST
     for run in _finished_runs(context, namespace):
         if history.is_prunable(run) and end_of(run) <= cutoff and not failures.is_unsettled(run) and not is_needed(run):
             yield run

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from onset.api import kinds, labels
-from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Report, Run, Trigger
+from onset.api.kinds import Connection, Job, Ledger, Pipeline, Pod, Record, Report, Run, Trigger
 from onset.api.native import WarningBody
 from onset.api.resource import AnyKind, AnyResource, Nothing, Resource
 from onset.controllers import failures, index
@@ -17,10 +17,11 @@ from onset.controllers.changes import (
     meaning,
     waiting_runs_affected,
 )
-from onset.controllers.context import AFTER_SUCCESS, GATE, GRAPH, Context, Key
+from onset.controllers.context import AFTER_SUCCESS, COMPACT, GATE, GRAPH, Context, Key
 from onset.kube.queue import WorkQueue
 from onset.rules import names
 from onset.rules.after_success.tasks import pending_in
+from onset.rules.runs import compact
 from onset.rules.runs.history import upstreams_in_use
 from onset.rules.runs.properties import names_of
 from onset.rules.upstreams import receiving
@@ -28,6 +29,8 @@ from onset.rules.upstreams import receiving
 # For work that only brings a status up to date, so that a burst of changes makes one write.
 _SOON = 0.5
 _LATER = 2.0
+# Runs are often deleted many at a time, and one write should record them all.
+_AFTER_DELETIONS = 5.0
 # A Pipeline with more unfinished Runs than this would otherwise write its counts without a break.
 _MANY_RUNS = 25
 
@@ -46,6 +49,7 @@ class Router:
             kinds.CONNECTION: self._connection,
             kinds.LEDGER: self._ledger,
             kinds.REPORT: self._report,
+            kinds.RECORD: self._failure_page,
             kinds.JOB: self._job,
             kinds.POD: self._pod,
             kinds.DEPLOYMENT: self._sensor_part,
@@ -60,6 +64,9 @@ class Router:
         for pipeline in dict.fromkeys(run.spec.pipeline for run in waiting_runs_affected(self._cache, old, new)):
             self._now(GATE, subject, pipeline)
         self._routes[subject.kind](subject, old, new)
+        context, namespace = self._context, subject.namespace
+        if context.compact.has_unreviewed(namespace) or namespace in context.open_failures.crowded:
+            self._queue.add_after(Key(COMPACT, namespace, ""), _SOON)
 
     def _now(self, kind: str, near: AnyResource, name: str) -> None:
         self._queue.add(Key(kind, near.namespace, name))
@@ -91,6 +98,10 @@ class Router:
             for name in named | {run.spec.pipeline for run in failed}:
                 self._soon(kinds.PIPELINE.name, trigger, name)
             self._queue.add_after(failures.key_for(namespace, kind, trigger.name), _SOON)
+        if pages := self._context.compact.pages_of(kind, namespace, trigger.name):
+            named = {each.spec.pipeline for each in (old, new) if each and each.readable}
+            for name in named | {compact.failures_in(page).pipeline for page in pages}:
+                self._soon(kinds.PIPELINE.name, trigger, name)
 
     def _wake_memory_of(self, trigger: Trigger) -> None:
         kind, namespace = trigger.kind.name, trigger.namespace
@@ -102,6 +113,8 @@ class Router:
 
     def _pipeline(self, pipeline: Pipeline, old: Pipeline | None, new: Pipeline | None) -> None:
         self._itself(pipeline, old, new)
+        if old and new and changed(old, new, lambda each: each.readable and each.spec.history.records):
+            self._soon(kinds.RECORD.name, pipeline, pipeline.name)
         if changed(old, new, meaning):
             for kind in kinds.TRIGGERS.values():
                 self._wake_all(kind, pipeline, index.of_pipeline(pipeline.name))
@@ -110,6 +123,8 @@ class Router:
         self._now(kinds.RUN.name, run, run.name)
         if run.status.after_success:
             self._after_success(run, old, new)
+        if new is None and run.readable and (run.namespace, run.spec.pipeline) in self._context.records.deleted:
+            self._queue.add_after(Key(kinds.RECORD.name, run.namespace, run.spec.pipeline), _AFTER_DELETIONS)
         if not run.readable or not changed(old, new, _stage):
             if run.readable and run.status.announced:
                 self._recount(run)
@@ -172,6 +187,15 @@ class Router:
             self._now(owner[0], ledger, owner[1])
         for connection in {*index.connections_of(stored), *(index.connections_of(old) if old else ())}:
             self._soon(kinds.CONNECTION.name, stored, connection)
+
+    def _failure_page(self, page: Record, old: Record | None, new: Record | None) -> None:
+        """Its Pipeline's triggers may wait for fewer failures, or keep earlier sources for these."""
+        if compact.is_page(page):
+            home = self._context.compact.home_of(page)
+            self._soon(kinds.PIPELINE.name, page, home)
+            for kind in kinds.TRIGGERS.values():
+                for trigger in self._cache.find(kind, page.namespace, index.of_pipeline(home)):
+                    self._soon(kind.name, trigger, trigger.name)
 
     def _job(self, job: Job, old: Job | None, new: Job | None) -> None:
         if job.owner and job.owner.kind == kinds.CONNECTION.name:

@@ -1,5 +1,6 @@
 """Runs that have a Job: following it to its end, and ending it early."""
 
+import logging
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -16,13 +17,16 @@ from onset.controllers.pruning import end_shortage, make_room
 from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.files import lockout
+from onset.rules.files.entry import without_query
 from onset.rules.instants import earliest
 from onset.rules.manifests.job import JobPolicy, successor
-from onset.rules.runs import failures, outcome, restoring
+from onset.rules.runs import failures, outcome, record, restoring
 from onset.rules.runs.attempts import Cause, interruption_in, last_pod_in
 from onset.rules.runs.history import KEEP_AT_LEAST
 from onset.rules.runs.properties import would_go_with_its_pipeline
 from onset.rules.runs.quota import RUNS, Shortage, shortage_in
+
+log = logging.getLogger(__name__)
 
 # How long the pod watch gets to catch up with the Job watch, when the pods themselves are gone.
 _POD_WATCH_LAG = timedelta(seconds=5)
@@ -158,9 +162,19 @@ async def write_status(context: Context, run: Run, status: RunStatus) -> None:
         return
     if status.finished and run.readable:
         context.metrics.run_ended(written)
+        _log_end(written)
     if status.reason != run.status.reason and not Reason.is_routine(status.reason):
         untoward = status.phase is Phase.FAILED or not status.finished
         context.events.post(run, status.reason or "", status.message or "", warning=untoward)
+
+
+def _log_end(run: Run) -> None:
+    """For keeping elsewhere, longer than the record does."""
+    if log.isEnabledFor(logging.INFO):
+        files = [{"path": without_query(file.path), "size": file.size} for file in run.spec.event.files or ()]
+        entry = record.entry_of(run).but(sizes=None, parameters=None, outputs=None).to_json()
+        details = entry | {"namespace": run.namespace, "pipeline": run.spec.pipeline, "files": files}
+        log.info("Run ended", extra={"object": str(run), "run": details})
 
 
 async def _wrap_up(context: Context, run: Run) -> datetime | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
-from onset.api import kinds, labels
+from onset.api import kinds, labels, limits
 from onset.api.kinds import Job, Pipeline, Pod, Run, Schedule
 from onset.api.resource import AnyResource
 from onset.api.run import Phase
@@ -212,8 +212,19 @@ class OpenFailures:
         self._homes: dict[str, tuple[str, str]] = {}
         """By the UID of a Run."""
         self.counts: Counter[tuple[str, str]] = Counter()
-        """By namespace and Pipeline."""
+        """By namespace and Pipeline. CompactFailures adds those that have no Run."""
+        self._runs: dict[tuple[str, str], dict[str, Run]] = {}
+        self.crowded: dict[str, set[str]] = {}
+        """By namespace, the Pipelines that have a surplus."""
         cache.listen(self._on_change)
+
+    def runs_of(self, home: tuple[str, str]) -> list[Run]:
+        return list(self._runs.get(home, {}).values())
+
+    def surplus(self, home: tuple[str, str]) -> int:
+        """How many Runs should take the compact form. It includes a tenth of the limit, so that they go in batches."""
+        excess = len(self._runs.get(home, ())) - limits.FAILURES_AS_RUNS
+        return excess + limits.FAILURES_AS_RUNS // 10 if excess > 0 else 0
 
     def _on_change(self, old: AnyResource | None, new: AnyResource | None) -> None:
         subject = new or old
@@ -231,10 +242,22 @@ class OpenFailures:
             self.counts[before] -= 1
             if not self.counts[before]:
                 del self.counts[before]
+            del self._runs[before][run.uid]
+            self._update_crowded(before)
         if is_open:
             trigger = index.find_trigger_of(self._cache, run)
             home = self._homes[run.uid] = (run.namespace, failures.home_of(run, trigger))
             self.counts[home] += 1
+            self._runs.setdefault(home, {})[run.uid] = run
+            self._update_crowded(home)
+
+    def _update_crowded(self, home: tuple[str, str]) -> None:
+        namespace, pipeline = home
+        others = self.crowded.pop(namespace, set()) - {pipeline}
+        if pipelines := (others | {pipeline} if self.surplus(home) else others):
+            self.crowded[namespace] = pipelines
+        if not self._runs[home]:
+            del self._runs[home]
 
 
 class LastEnded:

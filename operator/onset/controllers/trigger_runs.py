@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from onset.api import kinds
+from onset.api import kinds, limits
 from onset.api.base import Json
 from onset.api.kinds import Pipeline, Run, Trigger
 from onset.api.reasons import Reason
@@ -60,12 +60,21 @@ def reserve_of(context: Context, trigger: Trigger) -> list[Run]:
 
 def target_of(context: Context, trigger: Trigger) -> TriggerTarget:
     pipeline = context.cache.get(kinds.PIPELINE, trigger.namespace, trigger.spec.pipeline)
-    blocker = trigger_blocker(trigger, pipeline) or _move_under_way(context, trigger)
+    blocker = (
+        trigger_blocker(trigger, pipeline) or _move_under_way(context, trigger) or _failure_limit(context, trigger)
+    )
     if blocker or pipeline is None:
         return TriggerTarget(None, blocker, 0)
     in_reserve = sum(is_own_run(run, trigger) for run in reserve_of(context, trigger))
     unfinished = count_own_runs(context, trigger, index.unfinished_by) - in_reserve
     return TriggerTarget(pipeline, None, run_limit(pipeline) - unfinished)
+
+
+def _failure_limit(context: Context, trigger: Trigger) -> Readiness | None:
+    if context.compact.counts[trigger.namespace, trigger.spec.pipeline] < limits.COMPACT_FAILURES:
+        return None
+    message = f"Pipeline {trigger.spec.pipeline} has over {limits.COMPACT_FAILURES:,} open failures"
+    return not_ready(Reason.TOO_MANY_FAILURES, f"{message}, so further events wait until some are rerun or dismissed")
 
 
 def _move_under_way(context: Context, trigger: Trigger) -> Readiness | None:

@@ -45,6 +45,7 @@ ADVICE: Mapping[str, str] = {
         "Edit this trigger's parameters or overdue.where, or the parameters of Pipeline {pipeline}, so that they match"
     ),
     "QueueFull": "Events wait, and none is lost. To catch up, free slots in Pipeline {pipeline} or raise its maxActive",
+    "TooManyFailures": "Fix the cause, and then: `onset rerun --failed {pipeline}`. No event is lost until then",
     "RunRefused": _POLICY,
     "LedgerRefused": _POLICY,
     "LedgerLost": _NEW_LEDGER,

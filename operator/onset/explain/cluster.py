@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from onset.api import kinds
 from onset.api.base import Json
-from onset.api.kinds import Pipeline, Run
+from onset.api.kinds import Pipeline, Record, Run
 from onset.api.labels import ROLE, RUN
 from onset.api.resource import AnyKind, AnyResource, Kind, Nothing, Resource, SpecT, StatusT
+from onset.explain.compact_failures import compact_runs
 from onset.explain.errors import CommandError
 from onset.explain.references import Reference, kind_names, reference_to
 from onset.explain.snapshot import Evidence, Snapshot
@@ -59,7 +60,18 @@ class Cluster:
 
     async def snapshot(self, *wanted: AnyKind) -> Snapshot:
         lists = await asyncio.gather(*map(self.all, wanted or kinds.USER_KINDS))
-        return Snapshot(resource for members in lists for resource in members)
+        seen = Snapshot(resource for members in lists for resource in members)
+        # The pages are read last, because a Run is in its page before it is deleted.
+        pages = [] if wanted else await self._failure_pages()
+        return Snapshot(seen, compact_runs=compact_runs(pages, seen)) if pages else seen
+
+    async def _failure_pages(self) -> list[Record]:
+        try:
+            return await self.client.list(kinds.RECORD, self.namespace, labels=ROLE)
+        except ApiError as error:
+            if error.status not in (403, 404):  # The role or the CRDs may be those of an earlier release.
+                raise
+            return []
 
     async def evidence(self) -> Evidence:
         async def marked(kind: AnyKind, names_only: bool = False) -> list[Json] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from onset.api import kinds
 from onset.api.connection import ConnectionSpec
@@ -26,10 +27,14 @@ class Evidence:
 
 
 class Snapshot:
-    def __init__(self, resources: Iterable[AnyResource], evidence: Evidence | None = None) -> None:
+    def __init__(
+        self, resources: Iterable[AnyResource], evidence: Evidence | None = None, compact_runs: Sequence[Run] = ()
+    ) -> None:
         self.evidence = evidence or Evidence()
+        self.compact_runs = compact_runs
+        """The open failures that have left their Run objects. They count as Runs, unless another has their name."""
         self._by_kind: dict[AnyKind, dict[str, AnyResource]] = {kind: {} for kind in kinds.USER_KINDS}
-        for resource in resources:
+        for resource in chain(compact_runs, resources):
             self._by_kind[resource.kind][resource.name] = resource
 
     def __iter__(self) -> Iterator[AnyResource]:
@@ -37,6 +42,10 @@ class Snapshot:
 
     def of(self, kind: Kind[SpecT, StatusT]) -> dict[str, Resource[SpecT, StatusT]]:
         return self._by_kind[kind]
+
+    @property
+    def all_runs(self) -> list[Run]:
+        return list(dict.fromkeys([*self.of(kinds.RUN).values(), *self.compact_runs]))
 
     @property
     def triggers(self) -> list[Trigger]:
@@ -86,7 +95,7 @@ class Snapshot:
     @cached_property
     def open_failures(self) -> list[Run]:
         """Oldest event first."""
-        return sorted(filter(failures.is_open, self.of(kinds.RUN).values()), key=event_time)
+        return sorted(filter(failures.is_open, self.all_runs), key=event_time)
 
     def open_failures_of(self, pipeline: str) -> list[Run]:
         """The open failures that happened in this Pipeline, or that would be rerun in it."""

@@ -242,6 +242,19 @@ class Client:
                 raise
         self._cache.forget(resource)
 
+    async def delete_unchanged(self, resource: AnyResource) -> None:
+        """Raises Conflict if the object has changed since it was read."""
+        preconditions = {"uid": resource.uid, "resourceVersion": str(resource.version)}
+        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+        try:
+            await self.transport.send(Request("DELETE", _path(resource), body=options))
+        except ApiError as error:
+            if error.status == 409:
+                await self.refresh(resource.kind, resource.namespace, resource.name)
+            if error.status != 404:
+                raise
+        self._cache.forget(resource)
+
     async def _change(self, resource: R, request: Request) -> R:
         try:
             return self._take(resource.kind, (await self.transport.send(request)).body)  # type: ignore[return-value]

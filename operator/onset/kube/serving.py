@@ -29,6 +29,7 @@ class _JsonLines(logging.Formatter):
             "object": getattr(record, "object", None),
             "reason": getattr(record, "reason", None),
             "message": record.getMessage(),
+            "run": getattr(record, "run", None),
             "traceback": self.formatException(record.exc_info) if record.exc_info else None,
         }
         return json.dumps({key: value for key, value in entry.items() if value is not None})

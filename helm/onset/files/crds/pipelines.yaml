@@ -160,6 +160,26 @@ spec:
                     maximum: 10000
                     minimum: 0
                     type: integer
+                  records:
+                    properties:
+                      maxAge:
+                        description: 'How long after its end a Run stays in the record. Default: 90d.'
+                        maxLength: 32
+                        pattern: ^([0-9]{1,4}d|[0-9]{1,5}h|[0-9]{1,7}[ms]){1,4}$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be at least 1s
+                          rule: self.matches('[1-9]')
+                      maxSize:
+                        description: 'How much room the record may take, up to 64Mi. The oldest Runs go first. 0 keeps none.
+                          Default: 2Mi.'
+                        maximum: 67108864
+                        minimum: 0
+                        pattern: ^(0|[0-9]{1,4}Ki|([1-5]?[0-9]|6[0-4])Mi)$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                    description: The limits of the short record that is kept of each Run after it is pruned. `onset runs`
+                      reads it.
                 type: object
                 description: How many finished Runs to keep. Runs that you applied yourself are pruned only if they have the
                   label onset.dev/prune=true.
@@ -230,6 +250,9 @@ spec:
               openFailures:
                 type: integer
                 description: How many events of its triggers have failed, and haven't been successfully rerun or dismissed.
+              recordError:
+                type: string
+                description: Set while the API server refuses the record of its Runs.
               lastRun:
                 type: string
                 description: The Run that ended last, not counting Skipped Runs.

@@ -24,7 +24,9 @@ def status(
     on_cluster(Target(namespace, context, kubeconfig), show_status, output)
 
 
-@app.command(epilog=examples("onset why nightly", "onset why ft/uploads", "onset why load-x7k2p -o json"))
+@app.command(
+    epilog=examples("onset why nightly", "onset why uploads --file /in/orders.csv", "onset why load-x7k2p -o json")
+)
 def why(
     names: Annotated[
         list[str],
@@ -34,6 +36,10 @@ def why(
             autocompletion=names_of(*_RUNNABLE, "connection"),
         ),
     ],
+    file: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="For a FileTrigger: what became of this path, URL or local path."),
+    ] = None,
     output: Output = None,
     namespace: Namespace = None,
     context: Context = None,
@@ -41,9 +47,58 @@ def why(
 ) -> None:
     """Explain why something has or hasn't run, and what to do."""
     from onset.cli.connecting import on_cluster
-    from onset.cli.explaining import why
+    from onset.cli.explaining import why, why_file
 
-    on_cluster(Target(namespace, context, kubeconfig), why, names, output)
+    if file is None:
+        on_cluster(Target(namespace, context, kubeconfig), why, names, output)
+    else:
+        on_cluster(Target(namespace, context, kubeconfig), why_file, names, file, output)
+
+
+@app.command(
+    epilog=examples("onset runs load --since 2d", "onset runs uploads --file 'orders-*'", "onset runs --open -A")
+)
+def runs(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="NAME",
+            help="A Pipeline or trigger, even a deleted one. Default: all.",
+            autocompletion=names_of(*_RUNNABLE[1:]),
+        ),
+    ] = None,
+    file: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="Only Runs with such a file. Without a slash, it means the name.")
+    ] = None,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option("--parameter", "--param", "-p", metavar="NAME=VALUE", help="Only Runs with it. Repeatable."),
+    ] = None,
+    phase: Annotated[str | None, typer.Option("--phase", metavar="PHASE", help="Only Runs in this phase.")] = None,
+    only_open: Annotated[bool, typer.Option("--open", help="Only open failures.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Not Runs that ended before this time (UTC) or age, such as 2d.")
+    ] = None,
+    everywhere: Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")] = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """List Runs, including pruned ones, newest first."""
+    from onset.actions.replay import read_parameters
+    from onset.cli.connecting import on_cluster
+    from onset.cli.listing_runs import read_phase, read_since, show_runs
+    from onset.explain.runs import RunFilter, matching
+
+    wanted = RunFilter(
+        file=matching(file) if file else None,
+        parameters=read_parameters(parameters or ()),
+        phase=read_phase(phase) if phase else None,
+        only_open=only_open,
+        since=read_since(since) if since else None,
+    )
+    on_cluster(Target(namespace, context, kubeconfig), show_runs, names or [], wanted, everywhere, output)
 
 
 @app.command(epilog=examples("onset logs load-x7k2p", "onset logs -f load"))

@@ -8,10 +8,10 @@ from onset.rules.files.sources import BoundSource
 
 def path_within(bound: BoundSource, pasted: str) -> str | None:
     """None if the source doesn't cover the file."""
-    return next(filter(bound.matcher.matches, _readings(bound, pasted)), None)
+    return next(filter(bound.matcher.matches, readings(bound, pasted)), None)
 
 
-def _readings(bound: BoundSource, pasted: str) -> Iterator[str]:
+def readings(bound: BoundSource, pasted: str) -> Iterator[str]:
     store, source = bound.store, bound.source
     if store.paths_are_urls:
         url, local_path = store.url_of(source.path), bound.describe(source.path).local_path
