@@ -51,7 +51,10 @@ def carry_out(store: Store, plan: Plan, observer: Observer | None = None) -> Res
     worker, result = _Worker(store, observer), Result()
     for position, task in enumerate(plan.tasks):
         try:
-            if worker.has_replaced_marker(task):
+            if task.only_clear_up:
+                worker.clear_up(task)
+                result = result.but(done=result.done | {position: 0})
+            elif worker.has_replaced_marker(task):
                 worker.clear_up(task)
                 result = result.but(replaced=[*result.replaced, position])
             else:

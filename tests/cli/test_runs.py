@@ -7,6 +7,7 @@ import pytest
 from onset.api import kinds, labels
 from onset.api.ledger import LedgerSpec
 from onset.api.pipeline import RecordLimits
+from onset.api.report import CoveredFiles
 from onset.rules.files import seen
 from onset.rules.runs import compact, record
 from onset.rules.triggers.pages import with_pages
@@ -211,3 +212,16 @@ def test_dismiss_says_what_to_do_when_there_is_nothing_to_annotate(api, onset):
     del api.objects["pipelines"]["load"], api.objects["filetriggers"]["files"]
 
     assert "Apply Pipeline load again" in onset("dismiss", "broken").stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [("/in/late.csv", "AwaitingMarker"), ("/in/joined.csv", "it waits for a Run"), ("/in/x.csv", "Only a marker")],
+)
+def test_why_knows_the_files_that_markers_cover(api, onset, path, words):
+    counts = {"name": "in", "matched": 3, "awaitingMarker": 1, "awaitingMarkerPaths": ["/in/late.csv"]}
+    add_trigger(api, source(path="/in/*.done", covers=["*.csv"]), status={"sources": [counts]})
+    marker = arrival("/in/a.done")
+    covered = CoveredFiles(files=[("/in/joined.csv", 1, None, "v1")])
+    add_memory(api, ledger(marker.but(file=marker.file.but(covered=covered))), "/in/joined.csv")
+    assert words in onset("why", "files", "--file", path).stdout

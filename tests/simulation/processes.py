@@ -128,6 +128,7 @@ class Bucket:
         self.read_only = False
         self.removals = []
         """When each file was moved or deleted, its entry, and where it went."""
+        self.cleared_up = []
 
     def is_replaced(self, path, version):
         return path in self.files and self.files[path].version != version
@@ -143,7 +144,7 @@ class Bucket:
         return Removed(Outcome.MOVED if to else Outcome.DELETED, to)
 
     def finish_removal(self, path, version, to=None):
-        """A removal is one step here."""
+        self.cleared_up.append((path, to))
 
     def put(self, path, size=1):
         self.files[path] = Entry(path, size, int(self._clock().timestamp() * 1e9))

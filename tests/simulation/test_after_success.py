@@ -6,9 +6,12 @@ import pytest
 
 from onset.api import kinds, labels, limits
 from onset.cli import sets
+from onset.rules.files import configuring
 from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy
+from tests.simulation.records import few_failures_as_runs
 from tests.simulation.scenes import loading, send, sets_of, simulated, source, state_of
+from tests.simulation.world import TEMPLATE
 
 ARCHIVED = source("in") | {"afterSuccess": {"moveTo": "/archive/"}}
 DELETED = source("in") | {"afterSuccess": {"delete": True}}
@@ -98,14 +101,20 @@ async def test_a_newer_version_is_left_to_fire(world):
 
 
 @simulated
-async def test_a_set_stays_whole_for_a_marker_that_was_sent_again_during_its_run(world):
+async def test_a_set_stays_whole_for_a_marker_that_is_sent_again_at_the_last_moment(world):
     loading(world, BANK, poll={"interval": "5m", "backoff": False})
-    world.node.seconds = lambda job: 60
+    start = world.node._remove_files
+
+    def send_again_and_start(job):
+        world.node._remove_files = start
+        world.bucket.put("/in/all_1.done")
+        start(job)
+
+    world.node._remove_files = send_again_and_start
     for path in ("/in/a_1.csv", "/in/b_1.csv", "/in/all_1.done"):
         world.bucket.put(path)
     async with world.running():
-        await asyncio.sleep(40)
-        await send(world, "/in/b_1.csv", "/in/all_1.done", then=100)
+        await asyncio.sleep(100)
         assert (world.bucket.removals, progress(world)[0]["state"]) == ([], "Left")
         await asyncio.sleep(400)
     assert len(world.runs()[1]["spec"]["event"]["files"]) == len(world.bucket.removals) == 3
@@ -229,3 +238,154 @@ async def test_past_its_limit_the_ledger_forgets_only_the_oldest_failed_files(wo
         await world.rerun_failed("inbox")
         await asyncio.sleep(100)
     assert files(world) == ["/in/0", "/in/1"]
+
+
+@simulated
+async def test_a_listing_that_could_not_read_the_directory_is_no_proof_that_another_trigger_has_the_file(world):
+    loading(world, DELETED, poll=QUICK)
+    loading(
+        world,
+        source("in") | {"path": "/in/**", "settle": "100s"},
+        name="other",
+        poll={"interval": "10m", "backoff": False},
+    )
+    world.node.seconds = lambda job: 60
+    async with world.running():
+        await asyncio.sleep(30)
+        await send(world, "/in/a", then=30)
+        world.bucket.unreadable.add("/in/")
+        await asyncio.sleep(200)
+        assert "can't read its directory" in progress(world)[0]["message"]
+        world.bucket.unreadable.clear()
+        await asyncio.sleep(1500)
+    assert (sets_of(world, "other"), files(world)) == ([["a"]], [])
+
+
+@pytest.mark.parametrize("change", ["none", "dismiss", "remove afterSuccess", "another Run"])
+@simulated
+async def test_a_job_that_has_not_started_is_called_off_if_its_plan_no_longer_holds(world, change):
+    loading(world, DELETED, poll=QUICK)
+    start, loop = world.node._remove_files, asyncio.get_running_loop()
+    world.node._remove_files = lambda job: loop.call_later(300, start, job)
+    async with world.running():
+        await send(world, "/in/a", then=100)
+        (run,) = world.runs()
+        if change == "dismiss":
+            await world.onset(sets.dismiss, [run["metadata"]["name"]], {}, None)
+        elif change == "another Run":
+            world.node.seconds = lambda job: 5000
+            world.apply(kinds.RUN, "again", **run["spec"])
+        elif change == "remove afterSuccess":
+            world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in")])
+        await asyncio.sleep(700)
+    assert files(world) == ([] if change == "none" else ["/in/a"])
+
+
+@pytest.mark.parametrize("change", ["dismiss", "another moveTo", "no afterSuccess"])
+@simulated
+async def test_what_a_failed_try_may_have_begun_is_cleared_up_whatever_changes(world, change):
+    loading(world, ARCHIVED, poll=QUICK)
+    world.bucket.read_only = True
+    async with world.running():
+        await send(world, "/in/a", then=100)
+        assert world.bucket.cleared_up == []
+        if change == "dismiss":
+            await world.onset(sets.dismiss, [world.runs()[0]["metadata"]["name"]], {}, None)
+        else:
+            action = {"afterSuccess": {"moveTo": "/other/"}} if change == "another moveTo" else {}
+            world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | action])
+        world.bucket.read_only = False
+        await asyncio.sleep(300)
+    assert world.bucket.cleared_up == [("/in/a", "/archive/a")]
+    assert (files(world), progress(world)[0]["state"]) == (
+        (["/other/a"], "Done") if change == "another moveTo" else (["/in/a"], "Left")
+    )
+    assert "unfinished" not in progress(world)[0]
+
+
+@pytest.mark.parametrize("cause", ["an overwritten file", "a backlog of sets", "two triggers that both delete"])
+@simulated
+async def test_the_limit_causes_no_deadlock(world, monkeypatch, cause):
+    monkeypatch.setattr(limits, "FILES_BEFORE_AFTER_SUCCESS", 3)
+    monkeypatch.setattr(configuring, "_QUOTA_FOR_SINGLE_FILES", 2)
+    loading(world, BANK if cause == "a backlog of sets" else DELETED, poll=QUICK)
+    if cause == "two triggers that both delete":
+        loading(world, DELETED, name="other", poll=QUICK)
+    world.bucket.read_only = True
+    async with world.running():
+        await send(world, *(f"/in/a_{day}.{ending}" for day in range(8) for ending in ("csv", "done")), then=100)
+        await send(world, *(["/in/a_0.csv"] if cause == "an overwritten file" else []), then=30)
+        world.bucket.read_only = False
+        await asyncio.sleep(900)
+    assert [path for path in files(world) if path.startswith("/in/")] == []
+
+
+@simulated
+async def test_a_part_whose_set_was_sent_again_does_not_wait_for_ever(world, monkeypatch):
+    monkeypatch.setattr(limits, "FILES_IN_A_RUN", 3)
+    loading(world, BANK, poll=QUICK)
+    world.edit(kinds.PIPELINE, "inbox", history={"failed": 0})
+    async with world.running():
+        failures = iter([False, True])
+        world.node.fails = lambda job: next(failures, False)
+        await send(world, *(f"/in/{n}_1.csv" for n in range(4)), "/in/all_1.done", then=600)
+        await send(world, "/in/3_1.csv", "/in/all_1.done", then=600)
+    assert len(world.bucket.removals) == 5 and "afterSuccess" not in world.status(kinds.FILE_TRIGGER, "inbox")
+
+
+@simulated
+async def test_files_that_another_trigger_has_no_marker_for_hold_no_other_set(world):
+    loading(world, BANK, poll=QUICK)
+    loading(world, BANK | {"afterSuccess": None}, name="other", poll=QUICK)
+    async with world.running():
+        await send(world, *(f"/in/{n}_9.csv" for n in range(30)), "/in/a_1.csv", "/in/all_1.done", then=200)
+    assert progress(world) == [{"state": "Done"}]
+
+
+@simulated
+async def test_a_set_stays_for_a_second_marker_that_is_still_settling(world):
+    loading(world, BANK | {"settle": "60s"}, poll=QUICK)
+    async with world.running():
+        await send(world, "/in/a_1.csv", "/in/eu_1.done", then=50)
+        await send(world, "/in/us_1.done", then=400)
+    assert sets_of(world) == [["a_1.csv", "eu_1.done"], ["a_1.csv", "us_1.done"]]
+    assert len(world.bucket.removals) == 3
+
+
+@simulated
+async def test_the_status_counts_the_files_that_an_edit_has_left(world):
+    loading(world, DELETED, poll=QUICK, runPer="Batch")
+    world.node.seconds = lambda job: 60
+    async with world.running():
+        await send(world, "/in/a.csv", "/in/b.txt", then=30)
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[DELETED | {"path": "/in/*.csv"}])
+        await asyncio.sleep(100)
+    assert files(world) == ["/in/b.txt"]
+    assert progress(world) == [
+        {"state": "Left", "message": "1 file stayed at the source, because the trigger was edited"}
+    ]
+
+
+@simulated
+async def test_a_job_of_that_name_that_is_not_ours_is_waited_for(world):
+    loading(world, DELETED, poll=QUICK)
+    metadata = {"name": "onset-after-success-store", "namespace": world.name}
+    world.server.create("jobs", {"metadata": metadata, "spec": TEMPLATE["spec"] | {"suspend": True}})
+    async with world.running():
+        await send(world, "/in/a", then=200)
+        assert progress(world)[0]["message"] == "An earlier Job onset-after-success-store hasn't gone yet"
+        world.delete(kinds.JOB, metadata["name"])
+        await asyncio.sleep(100)
+    assert files(world) == []
+
+
+@simulated
+async def test_a_compact_open_failure_holds_its_file(world):
+    loading(world, DELETED, poll=QUICK)
+    loading(world, source("in"), name="other", poll=QUICK)
+    world.node.fails = lambda job: job["metadata"]["name"].startswith("other")
+    with few_failures_as_runs(world.name):
+        async with world.running():
+            await send(world, *(f"/in/{n}" for n in range(8)), then=900)
+            assert len(files(world)) == 8 and world.all(kinds.RECORD)
+            assert any("An open failure of FileTrigger other" in each["message"] for each in progress(world))

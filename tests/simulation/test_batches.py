@@ -180,3 +180,29 @@ async def test_a_join_of_upstreams_can_be_released(world):
         ["first"],
         ["two"],
     )
+
+
+@simulated
+async def test_an_unreadable_directory_is_not_quiet(world):
+    loading(world, UPLOADS, poll=QUICK, batch={"quiet": "30s", "maxWait": "1h"})
+    async with world.running():
+        await send(world, "/in/a0", then=15)
+        world.bucket.unreadable.add("/in/")
+        for number in range(1, 6):
+            await send(world, f"/in/a{number}", then=10)
+        world.bucket.unreadable.clear()
+        await asyncio.sleep(100)
+    assert sets_of(world) == [[f"a{number}" for number in range(6)]]
+
+
+@simulated
+async def test_a_dismissal_that_is_carried_out_late_spares_what_arrived_after_it(world):
+    loading(world, UPLOADS, poll=QUICK, batch={"quiet": "60s"})
+    async with world.running():
+        await send(world, "/in/bad1", then=30)
+    async with world.running(operators=0):
+        await world.onset(sets.dismiss, ["inbox"], {}, None)
+        await send(world, "/in/good1", then=30)
+    async with world.running():
+        await asyncio.sleep(200)
+    assert sets_of(world) == [["good1"]]

@@ -134,3 +134,19 @@ async def test_a_batch_of_markers_has_a_file_that_two_of_them_cover_once(world):
         await send(world, "/in/a_1.csv", "/in/x_1.done", "/in/y_1.done", then=60)
     assert sets_of(world) == [["x_1.done", "a_1.csv", "y_1.done"]]
     assert statuses(world) == [("Succeeded", None)]
+
+
+@pytest.mark.parametrize(
+    ("count", "unreadable"), [(101, {"/in/lost+found/"}), (650, set())], ids=["unreadable", "no room"]
+)
+@simulated
+async def test_many_markers_that_must_wait_cause_no_endless_listings(world, count, unreadable):
+    loading(world, BANK | {"covers": ["**/*_$(day).csv"]}, poll={"interval": "5m", "backoff": False})
+    async with world.running():
+        await asyncio.sleep(30)
+    world.bucket.unreadable = unreadable
+    await send(world, *(f"/in/a_{day}.{ending}" for day in range(count) for ending in ("csv", "done")))
+    async with world.running(operators=0):
+        for _ in range(100):
+            await asyncio.sleep(0.05)
+            assert len(world.bucket.listings) < 15

@@ -17,7 +17,9 @@ class Settings(Model):
 
 class FileVersion(Model):
     path: str
+    """The path within the Connection."""
     version: str
+    """The version that may be taken."""
 
 
 class Removal(FileVersion):
@@ -34,6 +36,8 @@ class Task(Model):
     """If one of these has been replaced, nothing is touched, because the new marker will hand the set over again."""
     files: list[Removal]
     """They are taken in this order, and an error ends the task."""
+    only_clear_up: bool = False
+    """Only finish what an interrupted Job had begun with these files."""
 
 
 class Plan(Model):

@@ -82,6 +82,8 @@ class ListingSummary(Stored):
     passed_over: int = 0
     awaiting_marker: int | None = None
     awaiting_marker_paths: Annotated[_List[str], Field(max_length=SAMPLE_PATHS)] | None = None
+    awaiting_marker_keys: str | None = None
+    """Digests of all their paths, unless there are too many."""
     error: SourceError | None = None
 
 

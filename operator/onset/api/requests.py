@@ -19,7 +19,7 @@ class SetAction(StrEnum):
 
 class SetRequest(Stored):
     time: AwareDatetime
-    """It applies to the sets that had begun by then."""
+    """It applies to the sets that had begun by then, and drops nothing that arrived later."""
     action: SetAction
     key: Annotated[dict[str, _KeyValue], Field(max_length=limits.JOIN_KEYS)] = {}
     """It applies to the sets whose key has these values."""

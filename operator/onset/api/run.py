@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from onset.api import limits
+from onset.api.after_success import Removal
 from onset.api.base import Model, Rule, Spec
 from onset.api.packed import Packable
 from onset.api.pipeline import Value
@@ -214,6 +215,8 @@ class AfterSuccessStatus(Model):
     """How many tries have failed."""
     retry_time: Timestamp | None = None
     """When it will be tried again."""
+    unfinished: list[Removal] | None = None
+    """What the failed tries were to do. One of these files may have a temporary name until a later try clears up."""
 
 
 class RunStatus(Status):

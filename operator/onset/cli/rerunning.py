@@ -15,7 +15,7 @@ from onset.explain.cluster import Cluster
 from onset.explain.errors import CommandError
 from onset.explain.references import read_references
 from onset.explain.snapshot import Snapshot
-from onset.rules.after_success.tasks import pending_in
+from onset.rules.after_success.progress import pending_in
 from onset.rules.runs import compact, failures
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property, partial
 from itertools import product
 
@@ -15,7 +15,7 @@ from onset.api.run import AfterSuccessStatus
 from onset.controllers import after_success_runs, index, ledgers
 from onset.controllers.context import Context
 from onset.rules import names
-from onset.rules.after_success import holds, tasks
+from onset.rules.after_success import holds, progress, tasks
 from onset.rules.after_success.holds import Hold, Watcher
 from onset.rules.files.coverage import Coverage
 from onset.rules.files.traits import traits_of
@@ -26,7 +26,6 @@ from onset.text import quoted
 
 # The plan travels in an annotation, and a pod's annotations may have 256 KiB.
 _PLAN_BYTES = 224 * 1024
-_ROUNDING = timedelta(seconds=1)
 _NOT_HANDED = "Its files have been dealt with already, or aren't versions that the trigger handed over for afterSuccess"
 
 
@@ -98,22 +97,23 @@ class Planner:
                 await ledgers.store(self._context, current, state.but(catch_up_to=time))
 
     async def _review(self, run: Run) -> list[Task] | AfterSuccessStatus:
-        before = tasks.pending_in(run)[self._connection.name]
-        if labels.DISMISSED in run.annotations:
-            return tasks.left("It was dismissed")
+        before, is_dismissed = progress.pending_in(run)[self._connection.name], labels.DISMISSED in run.annotations
         try:
-            if not (wanted := await tasks_left(self._context, self._connection, run)):
-                return tasks.left(_NOT_HANDED)
+            wanted = [] if is_dismissed else await tasks_left(self._context, self._connection, run)
         except NotNow as reason:
-            return tasks.waiting(before, str(reason))
+            return progress.waiting(before, str(reason))
         except tasks.Impossible as reason:
             return self._failed(run, str(reason))
+        if first := tasks.clearing_up(run, before.unfinished or (), wanted):
+            return [first]
+        if not wanted:
+            return progress.left(before, "It was dismissed" if is_dismissed else _NOT_HANDED)
         if hold := await self._hold(run, wanted):
-            return tasks.left(hold.message) if hold.is_final else tasks.waiting(before, hold.message)
+            return (progress.left if hold.is_final else progress.waiting)(before, hold.message)
         return wanted
 
     def _failed(self, run: Run, message: str) -> AfterSuccessStatus:
-        return tasks.failed(tasks.pending_in(run)[self._connection.name], message, self._context.clock())
+        return progress.failed(progress.pending_in(run)[self._connection.name], message, self._context.clock())
 
     async def _hold(self, run: Run, wanted: Sequence[Task]) -> Hold | None:
         """A file goes from a Report to a Ledger, a Run and a stored failure. Looking in that order misses none."""
@@ -132,8 +132,7 @@ class Planner:
         others = [
             each for key in keys for each in context.cache.find(kinds.RUN, run.namespace, index.needing_file(key))
         ]
-        with_several = context.cache.find(kinds.RUN, run.namespace, index.needing_file(None))
-        others += [each for each in with_several if not keys.isdisjoint(failures.item_keys(each))]
+        others += dict.fromkeys(each for key in keys for each in self._runs_with_several_files.get(key, ()))
         if hold := holds.hold_by_runs(files, others, name, traits_of(self._connection.spec)):
             return hold
         return self._hold_by_stored_failures(interested, list(paths))
@@ -148,21 +147,27 @@ class Planner:
         self, run: Run, own: TriggerLedger | None, paths: dict[str, None], watchers: dict[Ledger, Watcher | None]
     ) -> tuple[Hold | None, list[str]]:
         """Also returns the triggers that look for some of the files."""
-        name, since, interested = self._connection.name, run.created + _ROUNDING, []
+        name, interested = self._connection.name, []
         for ledger, watcher in watchers.items():
             if watcher is None:
                 return Hold(f"Ledger {ledger.name} or its Report can't be read, and may have these files"), []
             if not watcher.sees_any(name, paths):
                 continue
-            own_sources = (
-                {file.source for file in run.spec.event.files or ()} if own and own.id == watcher.ledger.id else ()
-            )
-            if hold := watcher.hold(name, paths, since, own_sources):
-                if hold.needs_listing:
-                    self._listings[ledger] = max(since, self._listings.get(ledger, since))
+            if hold := watcher.hold(name, paths, run, is_its_own=own is not None and own.id == watcher.ledger.id):
+                if time := hold.wants_listing_from:
+                    self._listings[ledger] = max(time, self._listings.get(ledger, time))
                 return hold, []
             interested.append(watcher.name)
         return None, interested
+
+    @cached_property
+    def _runs_with_several_files(self) -> dict[int, list[Run]]:
+        """By the key of each file."""
+        found: dict[int, list[Run]] = {}
+        for run in self._context.cache.find(kinds.RUN, self._connection.namespace, index.needing_file(None)):
+            for key in failures.item_keys(run):
+                found.setdefault(key, []).append(run)
+        return found
 
     @cached_property
     def _watchers(self) -> dict[Ledger, Watcher | None]:

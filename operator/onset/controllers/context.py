@@ -16,6 +16,7 @@ from onset.api.resource import Resource
 from onset.api.schedule import ScheduleStatus
 from onset.api.status import Status
 from onset.controllers import index
+from onset.controllers.after_success_queue import AfterSuccessQueue
 from onset.controllers.compact_state import CompactFailures
 from onset.controllers.gates import Gates
 from onset.controllers.graphs import Graphs
@@ -129,8 +130,9 @@ class Context:
         # Connections'
         self.sensor_access = Chore(cache, clock)
         self.room_for_sensors = Chore(cache, clock)
-        self.after_success_looks = PerObject[dict[str, datetime]](cache)
-        """For each Run whose files must wait, by Connection, when to look at it again."""
+        self.after_success_queue = AfterSuccessQueue(cache)
+        self.after_success_reviews = PerObject[datetime](cache)
+        """For each afterSuccess Job that hasn't started, when its plan was last checked."""
         self.after_success_rejections = PerObject[datetime](cache)
         """For each Connection, when an afterSuccess Job's login was last rejected."""
 

@@ -10,7 +10,7 @@ from onset.api.resource import AnyKind, Nothing, Resource
 from onset.api.run import Phase
 from onset.kube.cache import Cache, Indexer
 from onset.rules import names
-from onset.rules.after_success.tasks import pending_in
+from onset.rules.after_success.progress import pending_in
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.runs import failures
 from onset.rules.runs.history import may_count_as_skipped, upstreams_in_use
@@ -125,9 +125,9 @@ def parts_of(set_id: str) -> str:
     return f"part/{set_id}"
 
 
-def after_success_in(connection: str) -> str:
-    """The Runs whose files have yet to be moved or deleted there."""
-    return f"after-success/{connection}"
+def awaiting_after_success(uid: str) -> str:
+    """That Run, if its files have yet to be moved or deleted."""
+    return f"after-success/{uid}"
 
 
 def after_success_of(kind: str, name: str) -> str:
@@ -216,7 +216,7 @@ def _terms_for_after_success(run: Run) -> Iterator[str]:
     if event.part and event.part.set:
         yield parts_of(event.part.set)
     if pending and event.trigger:
-        yield from map(after_success_in, pending)
+        yield awaiting_after_success(run.uid)
         yield after_success_of(event.trigger.kind, event.trigger.name)
         if any(status.retry_time for status in pending.values()):
             yield after_success_failed(event.trigger.kind, event.trigger.name)

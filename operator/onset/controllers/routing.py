@@ -20,7 +20,7 @@ from onset.controllers.changes import (
 from onset.controllers.context import AFTER_SUCCESS, COMPACT, GATE, GRAPH, Context, Key
 from onset.kube.queue import WorkQueue
 from onset.rules import names
-from onset.rules.after_success.tasks import pending_in
+from onset.rules.after_success.progress import pending_in
 from onset.rules.runs import compact
 from onset.rules.runs.history import upstreams_in_use
 from onset.rules.runs.properties import names_of

@@ -18,7 +18,7 @@ from onset.rules.files.receiving import arrivals_of
 from onset.rules.files.sensors import source_states, unacknowledged
 from onset.rules.files.table import RECORD_BYTES
 from onset.rules.triggers import memory
-from onset.rules.triggers.pages import PageIndex
+from onset.rules.triggers.pages import PageIndex, paths_of
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,12 @@ async def waiting_arrivals(cluster: Cluster, known: Memory, paths: Collection[st
     for name in index.lacks(ledger):
         if page := await _readable(cluster, kinds.LEDGER, name):
             index.add(name, page.spec.arrivals or "")
-    index.follow(ledger)
     keys = {int.from_bytes(seen.key_of(path)) for path in paths}
-    arrivals += index.read([slot for source in list(index.counts) for slot in index.of_files(source, keys)])
-    return [arrival for arrival in arrivals if arrival.file and arrival.file.path in paths and not arrival.reused]
+    index.follow(ledger)
+    arrivals += index.read(
+        [slot for slots in index.sets.values() for slot in slots if not keys.isdisjoint(slot.file_keys)]
+    )
+    return [arrival for arrival in arrivals if not arrival.reused and any(path in paths for path in paths_of(arrival))]
 
 
 async def has_seen(cluster: Cluster, known: Memory, source: str, path: str) -> bool | None:

@@ -10,6 +10,7 @@ from onset.api.filetrigger import SourceStatus
 from onset.api.kinds import FileTrigger
 from onset.api.ledger import Arrival
 from onset.api.problems import Invalid
+from onset.api.reasons import Reason
 from onset.api.run import FailureState, Phase
 from onset.api.scalars import format_duration, format_time
 from onset.api.trigger import Match
@@ -26,7 +27,7 @@ from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
 from onset.rules.files.coverage import accepted_sources
 from onset.rules.files.entry import DOWNLOADS, without_query
-from onset.rules.files.sources import BoundSource, matcher_of
+from onset.rules.files.sources import BoundSource, matchers_of
 from onset.rules.files.traits import traits_of
 from onset.text import plural, relative
 
@@ -60,7 +61,9 @@ async def file_story(cluster: Cluster, reference: Reference, pasted: str, now: d
     if not subject.triggers:
         raise await cluster.not_found(reference)
     candidates = _candidates(trigger, seen, pasted)
-    matched = [(bound, path) for bound, path in candidates if bound.matcher.matches(path)]
+    matched = [
+        (bound, path) for bound, path in candidates if any(each.matches(path) for each in matchers_of(bound.scope))
+    ]
     paths = {path for _, path in matched} or {*(path for _, path in candidates), *_guesses(seen, pasted)}
     found = await runs.list_runs(cluster, seen, subject, runs.RunFilter(file=runs.one_of(paths)))
     known = await file_evidence.memory_of(cluster, reference.name, trigger)
@@ -98,7 +101,7 @@ def _candidates(trigger: FileTrigger | None, seen: Snapshot, pasted: str) -> lis
         if connection := seen.usable_connections.get(source.connection):
             bound = BoundSource(source, connection)
             with suppress(Invalid):
-                matcher_of(bound.scope)  # A source with a mistake in it covers nothing.
+                matchers_of(bound.scope)  # A source with a mistake in it covers nothing.
                 found += [(bound, path) for path in readings(bound, pasted)]
     return found
 
@@ -199,6 +202,9 @@ async def _without_a_run(
     bound, path = matched[answers.index(True) if True in answers else 0]
     name = bound.source.name
     status = next((each for each in trigger.status.sources or () if each.name == name), SourceStatus(name=name))
+    is_covered = not bound.matcher.matches(path)
+    if is_covered and (True not in answers or path in (status.awaiting_marker_paths or ())):
+        return _without_a_marker(question, status, path)
     if True in answers:
         finding = _seen(question, status, may_lack_runs)
     elif None in answers:
@@ -209,11 +215,30 @@ async def _without_a_run(
         reason = "Settling" if status.settling else "NotSeen"
         finding = question.answer("Waiting", reason, f"Source {name} matches it, but hasn't accepted such a file")
         finding.details += _maybe_new(bound, status) or ["The last listing didn't have it"]
-    if True in answers and trigger.spec.match is Match.ANY:
+    if is_covered:
+        finding.advice = _run_its_marker(question)
+    elif True in answers and trigger.spec.match is Match.ANY:
         finding.advice = f"To run it now: `{target.onset('run', '--trigger', reference_to(trigger), '--file', path)}`"
     else:
         finding.advice = f"Check that the file is there. {_see_trigger(trigger, target)}"
     return finding
+
+
+def _without_a_marker(question: _Question, status: SourceStatus, path: str) -> Finding:
+    if path in (status.awaiting_marker_paths or ()):
+        message = f"Source {status.name} has found it, and no marker has handed it to a Run yet"
+        return question.answer("Waiting", Reason.AWAITING_MARKER, message, _run_its_marker(question))
+    message = f"Only a marker of source {status.name} can hand it to a Run, and no Run on record had it"
+    finding = question.answer("Waiting", "NoRun", message, f"Check that it is there. {_run_its_marker(question)}")
+    if (status.awaiting_marker or 0) > len(status.awaiting_marker_paths or ()):
+        finding.details.append(f"It may be among {plural(status.awaiting_marker or 0, 'file')} waiting for a marker")
+    return finding
+
+
+def _run_its_marker(question: _Question) -> str:
+    assert question.trigger is not None
+    command = question.cluster.target.onset("run", "--trigger", reference_to(question.trigger), "--file", "MARKER")
+    return f"Wait for its marker. If that is there already, send it again or run: `{command}`"
 
 
 def _seen(question: _Question, status: SourceStatus, may_lack_runs: bool) -> Finding:

@@ -43,6 +43,9 @@ class Cache:
         """The objects for which the kind's indexer gave `term`, in the order that they came."""
         return list(self._index.get((kind, namespace, term), {}).values())
 
+    def find_one(self, kind: Kind[SpecT, StatusT], namespace: str, term: str) -> Resource[SpecT, StatusT] | None:
+        return next(iter(self._index.get((kind, namespace, term), {}).values()), None)
+
     def count(self, kind: AnyKind, namespace: str, term: str) -> int:
         return len(self._index.get((kind, namespace, term), ()))
 

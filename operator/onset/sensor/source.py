@@ -24,6 +24,7 @@ from onset.rules.files.sensors import PolledSource, sequence_of
 from onset.rules.files.sources import cover_matcher_of, matcher_of, matchers_of
 from onset.rules.files.table import Table
 from onset.rules.files.time_shifts import ShiftDetector
+from onset.rules.files.unmarked import with_unmarked
 from onset.rules.files.visibility import Visibility, last_visibility, visibility_of
 from onset.sensor.store_login import InThread
 from onset.stores import Gap, GapKind, StoreError
@@ -110,7 +111,7 @@ class Source:
         markers = polling.Markers(sets, unreadable, diff.is_known, polled.config.quota_bytes) if sets else None
         accepted = polling.accept_files(polled.source_config, result, self._settling, room, listing, markers)
         self._settling, self.settles_at = accepted.settling, accepted.settles_at
-        self._pending_markers = (polled.source_config.epoch, sets.still_pending if sets else [])
+        self._pending_markers = (polled.source_config.epoch, list(sets.still_pending.values()) if sets else [])
 
         end, now = polled.config.end, ended.replace(microsecond=0)
         is_last = end is not None and began > end and polling.took_everything(accepted, unreadable)
@@ -128,20 +129,18 @@ class Source:
                 settling_keys=self._settling_keys(polled, accepted, ended),
                 held_back=accepted.held_back,
                 passed_over=state.summary.passed_over + result.passed_over,
-                awaiting_marker=len(result.awaiting_marker) or None,
-                awaiting_marker_paths=polling.awaiting_marker_paths(result),
                 error=_error_of(gaps),
             ),
         )
+        after = after.but(summary=with_unmarked(after.summary, result))
         after = reporting.with_answer(after, polled.marker_request, sets, accepted)
         has_news = bool(accepted.changes) or after != state
-        completeness = self._completeness.after(listing, accepted, result.overflow)
+        completeness = self._completeness.after(listing, accepted, result.overflow, unreadable, missing=missing)
         # If the write fails, the accepted files will seem new, although they have been there for longer.
         self._completeness = completeness.without_last_listing()
-        complete_through = completeness.through
         after = after.but(
             listed_at=began.replace(microsecond=0),
-            complete_through=complete_through.replace(microsecond=0) if complete_through else state.complete_through,
+            complete_through=completeness.through and completeness.through.replace(microsecond=0),
         )
         is_asked_for = polled.relist_request or polled.times_to_list(after) != polled.times_to_list()
         if has_news or is_asked_for or polled.report.spec.epoch < polled.config.epoch:

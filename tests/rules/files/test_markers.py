@@ -16,7 +16,7 @@ def covered(marker, covers, files, path="/in/**/*.done", **scope):
     first = MarkerSets(scope, ())
     first.take(listing)
     assert first.progress(listing[0], timedelta(0), now, (), lambda _: False).gathered is None
-    second = MarkerSets(scope, first.still_pending)
+    second = MarkerSets(scope, list(first.still_pending.values()))
     second.take(listing)
     paths = [entry.path for entry in second.progress(listing[0], timedelta(0), now, (), lambda _: False).gathered.files]
     assert all(map(cover_matcher_of(scope).matches, paths))

@@ -57,6 +57,7 @@ def test_usual_workflows_are_valid_with_or_without_their_connection(fields):
         (moving_to("/done/$(name)"), "afterSuccess.moveTo: '/done/$(name)' looks like a file"),
         (moving_to("/done/$(file.name)/"), "afterSuccess.moveTo: '$(file.name)' would not be replaced"),
         (moving_to("/done/", reuse=True, spec={"match": "All"}), "afterSuccess: can't go with reuse"),
+        (moving_to("/done/", changes=["Created"]), "afterSuccess: needs both Created and Modified"),
         ({"spec": {"batch": {}, "match": "All"}}, "batch: batch needs match: Any"),
         ({"spec": {"batch": {}, "runPer": "File"}}, "runPer: batch makes a Run for each batch"),
         ({"spec": {"batch": {"quiet": "1m", "maxWait": "30s"}}}, "batch.maxWait: 30s is shorter than quiet, 1m"),

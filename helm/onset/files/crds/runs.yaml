@@ -449,6 +449,25 @@ spec:
                       format: date-time
                       type: string
                       description: When it will be tried again.
+                    unfinished:
+                      items:
+                        properties:
+                          path:
+                            description: The path within the Connection.
+                            type: string
+                          version:
+                            description: The version that may be taken.
+                            type: string
+                          to:
+                            type: string
+                            description: The file's new path. Without one, the file is deleted.
+                        required:
+                        - path
+                        - version
+                        type: object
+                      type: array
+                      description: What the failed tries were to do. One of these files may have a temporary name until a
+                        later try clears up.
                   required:
                   - state
                   type: object

@@ -18,9 +18,8 @@ def directory_for(move_to: str, values: Mapping[str, str]) -> str:
         if segment not in ("", "."):
             filled = PLACEHOLDER.sub(lambda found: values[found[1]], segment)
             # A value may add subdirectories, but it can't lead out of the one before it, or to the account's home.
-            names += [
-                f"_{name}" if name in _NOT_A_NAME or name == "~" != segment else name for name in filled.split("/")
-            ]
+            unusable = _NOT_A_NAME if segment == "~" else (*_NOT_A_NAME, "~")
+            names += [f"_{name}" if name in unusable else name for name in filled.split("/")]
     return "/" + "".join(f"{name}/" for name in names)
 
 

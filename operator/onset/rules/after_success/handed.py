@@ -46,7 +46,7 @@ def is_behind(in_flight: Collection[bytes]) -> bool:
 
 
 def with_outbox(ledger: TriggerLedger, files: FileArrivals, in_flight: Collection[bytes]) -> TriggerLedger:
-    """Past the limit, the oldest files whose Runs didn't succeed are forgotten. Those stay at their source."""
+    """Past the limit, the oldest files that aren't `in_flight` are forgotten. Those stay at their source."""
     if not any(source.after_success for source in files.trigger.spec.sources):
         return ledger.but(handed=None) if ledger.handed else ledger
     if not (new := dict.fromkeys(_records_in_outbox(ledger, files))):

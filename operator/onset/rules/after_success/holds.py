@@ -11,16 +11,21 @@ from onset.api.ledger import TriggerLedger
 from onset.api.report import ReportSpec, SourceState
 from onset.api.run import AfterSuccessState, Phase
 from onset.api.sensor_config import Scope
+from onset.rules.after_success import handed
 from onset.rules.files.receiving import arrivals_of
 from onset.rules.files.seen import key_of
 from onset.rules.files.sensors import source_states, unacknowledged
 from onset.rules.files.sources import cover_matcher_of, matchers_of
 from onset.rules.files.traits import StoreTraits
+from onset.rules.files.unmarked import may_await_marker
+from onset.rules.files.visibility import is_under
 from onset.rules.runs import failures
+from onset.rules.runs.properties import end_of
 from onset.rules.triggers.pages import PageIndex, paths_of
 from onset.text import quoted
 
 _TIME_TO_COME_BACK = timedelta(minutes=10)
+_ROUNDING = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Hold:
     message: str
     is_final: bool = False
     """The files will never be free."""
-    needs_listing: bool = False
+    wants_listing_from: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -43,38 +48,62 @@ class Watcher:
     def sees_any(self, connection: str, paths: Collection[str]) -> bool:
         return any(_first_seen_by(scope, paths) for scope in self._scopes(connection).values())
 
-    def hold(
-        self, connection: str, paths: Collection[str], since: datetime, own_sources: Collection[str]
-    ) -> Hold | None:
-        """The files have been there `since` then. `own_sources` have handed them to the Run."""
+    def hold(self, connection: str, paths: Collection[str], run: Run, *, is_its_own: bool) -> Hold | None:
+        """`paths` are those of the Run's files that are to go."""
         states = source_states(self.ledger, self.report)
+        files = list(run.spec.event.files or ()) if is_its_own else []
+        own_sources = {file.source for file in files}
         for name, scope in self._scopes(connection).items():
-            path = None if name in own_sources else _first_seen_by(scope, paths)
-            if path and (hold := self._hold_by_source(scope, states.get(name) or SourceState(), path, paths, since)):
+            state, path = states.get(name) or SourceState(), _first_seen_by(scope, paths)
+            if path is None or (name in own_sources and (not scope.covers or self._has_a_backlog)):
+                continue
+            # The Run's own source can have a further marker for these files, also one that came during the Run.
+            since = (end_of(run) if name in own_sources else run.created) + _ROUNDING
+            if self._has_stopped_looking(state, since):
+                continue
+            if hold := self._hold_until_listed(scope, state, path, paths, since):
                 return hold
+            if name not in own_sources and (hold := self._hold_for_a_marker(scope, state, paths)):
+                return hold
+        # A newer version of one of the Run's own files needs no hold, because the Job leaves it where it is.
+        own = {(file.source, _key(file.path)) for file in files}
         for path in paths:
-            if self._waiting is None or int.from_bytes(key_of(path)) in self._waiting:
+            if self._waiting is None or not self._waiting.get(_key(path), set()) <= own:
                 return Hold(f"FileTrigger {self.name} has yet to make a Run for {quoted(path)}")
         return None
 
-    def _hold_by_source(
-        self, scope: Scope, state: SourceState, path: str, paths: Collection[str], since: datetime
-    ) -> Hold | None:
+    @property
+    def _has_a_backlog(self) -> bool:
+        """Its sources won't catch up soon, and it would have to forget files meanwhile."""
+        return handed.is_behind(handed.records_in(self.ledger))
+
+    def _has_stopped_looking(self, state: SourceState, since: datetime) -> bool:
         config = self.ledger.config
         assert config is not None
-        has_ended = config.end and state.closed_at == config.end
-        will_ignore_it = config.existing_before and since <= config.existing_before
-        if has_ended or will_ignore_it or self._is_gone(since):
-            return None
+        has_ended = config.end is not None and state.closed_at == config.end
+        will_ignore_it = config.existing_before is not None and since <= config.existing_before
+        return has_ended or will_ignore_it or self._is_gone(since)
+
+    def _hold_until_listed(
+        self, scope: Scope, state: SourceState, path: str, paths: Collection[str], since: datetime
+    ) -> Hold | None:
         if state.complete_through is None or state.complete_through < since:
-            return Hold(
-                f"FileTrigger {self.name} also looks for {quoted(path)}, and may not have it yet", needs_listing=True
+            message = f"FileTrigger {self.name} looks for {quoted(path)}, and has yet to show that it is done with it"
+            return Hold(message, wants_listing_from=since)
+        never_read = tuple(state.unlisted)
+        unread = (each for each in paths if is_under(each, state.unreadable or ()) or each.startswith(never_read))
+        if hidden := _first_seen_by(scope, unread):
+            return Hold(f"FileTrigger {self.name} looks for {quoted(hidden)}, and can't read its directory")
+        return None
+
+    def _hold_for_a_marker(self, scope: Scope, state: SourceState, paths: Collection[str]) -> Hold | None:
+        coverable = cover_matcher_of(scope)
+        if coverable and (
+            path := next(
+                (each for each in paths if coverable.matches(each) and may_await_marker(state.summary, each)), None
             )
-        summary, coverable = state.summary, cover_matcher_of(scope)
-        known = summary.awaiting_marker_paths or ()
-        candidates = paths if (summary.awaiting_marker or 0) > len(known) else [each for each in known if each in paths]
-        if coverable and (unmarked := next(filter(coverable.matches, candidates), None)):
-            return Hold(f"FileTrigger {self.name} waits for a marker that may cover {quoted(unmarked)}")
+        ):
+            return Hold(f"FileTrigger {self.name} waits for a marker that may cover {quoted(path)}")
         return None
 
     def _is_gone(self, since: datetime) -> bool:
@@ -86,14 +115,27 @@ class Watcher:
         return {name: source.scope for name, source in sources.items() if source.scope.connection == connection}
 
     @cached_property
-    def _waiting(self) -> set[int] | None:
-        """The keys of the files that it has found and no Run has had. None while its pages haven't been read."""
-        if (paged := self.pages.file_keys_in(self.ledger)) is None:
+    def _waiting(self) -> dict[int, set[tuple[str, int]]] | None:
+        """By the key of each file that no Run has had, the source and the key of its arrival, which may be a marker.
+
+        None while the pages haven't been read.
+        """
+        if (paged := self.pages.slots_in(self.ledger)) is None:
             return None
         reported = (arrival for batch in unacknowledged(self.ledger, self.report) for arrival in arrivals_of(batch))
         dispatched = (arrival for dispatch in self.ledger.outbox for arrival in dispatch.arrivals)
-        arrivals = (*reported, *self.ledger.waiting, *dispatched)
-        return paged | {int.from_bytes(key_of(path)) for arrival in arrivals for path in paths_of(arrival)}
+        inline = [
+            (each.source, tuple(map(_key, paths_of(each)))) for each in (*reported, *self.ledger.waiting, *dispatched)
+        ]
+        found: dict[int, set[tuple[str, int]]] = {}
+        for source, keys in (*inline, *((slot.source, slot.file_keys) for slot in paged)):
+            for key in keys:
+                found.setdefault(key, set()).add((source, keys[0]))
+        return found
+
+
+def _key(path: str) -> int:
+    return int.from_bytes(key_of(path))
 
 
 def _first_seen_by(scope: Scope, paths: Iterable[str]) -> str | None:

@@ -1,47 +1,21 @@
-"""What is left to move or delete for one successful Run, and how far that has come."""
+"""What is left to move or delete for one successful Run."""
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from datetime import datetime, timedelta
 
 from onset.api.after_success import FileVersion, Removal, Task
 from onset.api.kinds import Run
 from onset.api.ledger import TriggerLedger
-from onset.api.run import AfterSuccessState, AfterSuccessStatus, EventFile, Phase, RunStatus
+from onset.api.run import EventFile
 from onset.rules.after_success import destinations, handed
 from onset.rules.files import placeholders
 from onset.rules.files.coverage import Coverage
 from onset.rules.files.sources import BoundSource, matchers_of
-from onset.text import one_line, plural, quoted
-
-_FIRST_RETRY = timedelta(seconds=15)
-LONGEST_RETRY = timedelta(minutes=15)
+from onset.text import quoted
 
 
 class Impossible(Exception):
     """The files can't be moved until the trigger is edited."""
-
-
-def with_pending(run: Run, ledger: TriggerLedger | None) -> RunStatus:
-    """The status of a Run that has just ended. A restored outcome is only an annotation, so it can't remove files."""
-    status = run.status
-    if (
-        not (ledger and ledger.handed)
-        or status.phase is not Phase.SUCCEEDED
-        or status.restored_from
-        or status.after_success
-    ):
-        return status
-    connections = handed.connections_with_files_of(run, ledger)
-    return status.but(
-        after_success=dict.fromkeys(connections, AfterSuccessStatus(state=AfterSuccessState.PENDING)) or None
-    )
-
-
-def pending_in(run: Run) -> dict[str, AfterSuccessStatus]:
-    """By Connection."""
-    statuses = (run.status.after_success or {}).items()
-    return {name: status for name, status in statuses if status.state is AfterSuccessState.PENDING}
 
 
 def tasks_of(
@@ -110,22 +84,18 @@ def records_of(files: Sequence[FileVersion], connection: str, location: str) -> 
     return {handed.record_of(connection, location, file.path, file.version) for file in files}
 
 
-def waiting(before: AfterSuccessStatus, message: str) -> AfterSuccessStatus:
-    return AfterSuccessStatus(state=AfterSuccessState.PENDING, message=one_line(message), failures=before.failures)
+def still_handed(run: Run, connection: str, location: str, ledger: TriggerLedger | None) -> int:
+    """How many of its files afterSuccess has yet to take, markers aside."""
+    known, files = handed.records_in(ledger) if ledger else (), run.spec.event.files or ()
+    return sum(
+        handed.record_of(connection, location, file.path, file.version or "") in known
+        for file in files
+        if not file.marker
+    )
 
 
-def failed(before: AfterSuccessStatus, message: str, now: datetime) -> AfterSuccessStatus:
-    failures = before.failures or 0
-    retry = now + min(_FIRST_RETRY * 2 ** min(failures, 10), LONGEST_RETRY)
-    return waiting(before, message).but(failures=failures + 1, retry_time=retry.replace(microsecond=0))
-
-
-def left(why: str) -> AfterSuccessStatus:
-    return AfterSuccessStatus(state=AfterSuccessState.LEFT, message=one_line(why))
-
-
-def done(changed: int, *, marker_replaced: bool) -> AfterSuccessStatus:
-    if marker_replaced:
-        return left("Its marker was sent again, so the set stays for the next Run")
-    message = f"{plural(changed, 'file')} changed after the Run, and stayed at the source" if changed else None
-    return AfterSuccessStatus(state=AfterSuccessState.DONE, message=message)
+def clearing_up(run: Run, unfinished: Sequence[Removal], wanted: Sequence[Task]) -> Task | None:
+    """The task that must come first, if the `wanted` ones wouldn't finish what a failed try may have begun."""
+    if set(unfinished) <= {file for task in wanted for file in task.files}:
+        return None
+    return Task(run=run.uid, files=list(unfinished), only_clear_up=True)

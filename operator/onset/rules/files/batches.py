@@ -35,7 +35,8 @@ class Batches:
         batches = [list(arrivals[start : start + size]) for start in range(0, len(arrivals), size)]
         last = [arrival.noticed for arrival in batches[-1]]
         # Where long paths don't fit in one step, a batch ends early.
-        has_ended = len(batches) == 1 or len(last) == size if has_more else must_end or self.is_over(key, last, now)
+        is_full = len(last) == size or (has_more and len(batches) == 1)
+        has_ended = is_full or (not has_more and (must_end or self.is_over(key, last, now)))
         ready = []
         for batch in batches if has_ended else batches[:-1]:
             handed, outdated = newest_versions(batch)
@@ -70,9 +71,9 @@ class Batches:
 
     def _has_more_coming(self, key: Key, now: datetime) -> bool:
         values = dict(zip(self.policy.key, key, strict=True))
-        summaries = (state.summary for state in self._open_sources().values())
         return bool(self.listings.full) or any(
-            each.held_back or settling_since(each, values, now) for each in summaries
+            state.unreadable or state.summary.held_back or settling_since(state.summary, values, now)
+            for state in self._open_sources().values()
         )
 
     def _open_sources(self) -> dict[str, SourceState]:

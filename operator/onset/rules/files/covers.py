@@ -41,8 +41,12 @@ def for_any_marker(covers: Sequence[str]) -> list[Glob]:
 
 
 def _with_wildcards(segment: str) -> str:
-    wide = _PLACEHOLDER.sub("*", segment)
-    return "*" if wide == "**" != segment else wide  # Two placeholders don't stand for subdirectories.
+    return _within_one_name(segment, _PLACEHOLDER.sub("*", segment))
+
+
+def _within_one_name(segment: str, filled: str) -> str:
+    """Two stars that meet only after the placeholders are filled in don't stand for subdirectories."""
+    return "*" if filled == "**" and segment != "**" else filled
 
 
 def for_marker(globs: Sequence[Glob], values: Mapping[str, str]) -> Iterator[Glob]:
@@ -56,5 +60,4 @@ def for_marker(globs: Sequence[Glob], values: Mapping[str, str]) -> Iterator[Glo
 
 
 def _with_values(segment: str, values: Mapping[str, str]) -> str:
-    filled = _PLACEHOLDER.sub(lambda found: escaped(values[found[1]]), segment)
-    return "*" if filled == "**" != segment else filled
+    return _within_one_name(segment, _PLACEHOLDER.sub(lambda found: escaped(values[found[1]]), segment))

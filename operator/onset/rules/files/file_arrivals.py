@@ -112,11 +112,11 @@ class FileArrivals:
             if key is None:  # Each goes into a Run that fails, and says why.
                 grouping.ready += join.singly(arrivals).ready
                 continue
-            action = set_requests.action_for(ledger, self.trigger, key, arrivals[0].noticed, is_complete=False)
-            if action is SetAction.DISMISS:
-                grouping.dismissed += arrivals
+            request = set_requests.request_for(ledger, self.trigger, key, arrivals[0].noticed, is_complete=False)
+            if request and request.action is SetAction.DISMISS:
+                grouping.dismissed += [arrival for arrival in arrivals if arrival.noticed <= request.time]
             else:
-                grouping.ready += batches.ready(key, arrivals, now, must_end=bool(action), has_more=key in backlogged)
+                grouping.ready += batches.ready(key, arrivals, now, must_end=bool(request), has_more=key in backlogged)
         return grouping
 
     def key_of(self, arrival: Arrival) -> join.Key | None:

@@ -6,7 +6,7 @@ listing only notices a marker, and the next ones gather its set.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -72,7 +72,7 @@ class MarkerSets:
                 self._by_directory[_directory_of(each.marker.path)].append(each)
         self._room = _MARKERS
         self.requested_marker: Entry | None = None
-        self.still_pending: list[PendingMarker] = []
+        self.still_pending: dict[Entry, PendingMarker] = {}
         """For the next listing."""
 
     def may_cover(self, path: str) -> bool:
@@ -108,27 +108,23 @@ class MarkerSets:
         """Call it after the listing for each marker that is to fire, oldest first."""
         began, ended = listing
         if self._room <= 0:
-            return Progress(None, ended + settle)
-        if (pending := self._pending.get(marker)) is None:
-            self._keep(self._new(marker))
-            return Progress(None, ended)
-        gathered = self._gathered[marker]
-        new = ((entry.path, entry.version) for entry in gathered.files if not is_known(entry))
-        since = {file: pending.unchanged_since.get(file, ended) for file in new}
-        self._keep(PendingMarker(marker, pending.paths, pending.wildcards, since))
+            return Progress(None)
+        pending = self._pending.get(marker) or self._new(marker)
         if any(map(pending.reaches, unreadable)):
             return Progress(None)
+        gathered = self._gathered.get(marker)
+        new = ((entry.path, entry.version) for entry in (gathered.files if gathered else ()) if not is_known(entry))
+        since = {file: pending.unchanged_since.get(file, ended) for file in new}
+        self.still_pending[marker] = replace(pending, unchanged_since=since)
+        self._room -= _weight(pending)
+        if gathered is None:
+            return Progress(None, ended)
         if settle and since and began - max(since.values()) < settle:
             return Progress(None, max(since.values()) + settle)
         return Progress(gathered)
 
-    def forget_last(self) -> None:
-        """The marker that was last asked about has been reported."""
-        self._room += _weight(self.still_pending.pop())
-
-    def _keep(self, pending: PendingMarker) -> None:
-        self.still_pending.append(pending)
-        self._room -= _weight(pending)
+    def note_reported(self, marker: Entry) -> None:
+        self._room += _weight(self.still_pending.pop(marker))
 
     def _new(self, marker: Entry) -> PendingMarker:
         directory = _directory_of(marker.path)

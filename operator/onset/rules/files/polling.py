@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from onset.api.report import SAMPLE_PATHS, CoveredFiles, ListedFile
+from onset.api.report import CoveredFiles, ListedFile
 from onset.api.sensor_config import PollConfig, SensorConfig, SourceConfig
 from onset.rules.files import seen
 from onset.rules.files.diff import DiffResult
 from onset.rules.files.entry import Entry
-from onset.rules.files.markers import Gathered, MarkerSets
+from onset.rules.files.markers import Gathered, MarkerSets, Progress
 from onset.rules.files.sensors import PolledSource, unacknowledged
 from onset.rules.files.table import Table
 from onset.rules.instants import earliest
@@ -106,6 +106,12 @@ class Markers:
     is_known: Callable[[Entry], bool]
     most_bytes: int
 
+    def progress(self, marker: Entry, settle: timedelta, listing: tuple[datetime, datetime]) -> Progress:
+        return self.sets.progress(marker, settle, listing, self.unreadable, self.is_known)
+
+    def is_requested_as_it_was(self, marker: Entry) -> bool:
+        return marker == self.sets.requested_marker and self.is_known(marker)
+
 
 def accept_files(
     source: SourceConfig,
@@ -120,27 +126,24 @@ def accept_files(
     result = AcceptedFiles(diff.changes)
     files, size = room.files, room.size
     for candidate in diff.candidates:
-        version, since = settling.get(candidate.key, (None, ended))
+        entry, (version, since) = candidate.entry, settling.get(candidate.key, (None, ended))
         if version != candidate.value:
             since = ended
         fires = any(change in source.changes for change in candidate.changes)
-        is_settled = not source.settle or began - since >= source.settle
-        gathered, look_again = None, None
-        if markers and fires:
-            is_settled = is_settled or (
-                candidate.entry == markers.sets.requested_marker and markers.is_known(candidate.entry)
-            )
-            gathered, look_again = markers.sets.progress(
-                candidate.entry, source.settle, listing, markers.unreadable, markers.is_known
-            )
-        if not is_settled or (markers and fires and gathered is None):
+        is_settling = source.settle and began - since < source.settle
+        settles_at = (
+            since + source.settle if is_settling and not (markers and markers.is_requested_as_it_was(entry)) else None
+        )
+        its_set = markers.progress(entry, source.settle, listing) if markers and fires else None
+        if settles_at or (its_set and its_set.gathered is None):
             result.settling[candidate.key] = (candidate.value, since)
             result.unsettled += 1
-            result.unsettled_paths.append(candidate.entry.path)
-            result.settles_at = earliest(result.settles_at, look_again, None if is_settled else since + source.settle)
+            result.unsettled_paths.append(entry.path)
+            result.settles_at = earliest(result.settles_at, settles_at, its_set.look_again if its_set else None)
             continue
         if fires:
-            file = _listed_file(candidate.entry) if files > 0 else None
+            gathered = its_set.gathered if its_set else None
+            file = _listed_file(entry) if files > 0 else None
             covered = _covered_files(gathered, markers.most_bytes) if file and markers and gathered else None
             size -= _size_of(file, room.overhead) + _size_of_set(covered) if file else 0
             if file is None or (size < 0 and (result.files or not room.is_empty)):
@@ -151,8 +154,8 @@ def accept_files(
             files -= 1
             result.files.append(file)
             if markers and gathered and covered:
-                result.covered[candidate.entry.path] = covered
-                markers.sets.forget_last()
+                result.covered[entry.path] = covered
+                markers.sets.note_reported(entry)
                 _mark_as_handed_over(gathered.files if covered.files else (), diff)
         result.changes[candidate.key] = candidate.value
     if result.unsettled and not result.held_back:
@@ -173,12 +176,6 @@ def _mark_as_handed_over(entries: Sequence[Entry], diff: DiffResult) -> None:
         if (key := int.from_bytes(seen.key_of(entry.path))) in diff.awaiting_marker:
             del diff.awaiting_marker[key]
             diff.changes[key] = seen.value_of(entry)
-
-
-def awaiting_marker_paths(diff: DiffResult) -> list[str] | None:
-    """The first few, after `accept_files`."""
-    left = (path for path in diff.awaiting_marker_paths if int.from_bytes(seen.key_of(path)) in diff.awaiting_marker)
-    return sorted(left)[:SAMPLE_PATHS] or None
 
 
 def took_everything(result: AcceptedFiles, unreadable: Collection[str]) -> bool:

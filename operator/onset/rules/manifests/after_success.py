@@ -11,8 +11,6 @@ from onset.rules.files.traits import traits_of
 from onset.rules.manifests import pods, volumes
 
 ROLE = "after-success"
-# Only a pod that was killed fails. The next one finishes what it was doing, even if the Run no longer needs that.
-_RETRIES = 2
 _DEADLINE_SECONDS = 6 * 3600
 
 
@@ -56,7 +54,7 @@ def job_for(connection: Connection, plan: Plan, image: pods.Image) -> Json:
         "ownerReferences": connection.as_owner(),
     }
     return kinds.JOB.manifest(
-        metadata, spec={"backoffLimit": _RETRIES, "activeDeadlineSeconds": _DEADLINE_SECONDS, "template": template}
+        metadata, spec={"backoffLimit": 0, "activeDeadlineSeconds": _DEADLINE_SECONDS, "template": template}
     )
 
 

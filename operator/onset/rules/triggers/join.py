@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from onset.api.ledger import Arrival
-from onset.api.requests import SetAction
+from onset.api.requests import SetAction, SetRequest
 
 Key = tuple[str, ...]
 Backlogged = Mapping[Key, frozenset[str]]
@@ -59,7 +59,7 @@ class JoinRules:
     """The sources that have further arrivals for a key. The others' newest are kept to be joined with those."""
     wait_for: Callable[[Key, Sequence[Arrival], datetime], Wait] = lambda *_: Wait({})
     """Given a set, and when it became complete."""
-    requested: Callable[[Key, datetime, bool], SetAction | None] = lambda *_: None
+    requested: Callable[[Key, datetime, bool], SetRequest | None] = lambda *_: None
     """What a user has asked for a set, given when it began and whether it is complete."""
 
     def reuses(self, source: str, key: Key) -> bool:
@@ -100,12 +100,12 @@ def join(waiting: Sequence[Arrival], rules: JoinRules, now: datetime) -> Groupin
         alive = [each for each in group if id(each) not in stale]
         grouping.expired += [each for each in group if id(each) in stale]
         fresh = [each for each in alive if not each.reused]
-        action = rules.requested(key, fresh[0].noticed, completed is not None) if fresh else None
-        if action is SetAction.RELEASE:
+        request = rules.requested(key, fresh[0].noticed, completed is not None) if fresh else None
+        if request and request.action is SetAction.RELEASE:
             grouping.ready.append(_hand_over(key, alive, rules))
             continue
-        if action is SetAction.DISMISS:
-            grouping.dismissed += fresh
+        if request:
+            grouping.dismissed += [each for each in fresh if each.noticed <= request.time]
             continue
         if completed:
             wait = rules.wait_for(key, alive, completed)

@@ -180,14 +180,14 @@ class PageIndex:
         slots = (slot for slots in self.sets.values() for slot in slots)
         return [slot for slot in slots if slot.file_keys and slot.file_keys[0] in file_keys and slot.source == source]
 
-    def file_keys_in(self, ledger: TriggerLedger) -> set[int] | None:
-        """Of all files in this Ledger's pages, or None if a page hasn't been read. Any thread may call it."""
-        keys: set[int] = set()
+    def slots_in(self, ledger: TriggerLedger) -> list[Slot] | None:
+        """Of all that waits in this Ledger's pages, or None if a page hasn't been read. Any thread may call it."""
+        slots: list[Slot] = []
         for reference in ledger.pages:
             if (page := self._pages.get(reference.name)) is None:
                 return None
-            keys.update(key for slot in page.slots_at(_waiting_bits(reference)) for key in slot.file_keys)
-        return keys
+            slots += page.slots_at(_waiting_bits(reference))
+        return slots
 
     def in_a_sparse_page(self) -> list[Slot]:
         """The arrivals of one page that is more than half empty, if there is one."""

@@ -23,18 +23,16 @@ def with_new_requests(ledger: TriggerLedger, trigger: Trigger, now: datetime) ->
     return ledger.but(set_requests=active[-limits.SET_REQUESTS :], last_set_request=max(each.time for each in new))
 
 
-def action_for(
+def request_for(
     ledger: TriggerLedger, trigger: Trigger, key: Key, since: datetime, *, is_complete: bool
-) -> SetAction | None:
+) -> SetRequest | None:
     """What has been asked for the set that began at `since`. A complete join is never dropped."""
-    matching = (
-        each for each in ledger.set_requests or () if _applies(each, trigger, key, since, is_complete=is_complete)
-    )
-    return next((request.action for request in matching), None)
+    requests = ledger.set_requests or ()
+    return next((each for each in requests if _applies(each, trigger, key, since, is_complete=is_complete)), None)
 
 
-def asked_of(ledger: TriggerLedger, trigger: Trigger) -> Callable[[Key, datetime, bool], SetAction | None]:
-    return lambda key, since, is_complete: action_for(ledger, trigger, key, since, is_complete=is_complete)
+def asked_of(ledger: TriggerLedger, trigger: Trigger) -> Callable[[Key, datetime, bool], SetRequest | None]:
+    return lambda key, since, is_complete: request_for(ledger, trigger, key, since, is_complete=is_complete)
 
 
 def without_finished(

@@ -127,7 +127,7 @@ def _also_due(ledger: TriggerLedger, index: PageIndex, arrival_source: ArrivalSo
             [slot.noticed for slot in slots],
             set_requests.has_all(trigger, arrival_source.source_names, slots),
         )
-        is_requested = set_requests.action_for(ledger, trigger, key, min(times), is_complete=has_all)
+        is_requested = set_requests.request_for(ledger, trigger, key, min(times), is_complete=has_all)
         if is_requested or (is_over and is_over(key, times, now)):
             due.append((min(times), key))
     return dict.fromkeys(key for _, key in sorted(due))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onset.api.connection import ConnectionSpec
-from onset.api.filetrigger import FileTriggerSpec, Source
+from onset.api.filetrigger import Change, FileTriggerSpec, Source
 from onset.api.problems import FieldError, Invalid
 from onset.api.scalars import format_duration
 from onset.api.sensor_config import Scope
@@ -58,6 +58,9 @@ def source_problems(source: Source, connection: ConnectionSpec | None, matcher: 
         yield FieldError("afterSuccess", "set either moveTo or delete: true")
     if source.reuse:
         yield FieldError("afterSuccess", "can't go with reuse, because later Runs need the file")
+    if set(source.changes) != set(Change):
+        why = "a new file can take a name before a poll has seen that it is free"
+        yield FieldError("afterSuccess", f"needs both Created and Modified in changes, because {why}")
     if connection and _is_read_only(connection):
         yield FieldError("afterSuccess", f"needs a writable volume, and Connection {source.connection} says readOnly")
     if action.move_to is not None:
