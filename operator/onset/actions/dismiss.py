@@ -20,15 +20,37 @@ _TRIES = 8
 
 
 async def dismiss(cluster: Cluster, runs: Sequence[Run], seen: Snapshot, now: datetime) -> None:
-    """Runs that are no open failures are left alone."""
+    """Runs that are no open failures are left alone. One that has become compact since `seen` is dismissed as that."""
+    for _ in range(_TRIES):
+        await _dismiss_compact(cluster, runs, seen)
+        if not (missed := await _dismiss_objects(cluster, runs, now)):
+            return
+        seen = await cluster.snapshot()
+        runs = [run for run in seen.open_failures if run.name in missed and compact.is_same_run(missed[run.name], run)]
+    raise CommandError("the open failures changed meanwhile", "Try again.")
+
+
+async def _dismiss_objects(cluster: Cluster, runs: Sequence[Run], now: datetime) -> dict[str, Run]:
+    """Returns by name the Runs that were gone, or on their way out."""
+    missed: dict[str, Run] = {}
+
+    async def annotate(run: Run) -> None:
+        with suppress(Conflict):
+            if not (await cluster.client.patch(run, failures.dismissal(now), urgent=True)).deleted:
+                return
+        missed[run.name] = run
+
+    await each_of((run for run in runs if not compact.is_compact(run) and failures.is_open(run)), annotate)
+    return missed
+
+
+async def _dismiss_compact(cluster: Cluster, runs: Sequence[Run], seen: Snapshot) -> None:
     asked: dict[AnyResource, set[Run]] = {}
     for run in runs:
         if compact.is_compact(run) and failures.is_open(run):
             asked.setdefault(_whom_to_ask(run, seen), set()).add(run)
     for resource, chosen in asked.items():
-        await _ask(cluster, resource, compact.request_for(chosen, seen.compact_runs), seen)
-    objects = [run for run in runs if not compact.is_compact(run) and failures.is_open(run)]
-    await each_of(objects, lambda run: cluster.client.patch(run, failures.dismissal(now), urgent=True))
+        await _ask(cluster, resource, compact.request_for(chosen, seen.page_members), seen)
 
 
 def _whom_to_ask(run: Run, seen: Snapshot) -> AnyResource:
@@ -42,8 +64,8 @@ def _whom_to_ask(run: Run, seen: Snapshot) -> AnyResource:
 
 async def _ask(cluster: Cluster, resource: AnyResource, request: str, seen: Snapshot) -> None:
     """Earlier requests stay in the annotation until the operator has carried them out."""
-    pages = {run.annotations[labels.COMPACT] for run in seen.compact_runs}
-    existing = pages | {f"{run.annotations[labels.COMPACT]}/{run.name}" for run in seen.compact_runs}
+    pages = {run.annotations[labels.COMPACT] for run in seen.page_members}
+    existing = pages | {f"{run.annotations[labels.COMPACT]}/{run.name}" for run in seen.page_members}
     current: AnyResource | None = resource
     for _ in range(_TRIES):
         if current is None:

@@ -1,5 +1,6 @@
 """Resetting a trigger's memory, and listing the memory that deleted triggers left behind."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,7 +10,7 @@ from onset.api.kinds import Ledger, Run, Trigger
 from onset.explain.cluster import Cluster
 from onset.explain.snapshot import Snapshot
 from onset.kube.concurrency import each_of
-from onset.kube.transport import ApiError
+from onset.kube.transport import ApiError, Conflict
 from onset.rules import names
 from onset.rules.runs import compact, failures
 from onset.rules.runs.properties import event_time
@@ -69,9 +70,12 @@ async def reset_trigger(cluster: Cluster, trigger: Trigger, seen: Snapshot, now:
 async def reset_deleted(cluster: Cluster, deleted: DeletedTrigger, seen: Snapshot, now: datetime) -> Erased:
     erased = await _dismiss_and_stop(cluster, deleted.runs, seen, now)
     made = [run for run in deleted.runs if labels.TRIGGER_UID in run.annotations and not compact.is_compact(run)]
-    if deleted.kind == kinds.SCHEDULE.name and made:
+    if deleted.kind == kinds.SCHEDULE.name:
         note = {"metadata": {"annotations": {labels.FORGOTTEN: "true"}}}
-        await cluster.client.patch(max(made, key=event_time), note, urgent=True)
+        for run in sorted(made, key=event_time, reverse=True):
+            with suppress(Conflict):  # It may have become compact. The newest that is left gets the note.
+                await cluster.client.patch(run, note, urgent=True)
+                break
     await cluster.client.delete(deleted.ledger)
     return erased
 

@@ -42,6 +42,8 @@ class FailurePage(Stored):
     """In base64, a digest of each Run's name."""
     items: str
     """In base64, a digest of each file, upstream Run or time that the Runs were for."""
+    versions: str | None = None
+    """In base64, a digest of each version of a file that no other Run has taken over."""
     runs: str = ""
     """The Runs, one in each line. The operator's cache leaves this out."""
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
-from itertools import product
 
 from onset.api import kinds, labels
 from onset.api.after_success import TASKS_IN_A_JOB, Task
@@ -138,9 +137,10 @@ class Planner:
         return self._hold_by_stored_failures(interested, list(paths))
 
     def _hold_by_stored_failures(self, triggers: Sequence[str], paths: Sequence[str]) -> Hold | None:
-        for name, path in product(triggers, paths):
-            if self._context.may_have_compact_failure(kinds.FILE_TRIGGER.name, self._connection.namespace, name, path):
-                return Hold(f"An open failure of FileTrigger {name} has {quoted(path)}, and a rerun needs it")
+        kind, namespace = kinds.FILE_TRIGGER.name, self._connection.namespace
+        for name in triggers:
+            if held := self._context.paths_with_compact_failures(kind, namespace, name, paths):
+                return Hold(f"An open failure of FileTrigger {name} has {quoted(held[0])}, and a rerun needs it")
         return None
 
     def _hold_by_triggers(

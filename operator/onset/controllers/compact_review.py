@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from onset.api import kinds, labels
 from onset.api.kinds import Record, Run
@@ -24,14 +25,45 @@ from onset.rules.triggers import dispatch, memory
 log = logging.getLogger(__name__)
 
 _COUNTED_KEPT = 2 * compact.RUNS_IN_A_PAGE
+_AFTER_A_REFUSAL = timedelta(minutes=1)
 
 
-async def review(context: Context, namespace: str) -> None:
-    with context.compact.review(namespace) as subjects:
-        by_owner: dict[Owner, list[AnyResource]] = {}
-        for subject in subjects:
-            by_owner.setdefault(context.compact.owner_of(subject), []).append(subject)
-        await each_of(by_owner.items(), lambda group: _review_trigger(context, namespace, *group), at_once=1)
+async def review(context: Context, namespace: str) -> datetime | None:
+    """Each trigger on its own, so that an error holds only that trigger's Runs. Returns when to try again."""
+    state = context.compact
+    unreviewed = state.unreviewed_by_owner(namespace)
+    refused = {owner: due for owner, due in state.refused_until.pop(namespace, {}).items() if owner in unreviewed}
+
+    async def review_one(owner: Owner) -> None:
+        if owner in refused and context.clock() < refused[owner]:
+            return
+        try:
+            with state.review(namespace, unreviewed[owner]) as subjects:
+                await _review_trigger(context, namespace, owner, subjects)
+        except ApiError as error:
+            if not error.refused:
+                raise
+            if owner not in refused:
+                _tell_of_refusal(context, namespace, owner, error)
+            refused[owner] = context.clock() + _AFTER_A_REFUSAL
+        else:
+            refused.pop(owner, None)
+
+    try:
+        await each_of(unreviewed, review_one, at_once=1)
+    finally:
+        if refused:
+            state.refused_until[namespace] = refused
+    return min(refused.values(), default=None)
+
+
+def _tell_of_refusal(context: Context, namespace: str, owner: Owner, error: ApiError) -> None:
+    kind, name = owner
+    message = f"The compact open failures of {kind} {name} can't be updated, so its Runs aren't pruned: {error}"
+    pages = {context.compact.home_of(page): page for page in context.compact.pages_of(kind, namespace, name)}
+    for home, page in pages.items():
+        about = context.cache.get(kinds.PIPELINE, namespace, home) or page
+        context.events.post(about, "RecordRefused", message, warning=True)
 
 
 async def _review_trigger(context: Context, namespace: str, owner: Owner, changed: Sequence[AnyResource]) -> None:
@@ -39,18 +71,18 @@ async def _review_trigger(context: Context, namespace: str, owner: Owner, change
     where = (owner[0], namespace, owner[1])
     pages = context.compact.pages_of(*where)
     new_pages = {subject.uid for subject in changed if subject.kind is kinds.RECORD}
-    of_changed = {key for run in changed if pages and run.kind is kinds.RUN for key in compact.item_keys(run)}
-    of_all: set[bytes] = set()
+    of_changed = compact.Reach(run for run in changed if pages and run.kind is kinds.RUN)
+    of_all = compact.Reach(())
     named: set[str] = set()
     if new_pages:
         await _drop_copies(context, pages)
         ended = filter(failures.can_close_a_failure, context.runs_of_trigger(*where))
-        of_all = {key for run in ended for key in compact.item_keys(run)}
+        of_all = compact.Reach(ended)
         named = {word.partition("/")[0] for word in _requests(context, pages)}
     async for page in with_pauses(pages):
         is_dismissed = labels.DISMISSED in page.annotations or compact.page_id(page.name) in named
-        keys = of_all if page.uid in new_pages else of_changed
-        if is_dismissed or compact.may_have_any(compact.failures_in(page).items, keys):
+        reach = of_all if page.uid in new_pages else of_changed
+        if is_dismissed or reach.includes(page):
             await _review_page(context, page, owner)
 
 
@@ -122,8 +154,10 @@ async def _finish_moves(context: Context, stored: Sequence[Run]) -> list[Run]:
         if run and run.uid == copy.uid and run.version <= copy.version:
             context.records.mark(run)
             await context.client.delete_unchanged(copy)
-        elif run and compact.is_same_run(copy, run):
+        elif compact.stays_a_run(copy, run):
             stays.add(copy)
+        elif run and compact.is_same_run(copy, run):
+            context.records.mark(run)  # A finalizer holds it. Its end must not be recorded as a user's deletion.
 
     await each_of(stored, finish)
     return [run for run in stored if run not in stays]

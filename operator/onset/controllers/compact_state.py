@@ -1,7 +1,7 @@
 """Follows the pages of compact open failures: whose they are, how many they hold, and what may have closed some."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from onset.controllers import index
 from onset.controllers.changes import changed, identity
 from onset.controllers.trackers import OpenFailures
 from onset.kube.cache import Cache
-from onset.rules.runs import compact, failures
+from onset.rules.runs import compact, failures, history
 from onset.rules.runs.properties import identity_of, names_of, trigger_of
 
 Home = tuple[str, str]
@@ -33,8 +33,10 @@ class CompactFailures:
         self.counts: Counter[Home] = Counter()
         self.next_try: dict[Home, datetime] = {}
         """For Pipelines that have too many open failures as Runs, none of which can move yet."""
-        self.may_land_until: dict[str, datetime] = {}
-        """By namespace, until when an unanswered request may still create a page."""
+        self.refused_until: dict[str, dict[Owner, datetime]] = {}
+        """By namespace, the triggers whose review the API server has refused, and when to try again."""
+        self._may_land_until: dict[str, dict[int, datetime]] = {}
+        """By namespace and item key, until when an unanswered request may still create a page with that item."""
         cache.listen(self._on_change)
 
     def trigger_of(self, page: Record) -> Trigger | None:
@@ -74,10 +76,20 @@ class CompactFailures:
     def is_unreviewed(self, run: Run) -> bool:
         return any(run.uid in marks.get(run.namespace, ()) for marks in (self._unreviewed, self._in_review))
 
+    def unreviewed_by_owner(self, namespace: str) -> dict[Owner, list[str]]:
+        """The UIDs of what is unreviewed."""
+        found: dict[Owner, list[str]] = {}
+        for uid, subject in self._unreviewed.get(namespace, {}).items():
+            found.setdefault(self.owner_of(subject), []).append(uid)
+        return found
+
     @contextmanager
-    def review(self, namespace: str) -> Iterator[list[AnyResource]]:
-        """Gives what is unreviewed. It counts as reviewed only if the block ends without an error."""
-        taken = self._in_review[namespace] = self._unreviewed.pop(namespace, {})
+    def review(self, namespace: str, uids: Iterable[str]) -> Iterator[list[AnyResource]]:
+        """Gives these unreviewed objects. They count as reviewed only if the block ends without an error."""
+        waiting = self._unreviewed[namespace]
+        taken = self._in_review[namespace] = {uid: waiting.pop(uid) for uid in uids}
+        if not waiting:
+            del self._unreviewed[namespace]
         try:
             yield list(taken.values())
         except BaseException:
@@ -85,6 +97,18 @@ class CompactFailures:
             raise
         finally:
             del self._in_review[namespace]
+
+    def note_unanswered(self, runs: Sequence[Run], now: datetime) -> None:
+        """A request for a page with these Runs may still land."""
+        namespace = runs[0].namespace
+        earlier = {key: until for key, until in self._may_land_until.get(namespace, {}).items() if now < until}
+        keys = (key for run in runs for key in failures.item_keys(run))
+        self._may_land_until[namespace] = earlier | dict.fromkeys(keys, now + history.KEEP_AT_LEAST)
+
+    def may_land_for(self, run: Run, now: datetime) -> bool:
+        """Whether an unanswered request may still create a page that has an item of this Run."""
+        until = self._may_land_until.get(run.namespace)
+        return until is not None and any(now < until.get(key, now) for key in failures.item_keys(run))
 
     def counted_twice(self, home: Home) -> int:
         """How many of a Pipeline's open failures are in a new page, and still have their Runs."""

@@ -21,9 +21,10 @@ _RECHECK = timedelta(seconds=30)
 
 async def reconcile(context: Context, key: Key) -> datetime | None:
     """The key is a namespace's."""
-    await review(context, key.namespace)
-    wake = None
-    for pipeline in sorted(context.open_failures.crowded.get(key.namespace, ())):
+    wake = await review(context, key.namespace)
+    # Until a page is reviewed, its failures may still have their Runs, and would go into a second page.
+    unreviewed = set(map(context.compact.home_of, context.compact.unreviewed_pages(key.namespace)))
+    for pipeline in sorted(context.open_failures.crowded.get(key.namespace, set()) - unreviewed):
         home = (key.namespace, pipeline)
         due = context.compact.next_try.pop(home, None)
         if (due and context.clock() < due) or not await _add_page(context, home):
@@ -50,7 +51,7 @@ async def _add_page(context: Context, home: Home) -> bool:
         await context.client.create_or_get(kinds.RECORD, compact.new_page(runs))
     except ApiError as error:
         if not error.refused:
-            context.compact.may_land_until[home[0]] = context.clock() + history.KEEP_AT_LEAST
+            context.compact.note_unanswered(runs, context.clock())
             raise
         message = f"Its open failures stay Runs, because the API server refuses the Record for them: {error}"
         context.events.post(context.cache.get(kinds.PIPELINE, *home) or runs[0], "RecordRefused", message, warning=True)

@@ -187,10 +187,13 @@ class Context:
     def home_of(self, run: Run) -> str:
         return failures.home_of(run, self.trigger_of(run))
 
+    def paths_with_compact_failures(self, kind: str, namespace: str, name: str, paths: Iterable[str]) -> list[str]:
+        """Those for which the trigger may have a compact open failure. The cache has a digest of each path."""
+        pages = self.compact.pages_of(kind, namespace, name)
+        return compact.paths_in(pages, paths) if pages else []
+
     def may_have_compact_failure(self, kind: str, namespace: str, name: str, path: str) -> bool:
-        """Whether the trigger may have a compact open failure with this file. The cache has a digest of each path."""
-        wanted, pages = {compact.key_of(path)}, self.compact.pages_of(kind, namespace, name)
-        return any(compact.may_have_any(compact.failures_in(page).items, wanted) for page in pages)
+        return bool(self.paths_with_compact_failures(kind, namespace, name, [path]))
 
     def outcomes_pending(self, runs: Iterable[Run]) -> bool:
         """Whether some of these have ended without their status saying so yet, as after an outage."""

@@ -93,8 +93,7 @@ def need_test(context: Context) -> Callable[[Run], bool]:
             return True
         if context.compact.is_unreviewed(run) or (where[0], where[2]) in with_new_pages(run.namespace):
             return True  # It may close a compact failure, or be in a page itself.
-        page_may_land_until = context.compact.may_land_until.get(run.namespace)
-        if page_may_land_until and context.clock() < page_may_land_until:
+        if context.compact.may_land_for(run, context.clock()):
             return True  # A page that lands late could open a failure again, unless the Runs are there to close it.
         if cause.kind == kinds.SCHEDULE.name and run is position(*where):
             return True

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onset.api import kinds
@@ -10,7 +11,7 @@ from onset.api.base import Json
 from onset.api.kinds import Pipeline, Record, Run
 from onset.api.labels import ROLE, RUN
 from onset.api.resource import AnyKind, AnyResource, Kind, Nothing, Resource, SpecT, StatusT
-from onset.explain.compact_failures import compact_runs
+from onset.explain.compact_failures import with_compact_failures
 from onset.explain.errors import CommandError
 from onset.explain.references import Reference, kind_names, reference_to
 from onset.explain.snapshot import Evidence, Snapshot
@@ -31,11 +32,17 @@ def only_one(reference: Reference, found: Sequence[AnyResource]) -> AnyResource:
     return found[0]
 
 
+def _print_warning(message: str) -> None:
+    sys.stderr.write(f"warning: {message}.\n")
+
+
 @dataclass(frozen=True)
 class Cluster:
     client: Client
     namespace: str
     target: Target
+    warn: Callable[[str], None] = _print_warning
+    """Is told of what can't be read, when the command goes on without it."""
 
     async def all(
         self, kind: Kind[SpecT, StatusT], labels: str = "", fields: str = ""
@@ -63,7 +70,7 @@ class Cluster:
         seen = Snapshot(resource for members in lists for resource in members)
         # The pages are read last, because a Run is in its page before it is deleted.
         pages = [] if wanted else await self._failure_pages()
-        return Snapshot(seen, compact_runs=compact_runs(pages, seen)) if pages else seen
+        return with_compact_failures(seen, pages, self.warn) if pages else seen
 
     async def _failure_pages(self) -> list[Record]:
         try:

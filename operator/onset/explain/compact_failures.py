@@ -1,25 +1,23 @@
 """Reading the open failures that have left their Run objects."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from onset.api import kinds
 from onset.api.kinds import Record, Run
-from onset.explain.errors import CommandError
 from onset.explain.snapshot import Snapshot
 from onset.rules.runs import compact
 
 
-def compact_runs(pages: Iterable[Record], seen: Snapshot) -> list[Run]:
-    """Each once, and none that still has its Run. Those that a user has asked to dismiss are marked as dismissed."""
+def with_compact_failures(seen: Snapshot, pages: Iterable[Record], warn: Callable[[str], None]) -> Snapshot:
+    """Adds each once, and none that still has its Run. Those that a user has asked to dismiss are marked so."""
     requests = compact.requests_on(*seen.triggers, *seen.of(kinds.PIPELINE).values())
-    found: list[Run] = []
+    stored: list[Run] = []
     for page in filter(compact.is_page, pages):
         try:
-            found += compact.runs_in(page, requests)
-        except ValueError as error:
-            raise CommandError(f"Record {page.name} has open failures, and can't be read: {error}") from error
-    return [run for run in compact.without_copies(found) if not _has_its_run(run, seen.of(kinds.RUN))]
-
-
-def _has_its_run(copy: Run, runs: Mapping[str, Run]) -> bool:
-    return copy.name in runs and compact.is_same_run(copy, runs[copy.name])
+            stored += list(compact.runs_in(page, requests))
+        except ValueError:
+            warn(f"Record {page.name} can't be read, so some open failures are missing")
+    runs = seen.of(kinds.RUN)
+    moved = [copy for copy in compact.without_copies(stored) if not compact.stays_a_run(copy, runs.get(copy.name))]
+    leaving = {run for copy in moved if (run := runs.get(copy.name)) and compact.is_same_run(copy, run)}
+    return Snapshot((each for each in seen if each not in leaving), compact_runs=moved, page_members=stored)

@@ -28,11 +28,17 @@ class Evidence:
 
 class Snapshot:
     def __init__(
-        self, resources: Iterable[AnyResource], evidence: Evidence | None = None, compact_runs: Sequence[Run] = ()
+        self,
+        resources: Iterable[AnyResource],
+        evidence: Evidence | None = None,
+        compact_runs: Sequence[Run] = (),
+        page_members: Sequence[Run] = (),
     ) -> None:
         self.evidence = evidence or Evidence()
         self.compact_runs = compact_runs
         """The open failures that have left their Run objects. They count as Runs, unless another has their name."""
+        self.page_members = page_members
+        """All that the pages hold: `compact_runs`, their repeats, and the failures that still have their Runs."""
         self._by_kind: dict[AnyKind, dict[str, AnyResource]] = {kind: {} for kind in kinds.USER_KINDS}
         for resource in chain(compact_runs, resources):
             self._by_kind[resource.kind][resource.name] = resource

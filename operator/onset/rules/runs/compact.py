@@ -15,7 +15,7 @@ from onset.api.base import Json
 from onset.api.kinds import Record, Run
 from onset.api.record import FailurePage, RecordSpec
 from onset.api.resource import AnyResource
-from onset.api.run import OversizeEvent
+from onset.api.run import OversizeEvent, Phase
 from onset.api.scalars import format_time
 from onset.api.stored import FORMAT
 from onset.rules import names
@@ -49,17 +49,58 @@ def item_keys(run: Run) -> list[bytes]:
     return list(map(key_of, subjects or [format_time(event_time(run))]))
 
 
+def _version_key(path: str, version: str | None) -> bytes:
+    return key_of(f"{path}\0{version or ''}")
+
+
+def _version_keys(run: Run) -> list[bytes]:
+    done, files = set(run.status.done_elsewhere or ()), run.spec.event.files or ()
+    return [_version_key(file.path, file.version) for position, file in enumerate(files) if position not in done]
+
+
 def keys_in(text: str) -> list[bytes]:
     keys = b64decode(text)
     return [keys[start : start + _KEY_BYTES] for start in range(0, len(keys), _KEY_BYTES)]
 
 
 def may_have_any(text: str, wanted: set[bytes]) -> bool:
-    """Whether a page's `names` or `items` may have one of these keys."""
+    """Whether a page's `names`, `items` or `versions` may have one of these keys."""
     if len(wanted) > _FEW_KEYS:
         return not wanted.isdisjoint(keys_in(text))
     keys = b64decode(text)
     return any(key in keys for key in wanted)
+
+
+def paths_in(pages: Iterable[Record], paths: Iterable[str]) -> list[str]:
+    """Those of the paths that a failure in these pages may have."""
+    wanted = {key_of(path): path for path in paths}
+    found = {key for page in pages for key in keys_in(failures_in(page).items) if key in wanted}
+    return [path for key, path in wanted.items() if key in found]
+
+
+class Reach:
+    """Tells from a page's digests whether some ended Runs may affect it.
+
+    A success can supersede any version of its file. A failure only replaces one with the same version, or with none.
+    """
+
+    def __init__(self, ended: Iterable[Run]) -> None:
+        self._items: set[bytes] = set()
+        self._in_any_version: set[bytes] = set()
+        self._versions: set[bytes] = set()
+        for run in ended:
+            keys, files = item_keys(run), run.spec.event.files or ()
+            self._items.update(keys)
+            if run.status.phase is not Phase.SUCCEEDED and files and all(file.version for file in files):
+                self._versions.update(_version_key(file.path, each) for file in files for each in (file.version, None))
+            else:
+                self._in_any_version.update(keys)
+
+    def includes(self, page: Record) -> bool:
+        held = failures_in(page)
+        if held.versions is None:
+            return may_have_any(held.items, self._items)
+        return may_have_any(held.items, self._in_any_version) or may_have_any(held.versions, self._versions)
 
 
 def can_be_stored(run: Run) -> bool:
@@ -104,6 +145,7 @@ def _contents(runs: Sequence[Run], lines: Iterable[bytes]) -> Json:
         "count": len(runs),
         "names": b64encode(b"".join(key_of(run.name) for run in runs)).decode(),
         "items": b64encode(b"".join(key for run in runs for key in item_keys(run))).decode(),
+        "versions": b64encode(b"".join(key for run in runs for key in _version_keys(run))).decode(),
         "runs": packed(lines),
     }
 
@@ -141,7 +183,10 @@ def runs_in(page: Record, requests: Collection[str] = ()) -> Iterator[Run]:
     all_dismissed = own_id in requests or labels.DISMISSED in page.annotations
     for line in unpacked(failures_in(page).runs).split(b"\n"):
         body = json.loads(line)
-        run = kinds.RUN.read(body | {"metadata": body["metadata"] | {"namespace": page.namespace}})
+        try:
+            run = kinds.RUN.read(body | {"metadata": body["metadata"] | {"namespace": page.namespace}})
+        except (KeyError, TypeError) as error:
+            raise ValueError("a line in it is not a Run") from error
         if not run.readable or not run.status.finished:
             raise ValueError(f"Run {run.name} in it can't be read")
         notes = {labels.COMPACT: own_id}
@@ -160,6 +205,11 @@ def is_same_run(one: Run, other: Run) -> bool:
     return one.name == other.name and other.status.finished and end_of(one) == end_of(other)
 
 
+def stays_a_run(copy: Run, run: Run | None) -> bool:
+    """Whether `run` holds this failure. One that only a finalizer keeps doesn't, because it can go at any moment."""
+    return run is not None and not run.deleted and is_same_run(copy, run)
+
+
 def without_copies(runs: Iterable[Run]) -> list[Run]:
     """A retried write can put a Run into two pages. The later version counts."""
     ordered = sorted(runs, key=lambda run: (run.version, run.annotations[labels.COMPACT]))
@@ -172,10 +222,10 @@ def requests_on(*resources: AnyResource | None) -> set[str]:
     return {word for note in notes for word in note.split()}
 
 
-def request_for(chosen: Collection[Run], existing: Iterable[Run]) -> str:
-    """The annotation that dismisses `chosen`, given all the compact failures that there are."""
+def request_for(chosen: Collection[Run], stored: Iterable[Run]) -> str:
+    """The annotation that dismisses `chosen`, given all that the pages hold, whether or not it still has a Run."""
     pages: dict[str, list[Run]] = {}
-    for run in existing:
+    for run in stored:
         pages.setdefault(run.annotations[labels.COMPACT], []).append(run)
     words = []
     for page, runs in pages.items():
