@@ -58,11 +58,13 @@ def _line(path, ended, chance):
         start_time=created + timedelta(seconds=1),
         completion_time=ended,
         sizes=[chance.randrange(10**8)],
+        sources=["in"],
+        stores=["s3://lake"],
         parameters={"triggerfile": f"s3://lake{path}"},
         outputs={"rows": str(chance.randrange(10**6))},
     )
     text = entry.model_dump_json(by_alias=True, exclude_none=True).encode()
-    return Line(text, f'["{path}"]'.encode(), created, ended, "inbox")
+    return Line(text, f'["{path}"]'.encode(), ended, "inbox")
 
 
 def bytes_of(pages):

@@ -66,6 +66,8 @@ def names(result):
         (["--file", "/in/[a-b].csv"], "first"),
         (["--file", "in/*.csv"], "live second first"),
         (["--file", "a"], ""),
+        (["--file", "s3://finance/in/a.csv"], "first"),
+        (["--file", "/in/\udcff"], ""),
         (["-p", "day=1"], "first"),
         (["--phase", "failed"], "broken second"),
         (["--open"], "broken"),
@@ -81,7 +83,7 @@ def test_runs_gives_files_and_parameters_and_says_how_far_back_it_reaches(onset)
 
     wanted = {"phase": "Succeeded", "files": ["/in/a.csv"], "parameters": {"day": "1"}, "keptAs": "Record"}
     assert (wanted | {"completionTime": stamp("08:00")}).items() <= json.loads(result.stdout)[0].items()
-    assert f"reaches back to {stamp('00:00')}" in result.stderr
+    assert f"reaches back to {stamp('08:00')}" in result.stderr
 
 
 def test_since_fetches_no_older_page(api, onset):
@@ -134,6 +136,42 @@ def test_why_names_the_pruned_run_that_had_a_file(onset, path):
 def test_why_tells_every_run_and_how_a_failure_stands(onset):
     assert "Run live has since succeeded for the same event" in story(onset, "/in/c.csv")
     assert "It is an open failure" in story(onset, "/in/broken")
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+@pytest.mark.parametrize("path", ["/in/a.csv", "/in/with-url"])
+def test_the_same_path_in_another_store_is_another_file(api, onset, is_watched, path):
+    spec = next(spec for spec in CONNECTION_SPECS.values() if "s3" in spec)
+    api.add("connections", "second", spec | {"s3": spec["s3"] | {"bucket": "second"}})
+    add_page(api, loaded("addressed", "/in/with-url", store="s3://finance"))
+    if is_watched:
+        add_trigger(api, source(), source(name="two", connection="second", path="/in/*"))
+
+    assert story(onset, f"s3://finance{path}").startswith("Succeeded")
+    assert story(onset, f"s3://second{path}").startswith("NoRun")
+    assert ("give its URL" in story(onset, path)) is is_watched
+
+
+def test_a_renamed_source_keeps_its_files_and_gets_no_others(api, onset):
+    add_page(api, loaded("here", "/in/x", store="s3://finance"), loaded("there", "/in/y", store="s3://old"))
+    add_trigger(api, source(name="renamed"))
+
+    assert all("Run here" in story(onset, path) for path in ("/in/x", "s3://finance/in/x"))
+    assert "Run there" in story(onset, "s3://old/in/y")
+    assert "Run there" not in story(onset, "s3://finance/in/y")
+    assert names(onset("runs", "--file", "s3://old/in/[xy]", "-o", "json")) == "there"
+
+
+def test_why_refuses_a_path_that_is_not_utf8(onset):
+    assert "isn't UTF-8" in onset("why", "files", "--file", "/in/\udcff").stderr
+
+
+def test_a_live_runs_parameter_is_whole(api, onset):
+    api.add("runs", "long", {"pipeline": "load", "parameters": {"p": "x" * 300}})
+
+    (row,) = json.loads(onset("runs", "-p", f"p={'x' * 300}", "-o", "json").stdout)
+
+    assert row["parameters"] == {"p": "x" * 300}
 
 
 def test_why_takes_a_path_in_an_sftp_home(api, onset):

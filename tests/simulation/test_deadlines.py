@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from tests.builders import declared
 from tests.simulation.scenes import simulated, source
 from tests.simulation.world import Simulation, simulate
@@ -91,6 +91,44 @@ async def test_a_pruned_success_counts_however_many_other_days_follow(world, int
 
     assert state(world)["checkedThrough"] >= "2027-03-01T09:10:00Z"
     assert (alerts(world), list(state(world))) == ([], ["checkedThrough"])
+
+
+@pytest.mark.parametrize("how", ["replace", "rename", "restore"])
+@simulated
+async def test_a_pruned_success_outlives_the_status(world, how):
+    bank(world, history={"succeeded": 1})
+    async with world.running():
+        await deliver(world, "20270301", wait=30)
+        await deliver(world, "20270226", wait=240)
+        assert len(world.all(kinds.RUN)) == 1
+        spec = world.get(kinds.FILE_TRIGGER, "bank")["spec"]
+        if how == "restore":
+            backup = world.back_up_and_destroy()
+            await asyncio.sleep(10)
+            await world.restore(backup, lambda: 1)
+        else:
+            world.delete(kinds.FILE_TRIGGER, "bank")
+            await asyncio.sleep(60)
+            name, notes = ("bank", None) if how == "replace" else ("bank2", {labels.RENAMED_FROM: "bank"})
+            world.apply(kinds.FILE_TRIGGER, name, notes, **spec)
+        await asyncio.sleep(500)
+
+    assert alerts(world) == []
+
+
+@simulated
+async def test_a_schedule_keeps_the_run_that_meets_its_deadline_for_a_restore(world):
+    world.node.fails = lambda _: False
+    world.apply(kinds.PIPELINE, "load", parameters=declared("day"), history={"succeeded": 0})
+    world.apply(kinds.PIPELINE, "page", parameters=declared("missing", day=""))
+    world.apply(kinds.SCHEDULE, "daily", pipeline="load", cron="1 9 * * *", parameters=[DAY], overdue=CHECK)
+    async with world.running(sensors=0):
+        await asyncio.sleep(360)
+        assert len(world.all(kinds.RUN)) == 1
+        await world.restore(world.back_up_and_destroy(), lambda: 1)
+        await asyncio.sleep(900)
+
+    assert (alerts(world), world.all(kinds.RUN)) == ([], [])
 
 
 @simulated

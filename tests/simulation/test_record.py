@@ -13,6 +13,9 @@ from onset.cli import rerunning, resetting
 from onset.cli.starting import StartOptions
 from onset.controllers import recording
 from onset.controllers.manager import Manager
+from onset.explain import runs
+from onset.explain.file_story import file_story
+from onset.explain.references import Reference
 from onset.kube.transport import ApiError
 from tests.simulation.apiserver import copy
 from tests.simulation.records import compact_names, listed, recorded
@@ -45,6 +48,10 @@ async def upload(world, *names, then=200):
 
 async def fates(world):
     return sorted((*row.files, row.entry.phase, row.failure or "") for row in await listed(world))
+
+
+async def why(world, path):
+    return await world.onset(file_story, Reference("inbox", [kinds.FILE_TRIGGER]), path, world.clock())
 
 
 def name_for(world, path):
@@ -414,3 +421,104 @@ async def test_the_operator_knows_the_files_of_compact_failures_from_its_start(m
         answers = [context.may_have_compact_failure("FileTrigger", "default", *each) for each in asked]
         assert answers == [True, False, False]
         assert context.cache.all(kinds.RECORD)[0].spec.failures.runs == ""
+
+
+@pytest.mark.parametrize("loss", ["none", "crowded out", "refused", "not kept"])
+@simulated
+async def test_a_file_is_called_older_than_the_trigger_only_while_no_entry_is_lost(loss):
+    world = Simulation(0, severity=0)
+    world.node.fails = lambda job: False
+    world.bucket.put("/in/old")
+    await asyncio.sleep(3600)
+    size = 0 if loss == "not kept" else "2Ki"
+    world.apply(kinds.PIPELINE, "load", concurrencyPolicy="Allow", history=KEEP_NONE | {"records": {"maxSize": size}})
+    world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in")], poll=POLL)
+    world.apply(kinds.FILE_TRIGGER, "busy", pipeline="load", sources=[source("b")], poll=POLL)
+    if loss == "refused":
+        refuse_records(world)
+    async with world.running():
+        await upload(world, "a", then=800 if loss == "refused" else 200)
+        world.server.admit = lambda *_: None
+        for number in range(20 if loss == "crowded out" else 0):
+            world.bucket.put(f"/b/{number}")
+            await asyncio.sleep(30)
+        world.edit(kinds.PIPELINE, "load", history={"records": {"maxSize": "2Mi"}})
+        await upload(world, "later")
+        reasons = [(await why(world, path)).reason for path in ("/in/a", "/in/old")]
+
+    assert reasons == (["Succeeded", "OlderThanTrigger"] if loss == "none" else ["Seen", "Seen"])
+
+
+@simulated
+async def test_why_is_not_fine_while_the_newest_version_is_an_open_failure():
+    world = inbox(history={})
+    world.edit(kinds.PIPELINE, "load", maxActive=5)
+    jobs = []
+
+    def number(job):
+        if job["metadata"]["name"] not in jobs:
+            jobs.append(job["metadata"]["name"])
+        return jobs.index(job["metadata"]["name"])
+
+    world.node.fails = lambda job: number(job) > 0
+    world.node.seconds = lambda job: 1 if number(job) else 200
+    async with world.running():
+        await upload(world, "a", "a", then=400)
+        assert open_failures(world) == 1
+        told = await why(world, "/in/a")
+    assert told.health == "Broken", told
+
+
+@simulated
+async def test_the_reach_of_the_record_is_true():
+    world = inbox(history=KEEP_NONE | {"records": {"maxSize": "2Ki"}})
+    world.edit(kinds.PIPELINE, "load", maxActive=5)
+    world.node.seconds = lambda job: 900 if job["metadata"]["name"].startswith(name_for(world, "/in/first")) else 1
+    async with world.running():
+        await upload(world, "first", *(f"{n:03}" for n in range(30)), then=300)
+
+    async def read(cluster):
+        return await runs.list_runs(cluster, await cluster.snapshot(), None, runs.RunFilter())
+
+    found = await world.onset(read)
+    reach = f"{found.reaches_back_to:%Y-%m-%dT%H:%M:%SZ}"
+    names = {row.entry.name for row in found.rows}
+    since = {run["metadata"]["name"] for run in world.runs() if run["status"]["completionTime"] > reach}
+    assert since <= names and len(names) < len(world.runs())
+
+
+@simulated
+async def test_a_deleted_pipelines_record_keeps_its_last_limits(monkeypatch):
+    monkeypatch.setattr(recording, "SWEEP_SECONDS", 300)
+    world = inbox(history=KEEP_NONE | {"records": {"maxAge": "20m"}})
+    async with world.running():
+        await upload(world, "a")
+        world.edit(kinds.PIPELINE, "load", history={"records": {"maxAge": "365d"}})
+        await asyncio.sleep(60)
+        world.delete(kinds.PIPELINE, "load")
+        await asyncio.sleep(2000)
+    assert await fates(world) == [("/in/a", "Succeeded", "")]
+
+
+@simulated
+async def test_a_deleted_run_is_recorded_after_a_short_refusal():
+    world = inbox(history={})
+    async with world.running():
+        await upload(world, "a")
+        refuse_records(world)
+        world.delete(kinds.RUN, name_for(world, "/in/a"))
+        await asyncio.sleep(20)
+        world.server.admit = lambda *_: None
+        await asyncio.sleep(900)
+    assert await fates(world) == [("/in/a", "Succeeded", "")]
+
+
+@simulated
+async def test_a_failure_that_closes_after_max_age_is_recorded():
+    world = inbox(failing=True, history=KEEP_NONE | {"records": {"maxAge": "10m"}})
+    async with world.running():
+        await upload(world, "a", then=700)
+        await world.onset(rerunning.dismiss, [name_for(world, "/in/a")], None)
+        await asyncio.sleep(20)
+        told = await why(world, "/in/a")
+    assert told.reason == "Failed", told

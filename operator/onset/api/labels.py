@@ -15,7 +15,7 @@ DELETED = f"{GROUP}/trigger-deleted"
 PAGE_OF = f"{GROUP}/page-of"
 PAGE_SOURCE = f"{GROUP}/source"
 PAGE_REVISION = f"{GROUP}/revision"
-# On a page of a Pipeline's record: when its oldest Run was created, when its newest ended, its size, and the limits.
+# On a page of a Pipeline's record: the times of its first and last entries, its size, and the limits.
 RECORD_FROM = f"{GROUP}/from"
 RECORD_THROUGH = f"{GROUP}/through"
 RECORD_BYTES = f"{GROUP}/bytes"

@@ -122,6 +122,8 @@ class TriggerLedger(Stored):
     """The same for the compact failures that were superseded last."""
     last_run: str | None = None
     last_run_time: Timestamp | None = None
+    overdue_successes: dict[str, Timestamp] | None = None
+    """A copy of the trigger's status.overdue.successes, which a restore or a re-creation drops."""
     set_requests: list[SetRequest] | None = None
     """The requests to release or dismiss sets that have yet to be carried out in full."""
     last_set_request: AwareDatetime | None = None
@@ -148,6 +150,8 @@ class TriggerLedger(Stored):
     restored_report: RestoredReport | None = None
     accepted_sources: list[Json] | None = None
     """A copy of the trigger's status.acceptedSources, which a restore or a re-creation drops."""
+    all_on_record: bool | None = None
+    """True from the Ledger's creation until one of the trigger's Runs leaves the record, or may fail to get into it."""
     inherited: dict[str, SourceState] | None = None
     """What the sources had seen in format 1, until a sensor has copied it to the Report."""
 

@@ -24,6 +24,10 @@ class RecordedRun(Stored):
     completion_time: Timestamp
     sizes: list[int | None] | None = None
     """Of its files, whose paths are in the same line of the page's `paths`."""
+    sources: list[str] | None = None
+    """For each file, the source that found it, as that was called then."""
+    stores: list[str | None] | None = None
+    """For each file, what stands before the path in its URL."""
     upstreams: list[str] | None = None
     parameters: dict[str, str] | None = None
     outputs: dict[str, str] | None = None

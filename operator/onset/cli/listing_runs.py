@@ -17,7 +17,7 @@ from onset.explain.errors import CommandError
 from onset.explain.references import TRIGGERS, read_references
 from onset.explain.runs import RunFilter, RunList, RunRow
 from onset.rules.files.entry import without_query
-from onset.rules.instants import earliest
+from onset.rules.instants import latest
 from onset.text import listed, quoted, relative
 
 _COLOURS = {"Succeeded": "green", "Failed": "red", "Open": "red"}
@@ -59,7 +59,7 @@ async def show_runs(
         remark("No Runs found.")
     for warning in dict.fromkeys(warning for found in lists for warning in found.warnings):
         remark(f"warning: {warning}.")
-    if reach := earliest(*(found.reaches_back_to for found in lists)):
+    if reach := latest(*(found.reaches_back_to for found in lists)):
         remark(f"The record reaches back to {format_time(reach)} ({relative(reach, now)}).")
     elif not wanted.only_open and not any(found.warnings for found in lists):
         remark("The record has no pruned Runs.")
@@ -67,7 +67,8 @@ async def show_runs(
 
 def _cells(row: RunRow, wanted: RunFilter) -> list[str]:
     entry = row.entry
-    files = sorted(row.files, key=lambda path: not (wanted.file and wanted.file.accepts(path)))
+    asked_for = {file.path for file in row.files_that(wanted.file)} if wanted.file else set()
+    files = sorted(row.files, key=lambda path: path not in asked_for)
     subject = listed([*map(without_query, files), *(entry.upstreams or ())], most=2) or format_time(entry.time)
     ended = format_time(entry.completion_time) if row.has_ended else ""
     return [row.namespace, entry.name, row.pipeline, entry.phase, entry.reason or "", row.failure or "", ended, subject]

@@ -81,6 +81,8 @@ async def _create(context: Context, trigger: Trigger) -> Ledger:
     if not trigger.status.ledger:
         await_restore(context, trigger, patience=RESTORE_PATIENCE)
     state = memory.first_state(trigger, context.clock())
+    if trigger.kind is kinds.FILE_TRIGGER and not trigger.status.ledger and not is_from_a_restore(trigger):
+        state = state.but(all_on_record=True)  # It has had no Run yet.
     spec = LedgerSpec(format=FORMAT, trigger=state).to_json()
     plain, unique = names.ledger(kind, trigger.name), names.ledger(kind, f"{trigger.name}.{names.digest(state.id)}")
     # A renamed trigger's Ledger may have the plain name, and a slow restore may still need it.

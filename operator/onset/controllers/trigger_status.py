@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from onset.api import kinds
-from onset.api.kinds import Run, Trigger
+from onset.api.kinds import Ledger, Run, Trigger
+from onset.api.ledger import LedgerSpec
 from onset.api.reasons import Reason
 from onset.api.resource import Resource
 from onset.api.trigger import TriggerStatus
@@ -14,6 +15,7 @@ from onset.controllers import index, timelines
 from onset.controllers.blocked import REFUSAL_RETRY, Blocked
 from onset.controllers.context import OUTCOME_WAIT, Context
 from onset.controllers.trigger_runs import create_runs, runs_of
+from onset.kube.transport import ApiError
 from onset.rules.conditions import Readiness, not_ready
 from onset.rules.instants import earliest, latest
 from onset.rules.runs.properties import end_of
@@ -68,6 +70,7 @@ async def write_trigger_status(
             refusal = await create_runs(context, trigger, manifests)
         state = overdue.next_status(trigger, checks, alerts, successes, is_blocked=bool(blocker or refusal))
         status = status.but(overdue=state, last_success_time=latest(*times))
+        await _keep_successes(context, trigger, state.successes)
         wake = earliest(checks.next, now + REFUSAL_RETRY if refusal else None)
     if readiness.ready and blocker:
         readiness = not_ready(Reason.OVERDUE_PIPELINE_UNUSABLE, f"{blocker}. {readiness.message}")
@@ -90,16 +93,40 @@ def _success_times(context: Context, trigger: Trigger, status: TriggerStatus, si
 def _wanted_successes(
     context: Context, trigger: Trigger, since: datetime | None, now: datetime
 ) -> wanted_runs.Successes:
-    """Those with the values that `overdue.where` wants, from the Runs and from the status. Empty without `where`."""
+    """Those that `overdue.where` wants, from the Runs, the status and the Ledger. Empty without `where`."""
     if not (compared := wanted_runs.compared_names(trigger.spec)):
         return {}
     noted = (trigger.status.overdue.successes if trigger.status.overdue else None) or {}
+    ledger = _ledger_of(context, trigger)
+    kept = (ledger.spec.trigger.overdue_successes if ledger and ledger.spec.trigger else None) or {}
     kind, namespace, successes = trigger.kind.name, trigger.namespace, {}
     for digest in overdue.digests_that_matter(trigger, now):
         find = partial(context.timelines.successes_with, namespace, kind, compared=compared, digest=digest)
         lines = index.under_each_name(context.cache, kind, namespace, trigger.name, find)
-        successes[digest] = list(filter(None, [noted.get(digest), *_ends_back_to(since, lines)]))
+        successes[digest] = list(filter(None, [noted.get(digest), kept.get(digest), *_ends_back_to(since, lines)]))
     return successes
+
+
+def _ledger_of(context: Context, trigger: Trigger) -> Ledger | None:
+    """None for a Schedule, and until the trigger has taken its Ledger over."""
+    ledgers = (each for each in context.ledgers_of(trigger.kind.name, trigger.namespace, trigger.name) if each.readable)
+    return next((each for each in ledgers if each.spec.trigger and each.spec.trigger.trigger_uid == trigger.uid), None)
+
+
+async def _keep_successes(context: Context, trigger: Trigger, successes: dict[str, datetime] | None) -> None:
+    """This comes before the status is written, because that lets the Runs be pruned."""
+
+    def with_successes(spec: LedgerSpec) -> LedgerSpec | None:
+        if spec.trigger is None or spec.trigger.overdue_successes == successes:
+            return None
+        return spec.but(trigger=spec.trigger.but(overdue_successes=successes))
+
+    if (ledger := _ledger_of(context, trigger)) and with_successes(ledger.spec):
+        try:
+            await context.client.swap(ledger, with_successes)
+        except ApiError as error:
+            if not error.refused:  # A trigger whose Ledger is refused still needs its status.
+                raise
 
 
 def _ends_back_to(since: datetime | None, lines: Iterable[Iterable[Run]]) -> Iterator[datetime]:

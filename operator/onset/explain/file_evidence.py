@@ -1,7 +1,6 @@
 """What a FileTrigger's Ledger and Report say about one file. The user's role may hide either."""
 
 from base64 import b64decode
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from onset.api import kinds, labels
@@ -11,6 +10,7 @@ from onset.api.report import ReportSpec, SourceState
 from onset.api.resource import AnyKind, AnyResource
 from onset.api.stored import FORMAT
 from onset.explain.cluster import Cluster
+from onset.explain.runs import FileTest, RunFile
 from onset.kube.transport import ApiError
 from onset.rules import names
 from onset.rules.files import seen
@@ -51,7 +51,7 @@ async def _readable(cluster: Cluster, kind: AnyKind, name: str) -> AnyResource |
     return found if found and found.readable else None
 
 
-async def waiting_arrivals(cluster: Cluster, known: Memory, paths: Collection[str]) -> list[Arrival]:
+async def waiting_arrivals(cluster: Cluster, known: Memory, wanted: FileTest) -> list[Arrival]:
     """The versions of the file that have been found, and have no Run yet."""
     if (ledger := known.ledger) is None:
         return []
@@ -62,12 +62,16 @@ async def waiting_arrivals(cluster: Cluster, known: Memory, paths: Collection[st
     for name in index.lacks(ledger):
         if page := await _readable(cluster, kinds.LEDGER, name):
             index.add(name, page.spec.arrivals or "")
-    keys = {int.from_bytes(seen.key_of(path)) for path in paths}
+    keys = {int.from_bytes(seen.key_of(path)) for path in wanted.pieces}
     index.follow(ledger)
     arrivals += index.read(
         [slot for slots in index.sets.values() for slot in slots if not keys.isdisjoint(slot.file_keys)]
     )
-    return [arrival for arrival in arrivals if not arrival.reused and any(path in paths for path in paths_of(arrival))]
+    return [
+        arrival
+        for arrival in arrivals
+        if not arrival.reused and any(wanted.accepts(RunFile(path, arrival.source)) for path in paths_of(arrival))
+    ]
 
 
 async def has_seen(cluster: Cluster, known: Memory, source: str, path: str) -> bool | None:

@@ -19,17 +19,17 @@ from onset.explain.cluster import Cluster
 from onset.explain.errors import CommandError
 from onset.explain.file_evidence import Memory
 from onset.explain.file_fit import OUTSIDE_PATH, misfit
+from onset.explain.file_identity import same_file
 from onset.explain.finding import Finding, Health
 from onset.explain.pasted_paths import readings
 from onset.explain.references import Reference, reference_to
-from onset.explain.runs import RunList, RunRow
+from onset.explain.runs import FileTest, RunList, RunRow
 from onset.explain.snapshot import Snapshot
 from onset.explain.target import Target
 from onset.rules.files.coverage import accepted_sources
-from onset.rules.files.entry import DOWNLOADS, without_query
+from onset.rules.files.entry import without_query
 from onset.rules.files.sources import BoundSource, matchers_of
-from onset.rules.files.traits import traits_of
-from onset.text import plural, relative
+from onset.text import listed, plural, relative
 
 _RUNS_SHOWN = 20
 _CLOSURES = {
@@ -55,6 +55,8 @@ class _Question:
 
 
 async def file_story(cluster: Cluster, reference: Reference, pasted: str, now: datetime) -> Finding:
+    if pasted.encode(errors="replace").decode() != pasted:
+        raise CommandError("--file: the path isn't UTF-8, and Onset takes no file with such a path")
     seen = await cluster.snapshot()
     subject = runs.subject_of(reference, seen)
     trigger: FileTrigger | None = seen.find_trigger(kinds.FILE_TRIGGER.name, reference.name)
@@ -64,29 +66,40 @@ async def file_story(cluster: Cluster, reference: Reference, pasted: str, now: d
     matched = [
         (bound, path) for bound, path in candidates if any(each.matches(path) for each in matchers_of(bound.scope))
     ]
-    paths = {path for _, path in matched} or {*(path for _, path in candidates), *_guesses(seen, pasted)}
-    found = await runs.list_runs(cluster, seen, subject, runs.RunFilter(file=runs.one_of(paths)))
+    current = trigger.spec.sources if trigger and trigger.readable else ()
+    sources = {source.name for source in current if source.connection in seen.usable_connections}
+    wanted = same_file(pasted, matched or candidates, sources, seen, guess=not matched)
+    found = await runs.list_runs(cluster, seen, subject, runs.RunFilter(file=wanted))
+    rows = sorted(found.rows, key=_by_version, reverse=True)
     known = await file_evidence.memory_of(cluster, reference.name, trigger)
     if not (trigger or known.ledger or found.rows or found.reaches_back_to):
         raise _no_such_trigger(reference, seen) or await cluster.not_found(reference)
     title = f"File {without_query(pasted) if '://' in pasted else pasted} of FileTrigger {(trigger or reference).name}"
     question = _Question(cluster, title, trigger, known, now)
-    if waiting := await file_evidence.waiting_arrivals(cluster, known, paths):
+    if waiting := await file_evidence.waiting_arrivals(cluster, known, wanted):
         finding = _waiting(question, waiting[-1])
-    elif found.rows:
-        finding = _after_runs(question, found.rows[0], paths)
+    elif rows:
+        finding = _after_runs(question, rows[0], wanted)
     elif matched:
         finding = await _without_a_run(question, matched, _may_lack_runs(question, seen, found))
     else:
         finding = _unmatched(question, [(bound, path) for bound, path in candidates if _is_current(bound, trigger)])
-    told = found.rows[0 if waiting else 1 : _RUNS_SHOWN]
-    finding.details += [_sentence(row, paths, now) for row in told]
+    told = rows[0 if waiting else 1 : _RUNS_SHOWN]
+    finding.details += [_sentence(row, wanted, now) for row in told]
     if len(found.rows) > _RUNS_SHOWN:
         finding.details.append(f"{plural(len(found.rows) - _RUNS_SHOWN, 'older Run')} had it too")
+    if len({bound.store.url_of(path) for bound, path in matched}) > 1 and "://" not in pasted:
+        names = listed(dict.fromkeys(bound.source.name for bound, _ in matched))
+        finding.details.append(f"The path can mean several files, of {names}. To ask about one, give its URL")
     finding.details += found.warnings
     if found.reaches_back_to:
         finding.details.append(f"The record reaches back to {_when(found.reaches_back_to, now)}")
     return finding
+
+
+def _by_version(row: RunRow) -> tuple[bool, datetime, datetime]:
+    """The Run of an older version can end last, so the event's time comes first."""
+    return not row.has_ended, row.entry.time, row.entry.completion_time
 
 
 def _no_such_trigger(reference: Reference, seen: Snapshot) -> CommandError | None:
@@ -110,25 +123,13 @@ def _is_current(bound: BoundSource, trigger: FileTrigger | None) -> bool:
     return trigger is not None and any(source is bound.source for source in trigger.spec.sources)
 
 
-def _guesses(seen: Snapshot, pasted: str) -> set[str]:
-    """The paths that the user may mean if the source that found the file is gone."""
-    stores = [traits_of(connection) for connection in seen.usable_connections.values()]
-    if "://" in pasted:
-        return {path for store in stores if not store.paths_are_urls for path in store.paths_in_url(pasted)}
-    absolute = "/" + pasted.removeprefix("/")
-    roots = [root for store in stores if store.volume for root in store.roots]
-    if absolute.startswith(f"{DOWNLOADS}/"):
-        roots.append(f"{DOWNLOADS}/{absolute.removeprefix(f'{DOWNLOADS}/').partition('/')[0]}")
-    return {pasted, absolute, *(absolute.removeprefix(root) for root in roots if absolute.startswith(f"{root}/"))}
-
-
 def _when(time: datetime, now: datetime) -> str:
     return f"{format_time(time)} ({relative(time, now)})"
 
 
-def _sentence(row: RunRow, paths: set[str], now: datetime) -> str:
+def _sentence(row: RunRow, wanted: FileTest, now: datetime) -> str:
     entry = row.entry
-    sizes = [size for path, size in zip(row.files, entry.sizes or (), strict=False) if path in paths and size]
+    sizes = [file.size for file in row.files_that(wanted) if file.size]
     what = "it" + (f" ({plural(sizes[0], 'byte')})" if sizes else "")
     what += f" and {plural(len(row.files) - 1, 'other file')}" if len(row.files) > 1 else ""
     run = f"Run {entry.name} of Pipeline {row.pipeline}"
@@ -140,9 +141,9 @@ def _sentence(row: RunRow, paths: set[str], now: datetime) -> str:
     return f"{story}. {closure}" if closure else story
 
 
-def _after_runs(question: _Question, row: RunRow, paths: set[str]) -> Finding:
+def _after_runs(question: _Question, row: RunRow, wanted: FileTest) -> Finding:
     target, name = question.cluster.target, row.entry.name
-    message = _sentence(row, paths, question.now)
+    message = _sentence(row, wanted, question.now)
     if row.is_open or not row.has_ended:
         advice = f"To see why, and what to do: `{target.onset('why', f'run/{name}')}`"
         return question.answer("Broken" if row.is_open else "Waiting", row.entry.phase, message, advice)
@@ -181,16 +182,14 @@ def _unmatched(question: _Question, candidates: Sequence[tuple[BoundSource, str]
 
 
 def _may_lack_runs(question: _Question, seen: Snapshot, found: RunList) -> bool:
-    """False if the trigger's Runs all exist or are in the record, as far as can be told."""
+    """False only on evidence that the trigger's Runs all exist or are in the record."""
     trigger, ledger = question.trigger, question.known.ledger
     assert trigger is not None
-    if not trigger.status.last_run_time:
+    if not trigger.status.last_run_time and not (ledger and ledger.last_run):
         return False
-    pipeline = seen.of(kinds.PIPELINE).get(trigger.spec.pipeline)
-    if found.warnings or not (ledger and pipeline and pipeline.readable) or pipeline.status.record_error:
+    if found.warnings or ledger is None or ledger.restored_at or not ledger.all_on_record:
         return True
-    limits = pipeline.spec.history.records
-    return question.now - ledger.born > limits.max_age or 2 * found.record_bytes >= limits.max_bytes
+    return found.reaches_back_to is None and not any(run.name == ledger.last_run for run in seen.all_runs)
 
 
 async def _without_a_run(
@@ -218,7 +217,9 @@ async def _without_a_run(
     if is_covered:
         finding.advice = _run_its_marker(question)
     elif True in answers and trigger.spec.match is Match.ANY:
-        finding.advice = f"To run it now: `{target.onset('run', '--trigger', reference_to(trigger), '--file', path)}`"
+        command = target.onset("run", "--trigger", reference_to(trigger), "--file", path)
+        caution = "It may have run already. " if may_lack_runs else ""
+        finding.advice = f"{caution}To run it now: `{command}`"
     else:
         finding.advice = f"Check that the file is there. {_see_trigger(trigger, target)}"
     return finding

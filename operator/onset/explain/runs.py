@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import zip_longest
+from urllib.parse import unquote
 
 from onset.api import kinds, labels
 from onset.api.base import Json
@@ -26,6 +28,15 @@ _WILDCARDS = re.compile(r"[*?]|\[!?\]?[^\]]*\]")
 
 
 @dataclass(frozen=True)
+class RunFile:
+    path: str
+    source: str | None = None
+    store: str | None = None
+    """What stands before the path in its URL."""
+    size: int | None = None
+
+
+@dataclass(frozen=True)
 class RunRow:
     namespace: str
     pipeline: str
@@ -34,6 +45,10 @@ class RunRow:
     kept_as: str
     """Run, Compact or Record."""
     is_open: bool = False
+
+    def files_that(self, test: "FileTest") -> list[RunFile]:
+        facts = zip_longest(self.files, self.entry.sources or (), self.entry.stores or (), self.entry.sizes or ())
+        return list(filter(test.accepts, (RunFile(*each) for each in facts if each[0] is not None)))
 
     @property
     def has_ended(self) -> bool:
@@ -60,24 +75,38 @@ class RunRow:
 
 @dataclass(frozen=True)
 class FileTest:
-    accepts: Callable[[str], bool]
+    accepts: Callable[[RunFile], bool]
     pieces: Sequence[str]
     """Every path that it accepts contains one of these. That lets a search skip most of the record."""
 
 
 def matching(glob: str) -> FileTest:
     """A glob without a slash is compared with the file's name. `*` also matches slashes."""
+    if "://" in glob:
+        return _matching_url(glob)
 
-    def accepts(path: str) -> bool:
-        subject = path.removeprefix("/") if "/" in glob else path.rpartition("/")[2]
+    def accepts(file: RunFile) -> bool:
+        subject = file.path.removeprefix("/") if "/" in glob else file.path.rpartition("/")[2]
         return subject == wanted or fnmatchcase(subject, wanted)
 
     wanted = glob.removeprefix("/")
     return FileTest(accepts, [max(_WILDCARDS.split(wanted), key=len)])
 
 
-def one_of(paths: Collection[str]) -> FileTest:
-    return FileTest(lambda path: path in paths, list(paths))
+def _matching_url(glob: str) -> FileTest:
+    def accepts(file: RunFile) -> bool:
+        if file.store is None:  # Its Run had no URL for it.
+            return fnmatchcase(file.path, path_in(glob))
+        return any(file.store + file.path == form or fnmatchcase(file.store + file.path, form) for form in forms)
+
+    forms = {glob, unquote(glob)}
+    # Only what follows the last slash and the last wildcard is sure to be in the path, and not in the store's address.
+    return FileTest(accepts, [_WILDCARDS.split(form)[-1].rpartition("/")[2] for form in forms])
+
+
+def path_in(url: str) -> str:
+    """What follows the host or the bucket."""
+    return "/" + url.partition("://")[2].partition("/")[2]
 
 
 @dataclass(frozen=True)
@@ -90,9 +119,10 @@ class RunFilter:
 
     def accepts(self, row: RunRow) -> bool:
         values = row.entry.parameters or {}
+        as_kept = record.cut if row.kept_as == "Record" else str
         return (
-            (self.file is None or any(map(self.file.accepts, row.files)))
-            and all(values.get(name) == record.cut(value) for name, value in self.parameters.items())
+            (self.file is None or bool(row.files_that(self.file)))
+            and all(values.get(name) == as_kept(value) for name, value in self.parameters.items())
             and self.phase in (None, row.entry.phase)
             and (row.is_open or not self.only_open)
             and (self.since is None or not row.has_ended or row.entry.completion_time >= self.since)
@@ -134,8 +164,7 @@ class RunList:
     rows: list[RunRow]
     """Newest first."""
     reaches_back_to: datetime | None
-    """When the oldest Run in the record was created. None if the record is empty."""
-    record_bytes: int
+    """No Run that ended after this has been dropped from the record. None if the record is empty."""
     warnings: list[str]
     """About parts of the record that could not be read."""
 
@@ -153,7 +182,7 @@ async def list_runs(cluster: Cluster, seen: Snapshot, subject: Subject | None, w
     moved = {run.name for run, row in present if row.is_open and subject and seen.home_of(run) == subject.pipeline}
     chosen = (row for row in _without_restored_copies(rows.values()) if wanted.accepts(row))
     own = [row for row in chosen if subject is None or subject.has(row) or (row.is_open and row.entry.name in moved)]
-    return RunList(newest_first(own), pages.reaches_back_to, pages.size, pages.warnings)
+    return RunList(newest_first(own), pages.reaches_back_to, pages.warnings)
 
 
 async def is_known(cluster: Cluster, seen: Snapshot, reference: Reference, found: RunList) -> bool:
@@ -184,7 +213,11 @@ def _without_restored_copies(rows: Collection[RunRow]) -> Iterator[RunRow]:
 
 
 def _row_of(run: Run) -> RunRow:
-    entry = record.entry_of(run).but(phase=str(run.status.phase or Phase.WAITING))
+    entry = record.entry_of(run).but(
+        phase=str(run.status.phase or Phase.WAITING),
+        parameters=run.status.parameters or run.spec.parameters or None,
+        outputs=run.status.outputs or None,
+    )
     kept_as = "Compact" if compact.is_compact(run) else "Run"
     return RunRow(run.namespace, run.spec.pipeline, entry, record.paths_of(run), kept_as, failures.is_open(run))
 
@@ -193,7 +226,6 @@ def _row_of(run: Run) -> RunRow:
 class _Pages:
     bodies: list[Json] = field(default_factory=list)
     reaches_back_to: datetime | None = None
-    size: int = 0
     warnings: list[str] = field(default_factory=list)
 
 
@@ -215,9 +247,10 @@ async def _read_pages(cluster: Cluster, subject: Subject | None, since: datetime
     async def fetch(name: str) -> None:
         bodies[name] = await cluster.client.get_json(kinds.RECORD, cluster.namespace, name) or {}
 
+    # Each Pipeline drops its own pages, so only the shortest reach holds for all of them.
+    reaches = {bodies[info.name]["metadata"]["labels"].get(labels.PIPELINE): info.first for info in reversed(infos)}
     await each_of(needed if since else (), fetch)
-    reach, size = min((info.first for info in infos), default=None), sum(info.size for info in infos)
-    return _Pages([bodies[name] for name in needed if bodies[name]], reach, size)
+    return _Pages([bodies[name] for name in needed if bodies[name]], max(reaches.values(), default=None))
 
 
 def _recorded(pages: _Pages, wanted: RunFilter) -> Iterator[RunRow]:

@@ -12,8 +12,9 @@ LIMITS = RecordLimits()
 NOW = at("12:00")
 
 
-def loaded(name, *paths, ended="10:00", phase="Succeeded", trigger="files", **rest):
+def loaded(name, *paths, ended="10:00", phase="Succeeded", trigger="files", store=None, **rest):
     files = [{"source": "in", "path": path, "size": 7, "version": "v1"} for path in paths]
+    files = [file | {"url": store + file["path"]} for file in files] if store else files
     event = {"trigger": {"kind": "FileTrigger", "name": trigger}, "time": stamp("09:00"), "files": files}
     return finished(name, ended, phase, event=event, **rest)
 
@@ -36,6 +37,24 @@ def test_a_search_finds_just_the_run_with_this_path(path):
     assert [name for name, _ in found(page.spec)] == ["before", "wanted", "manual"]
 
 
+@pytest.mark.parametrize(
+    ("url", "path", "store"),
+    [
+        ("s3://lake/in/a%20b?.csv", "/in/a%20b?.csv", "s3://lake"),
+        ("sftp://host:22/in/a%20b", "/in/a b", "sftp://host:22"),
+        ("https://host/feed?token=secret&day=1", "?day=1", "https://host/feed"),
+    ],
+)
+def test_a_store_is_recorded_without_the_path_or_a_query(url, path, store):
+    assert record.store_in(url, path) == store
+
+
+def test_a_late_entry_is_not_dated_before_those_that_are_there():
+    _, newest = page_of(loaded("a", "/a", ended="11:00"))
+
+    assert record.to_append(record.line_of(loaded("late", "/b", ended="08:00")), [newest], NOW).ended == at("11:00")
+
+
 def test_long_values_are_cut():
     entry = record.entry_of(loaded("a", "/a", parameters={"long": "x" * 999}, status={"outputs": {"rows": "12"}}))
 
@@ -51,7 +70,7 @@ def test_a_page_takes_only_new_lines_and_says_what_it_holds():
     assert found(spec) == [("a", ["/a"]), ("b", ["/b"])]
     assert set(metadata["labels"]) == {labels.PIPELINE, labels.has_runs_of("files"), labels.has_runs_of("other")}
     span = [metadata["annotations"][key] for key in (labels.RECORD_FROM, labels.RECORD_THROUGH)]
-    assert span == [stamp("00:00"), stamp("11:00")]
+    assert span == [stamp("10:00"), stamp("11:00")]
     assert record.extended(page, info, [record.line_of(first)], LIMITS) is None
 
 

@@ -12,7 +12,7 @@ from onset.api.run import EventUpstream, FailureState, Phase
 from onset.api.schedule import ScheduleStatus
 from onset.rules import names
 from onset.rules.runs.properties import end_of, event_time, is_dropped, is_from_a_restore, is_from_onset, is_own_run
-from onset.rules.triggers.wanted_runs import has_yet_to_note
+from onset.rules.triggers.wanted_runs import compared_names, digest_of, has_yet_to_note
 
 # A former leader may still try to create the same Run. That fails only while a Run with the name exists.
 KEEP_AT_LEAST = timedelta(minutes=2)
@@ -51,6 +51,8 @@ def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedg
     unnoticed = status.last_success_time is None or status.last_success_time < end_of(run)
     if counts_as_success(run) and not status.condition("Stalled") and (unnoticed or has_yet_to_note(trigger, run)):
         return False
+    if counts_as_success(run) and _meets_a_deadline_of_schedule(run, trigger):
+        return False
     if run.spec.event.overdue:
         return status.overdue is None or event_time(run) <= status.overdue.checked_through
     if (
@@ -62,6 +64,14 @@ def is_recorded(run: Run, trigger: Trigger | None, ledgers: Sequence[TriggerLedg
     if is_own_run(run, trigger) and isinstance(status, ScheduleStatus):
         return _schedule_has_recorded(run, status)
     return True
+
+
+def _meets_a_deadline_of_schedule(success: Run, trigger: Trigger) -> bool:
+    """A restore drops what the status has noted for `overdue.where`. Other triggers have a copy in their Ledgers."""
+    status = trigger.status
+    if not (isinstance(status, ScheduleStatus) and trigger.readable and status.overdue and status.overdue.successes):
+        return False
+    return status.overdue.successes.get(digest_of(success, compared_names(trigger.spec))) == end_of(success)
 
 
 def stands_for_seen_files(run: Run, now: datetime) -> bool:

@@ -9,9 +9,10 @@ import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
+from urllib.parse import unquote
 
 from onset.api import kinds, labels
 from onset.api.base import Json
@@ -21,6 +22,7 @@ from onset.api.record import RecordedRun, RecordSpec
 from onset.api.scalars import format_duration, format_time
 from onset.api.stored import FORMAT
 from onset.rules import names
+from onset.rules.files.entry import without_query
 from onset.rules.runs.properties import end_of, event_time
 
 _VALUE_CHARACTERS = 256
@@ -37,9 +39,10 @@ class Line:
 
     run: bytes
     paths: bytes
-    created: datetime
     ended: datetime
+    """Its age in the record counts from here. See `to_append`."""
     trigger: str | None
+    was_open: bool = False
 
 
 def cut(value: str) -> str:
@@ -48,6 +51,12 @@ def cut(value: str) -> str:
 
 def _cut_values(values: Mapping[str, str] | None) -> dict[str, str] | None:
     return {cut(name): cut(value) for name, value in islice((values or {}).items(), _VALUES)} or None
+
+
+def store_in(url: str, path: str) -> str:
+    """What stands before the path in a file's URL."""
+    plain = url if url.endswith(path) else unquote(url)
+    return cut(without_query(plain.removesuffix(path)))
 
 
 def entry_of(run: Run) -> RecordedRun:
@@ -64,6 +73,8 @@ def entry_of(run: Run) -> RecordedRun:
         start_time=status.start_time,
         completion_time=end_of(run),
         sizes=[file.size for file in event.files or ()] or None,
+        sources=[file.source for file in event.files or ()] or None,
+        stores=[file.url and store_in(file.url, file.path) for file in event.files or ()] or None,
         upstreams=[upstream.run for upstream in event.upstreams or ()] or None,
         parameters=_cut_values(status.parameters or run.spec.parameters),
         outputs=_cut_values(status.outputs),
@@ -78,7 +89,7 @@ def line_of(run: Run) -> Line:
     text = entry_of(run).model_dump_json(by_alias=True, exclude_none=True).encode()
     paths = json.dumps(paths_of(run), separators=(",", ":")).encode()
     trigger = run.spec.event.trigger
-    return Line(text, paths, run.created, end_of(run), trigger.name if trigger else None)
+    return Line(text, paths, end_of(run), trigger.name if trigger else None, was_open=run.status.failure is not None)
 
 
 def packed(lines: Iterable[bytes]) -> str:
@@ -111,12 +122,13 @@ class PageInfo:
     name: str
     uid: str
     first: datetime
-    """When its oldest Run was created."""
+    """No earlier page has a Run that ended after this."""
     last: datetime
-    """When its newest Run ended."""
+    """None of its Runs ended after this."""
     size: int
     limits: str
     """The Pipeline's limits when it was written. They still apply after the Pipeline is deleted."""
+    triggers: frozenset[str] = frozenset()
 
 
 def info_of(metadata: Json) -> PageInfo | None:
@@ -127,7 +139,9 @@ def info_of(metadata: Json) -> PageInfo | None:
         size, limits = int(notes[labels.RECORD_BYTES]), notes[labels.RECORD_LIMITS]
     except (KeyError, ValueError):
         return None
-    return PageInfo(metadata["name"], metadata["uid"], first, last, size, limits) if first.tzinfo else None
+    names_in_labels = {key: key.partition("/")[2] for key in metadata.get("labels") or ()}
+    triggers = frozenset(name for key, name in names_in_labels.items() if key == labels.has_runs_of(name))
+    return PageInfo(metadata["name"], metadata["uid"], first, last, size, limits, triggers) if first.tzinfo else None
 
 
 def oldest_first(pages: Iterable[PageInfo]) -> list[PageInfo]:
@@ -140,6 +154,27 @@ def last_limits(pages: Sequence[PageInfo]) -> RecordLimits:
         age, size = pages[-1].limits.split()
         return RecordLimits.model_validate({"maxAge": age, "maxSize": int(size)})
     return RecordLimits()
+
+
+def limits_note(limits: RecordLimits) -> str:
+    return f"{format_duration(limits.max_age)} {limits.max_bytes}"
+
+
+def has_old_limits(pages: Sequence[PageInfo], limits: RecordLimits) -> bool:
+    return bool(pages) and pages[-1].limits != limits_note(limits)
+
+
+def is_wanted(line: Line, limits: RecordLimits, now: datetime) -> bool:
+    return limits.max_bytes > 0 and (line.was_open or now - line.ended <= limits.max_age)
+
+
+def to_append(line: Line, pages: Sequence[PageInfo], now: datetime) -> Line:
+    """A failure ages from now, however long it was open.
+
+    No entry is dated before those that are there. So pages don't overlap, and dropping the oldest leaves no gap.
+    """
+    own = max(line.ended, now.replace(microsecond=0)) if line.was_open else line.ended
+    return replace(line, ended=max(own, pages[-1].last) if pages else own)
 
 
 def surplus(pages: Sequence[PageInfo], limits: RecordLimits, now: datetime) -> list[PageInfo]:
@@ -210,11 +245,11 @@ def extended(
 
 
 def _marks(spec: RecordSpec, lines: Sequence[Line], limits: RecordLimits, span: Sequence[datetime]) -> Json:
-    times = [*span, *(line.created for line in lines), *(line.ended for line in lines)]
+    times = [*span, *(line.ended for line in lines)]
     notes = {
         labels.RECORD_FROM: format_time(min(times)),
-        labels.RECORD_THROUGH: format_time(max([*span, *(line.ended for line in lines)])),
+        labels.RECORD_THROUGH: format_time(max(times)),
         labels.RECORD_BYTES: str(len(spec.runs or "") + len(spec.paths or "")),
-        labels.RECORD_LIMITS: f"{format_duration(limits.max_age)} {limits.max_bytes}",
+        labels.RECORD_LIMITS: limits_note(limits),
     }
     return {"labels": {labels.has_runs_of(line.trigger): "" for line in lines if line.trigger}, "annotations": notes}
