@@ -106,7 +106,7 @@ def test_an_account_that_a_connection_names_gets_no_rights_and_its_sensor_still_
     assert pod["spec"]["serviceAccountName"] == "reader"
     assert {"name": "AWS_EC2_METADATA_DISABLED", "value": "true"} in pod["spec"]["containers"][0]["env"]
     reader = Cluster(space.token_of("reader"))
-    for kind in STORED_KINDS:
+    for kind in (*STORED_KINDS, "Record"):
         for verb, name in product(("get", "list", *WRITES), ("", *map(name_of, space.list(kind)))):
             assert not may(reader, verb, f"{kind.lower()}s", space.name, "onset.dev", name)
     assert not may(reader, "get", "secrets", space.name)

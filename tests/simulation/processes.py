@@ -24,7 +24,6 @@ from tests.simulation.network import Link
 
 CONNECTION = {"s3": {"bucket": "files", "anonymous": True}}
 
-_SENSED_KINDS = (kinds.LEDGER, kinds.REPORT)
 _identities = itertools.count()
 
 
@@ -193,9 +192,9 @@ def sensor_of(space, weather):
         if (settings := current_settings()) is None:
             return
         name, bucket = space.connection, space.bucket
-        cache = Cache(dict.fromkeys(_SENSED_KINDS, lambda _: ()))
+        cache = Cache(dict.fromkeys(kinds.SENSOR_KINDS, lambda _: ()))
         client = Client(LimitedTransport(link), cache)
-        informers = [Informer(client, kind, space.name, labels.watched_by(name)) for kind in _SENSED_KINDS]
+        informers = [Informer(client, kind, space.name, labels.watched_by(name)) for kind in kinds.SENSOR_KINDS]
         access = Access(settings, "salt", lambda: dict(bucket.secret), bucket.open, clock, in_thread)
         metrics = sensor_metrics.Metrics(space.name, name)
         polling = Sensor(space.name, name, settings, client, cache, access, metrics, clock, in_thread)

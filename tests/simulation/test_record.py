@@ -417,9 +417,8 @@ async def test_the_operator_knows_the_files_of_compact_failures_from_its_start(m
         await asyncio.sleep(60)
 
         _, context = contexts
-        asked = [("inbox", "/in/a"), ("inbox", "/in/b"), ("other", "/in/a")]
-        answers = [context.may_have_compact_failure("FileTrigger", "default", *each) for each in asked]
-        assert answers == [True, False, False]
+        assert context.paths_with_compact_failures("FileTrigger", "default", "inbox", ["/in/a", "/in/b"]) == ["/in/a"]
+        assert context.paths_with_compact_failures("FileTrigger", "default", "other", ["/in/a"]) == []
         assert context.cache.all(kinds.RECORD)[0].spec.failures.runs == ""
 
 

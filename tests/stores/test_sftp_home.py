@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from onset.actions.pasted_paths import path_within
 from onset.api.connection import ConnectionSpec
 from onset.api.filetrigger import Source
+from onset.explain.pasted_paths import path_within
 from onset.rules.files.sources import BoundSource
 from onset.rules.files.traits import traits_of
 from onset.stores import Outcome, Removed

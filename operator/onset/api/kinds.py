@@ -29,7 +29,9 @@ RECORD = Kind(API_VERSION, "Record", "records", RecordSpec, Nothing, label=label
 
 TRIGGERS: dict[str, AnyKind] = {kind.name: kind for kind in (SCHEDULE, FILE_TRIGGER, PIPELINE_TRIGGER)}
 USER_KINDS: tuple[AnyKind, ...] = (PIPELINE, *TRIGGERS.values(), CONNECTION, RUN)
-STORED_KINDS: tuple[AnyKind, ...] = (LEDGER, REPORT, RECORD)
+SENSOR_KINDS: tuple[AnyKind, ...] = (LEDGER, REPORT)
+"""What a sensor watches, and all that its Role lets it read."""
+STORED_KINDS: tuple[AnyKind, ...] = (*SENSOR_KINDS, RECORD)
 OWN_KINDS: tuple[AnyKind, ...] = (*USER_KINDS, *STORED_KINDS)
 
 

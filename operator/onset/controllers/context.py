@@ -192,9 +192,6 @@ class Context:
         pages = self.compact.pages_of(kind, namespace, name)
         return compact.paths_in(pages, paths) if pages else []
 
-    def may_have_compact_failure(self, kind: str, namespace: str, name: str, path: str) -> bool:
-        return bool(self.paths_with_compact_failures(kind, namespace, name, [path]))
-
     def outcomes_pending(self, runs: Iterable[Run]) -> bool:
         """Whether some of these have ended without their status saying so yet, as after an outage."""
         jobs = (

@@ -41,13 +41,13 @@ async def run(login: Login) -> None:
     stop, metrics, cache = (
         asyncio.Event(),
         Metrics(namespace, name),
-        Cache(dict.fromkeys(kinds.STORED_KINDS, lambda _: ())),
+        Cache(dict.fromkeys(kinds.SENSOR_KINDS, lambda _: ())),
     )
     stop_on_signals(stop)
 
     async with login.session() as session:
         client = Client(LimitedTransport(HttpTransport(session, login.server)), cache)
-        informers = [Informer(client, kind, namespace, labels.watched_by(name)) for kind in kinds.STORED_KINDS]
+        informers = [Informer(client, kind, namespace, labels.watched_by(name)) for kind in kinds.SENSOR_KINDS]
         access = Access(settings, f"{namespace}/{name}", secret, store, utc_now, in_thread)
         sensor = Sensor(namespace, name, settings, client, cache, access, metrics, utc_now, in_thread)
 

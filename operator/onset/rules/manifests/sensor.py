@@ -18,9 +18,10 @@ def access_objects(connection: Connection, reports: Iterable[str]) -> list[tuple
     """A sensor may read Ledgers and Reports, and add pages. It may change only its own Reports."""
     name, metadata = names.sensor(connection.name), _metadata(connection)
     own = sorted({names.sensor_report(connection.name), *reports})
+    watched = [kind.plural for kind in kinds.SENSOR_KINDS]
     rules = [
-        {"apiGroups": [labels.GROUP], "resources": [kinds.LEDGER.plural], "verbs": ["get", "list", "watch"]},
-        {"apiGroups": [labels.GROUP], "resources": [kinds.REPORT.plural], "verbs": ["get", "list", "watch", "create"]},
+        {"apiGroups": [labels.GROUP], "resources": watched, "verbs": ["get", "list", "watch"]},
+        {"apiGroups": [labels.GROUP], "resources": [kinds.REPORT.plural], "verbs": ["create"]},
         {"apiGroups": [labels.GROUP], "resources": [kinds.REPORT.plural], "verbs": ["update"], "resourceNames": own},
     ]
     subject = {"kind": "ServiceAccount", "name": name, "namespace": connection.namespace}
