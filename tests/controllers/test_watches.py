@@ -6,6 +6,7 @@ import signal
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 
 from onset.api.kinds import JOB, LEASE, PIPELINE
@@ -371,22 +372,23 @@ async def test_the_operator_refuses_to_start_without_a_crd(api):
         await main.run(login_to(api), main.Settings(Image("onset"), (), "onset", "onset", 0, 300))
 
 
-async def test_the_watches_of_many_namespaces_do_not_all_connect_at_once(api, monkeypatch):
+async def test_the_watches_of_many_namespaces_begin_a_few_at_a_time(api, monkeypatch):
     monkeypatch.setattr(watches, "_OPENING_AT_ONCE", 5)
     namespaces, at_once = [f"team-{number}" for number in range(5)], []
-    connect, connecting = asyncio.BaseEventLoop.create_connection, set()
+    connect, beginning = aiohttp.TCPConnector.connect, set()
 
-    async def counted(*arguments, **options):
-        task = asyncio.current_task()
-        connecting.update([task] if task.get_name().startswith("watcher for") else [])
-        at_once.append(len(connecting))
+    async def counted(connector, request, *arguments, **options):
+        """kopf begins each watch with a list, which Onset makes an empty one."""
+        if request.url.query.get("fieldSelector") == "metadata.name=-":
+            beginning.add(request)
+            at_once.append(len(beginning))
         try:
             await asyncio.sleep(0.02)
-            return await connect(*arguments, **options)
+            return await connect(connector, request, *arguments, **options)
         finally:
-            connecting.discard(task)
+            beginning.discard(request)
 
-    monkeypatch.setattr(asyncio.BaseEventLoop, "create_connection", counted)
+    monkeypatch.setattr(aiohttp.TCPConnector, "connect", counted)
     async with running(api, namespaces):
         assert 0 < max(at_once) <= 5
 

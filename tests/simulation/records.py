@@ -58,7 +58,7 @@ class Pileups(Tenant):
     """Most files fail, and the owner deals with a few of them late."""
 
     def set_up(self):
-        self.sent, self.dismissed = [], set()
+        self.sent, self.dismissed, self.has_rerun_a_compact_one = [], set(), False
         self.seconds += 90  # With every tenant at once, the operator is down so often that failures move late.
         self.pipeline("pile")
         self.space.apply(kinds.FILE_TRIGGER, "heap", pipeline="pile", sources=[source("in")], poll=POLL)
@@ -91,14 +91,17 @@ class Pileups(Tenant):
     async def _rerun_or_dismiss_one(self, cluster):
         if not (failed := reruns.still_failed(await cluster.snapshot(), "pile")):
             return
-        run = self.chance.choice([*filter(is_compact, failed), failed[0]])
+        compact = list(filter(is_compact, failed))
+        # Few commands get through a storm, so the rarest case comes first.
+        run = self.chance.choice([*compact, failed[0]] if self.has_rerun_a_compact_one else compact or failed[:1])
         form = "compact failure" if is_compact(run) else "failure"
-        if self.chance.random() < 0.4:
+        if self.has_rerun_a_compact_one and self.chance.random() < 0.5:
             await rerunning.dismiss(cluster, [run.name], None)
             self.dismissed.add(run.name)
             self.note(f"{form} dismissed")
         else:
             await rerunning.rerun(cluster, [run.name], {}, StartOptions())
+            self.has_rerun_a_compact_one |= is_compact(run)
             self.note(f"{form} rerun")
 
 
