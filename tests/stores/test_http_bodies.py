@@ -4,11 +4,14 @@ import gzip
 import random
 import zlib
 from hashlib import sha256
+from types import SimpleNamespace
 
 import pytest
 
 from onset.api.filetrigger import Compare
 from onset.stores import FileChanged, StoreError
+from onset.stores.http import store
+from onset.stores.http.body import Limit
 from tests.servers import Nginx
 from tests.stores.curl import curl
 from tests.stores.fakes import Website
@@ -234,17 +237,42 @@ def test_a_data_file_that_is_named_only_by_a_header_is_decompressed(connect):
         assert connect(site).read("/export") == CSV
 
 
-def test_an_address_that_works_once_is_downloaded_although_its_label_is_ambiguous(connect):
-    answers = iter([(200, {"Content-Encoding": "gzip", "Content-Type": "application/octet-stream"}, PACKED)])
-    with Website(lambda request: next(answers, (410, {}, b""))) as site:
-        assert connect(site).read("/export") == CSV
+AMBIGUOUS = {"Content-Encoding": "gzip", "Content-Type": "application/octet-stream"}
 
 
-def test_a_passing_fault_does_not_decide_what_a_label_means(connect):
-    stored = (200, {"Content-Encoding": "gzip", "Content-Type": "application/x-tar"}, PACKED)
-    answers = iter([stored, (503, {}, b""), stored, stored])
+@pytest.fixture
+def pauses(monkeypatch):
+    monkeypatch.setattr(store, "time", SimpleNamespace(sleep=(slept := []).append))
+    return slept
+
+
+@pytest.mark.parametrize("later", [410, 401, 403, 429, 500])
+def test_an_address_that_works_once_is_downloaded_although_its_label_is_ambiguous(connect, pauses, later):
+    answers = iter([(200, AMBIGUOUS, PACKED)])
+    with Website(lambda request: next(answers, (later, {}, b""))) as site:
+        assert connect(site, {"token": "once"}, secretName="login").read("/export") == CSV
+
+
+@pytest.mark.parametrize("status", [403, 429, 503])
+def test_a_passing_fault_does_not_decide_what_a_label_means(connect, pauses, status):
+    answers = iter([(200, AMBIGUOUS, PACKED), (status, {"Retry-After": "5"}, b""), (200, AMBIGUOUS, PACKED)])
     with Website(lambda request: next(answers)) as site:
-        with pytest.raises(StoreError, match="503"):
-            connect(site).read("/blobs/42")
         assert connect(site).read("/blobs/42") == PACKED
         assert {request.command for request in site.requests} == {"GET"}
+    assert pauses == [0, 5]
+
+
+@pytest.mark.parametrize("status", [200, 203, 206])
+def test_a_stored_gzip_file_is_the_first_body_and_is_never_inflated_to_disk(connect, monkeypatch, status):
+    monkeypatch.setattr(store, "DOWNLOADING", Limit((len(PACKED) + len(CSV)) // 2, 100))
+    headers = AMBIGUOUS | {"Content-Range": f"bytes 0-{len(PACKED) - 1}/{len(PACKED)}"}
+    bodies = iter([PACKED, bytes(len(PACKED))])
+    with Website(lambda request: (status, headers, next(bodies))) as site:
+        assert connect(site).read("/blobs/42") == PACKED
+
+
+def test_a_body_that_is_inflated_afterwards_keeps_to_the_limit(connect, monkeypatch):
+    monkeypatch.setattr(store, "DOWNLOADING", Limit(len(CSV) - 1, 100))
+    with Negotiating((b"application/octet-stream", 1)) as site, pytest.raises(StoreError) as raised:
+        connect(site).read("/export")
+    assert raised.value.reason == "BodyTooLarge"

@@ -64,6 +64,7 @@ def _fetcher(name: str, pod: Json, connection: ConnectionSpec, sources: list[str
     }
     container = pods.own_container(name, "fetch", image, connection, {"ONSET_FETCH": settings})
     container["env"].append({"name": "ONSET_EVENT", "value": volumes.EVENT_FILE})
+    container["env"].append({"name": "TMPDIR", "value": DOWNLOADS})  # It can write nowhere else.
     container["securityContext"] |= _identity(pod, connection)
     store = traits_of(connection)
     mounts = container["volumeMounts"] = [volumes.EVENT_MOUNT]

@@ -5,8 +5,9 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from email.message import Message
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 from urllib.parse import parse_qsl, quote, urlsplit
 
 from onset.api.reasons import Reason
@@ -87,6 +88,8 @@ class Body:
         self._start, self._blocks = _peek(blocks)
         self.size = 0
         """Of the published file, as far as it has been read."""
+        self.is_left_compressed = False
+        """Whether `read` took the Content-Encoding to describe the file."""
 
     @property
     def start(self) -> bytes:
@@ -114,6 +117,7 @@ class Body:
         if not self._codings:
             blocks = publish(self._blocks)
         elif is_gzip and not (self._asked_for_gzip and self.start.startswith(_GZIP)):
+            self.is_left_compressed = True
             blocks = self._decoded(publish(self._blocks), "gzip")
         else:
             blocks = publish(self._decoded(self._blocks, self._codings[0]))
@@ -122,6 +126,11 @@ class Body:
         if is_gzip and not self._codings and not self._reply.marks_its_end:
             blocks = self._decoded(blocks, "gzip")  # Only the file itself can show that it is whole.
         deque(blocks, maxlen=0)
+
+    def inflate(self, saved: BinaryIO, file: Sink) -> None:
+        """For a body that was left compressed, if its label turns out to be for the transfer."""
+        for block in self._bounded(self._decoded(iter(partial(saved.read, BLOCK_BYTES), b""), "gzip")):
+            file(block)
 
     def _received(self) -> Blocks:
         reply, size = self._reply, 0

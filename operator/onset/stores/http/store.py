@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from hashlib import sha256
 from http.client import responses
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import BinaryIO, NamedTuple
 
 from onset.api.connection import ConnectionSpec
@@ -13,7 +15,7 @@ from onset.api.reasons import Reason
 from onset.rules.files.entry import Entry, without_query
 from onset.rules.files.matching import PathMatcher
 from onset.rules.files.traits import traits_of
-from onset.stores.base import Gap, GapKind, LoginRejectedForPath, Removed, StoreError, deleted, shown
+from onset.stores.base import PASSING_FAULTS, Gap, GapKind, LoginRejectedForPath, Removed, StoreError, deleted, shown
 from onset.stores.headers import is_temporary, retry_after, stated_length, time_in, whole_range
 from onset.stores.http import web_pages
 from onset.stores.http.addresses import follow, origin, without_secrets
@@ -27,7 +29,10 @@ from onset.text import printable
 COMPARING = Limit(256 * 2**20, 5 * 60, " With compare: ETag or LastModified the body isn't read.")
 DOWNLOADING = Limit(8 * 2**30, 2 * 3600)
 REDIRECTS = 10
+PAUSES_BEFORE_ASKING = (0, 1, 3, 9)
+"""In seconds, for each try to learn what an ambiguous gzip label means."""
 
+_LONGEST_PAUSE = 60
 _FOUND = (200, 203, 206)
 _ABSENT = (204, 404, 410)
 _MOVED = (301, 302, 303, 307, 308)
@@ -71,20 +76,36 @@ class HttpStore:
                 if reply.status == 204 and version in _versions_without_content(reply):
                     return
                 raise deleted(without_query(path))
-            self._body(path, reply, DOWNLOADING).read(file=into.write)
-        if has_ambiguous_label(url, reply):
-            self._replace_if_stored_as_gzip(path, into)
+            if has_ambiguous_label(url, reply):
+                self._fetch_with_ambiguous_label(path, reply, into)
+            else:
+                self._body(path, reply, DOWNLOADING).read(file=into.write)
 
-    def _replace_if_stored_as_gzip(self, path: str, into: BinaryIO) -> None:
-        """A label that stays when gzip isn't asked for describes the file. An address that works once can't tell."""
-        with closing(self._request("GET", path, {"accept-encoding": "identity"})) as reply:
-            if is_temporary(reply.status):
-                message = f"{self._name(path)} answered {reply.status} to a second request."
-                raise StoreError(Reason.SERVER_ERROR, message, retry_after=retry_after(reply.headers))
-            if reply.status == 200 and is_labelled_gzip(reply):
-                into.seek(0)
-                into.truncate()
-                self._body(path, reply, DOWNLOADING, is_gzip_file=True).read(file=into.write)
+    def _fetch_with_ambiguous_label(self, path: str, reply: Reply, into: BinaryIO) -> None:
+        """The body is saved before the server is asked again, because the address may work only once."""
+        body = self._body(path, reply, DOWNLOADING, is_gzip_file=True)
+        with TemporaryFile() as saved:
+            body.read(file=saved.write)
+            reply.close()
+            saved.seek(0)
+            if body.is_left_compressed and not self._is_stored_as_gzip(path):
+                body.inflate(saved, into.write)
+            else:
+                copyfileobj(saved, into)
+
+    def _is_stored_as_gzip(self, path: str) -> bool:
+        """A label that stays when gzip isn't asked for describes the file. With no answer, it means what HTTP says."""
+        wait = 0.0
+        for pause in PAUSES_BEFORE_ASKING:
+            time.sleep(max(pause, min(wait, _LONGEST_PAUSE)))
+            try:
+                with closing(self._request("GET", path, {"accept-encoding": "identity"})) as reply:
+                    return self._exists(path, reply) and is_labelled_gzip(reply)
+            except StoreError as error:
+                if error.reason not in PASSING_FAULTS:
+                    break
+                wait = error.retry_after
+        return False
 
     def is_replaced(self, path: str, version: str) -> bool:
         raise _read_only()
