@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 
 from onset.after_success import carry_out, termination_message
-
 from onset.api import labels
 from onset.api.scalars import format_time
 from onset.rules.manifests.after_success import ROLE, plan_in
@@ -85,7 +84,7 @@ class Node:
 
 
 def is_after_success(job):
-    return job["metadata"]["labels"].get(labels.ROLE) == ROLE
+    return job["metadata"].get("labels", {}).get(labels.ROLE) == ROLE
 
 
 def _pipeline_of(job):

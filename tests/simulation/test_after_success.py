@@ -389,3 +389,92 @@ async def test_a_compact_open_failure_holds_its_file(world):
             await send(world, *(f"/in/{n}" for n in range(8)), then=900)
             assert len(files(world)) == 8 and world.all(kinds.RECORD)
             assert any("An open failure of FileTrigger other" in each["message"] for each in progress(world))
+
+
+@simulated
+async def test_earlier_failures_do_not_end_the_wait_for_a_further_marker(world, monkeypatch):
+    monkeypatch.setattr(limits, "FILES_BEFORE_AFTER_SUCCESS", 6)
+    loading(world, BANK | {"settle": "60s", "afterSuccess": {"delete": True}}, poll=QUICK)
+    async with world.running():
+        for day in range(5, 9):
+            world.node.fails = lambda job: True
+            await send(world, f"/in/a_{day}.csv", f"/in/all_{day}.done", then=200)
+            world.node.fails = lambda job: False
+            await send(world, f"/in/a_{day}.csv", f"/in/all_{day}.done", then=300)
+        await send(world, "/in/a_1.csv", "/in/eu_1.done", then=50)
+        await send(world, "/in/us_1.done", then=400)
+    assert (sets_of(world)[-1], files(world)) == (["a_1.csv", "us_1.done"], [])
+
+
+@simulated
+async def test_a_copy_of_a_failed_event_for_another_pipeline_frees_no_file(world):
+    loading(world, DELETED, poll=QUICK)
+    loading(world, source("in"), name="other", poll=QUICK)
+    world.apply(kinds.PIPELINE, "preview")
+    async with world.running():
+        world.node.fails = lambda job: job["metadata"]["name"].startswith("other")
+        await send(world, "/in/a", then=100)
+        (run,) = world.runs_of("other")
+        world.apply(kinds.RUN, "try", pipeline="preview", event=run["spec"]["event"])
+        await asyncio.sleep(60)
+        world.delete(kinds.RUN, "try")
+        await asyncio.sleep(300)
+    assert (files(world), world.status(kinds.PIPELINE, "other")["openFailures"]) == (["/in/a"], 1)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@simulated
+async def test_what_a_deleted_job_may_have_begun_is_cleared_up(world, restart):
+    loading(world, ARCHIVED, poll=QUICK)
+    usual, world.node._remove_files = world.node._remove_files, world.node._start
+    async with world.running():
+        await send(world, "/in/a", then=100)
+        if restart:
+            world.processes[0].kill()
+        await world.onset(sets.dismiss, [world.runs()[0]["metadata"]["name"]], {}, None)
+        await asyncio.sleep(90)
+        world.node._remove_files = usual
+        world.delete(kinds.JOB, "onset-after-success-store")
+        await asyncio.sleep(300)
+    assert (world.bucket.cleared_up, progress(world)[0]["state"]) == ([("/in/a", "/archive/a")], "Left")
+
+
+@simulated
+async def test_the_next_job_waits_for_the_pod_of_one_that_was_called_off(world):
+    loading(world, DELETED, poll=QUICK)
+    changes = []
+
+    def note(plural, change, job):
+        if plural == "jobs" and job["metadata"]["name"].startswith("onset-after") and change != "MODIFIED":
+            changes.append(asyncio.get_running_loop().time())
+
+    world.node._remove_files = lambda job: None
+    world.server.listeners.append(note)
+    async with world.running():
+        await send(world, "/in/a", then=100)
+        world.edit(kinds.FILE_TRIGGER, "inbox", sources=[ARCHIVED])
+        await asyncio.sleep(40)
+    _, deleted, added = changes
+    assert added - deleted >= 10
+
+
+@pytest.mark.parametrize("action", [DELETED, source("in")], ids=["afterSuccess", "none"])
+@simulated
+async def test_a_volume_with_after_success_is_read_only_for_the_load_and_the_sensor(world, action):
+    volume = {"mountPath": "/mnt/in", "source": {"persistentVolumeClaim": {"claimName": "share"}}}
+    world.apply(kinds.CONNECTION, "share", volume=volume)
+    loading(world, action | {"connection": "share"}, poll=QUICK)
+    async with world.running():
+        await asyncio.sleep(20)
+        event = {"trigger": {"kind": "FileTrigger", "name": "inbox"}, "files": [{"source": "in", "path": "/in/a"}]}
+        world.apply(kinds.RUN, "one", pipeline="inbox", event=event)
+        await asyncio.sleep(30)
+
+    def is_read_only(kind, name):
+        pod = world.get(kind, name)["spec"]["template"]["spec"]
+        (claim,) = (each["persistentVolumeClaim"] for each in pod["volumes"] if "persistentVolumeClaim" in each)
+        (mount,) = (each for each in pod["containers"][0]["volumeMounts"] if each["mountPath"] == "/mnt/in")
+        return {claim.get("readOnly", False), mount.get("readOnly", False)}
+
+    assert is_read_only(kinds.DEPLOYMENT, "onset-sensor-share") == {True}
+    assert is_read_only(kinds.JOB, "one") == {action is DELETED}

@@ -128,7 +128,7 @@ async def test_an_edit_during_a_slow_check_of_the_files_counts(world, edit):
 
 @simulated
 async def test_runs_are_created_together_only_while_all_of_them_can_start(world):
-    world.apply(kinds.PIPELINE, "load", maxActive=5)
+    world.apply(kinds.PIPELINE, "load", maxActive=3)
     world.apply(kinds.FILE_TRIGGER, "inbox", pipeline="load", sources=[source("in")])
     world.node.seconds, sent = lambda _: 3600, []
 
@@ -145,4 +145,4 @@ async def test_runs_are_created_together_only_while_all_of_them_can_start(world)
             world.bucket.put(f"/in/{number}")
         await asyncio.sleep(100)
 
-    assert [later - earlier > 0.5 for earlier, later in pairwise(sent)] == [False] * 4 + [True] * 4
+    assert [later - earlier > 0.5 for earlier, later in pairwise(sent)] == [False] * 2 + [True] * 6

@@ -184,6 +184,8 @@ class Grant(Model):
     """The Connection that the source reads."""
     download: bool
     """Whether its files are fetched into the pod."""
+    read_only: bool | None = None
+    """True if the Job may only read the source's volume, because the source has afterSuccess."""
 
 
 class ChangedFile(Model):

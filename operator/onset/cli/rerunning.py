@@ -68,7 +68,7 @@ async def _dismiss(cluster: Cluster, runs: Sequence[Run], seen: Snapshot, output
     for run in runs:
         if pending_in(run):
             await cluster.client.patch(run, failures.dismissal(given_times.now()), urgent=True)
-            tell(run, "dismissed, so the files that haven't been taken yet stay where they are", output)
+            tell(run, "dismissed, so its files stay where they are, unless a Job is already taking them", output)
         else:
             tell(run, "dismissed" if failures.is_open(run) else "was closed already", output)
     await print_current(cluster, [run for run in runs if not compact.is_compact(run)], output)

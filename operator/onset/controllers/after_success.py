@@ -38,7 +38,13 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         if not job.status.ending:
             return await _watch(context, connection, job)
         await _take_result(context, connection, job)
+        context.after_success_plans.pop((key.namespace, key.name), None)
         await context.client.delete(job)
+    elif plan := context.after_success_plans.get((key.namespace, key.name)):
+        await _take_as_failed(context, key, plan)
+        del context.after_success_plans[key.namespace, key.name]
+    if connection and (pause := context.after_success_pauses.get(connection)) and context.clock() < pause:
+        return pause
 
     first = context.after_success_queue.first(key.namespace, key.name, _RUNS_IN_A_PASS)
     if not (due := [run for time, run in first if time <= context.clock()]):
@@ -79,6 +85,7 @@ async def _start(context: Context, connection: Connection, runs: Sequence[Run]) 
         planned = [run for run in runs if any(task.run == run.uid for task in choice.tasks)]
         try:
             await context.client.create(kinds.JOB, manifest)
+            context.after_success_plans[connection.namespace, connection.name] = Plan(tasks=choice.tasks)
         except AlreadyExists:
             await context.client.refresh(kinds.JOB, connection.namespace, name := manifest["metadata"]["name"])
             await _hold_all(context, connection.name, planned, f"An earlier Job {name} hasn't gone yet")
@@ -92,6 +99,9 @@ async def _start(context: Context, connection: Connection, runs: Sequence[Run]) 
 
 async def _watch(context: Context, connection: Connection, job: Job) -> datetime | None:
     """Until its pod starts, a Job is called off if its plan no longer holds, and its Runs say why it is late."""
+    where = connection.namespace, connection.name
+    if where not in context.after_success_plans:
+        context.after_success_plans[where], _ = await _plan_of(context, connection, job)
     last_review = context.after_success_reviews.setdefault(job, job.created)
     if _has_started([attempt.pod for attempt in context.pod_history.of(job)]):
         return None
@@ -105,7 +115,10 @@ async def _watch(context: Context, connection: Connection, job: Job) -> datetime
         return context.clock() + _TIME_TO_START
     if not is_current:
         await context.client.delete(job)
-        return context.clock() + _REVIEW  # Time for a pod that was just starting to end.
+        context.after_success_pauses.set(connection, context.clock() + _REVIEW)
+        if not _has_started(await _pods_of(context, job)):
+            del context.after_success_plans[where]
+        return context.clock()
     causes = (start_blocker(pod, context.warning_about(pod.namespace, pod.uid)) for pod in pods)
     cause = next(filter(None, causes), None) or context.warning_about(job.namespace, job.uid)
     if cause and context.clock() > job.created + _TIME_TO_START:
@@ -128,12 +141,26 @@ async def _plan_of(context: Context, connection: Connection, job: Job) -> tuple[
     """With those of its Runs that are still pending, in its order."""
     body = await context.client.get_json(kinds.JOB, job.namespace, job.name)
     plan = manifests.plan_in(body) if body and body["metadata"]["uid"] == job.uid else Plan(tasks=[])
-    found = (
-        context.cache.find(kinds.RUN, job.namespace, index.awaiting_after_success(task.run)) for task in plan.tasks
-    )
-    return plan, [
-        run for run in dict.fromkeys(run for runs in found for run in runs) if connection.name in pending_in(run)
-    ]
+    return plan, _pending_runs(context, job.namespace, connection.name, plan)
+
+
+def _pending_runs(context: Context, namespace: str, connection: str, plan: Plan) -> list[Run]:
+    found = (context.cache.find(kinds.RUN, namespace, index.awaiting_after_success(task.run)) for task in plan.tasks)
+    return [run for run in dict.fromkeys(run for runs in found for run in runs) if connection in pending_in(run)]
+
+
+async def _take_as_failed(context: Context, key: Key, plan: Plan) -> None:
+    """A Job that has gone without a result may have stopped halfway through any task."""
+    result = Result(error=f"Job {names.after_success(key.name)} was deleted before it ended")
+    statuses = {
+        run: progress.after_job(pending_in(run)[key.name], _positions(plan, run), plan, result, context.clock())
+        for run in _pending_runs(context, key.namespace, key.name, plan)
+    }
+    await _write(context, key.name, statuses)
+
+
+def _positions(plan: Plan, run: Run) -> list[int]:
+    return [position for position, task in enumerate(plan.tasks) if task.run == run.uid]
 
 
 async def _take_result(context: Context, connection: Connection, job: Job) -> None:
@@ -144,7 +171,7 @@ async def _take_result(context: Context, connection: Connection, job: Job) -> No
     await _forget_taken(context, connection.name, location, runs, plan, result)
     statuses = {}
     for run in runs:
-        positions = [position for position, task in enumerate(plan.tasks) if task.run == run.uid]
+        positions = _positions(plan, run)
         status = progress.after_job(pending_in(run)[connection.name], positions, plan, result, context.clock())
         if plan.tasks[positions[0]].only_clear_up:
             if status.retry_time and labels.DISMISSED in run.annotations:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from onset.api import kinds
+from onset.api.after_success import Plan
 from onset.api.connection import ConnectionSpec
 from onset.api.kinds import Job, Ledger, Run, Schedule, Trigger
 from onset.api.ledger import TriggerLedger
@@ -133,6 +134,10 @@ class Context:
         self.after_success_queue = AfterSuccessQueue(cache)
         self.after_success_reviews = PerObject[datetime](cache)
         """For each afterSuccess Job that hasn't started, when its plan was last checked."""
+        self.after_success_plans: dict[tuple[str, str], Plan] = {}
+        """By namespace and Connection, the plan of the Job whose result hasn't been taken. The Job may vanish."""
+        self.after_success_pauses = PerObject[datetime](cache)
+        """For each Connection, when the pod of a Job that was called off has had time to end."""
         self.after_success_rejections = PerObject[datetime](cache)
         """For each Connection, when an afterSuccess Job's login was last rejected."""
 

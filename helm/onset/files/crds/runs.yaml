@@ -382,6 +382,9 @@ spec:
                     download:
                       description: Whether its files are fetched into the pod.
                       type: boolean
+                    readOnly:
+                      type: boolean
+                      description: True if the Job may only read the source's volume, because the source has afterSuccess.
                   required:
                   - connection
                   - download

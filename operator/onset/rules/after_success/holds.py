@@ -11,7 +11,6 @@ from onset.api.ledger import TriggerLedger
 from onset.api.report import ReportSpec, SourceState
 from onset.api.run import AfterSuccessState, Phase
 from onset.api.sensor_config import Scope
-from onset.rules.after_success import handed
 from onset.rules.files.receiving import arrivals_of
 from onset.rules.files.seen import key_of
 from onset.rules.files.sensors import source_states, unacknowledged
@@ -55,7 +54,7 @@ class Watcher:
         own_sources = {file.source for file in files}
         for name, scope in self._scopes(connection).items():
             state, path = states.get(name) or SourceState(), _first_seen_by(scope, paths)
-            if path is None or (name in own_sources and (not scope.covers or self._has_a_backlog)):
+            if path is None or (name in own_sources and not scope.covers):
                 continue
             # The Run's own source can have a further marker for these files, also one that came during the Run.
             since = (end_of(run) if name in own_sources else run.created) + _ROUNDING
@@ -71,11 +70,6 @@ class Watcher:
             if self._waiting is None or not self._waiting.get(_key(path), set()) <= own:
                 return Hold(f"FileTrigger {self.name} has yet to make a Run for {quoted(path)}")
         return None
-
-    @property
-    def _has_a_backlog(self) -> bool:
-        """Its sources won't catch up soon, and it would have to forget files meanwhile."""
-        return handed.is_behind(handed.records_in(self.ledger))
 
     def _has_stopped_looking(self, state: SourceState, since: datetime) -> bool:
         config = self.ledger.config

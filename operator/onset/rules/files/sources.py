@@ -78,7 +78,8 @@ class BoundSource:
     @property
     def grant(self) -> Grant:
         download = self.store.download if self.source.download is None else self.source.download
-        return Grant(connection=self.source.connection, download=download)
+        is_protected = self.source.after_success is not None and self.store.volume is not None
+        return Grant(connection=self.source.connection, download=download, read_only=is_protected or None)
 
     def describe(
         self, path: str, size: int | None = None, modified: datetime | None = None, version: str | None = None

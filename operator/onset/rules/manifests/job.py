@@ -162,7 +162,10 @@ def _give_files(spec: Json, inputs: Inputs, image: pods.Image) -> None:
     ):
         if volume := traits_of(inputs.connections[name]).volume:
             mount = {"name": f"{RESERVED_PREFIX}volume-{index}", "mountPath": volume.mount_path}
-            volumes.share(pod, mount, volume.source)
+            if any(grant.read_only for grant in inputs.grants.values() if grant.connection == name):
+                volumes.share(pod, mount | {"readOnly": True}, volumes.read_only(volume.source))
+            else:
+                volumes.share(pod, mount, volume.source)
     if not downloads:
         return
     fetchers = download.add_downloads(pod, downloads, inputs.connections, image)

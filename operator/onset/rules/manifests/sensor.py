@@ -9,6 +9,7 @@ from onset.api.resource import AnyKind
 from onset.rules import names
 from onset.rules.files.traits import traits_of
 from onset.rules.manifests import pods
+from onset.rules.manifests.volumes import read_only
 
 PORT = 8080
 _TOKEN_DIRECTORY = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -52,7 +53,7 @@ def deployment(connection: Connection, image: pods.Image, replicas: int) -> Json
         volumes.append(pods.secret_volume("secret", spec.secret_name))
         mounts.append({"name": "secret", "mountPath": pods.SECRET_DIRECTORY, "readOnly": True})
     if volume := traits_of(spec).volume:
-        volumes.append({**volume.source, "name": "files"})
+        volumes.append({**read_only(volume.source), "name": "files"})
         mounts.append({"name": "files", "mountPath": volume.mount_path, "readOnly": True})
     # Jobs that download run as the user's account too, so it gets no rights. The sensor brings a token of its own.
     if users_account := traits_of(spec).service_account:

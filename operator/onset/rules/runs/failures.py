@@ -104,6 +104,7 @@ class _Others:
     def __init__(self, runs: Iterable[Run], trigger: Trigger | None) -> None:
         has_sources = trigger is not None and trigger.kind is kinds.FILE_TRIGGER and trigger.readable
         sources = trigger.spec.sources if trigger and has_sources else ()
+        self._trigger = trigger
         self._sources: Collection[str] = {source.name for source in sources}
         self._by_subject: dict[object, dict[str | None, list[_Item]]] = {}
         for run in runs:
@@ -122,6 +123,10 @@ class _Others:
         for version, others in self._by_subject.get(item.subject, {}).items():
             if item.version and version and version != item.version:
                 yield from (other.run for other in others if other.age > item.age and self._is_same_source(item, other))
+
+    def may_stand_for(self, other: Run, failure: Run) -> bool:
+        """A copy of the event for an unrelated Pipeline hasn't tried the failure's work."""
+        return other.spec.pipeline in (failure.spec.pipeline, home_of(other, self._trigger) if self._trigger else None)
 
     def _is_same_source(self, item: _Item, other: _Item) -> bool:
         """Two sources that match one file have separate events for it, unless they are one source that was renamed."""
@@ -204,7 +209,7 @@ def _taker(item: _Item, succeeded: _Others, failed: _Others) -> tuple[FailureSta
     for run in succeeded.with_a_newer_version(item):
         return FailureState.SUPERSEDED, run
     for run in failed.with_the_same(item):
-        if end_order(run) > end_order(failure):
+        if end_order(run) > end_order(failure) and failed.may_stand_for(run, failure):
             return FailureState.FAILED_AGAIN, run
     return None
 
