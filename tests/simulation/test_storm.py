@@ -301,7 +301,7 @@ MECHANISMS = {
     "a file stays for a trigger that has yet to find it": (
         Deliveries,
         "taken before copy",
-        [(holds.Watcher, "hold", lambda *_: None)],
+        [(holds.Watcher, "hold", lambda *_, is_its_own: None)],
     ),
     "a file stays for the other Runs that have it": (
         Deliveries,
