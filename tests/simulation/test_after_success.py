@@ -1,11 +1,13 @@
 """Which files afterSuccess takes, and when."""
 
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
 from onset.api import kinds, labels, limits
 from onset.cli import sets
+from onset.controllers.context import Context
 from onset.rules.files import configuring
 from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy
@@ -478,3 +480,17 @@ async def test_a_volume_with_after_success_is_read_only_for_the_load_and_the_sen
 
     assert is_read_only(kinds.DEPLOYMENT, "onset-sensor-share") == {True}
     assert is_read_only(kinds.JOB, "one") == {action is DELETED}
+
+
+@simulated
+async def test_a_job_whose_connection_is_invalid_for_a_while_has_not_failed(world):
+    loading(world, ARCHIVED, poll=QUICK)
+    finish, world.node._remove_files = world.node._remove_files, world.node._start
+    async with world.running():
+        await send(world, "/in/a", then=100)
+        with patch.object(Context, "usable_connections", lambda *_: {}):
+            world.node._start = lambda job: None
+            finish(world.get(kinds.JOB, "onset-after-success-store"))
+            await asyncio.sleep(100)
+            (status,) = progress(world)
+    assert "is invalid" in status["message"] and not {"failures", "unfinished"} & set(status)

@@ -276,3 +276,10 @@ def test_a_body_that_is_inflated_afterwards_keeps_to_the_limit(connect, monkeypa
     with Negotiating((b"application/octet-stream", 1)) as site, pytest.raises(StoreError) as raised:
         connect(site).read("/export")
     assert raised.value.reason == "BodyTooLarge"
+
+
+@pytest.mark.parametrize("path", ["/calls.vcf.bgz", "/a.gzip", "/logo.svgz", "/get?name=calls.bgz"])
+def test_a_name_that_says_gzip_needs_no_second_request(connect, path):
+    answers = iter([(200, AMBIGUOUS, PACKED)])
+    with Website(lambda request: next(answers, (410, {}, b""))) as site:
+        assert connect(site).read(path) == PACKED

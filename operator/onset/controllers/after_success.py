@@ -40,9 +40,11 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
         await _take_result(context, connection, job)
         context.after_success_plans.pop((key.namespace, key.name), None)
         await context.client.delete(job)
-    elif plan := context.after_success_plans.get((key.namespace, key.name)):
+    elif (plan := context.after_success_plans.get((key.namespace, key.name))) and (job is None or job.deleted):
         await _take_as_failed(context, key, plan)
         del context.after_success_plans[key.namespace, key.name]
+        if connection:
+            context.after_success_pauses.set(connection, context.clock() + _REVIEW)
     if connection and (pause := context.after_success_pauses.get(connection)) and context.clock() < pause:
         return pause
 

@@ -137,7 +137,7 @@ class Context:
         self.after_success_plans: dict[tuple[str, str], Plan] = {}
         """By namespace and Connection, the plan of the Job whose result hasn't been taken. The Job may vanish."""
         self.after_success_pauses = PerObject[datetime](cache)
-        """For each Connection, when the pod of a Job that was called off has had time to end."""
+        """For each Connection, when the pod of a Job that was deleted has had time to end."""
         self.after_success_rejections = PerObject[datetime](cache)
         """For each Connection, when an afterSuccess Job's login was last rejected."""
 

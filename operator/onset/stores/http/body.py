@@ -54,7 +54,7 @@ def is_labelled_gzip(reply: Reply) -> bool:
 
 def has_ambiguous_label(url: str, reply: Reply) -> bool:
     """Whether only a request that doesn't ask for gzip can show if the label describes the file or the transfer."""
-    is_named = names_data(url) or any(names_data(f"/{quote(name)}") for name in _names(url, reply))
+    is_named = any(name.endswith(_GZIP_NAMES) or names_data(f"/{quote(name)}") for name in _names(url, reply))
     is_binary = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower() in _ARCHIVE_TYPES
     return is_labelled_gzip(reply) and is_binary and not is_named
 
