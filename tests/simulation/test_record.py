@@ -16,6 +16,7 @@ from onset.controllers.manager import Manager
 from onset.explain import runs
 from onset.explain.file_story import file_story
 from onset.explain.references import Reference
+from onset.kube.client import Client
 from onset.kube.transport import ApiError
 from tests.simulation.apiserver import copy
 from tests.simulation.records import compact_names, listed, recorded
@@ -521,3 +522,20 @@ async def test_a_failure_that_closes_after_max_age_is_recorded():
         await asyncio.sleep(20)
         told = await why(world, "/in/a")
     assert told.reason == "Failed", told
+
+
+@simulated
+async def test_the_file_of_a_compact_failure_is_found_with_one_list_of_records(monkeypatch):
+    world, lists, pages = inbox(failing=True), [], Client.pages
+
+    def counted(client, kind, *arguments, **options):
+        lists.append(kind)
+        return pages(client, kind, *arguments, **options)
+
+    async with world.running():
+        await upload(world, *"abc")
+        (name,) = compact_names(world)
+        monkeypatch.setattr(Client, "pages", counted)
+        finding = await why(world, "/in/a")
+        assert (finding.reason, lists.count(kinds.RECORD)) == ("Failed", 1)
+        assert name in finding.message

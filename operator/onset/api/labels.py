@@ -86,7 +86,7 @@ NOT_IN_BACKUPS = {"velero.io/exclude-from-backup": "true"}
 
 
 def has_runs_of(trigger: str) -> str:
-    """The label of each page of a record that has Runs of a trigger with this name."""
+    """The label of each Record that has Runs, or compact open failures, of a trigger with this name."""
     return f"trigger.{GROUP}/{trigger}"
 
 

@@ -16,6 +16,7 @@ from onset.api.scalars import format_duration, format_time
 from onset.api.trigger import Match
 from onset.explain import file_evidence, runs
 from onset.explain.cluster import Cluster
+from onset.explain.compact_failures import with_compact_failures
 from onset.explain.errors import CommandError
 from onset.explain.file_evidence import Memory
 from onset.explain.file_fit import OUTSIDE_PATH, misfit
@@ -57,7 +58,7 @@ class _Question:
 async def file_story(cluster: Cluster, reference: Reference, pasted: str, now: datetime) -> Finding:
     if pasted.encode(errors="replace").decode() != pasted:
         raise CommandError("--file: the path isn't UTF-8, and Onset takes no file with such a path")
-    seen = await cluster.snapshot()
+    seen = await cluster.snapshot(*kinds.USER_KINDS)
     subject = runs.subject_of(reference, seen)
     trigger: FileTrigger | None = seen.find_trigger(kinds.FILE_TRIGGER.name, reference.name)
     if not subject.triggers:
@@ -69,7 +70,10 @@ async def file_story(cluster: Cluster, reference: Reference, pasted: str, now: d
     current = trigger.spec.sources if trigger and trigger.readable else ()
     sources = {source.name for source in current if source.connection in seen.usable_connections}
     wanted = same_file(pasted, matched or candidates, sources, seen, guess=not matched)
-    found = await runs.list_runs(cluster, seen, subject, runs.RunFilter(file=wanted))
+    # One list brings the record and the compact failures, because the server may read every Record for each list.
+    pages = await runs.read_pages(cluster, subject, None)
+    seen = with_compact_failures(seen, pages.of_failures, cluster.warn)
+    found = runs.run_list(seen, pages, subject, runs.RunFilter(file=wanted))
     rows = sorted(found.rows, key=_by_version, reverse=True)
     known = await file_evidence.memory_of(cluster, reference.name, trigger)
     if not (trigger or known.ledger or found.rows or found.reaches_back_to):

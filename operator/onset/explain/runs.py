@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from onset.api import kinds, labels
 from onset.api.base import Json
-from onset.api.kinds import Run
+from onset.api.kinds import Record, Run
 from onset.api.problems import Invalid
 from onset.api.reasons import Reason
 from onset.api.record import RecordedRun
@@ -169,11 +169,24 @@ class RunList:
     """About parts of the record that could not be read."""
 
 
+@dataclass
+class Pages:
+    bodies: list[Json] = field(default_factory=list)
+    reaches_back_to: datetime | None = None
+    warnings: list[str] = field(default_factory=list)
+    of_failures: list[Record] = field(default_factory=list)
+    """The pages of compact open failures that came with a trigger's whole record."""
+
+
 async def list_runs(cluster: Cluster, seen: Snapshot, subject: Subject | None, wanted: RunFilter) -> RunList:
     """`seen` must be read first. A Run is in the record before it is deleted, so then none is missed."""
+    pages = Pages() if wanted.only_open else await read_pages(cluster, subject, wanted.since)
+    return run_list(seen, pages, subject, wanted)
+
+
+def run_list(seen: Snapshot, pages: Pages, subject: Subject | None, wanted: RunFilter) -> RunList:
     present = [(run, _row_of(run)) for run in seen.all_runs if run.readable]
     rows = {_identity(row): row for _, row in present}
-    pages = _Pages() if wanted.only_open else await _read_pages(cluster, subject, wanted.since)
     for row in _recorded(pages, wanted):
         earlier = rows.get(_identity(row))
         if earlier is None or (earlier.kept_as == "Record" and row.entry.failure != FailureState.OPEN):
@@ -222,14 +235,7 @@ def _row_of(run: Run) -> RunRow:
     return RunRow(run.namespace, run.spec.pipeline, entry, record.paths_of(run), kept_as, failures.is_open(run))
 
 
-@dataclass
-class _Pages:
-    bodies: list[Json] = field(default_factory=list)
-    reaches_back_to: datetime | None = None
-    warnings: list[str] = field(default_factory=list)
-
-
-async def _read_pages(cluster: Cluster, subject: Subject | None, since: datetime | None) -> _Pages:
+async def read_pages(cluster: Cluster, subject: Subject | None, since: datetime | None) -> Pages:
     """With `since`, it lists the pages' metadata and fetches only the pages that are new enough."""
     selectors = subject.selectors if subject else [labels.PIPELINE]
     try:
@@ -239,7 +245,7 @@ async def _read_pages(cluster: Cluster, subject: Subject | None, since: datetime
     except ApiError as error:
         if error.status != 403:
             raise
-        return _Pages(warnings=["Your role can't read Records, so Runs that have been pruned are missing"])
+        return Pages(warnings=["Your role can't read Records, so Runs that have been pruned are missing"])
     bodies = {body["metadata"]["name"]: body for found in lists for body in found}
     infos = record.oldest_first(filter(None, (record.info_of(body["metadata"]) for body in bodies.values())))
     needed = [info.name for info in infos if since is None or info.last >= since]
@@ -250,10 +256,14 @@ async def _read_pages(cluster: Cluster, subject: Subject | None, since: datetime
     # Each Pipeline drops its own pages, so only the shortest reach holds for all of them.
     reaches = {bodies[info.name]["metadata"]["labels"].get(labels.PIPELINE): info.first for info in reversed(infos)}
     await each_of(needed if since else (), fetch)
-    return _Pages([bodies[name] for name in needed if bodies[name]], max(reaches.values(), default=None))
+    return Pages(
+        [bodies[name] for name in needed if bodies[name]],
+        max(reaches.values(), default=None),
+        of_failures=[kinds.RECORD.read(body) for body in bodies.values() if "failures" in body.get("spec", {})],
+    )
 
 
-def _recorded(pages: _Pages, wanted: RunFilter) -> Iterator[RunRow]:
+def _recorded(pages: Pages, wanted: RunFilter) -> Iterator[RunRow]:
     for page in map(kinds.RECORD.read, pages.bodies):
         try:
             for entry, paths in record.entries_in(page.spec, wanted.file.pieces if wanted.file else [""]):

@@ -168,7 +168,7 @@ def new_page(runs: Sequence[Run]) -> Json:
     metadata = {
         "name": f"{origin.trigger}.failures.{names.digest(runs[0].uid, runs[0].version)}",
         "namespace": runs[0].namespace,
-        "labels": {labels.ROLE: "failures", labels.TRIGGER: origin.trigger},
+        "labels": {labels.ROLE: "failures", labels.TRIGGER: origin.trigger, labels.has_runs_of(origin.trigger): ""},
     }
     return kinds.RECORD.manifest(metadata, spec=RecordSpec(format=FORMAT, failures=failures).to_json())
 
