@@ -13,8 +13,6 @@ from onset.explain.errors import CommandError
 from onset.explain.references import reference_to
 from onset.text import did_you_mean, listed, plural, quoted
 
-_SHOWN_OF_A_VALUE = 200
-
 
 @dataclass(frozen=True)
 class WaitingSet:
@@ -43,7 +41,9 @@ async def ask(
     _check(trigger, key)
     shown, count = waiting_sets(trigger)
     chosen = [
-        each for each in shown if all(each.key.get(name) == value[:_SHOWN_OF_A_VALUE] for name, value in key.items())
+        each
+        for each in shown
+        if all(each.key.get(name) == value[: limits.KEY_IN_A_STATUS] for name, value in key.items())
     ]
     # A complete join that waits for a listing isn't shown, and can be released too.
     may_have_others = count > len(shown) or (

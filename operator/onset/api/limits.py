@@ -35,6 +35,7 @@ FILES_IN_A_RUN = 1000
 RUNS_IN_A_SET = 500
 SET_REQUESTS = 20
 KEY_IN_A_REQUEST = 256
+KEY_IN_A_STATUS = 200
 # Of the files that afterSuccess has yet to take: how many Runs may be working on, and how many a Ledger remembers.
 FILES_BEFORE_AFTER_SUCCESS = 10_000
 HANDED_FILES = 20_000

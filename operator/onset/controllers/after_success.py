@@ -83,11 +83,12 @@ async def _start(context: Context, connection: Connection, runs: Sequence[Run]) 
     choice = await planner.choose(runs)
     await planner.ask_for_listings()
     if choice.tasks:
-        manifest = manifests.job_for(connection, Plan(tasks=choice.tasks), context.image)
-        planned = [run for run in runs if any(task.run == run.uid for task in choice.tasks)]
+        plan = Plan(tasks=choice.tasks)
+        manifest = manifests.job_for(connection, plan, context.image)
+        planned = [run for run in runs if _positions(plan, run)]
         try:
             await context.client.create(kinds.JOB, manifest)
-            context.after_success_plans[connection.namespace, connection.name] = Plan(tasks=choice.tasks)
+            context.after_success_plans[connection.namespace, connection.name] = plan
         except AlreadyExists:
             await context.client.refresh(kinds.JOB, connection.namespace, name := manifest["metadata"]["name"])
             await _hold_all(context, connection.name, planned, f"An earlier Job {name} hasn't gone yet")

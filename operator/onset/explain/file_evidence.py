@@ -62,7 +62,7 @@ async def waiting_arrivals(cluster: Cluster, known: Memory, wanted: FileTest) ->
     for name in index.lacks(ledger):
         if page := await _readable(cluster, kinds.LEDGER, name):
             index.add(name, page.spec.arrivals or "")
-    keys = {int.from_bytes(seen.key_of(path)) for path in wanted.pieces}
+    keys = {seen.number_of(path) for path in wanted.pieces}
     index.follow(ledger)
     arrivals += index.read(
         [slot for slots in index.sets.values() for slot in slots if not keys.isdisjoint(slot.file_keys)]

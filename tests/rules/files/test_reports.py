@@ -167,7 +167,7 @@ def test_a_loss_marks_only_what_arrived_before_it_and_was_not_hidden():
 
 def test_each_waiting_file_is_looked_at_once_however_many_batches_have_losses(monkeypatch):
     hashed = []
-    monkeypatch.setattr(receiving, "key_of", lambda path: hashed.append(path) or seen.key_of(path))
+    monkeypatch.setattr(receiving, "number_of", lambda path: hashed.append(path) or seen.number_of(path))
     receive(desk_of(match="All"), batch(1, "a", 100), *(batch(n, "a", 0, gone=["1"]) for n in range(2, 100)))
     assert len(hashed) == 100
 

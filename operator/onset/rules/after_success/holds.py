@@ -12,7 +12,7 @@ from onset.api.report import ReportSpec, SourceState
 from onset.api.run import AfterSuccessState, Phase
 from onset.api.sensor_config import Scope
 from onset.rules.files.receiving import arrivals_of
-from onset.rules.files.seen import key_of
+from onset.rules.files.seen import number_of
 from onset.rules.files.sensors import source_states, unacknowledged
 from onset.rules.files.sources import cover_matcher_of, matchers_of
 from onset.rules.files.traits import StoreTraits
@@ -65,9 +65,9 @@ class Watcher:
             if name not in own_sources and (hold := self._hold_for_a_marker(scope, state, paths)):
                 return hold
         # A newer version of one of the Run's own files needs no hold, because the Job leaves it where it is.
-        own = {(file.source, _key(file.path)) for file in files}
+        own = {(file.source, number_of(file.path)) for file in files}
         for path in paths:
-            if self._waiting is None or not self._waiting.get(_key(path), set()) <= own:
+            if self._waiting is None or not self._waiting.get(number_of(path), set()) <= own:
                 return Hold(f"FileTrigger {self.name} has yet to make a Run for {quoted(path)}")
         return None
 
@@ -119,17 +119,14 @@ class Watcher:
         reported = (arrival for batch in unacknowledged(self.ledger, self.report) for arrival in arrivals_of(batch))
         dispatched = (arrival for dispatch in self.ledger.outbox for arrival in dispatch.arrivals)
         inline = [
-            (each.source, tuple(map(_key, paths_of(each)))) for each in (*reported, *self.ledger.waiting, *dispatched)
+            (each.source, tuple(map(number_of, paths_of(each))))
+            for each in (*reported, *self.ledger.waiting, *dispatched)
         ]
         found: dict[int, set[tuple[str, int]]] = {}
         for source, keys in (*inline, *((slot.source, slot.file_keys) for slot in paged)):
             for key in keys:
                 found.setdefault(key, set()).add((source, keys[0]))
         return found
-
-
-def _key(path: str) -> int:
-    return int.from_bytes(key_of(path))
 
 
 def _first_seen_by(scope: Scope, paths: Iterable[str]) -> str | None:

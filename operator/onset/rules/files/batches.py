@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from onset.api import limits
 from onset.api.filetrigger import BatchPolicy, BatchStatus
 from onset.api.ledger import Arrival
 from onset.api.report import SourceState
@@ -56,7 +57,8 @@ class Batches:
         oldest = heapq.nsmallest(_SHOWN, ((min(slot.noticed for slot in slots), key) for key, slots in sets.items()))
         return [
             BatchStatus(
-                key={name: text[:200] for name, text in zip(self.policy.key, key, strict=True)} or None,
+                key={name: text[: limits.KEY_IN_A_STATUS] for name, text in zip(self.policy.key, key, strict=True)}
+                or None,
                 files=len(sets[key]),
                 since=since,
             )

@@ -124,7 +124,7 @@ class ListingDiff:
             self._accept_silently(shifted[1])
         result.candidates = list(self._candidates.values())
         if marker := self.marker_sets and self.marker_sets.requested_marker:
-            key = int.from_bytes(records.key_of(marker.path))
+            key = records.number_of(marker.path)
             requested = Candidate((0, marker.path), marker, key, records.value_of(marker), tuple(Change))
             result.candidates = [requested, *(other for other in result.candidates if other.key != key)]
         for key in self._candidates:
@@ -143,7 +143,7 @@ class ListingDiff:
 
     def is_known(self, entry: Entry) -> bool:
         """Whether the source had recorded this version before the listing."""
-        before = self._seen.values.value_of(int.from_bytes(records.key_of(entry.path)), FORGOTTEN)
+        before = self._seen.values.value_of(records.number_of(entry.path), FORGOTTEN)
         return records.is_same_version(before, records.value_of(entry))
 
     def _compare(self, chunk: Sequence[Entry]) -> tuple[bytes, bool]:

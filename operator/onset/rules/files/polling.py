@@ -173,7 +173,7 @@ def _covered_files(gathered: Gathered, most_bytes: int) -> CoveredFiles:
 
 def _mark_as_handed_over(entries: Sequence[Entry], diff: DiffResult) -> None:
     for entry in entries:
-        if (key := int.from_bytes(seen.key_of(entry.path))) in diff.awaiting_marker:
+        if (key := seen.number_of(entry.path)) in diff.awaiting_marker:
             del diff.awaiting_marker[key]
             diff.changes[key] = seen.value_of(entry)
 

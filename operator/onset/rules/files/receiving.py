@@ -14,7 +14,7 @@ from onset.api.ledger import Arrival, FoundFile, TriggerLedger
 from onset.api.report import Batch, CoveredFiles, ListedFile, ReportSpec
 from onset.api.sensor_config import Scope, SensorConfig
 from onset.rules.files.matching import PathMatcher
-from onset.rules.files.seen import key_of
+from onset.rules.files.seen import number_of
 from onset.rules.files.sensors import unacknowledged
 from onset.rules.files.sources import cover_matcher_of, matcher_of
 from onset.rules.files.visibility import digests_along
@@ -135,7 +135,7 @@ class _Losses:
         if arrival.file is None:
             return False
         if (path := arrival.file.path) not in self._by_path:
-            key = int.from_bytes(key_of(path))
+            key = number_of(path)
             places = set(digests_along(path)) if key in self._hidden else set()
             in_view = (end for end, unreadable in self._hidden.get(key, ()) if places.isdisjoint(unreadable))
             self._by_path[path] = max([self._gone.get(key, _IN_A_PAGE), *in_view])

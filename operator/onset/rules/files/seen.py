@@ -49,6 +49,11 @@ def key_of(path: str) -> bytes:
     return blake2b(path.encode(), digest_size=KEY_BYTES).digest()
 
 
+def number_of(path: str) -> int:
+    """The path's key as a Table has it."""
+    return int.from_bytes(key_of(path))
+
+
 def value_of(entry: Entry) -> int:
     """With the state PRESENT. In the size and in the checksum, 0 means that it is unknown."""
     version = int.from_bytes(blake2b(entry.version.encode(), digest_size=5).digest()) or 1

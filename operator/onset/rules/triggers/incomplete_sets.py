@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 
+from onset.api import limits
 from onset.api.ledger import TriggerLedger
 from onset.api.trigger import JoinStatus, Match
 from onset.rules.triggers.dispatch import ArrivalSource
@@ -34,7 +35,8 @@ def incomplete_sets(
         if not fresh or len(counts) == len(sources):
             return None
         return JoinStatus(
-            key={name: text[:200] for name, text in zip(join.key if join else (), key, strict=True)} or None,
+            key={name: text[: limits.KEY_IN_A_STATUS] for name, text in zip(join.key if join else (), key, strict=True)}
+            or None,
             arrived={name: counts[name] for name in sources if counts[name]},
             awaited=[name for name in sources if not counts[name]],
             since=min(slot.noticed for slot in fresh),

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from onset.api.ledger import Arrival, TriggerLedger, WaitingPage
 from onset.rules import names
-from onset.rules.files.seen import key_of
+from onset.rules.files.seen import number_of
 from onset.rules.triggers.join import Key
 
 _PAGE_BYTES = 256 * 1024
@@ -102,7 +102,7 @@ class _Page:
 def _slot(line: bytes, page: str, position: int, classify: Classify) -> Slot:
     arrival = Arrival.model_validate_json(line)
     source, key = classify(arrival)
-    file_keys = tuple(int.from_bytes(key_of(path)) for path in paths_of(arrival))
+    file_keys = tuple(number_of(path) for path in paths_of(arrival))
     return Slot(arrival.noticed, page, position, sys.intern(source), key, len(line), file_keys)
 
 

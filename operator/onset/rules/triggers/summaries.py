@@ -191,7 +191,7 @@ def file_readiness(
 
 def _set_waiting(waits: Sequence[Wait]) -> Readiness:
     wait = waits[0]
-    key = ", ".join(f"{name}={value[:200]}" for name, value in wait.key.items())
+    key = ", ".join(f"{name}={value[: limits.KEY_IN_A_STATUS]}" for name, value in wait.key.items())
     subject = f"The set for {key}" if key else "The set"
     if wait.settling:
         awaited = f"files of {listed(map(quoted, wait.settling))} to stop changing"

@@ -14,6 +14,7 @@ from onset.rules.runs.properties import end_of, event_time, first_uid, trigger_o
 from onset.rules.triggers import join, set_requests
 from onset.rules.triggers.path_lists import path_list
 from onset.rules.triggers.values import UPSTREAM_FILES
+from onset.rules.triggers.where import parameters_of
 
 _TIME_FOR_A_RENAME = timedelta(minutes=10)
 
@@ -24,7 +25,7 @@ def upstream_values(run: Run, wanted: Collection[str | None] = ()) -> dict[str, 
     Unpacking a Run's files is slow, so they are there only if they are `wanted`.
     """
     status = run.status
-    parameters = run.spec.parameters | (status.parameters or {})
+    parameters = parameters_of(run)
     values = {
         "run": run.name,
         "pipeline": run.spec.pipeline,
