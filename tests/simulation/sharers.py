@@ -25,7 +25,8 @@ class Sharers(Tenant):
         apply(kinds.POOL, "db", **self.pool)
         keyed = {"concurrencyKey": ["customer"], "parameters": [{"name": name} for name in _NAMES]}
         for name, more in (("load", keyed), ("manual", keyed), ("tick", {})):
-            self.pipeline(name, concurrencyPolicy="Queue", maxActive=2, pool="db", **more)
+            policy = self.chance.choice(["Queue", "Replace", "Skip"]) if name == "manual" else "Queue"
+            self.pipeline(name, concurrencyPolicy=policy, maxActive=2, pool="db", **more)
         self.limits.clear()  # This audit checks them, because it knows when a Run has overtaken a late request.
         bindings = [{"name": name, "from": f"file.groups.{name}"} for name in _NAMES]
         for name, priority in (("in", 0), ("urgent", 5)):

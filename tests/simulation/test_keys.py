@@ -229,6 +229,30 @@ async def test_a_stopped_run_keeps_its_key_while_its_job_may_land_late(world, le
     assert started(world) == ["b1", "a1", "a2"]
 
 
+@pytest.mark.parametrize("pool", [None, "db"])
+@pytest.mark.parametrize("next_comes_after", [2, 30])
+@simulated
+async def test_a_replaced_run_keeps_its_key_while_its_job_may_land_late(world, next_comes_after, pool):
+    world.apply(kinds.POOL, "db", maxActive=5)
+    keyed(world, concurrencyPolicy="Replace", **({"pool": pool} if pool else {}))
+    world.node.seconds = lambda job: 100
+
+    def lose_the_leader(plural, request):
+        if plural == "jobs" and request.method == "POST" and "dryRun" not in request.query:
+            world.server.admit = lambda *_: None
+            asyncio.get_running_loop().call_later(60, world.processes[0].link._land, request)
+            world.processes[0].kill()
+            raise ApiError(0, "no answer")
+
+    world.server.admit = lose_the_leader
+    async with world.running(sensors=0):
+        await arrive(world, "a1")
+        await asyncio.sleep(next_comes_after)
+        await arrive(world, "a2")
+        await asyncio.sleep(300)
+    assert (reasons(world, "a1", "a2"), world.node.most_at_once["load"]) == (["Replaced", "Completed"], 1)
+
+
 @simulated
 async def test_a_pipeline_rename_does_not_run_one_key_twice_at_once(world):
     keyed(world)

@@ -12,6 +12,7 @@ from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.reasons import Reason
 from onset.api.run import Phase
+from onset.rules.instants import latest
 from onset.rules.manifests.job import Inputs
 from onset.rules.pools import state as pools
 from onset.rules.runs import admission
@@ -157,7 +158,12 @@ class Sharing:
         self._decision.replace += [(run, cause) for run in turn.replaceable]
         if turn.is_taken:
             self._set(newest, _REPLACING)
-        return None if turn.is_taken else newest
+        elif (until := latest(*(self._facts.late_jobs.get(run.uid) for run in outdated))) and self._now < until:
+            self._set(newest, _IN_DOUBT)  # The last leader may have asked for the Job of a Run that it replaces.
+            self._decision.wake(newest, until)
+        else:
+            return newest
+        return None
 
     def _make_way(self, able: list[Run]) -> list[Run]:
         """Stop the oldest Runs so that the newest fit. Returns the others, in the order that they get a slot."""
