@@ -142,6 +142,13 @@ def reads_from(upstream_run: str) -> str:
     return f"reads-from/{upstream_run}"
 
 
+def read_by(run: Run | None) -> set[str]:
+    """The names of the upstream Runs that it may still take values from."""
+    if run and run.readable and (failures.is_unsettled(run) or not (run.status.job or run.status.finished)):
+        return {upstream.run for upstream in upstreams_in_use(run)}
+    return set()
+
+
 def needing_file(key: int | None) -> str:
     """The unfinished Runs and open failures whose one file has this key. With None, those that have several."""
     return f"needs-file/{key}"
@@ -239,8 +246,7 @@ def _run_terms(run: Run) -> Iterator[str]:
         yield (started if run.status.job else unstarted)(run.spec.pipeline)
     if trigger := run.spec.event.trigger:
         yield from _terms_for_its_trigger(run, trigger.kind, trigger.name)
-    if failures.is_unsettled(run) or not (run.status.job or run.status.finished):
-        yield from (reads_from(upstream.run) for upstream in upstreams_in_use(run))
+    yield from map(reads_from, read_by(run))
     if run.status.finished and not run.status.announced:
         yield from (UNANNOUNCED, unannounced_as(first_uid(run)), *map(unannounced_in, pipelines_of(run)))
     if run.status.successor and not run.status.finished:

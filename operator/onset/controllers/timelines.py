@@ -106,8 +106,7 @@ class Timelines:
         assert subject is not None
         if subject.kind is kinds.RUN:
             self._file(subject, list(self._entries_of(subject)) if new else [])
-            readers = (each for each in (old, new) if each and each.readable)
-            self._file_again(subject.namespace, {each.run for run in readers for each in history.upstreams_in_use(run)})
+            self._file_again(subject.namespace, index.read_by(old) ^ index.read_by(new))
         elif subject.kind is kinds.JOB:
             self._file_again(subject.namespace, {each.owner.name for each in (old, new) if each and each.owner})
 

@@ -24,8 +24,8 @@ class Image:
     resources: Json = field(
         default_factory=lambda: {"requests": {"cpu": "20m", "memory": "96Mi"}, "limits": {"memory": "768Mi"}}
     )
-    node_selector: Json | None = None
-    tolerations: list[Json] | None = None
+    node_selector: Json = field(default_factory=dict)
+    tolerations: list[Json] = field(default_factory=list)
 
 
 def own_container(name: str, command: str, image: Image, connection: ConnectionSpec, settings: dict[str, Json]) -> Json:
@@ -56,14 +56,14 @@ def own_pod(connection: ConnectionSpec, image: Image, container: Json, volumes: 
         "enableServiceLinks": False,
         "securityContext": {"runAsNonRoot": security.get("runAsUser") != 0} | security,
         "imagePullSecrets": [{"name": name} for name in image.pull_secrets],
-        "nodeSelector": (image.node_selector or None) if custom.node_selector is None else custom.node_selector,
+        "nodeSelector": image.node_selector if custom.node_selector is None else custom.node_selector,
         "affinity": custom.affinity,
         "tolerations": image.tolerations if custom.tolerations is None else custom.tolerations,
         "priorityClassName": custom.priority_class_name,
         "containers": [container],
         "volumes": volumes,
     }
-    return {key: value for key, value in pod.items() if value not in (None, [])}
+    return {key: value for key, value in pod.items() if value not in (None, [], {})}
 
 
 def store_settings(connection: ConnectionSpec) -> Json:
