@@ -7,6 +7,8 @@ from onset.explain.diagnosis import diagnose
 from onset.explain.neglect import neglected_work
 from onset.explain.snapshot import Evidence, Snapshot
 from onset.explain.target import Target
+from onset.rules.runs.admission import AWAITS_ACCOUNT
+from onset.rules.waits.cycles import ENDLESS_WAIT
 from onset.stores.base import deleted, overwritten
 from tests.builders import (
     at,
@@ -214,8 +216,32 @@ def test_an_upstream_that_is_no_local_run_is_not_offered_as_one(upstream, words)
     assert finding.advice.endswith("`onset run load -p NAME=VALUE`.")
 
 
-def test_the_advice_for_a_cycle_comes_from_the_triggers_spec():
-    status = {"observedGeneration": 1, "conditions": [condition("Ready", "False", "Cycle", "In other words")]}
-    waits = {"waitFor": {"upstreams": [{"pipeline": "load"}]}, "status": status}
-    assert "entry of waitFor" in why(schedule(cron="@daily", **waits), load()).advice
-    assert "entry of waitFor" not in why(pipeline_trigger(pipeline="load", **waits), load()).advice
+@pytest.mark.parametrize(
+    ("message", "is_about_the_wait"),
+    [
+        (f"{ENDLESS_WAIT}, because each of these Pipelines must succeed before the next: load -> load", True),
+        ("It would close a cycle of Pipelines: other/x -> load -> other/x", False),
+    ],
+)
+def test_the_advice_for_a_cycle_follows_what_the_operator_found(message, is_about_the_wait):
+    status = {"observedGeneration": 1, "conditions": [condition("Ready", "False", "Cycle", message)]}
+    trigger = pipeline_trigger("x", pipeline="load", waitFor={"upstreams": [{"pipeline": "prices"}]}, status=status)
+    assert ("entry of waitFor" in why(trigger, load()).advice) == is_about_the_wait
+
+
+def test_the_last_run_to_end_need_not_be_the_last_that_was_made():
+    slow = finished("slow", "11:00", meta={"created": "09:00"})
+    quick = finished("quick", "09:40", meta={"created": "09:30"})
+    assert "Its last Run to end, slow, succeeded" in story(why(load(), slow, quick))
+
+
+@pytest.mark.parametrize(
+    ("message", "step"),
+    [
+        (f"{AWAITS_ACCOUNT} loader, which doesn't exist", "Create that ServiceAccount"),
+        ("admission webhook denied the request: a pod must not mount its ServiceAccount token", "admission policy"),
+    ],
+)
+def test_only_a_missing_service_account_is_to_be_created(message, step):
+    refused = run(status={"phase": "Waiting", "reason": "JobRefused", "message": message})
+    assert step in why(refused, load()).advice

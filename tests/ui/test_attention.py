@@ -69,3 +69,22 @@ async def test_a_run_with_an_unreadable_spec_needs_attention(page, cluster):
     answer = await page.get("/n/data")
     assert "Unreadable Run odd" in answer.text and "/n/data/run/odd" in answer.links
     assert "no Runs yet" not in (await page.get("/n/data/runs")).text
+
+
+async def test_a_run_by_hand_is_not_advised_for_a_schedules_failure(page, cluster):
+    cluster.pipeline("load", SUCCEEDED)
+    cluster.run("manual")
+    add_nightly(cluster)
+    add_its_failure(cluster)
+    text = (await page.get("/n/data/pipeline/load")).text
+    assert "rerun night" in text and "To run it now: run load" not in text
+
+
+@pytest.mark.parametrize(("made", "concern"), [("05:00", "didn't succeed"), ("01:00", "failed")])
+async def test_a_kept_failure_is_a_schedules_last_run_unless_a_pruned_one_came_after_it(page, cluster, made, concern):
+    cluster.pipeline("load", SUCCEEDED)
+    cluster.run("manual")
+    add_its_failure(cluster)
+    spec = {"pipeline": "load", "cron": "0 * * * *"}
+    cluster.ready("schedules", "nightly", spec, "Scheduled", catchUp="Latest", lastRun="gone", lastRunTime=stamp(made))
+    assert f"Last Run {concern} nightly" in (await page.get("/n/data")).text

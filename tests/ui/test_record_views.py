@@ -95,3 +95,28 @@ async def test_a_filter_does_not_make_up_a_deleted_pipeline(page, cluster):
     cluster.record([run_body("load-1")])
     for query in ("state=Failed", "state=Open+failure"):
         assert [(await page.get(f"/n/data/pipeline/{name}?{query}")).status for name in ("load", "no")] == [200, 404]
+
+
+@pytest.mark.parametrize("query", ["", "?followers=all"])
+async def test_a_pruned_follower_is_listed_beside_its_rerun(page, cluster, query):
+    add_follower(cluster)
+    cluster.run("load-1", ended="09:00")
+    cause = after("load-1", "09:00")
+    cluster.run("again", ended="10:00", **cause)
+    # A Run is in the record shortly before it is deleted.
+    cluster.record([run_body("again", ended="10:00", **cause)], "report")
+    cluster.record([run_body("first", "Failed", "09:05", **cause)], "report", pruned="11:00")
+
+    answer = await page.get(f"/n/data/run/load-1{query}")
+    assert runs_in(answer) == ["again", "first"]
+
+
+async def test_the_record_is_read_only_on_request_while_a_followers_own_run_exists(page, cluster):
+    add_follower(cluster)
+    cluster.run("load-1", ended="09:00")
+    cause = after("load-1", "09:00")
+    cluster.run("first", "Failed", "09:05", **cause)["metadata"]["annotations"] = {labels.TRIGGER_UID: "uid"}
+    cluster.record([run_body("again", ended="10:00", **cause)], "report")
+
+    assert (runs_in(await page.get("/n/data/run/load-1")), cluster.fetched("records")) == (["first"], [])
+    assert runs_in(await page.get("/n/data/run/load-1?followers=all")) == ["again", "first"]

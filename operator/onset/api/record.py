@@ -28,6 +28,8 @@ class RecordedRun(Stored):
     """For each file, the source that found it, as that was called then."""
     stores: list[str | None] | None = None
     """For each file, what stands before the path in its URL."""
+    literal_path_indexes: list[int] | None = None
+    """The files whose ? or # is part of the name, and starts no query. Only the URL tells, and that isn't kept."""
     upstreams: list[str] | None = None
     call: str | None = None
     """The id of its call."""

@@ -172,7 +172,7 @@ def _log_end(run: Run) -> None:
     """For keeping elsewhere, longer than the record does."""
     if log.isEnabledFor(logging.INFO):
         files = [{"path": shown_path(file.path, file.url), "size": file.size} for file in run.spec.event.files or ()]
-        entry = record.entry_of(run).but(sizes=None, parameters=None, outputs=None).to_json()
+        entry = record.entry_of(run).but(sizes=None, literal_path_indexes=None, parameters=None, outputs=None).to_json()
         details = entry | {"namespace": run.namespace, "pipeline": run.spec.pipeline, "files": files}
         log.info("Run ended", extra={"object": str(run), "run": details})
 

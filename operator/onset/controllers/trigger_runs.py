@@ -18,6 +18,7 @@ from onset.rules.runs import moves
 from onset.rules.runs.properties import identity_of, is_own_run, names_of
 from onset.rules.runs.slots import free_slots
 from onset.rules.triggers.summaries import run_limit, trigger_blocker
+from onset.rules.waits.cycles import ENDLESS_WAIT
 from onset.text import listed
 
 OwnTerm = Callable[[str, str, str], str]
@@ -84,7 +85,7 @@ def _endless_wait(context: Context, trigger: Trigger) -> Readiness | None:
     pipelines = context.cycle_in_words(trigger.namespace, cycle)
     return stalled(
         Reason.CYCLE,
-        f"Its waitFor can never end, because each of these Pipelines must succeed before the next: {pipelines}",
+        f"{ENDLESS_WAIT}, because each of these Pipelines must succeed before the next: {pipelines}",
     )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from onset.api.reasons import Reason
 from onset.explain.target import Target
+from onset.rules.runs.admission import AWAITS_ACCOUNT
 
 _EDIT = "Fix the fields named above and apply it again. `onset validate FILE` finds such mistakes without a cluster"
 _RESUME = "Resume it: `onset resume {ref}`"
@@ -256,7 +257,7 @@ _BY_MESSAGE = {
     "failed quota": "The namespace's quota needs requests and limits on each container: set them, or add a LimitRange",
     "violates PodSecurity": "Give the pod the securityContext that the message asks for",
     "error looking up service account": _NO_ACCOUNT,
-    "its ServiceAccount": _NO_ACCOUNT,
+    AWAITS_ACCOUNT: _NO_ACCOUNT,
 }
 # For a reason from Kubernetes that isn't listed above.
 _OTHERWISE = {"Run": f"See its pods: {_PODS}"}

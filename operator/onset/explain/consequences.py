@@ -3,13 +3,14 @@
 import asyncio
 from datetime import datetime, timedelta
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from onset.api.kinds import Run
 from onset.explain.cluster import Cluster
 from onset.explain.record_parts import Found, find_recorded_after
 from onset.explain.references import Reference
 from onset.explain.runs import RunRow, newest_first, row_of, subject_of
 from onset.explain.snapshot import Snapshot
+from onset.rules.runs.properties import end_of
 
 # A Run's end and its follower's creation are dated by different clocks.
 _CLOCK_SKEW = timedelta(minutes=1)
@@ -21,16 +22,18 @@ def may_follow(created: datetime, upstream_ended: datetime) -> bool:
 
 
 async def runs_set_off(cluster: Cluster, seen: Snapshot, upstream: RunRow, *, read_on: bool) -> Found:
-    """In its own namespace. The record is searched only for a follower that has no such Run any more."""
+    """In its own namespace. Without `read_on`, the record is searched only for a follower whose own Run is gone."""
     name, ended = upstream.entry.name, upstream.entry.completion_time
     if not upstream.has_ended:
         return Found([])
     present = [run for run in seen.all_runs if run.readable and _follows(run, name, ended)]
-    have_fired = set(map(seen.cause_of, present))
+    # A rerun names the follower too, but the Run that it repeats may have been pruned.
+    have_fired = {seen.cause_of(run) for run in present if labels.TRIGGER_UID in run.annotations}
+    kept = {(run.name, end_of(run)) for run in present}
     followers = [
         follower
         for follower in seen.of(kinds.PIPELINE_TRIGGER)
-        if (kinds.PIPELINE_TRIGGER.name, follower) not in have_fired
+        if (read_on or (kinds.PIPELINE_TRIGGER.name, follower) not in have_fired)
         and upstream.entry.phase in seen.graph.follows(follower).get(upstream.pipeline, ())
     ]
 
@@ -39,6 +42,8 @@ async def runs_set_off(cluster: Cluster, seen: Snapshot, upstream: RunRow, *, re
 
         def is_wanted(row: RunRow) -> bool:
             entry = row.entry
+            if (entry.name, entry.completion_time) in kept:  # A Run is recorded before it is deleted.
+                return False
             return subject.has(row) and name in (entry.upstreams or ()) and may_follow(entry.creation_time, ended)
 
         return await find_recorded_after(cluster, subject, ended, name, is_wanted, read_on=read_on)

@@ -22,7 +22,7 @@ from onset.explain.work import work_states
 from onset.rules.pools.state import pool_of
 from onset.rules.runs import failures
 from onset.rules.runs.order import in_order
-from onset.rules.runs.properties import event_time, is_from_onset
+from onset.rules.runs.properties import end_of, event_time, is_from_onset
 from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.text import did_you_mean, listed, plural, relative
 
@@ -177,7 +177,8 @@ class _Diagnosis:
         if not (triggers := self._seen.triggers_of(pipeline.name)):
             finding.details.append("No trigger uses it, so it runs only by hand")
         self._add(finding, triggers)
-        if finding.causes and finding.health == "Fine":
+        # It can be failing because of a Schedule's last Run, which a Run by hand doesn't make up for.
+        if finding.causes and (is_valid or finding.health == "Fine"):
             finding.advice = None
 
     def _follow_its_pool(self, finding: Finding, pipeline: Pipeline | None) -> None:
@@ -203,7 +204,7 @@ class _Diagnosis:
         """Explain the Run that will end next, and the last finished Run unless it succeeded."""
         unfinished = [run for run in runs if not run.status.finished and not may_be_in_reserve(run)]
         ended = [run for run in runs if run.status.finished and run.status.reason != Reason.MOVED]
-        latest = max(ended, key=lambda run: (run.created, event_time(run)), default=None)
+        latest = max(ended, key=lambda run: (end_of(run), run.created, event_time(run)), default=None)
         self._add(finding, _holders(unfinished) or in_order(unfinished)[:1])
         if latest and latest.status.phase is not Phase.SUCCEEDED:
             self._add(finding, [latest])

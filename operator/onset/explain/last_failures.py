@@ -82,7 +82,10 @@ def _of_schedules(seen: Snapshot, now: datetime) -> Iterator[LastFailure]:
     for name, schedule in seen.of(kinds.SCHEDULE).items():
         if schedule.readable and not _keeps_failures_open(schedule):
             last = max(ended.get(name, ()), key=end_order, default=None)
-            if failure := _kept(schedule, last) or _pruned(schedule, seen, now):
+            pruned = _time_of_pruned_last_run(schedule, seen, now)
+            if last and pruned and pruned > end_of(last):
+                last = None  # Each phase has its own history, so a failure can outlast later Runs.
+            if failure := _kept(schedule, last) or _pruned(schedule, pruned):
                 yield failure
 
 
@@ -98,12 +101,17 @@ def _kept(schedule: Schedule, run: Run | None) -> LastFailure | None:
     return LastFailure(schedule, schedule.spec.pipeline, run.name, end_of(run), run)
 
 
-def _pruned(schedule: Schedule, seen: Snapshot, now: datetime) -> LastFailure | None:
-    """A success is noted in the Schedule's status before its Run is pruned, unless the Schedule is stalled."""
+def _time_of_pruned_last_run(schedule: Schedule, seen: Snapshot, now: datetime) -> datetime | None:
+    """When the Schedule made its last Run, if that has been pruned."""
     name, made = schedule.status.last_run, schedule.status.last_run_time
-    if not name or not made or name in seen.of(kinds.RUN) or schedule.status.condition("Stalled"):
+    if not name or not made or name in seen.of(kinds.RUN):
         return None
     # A Run that was just made can be in the status before it is in the list of Runs.
-    if now - made < KEEP_AT_LEAST or _has_succeeded_since(schedule, made):
+    return None if now - made < KEEP_AT_LEAST else made
+
+
+def _pruned(schedule: Schedule, made: datetime | None) -> LastFailure | None:
+    """A success is noted in the Schedule's status before its Run is pruned, unless the Schedule is stalled."""
+    if made is None or schedule.status.condition("Stalled") or _has_succeeded_since(schedule, made):
         return None
-    return LastFailure(schedule, schedule.spec.pipeline, name, made, None, has_failed=False)
+    return LastFailure(schedule, schedule.spec.pipeline, schedule.status.last_run or "", made, None, has_failed=False)

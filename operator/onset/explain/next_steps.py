@@ -17,6 +17,7 @@ from onset.explain.target import Target
 from onset.rules.pools.state import pool_of
 from onset.rules.runs.admission import pipeline_blocker
 from onset.rules.runs.properties import is_from_onset, trigger_of
+from onset.rules.waits.cycles import ENDLESS_WAIT
 from onset.rules.waits.marking import must_wait
 from onset.text import listed
 
@@ -27,7 +28,7 @@ _EFFECTS = {ConcurrencyPolicy.SKIP: "be skipped", ConcurrencyPolicy.REPLACE: "st
 
 
 def next_step(resource: AnyResource, reason: str, message: str, seen: Snapshot, target: Target) -> str:
-    usual = _for_its_cause(resource, reason, message, seen) or usual_advice(resource.kind.name, reason, message)
+    usual = _for_its_cause(resource, reason, message) or usual_advice(resource.kind.name, reason, message)
     sentences, remedy = usual.split(". "), None
     is_run = resource.kind is kinds.RUN and resource.readable
     has_no_pods = is_run and resource.status.finished and not seen.may_have_pods(resource)
@@ -51,13 +52,12 @@ def next_step(resource: AnyResource, reason: str, message: str, seen: Snapshot, 
     return text
 
 
-def _for_its_cause(resource: AnyResource, reason: str, message: str, seen: Snapshot) -> str | None:
+def _for_its_cause(resource: AnyResource, reason: str, message: str) -> str | None:
     """The advice for a reason that has several causes, if it isn't the usual one."""
     if not resource.readable:
         return None
-    if reason == Reason.CYCLE and getattr(resource.spec, "wait_for", None):
-        closes_a_cycle = resource.kind is kinds.PIPELINE_TRIGGER and seen.graph.cycle(resource.name)
-        return None if closes_a_cycle else FOR_AN_ENDLESS_WAIT
+    if reason == Reason.CYCLE and message.startswith(ENDLESS_WAIT):
+        return FOR_AN_ENDLESS_WAIT
     if reason == Reason.UPSTREAM_NOT_FOUND and resource.kind.name in kinds.TRIGGERS:
         return upstreams.advice_for_absent(resource, message)
     if reason == Reason.TRIGGER_NOT_FOUND and resource.kind is kinds.RUN and must_wait(resource):

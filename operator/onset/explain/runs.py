@@ -35,12 +35,12 @@ class RunFile:
     store: str | None = None
     """What stands before the path in its URL."""
     size: int | None = None
-    url: str | None = None
-    """The record doesn't have it."""
+    is_literal: bool = False
+    """Whether a ? or # in the path is known to be part of the name."""
 
     @property
     def shown(self) -> str:
-        return shown_path(self.path, self.url or self.store)
+        return self.path if self.is_literal else shown_path(self.path, self.store)
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class RunRow:
     is_open: bool = False
     page_start: datetime | None = None
     """Of its page in the record. A Run that was kept for long is in a page from after its end."""
-    urls: Sequence[str | None] = ()
 
     @property
     def all_files(self) -> list[RunFile]:
         entry = self.entry
-        facts = zip_longest(self.files, entry.sources or (), entry.stores or (), entry.sizes or (), self.urls)
-        return [RunFile(*each) for each in facts if each[0] is not None]
+        facts = zip_longest(self.files, entry.sources or (), entry.stores or (), entry.sizes or ())
+        literal = set(entry.literal_path_indexes or ())
+        return [RunFile(*each, index in literal) for index, each in enumerate(facts) if each[0] is not None]
 
     def files_that(self, test: "FileTest") -> list[RunFile]:
         return list(filter(test.accepts, self.all_files))
@@ -252,8 +252,7 @@ def row_of(run: Run) -> RunRow:
         outputs=run.status.outputs or None,
     )
     kept_as = "Compact" if compact.is_compact(run) else "Run"
-    paths, urls = record.paths_of(run), [file.url for file in run.spec.event.files or ()]
-    return RunRow(run.namespace, run.spec.pipeline, entry, paths, kept_as, failures.is_open(run), urls=urls)
+    return RunRow(run.namespace, run.spec.pipeline, entry, record.paths_of(run), kept_as, failures.is_open(run))
 
 
 async def read_pages(cluster: Cluster, subject: Subject | None, since: datetime | None) -> Pages:

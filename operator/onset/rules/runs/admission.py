@@ -26,6 +26,9 @@ from onset.rules.validation.template import pipeline_problems
 from onset.rules.waits.successes import IndexKey, Known
 from onset.text import quoted
 
+AWAITS_ACCOUNT = "The Job waits for its ServiceAccount"
+"""Starts the status message. The API server's refusals have the same reason, and need other advice."""
+
 
 @dataclass(frozen=True)
 class RunState:

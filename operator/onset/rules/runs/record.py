@@ -19,10 +19,12 @@ from onset.api.base import Json
 from onset.api.kinds import Run
 from onset.api.pipeline import RecordLimits
 from onset.api.record import RecordedRun, RecordSpec
+from onset.api.run import EventFile
 from onset.api.scalars import format_duration, format_time
 from onset.api.stored import FORMAT
 from onset.rules import names
 from onset.rules.files.entry import without_query
+from onset.rules.files.shown_paths import shown_path
 from onset.rules.runs.properties import end_of, event_time
 
 _VALUE_CHARACTERS = 256
@@ -59,6 +61,11 @@ def store_in(url: str, path: str) -> str:
     return cut(without_query(plain.removesuffix(path)))
 
 
+def _has_literal_path(file: EventFile) -> bool:
+    """Whether it has a ? or # that is part of its name."""
+    return without_query(file.path) != file.path and shown_path(file.path, file.url) == file.path
+
+
 def entry_of(run: Run) -> RecordedRun:
     event, status = run.spec.event, run.status
     return RecordedRun(
@@ -75,6 +82,7 @@ def entry_of(run: Run) -> RecordedRun:
         sizes=[file.size for file in event.files or ()] or None,
         sources=[file.source for file in event.files or ()] or None,
         stores=[file.url and store_in(file.url, file.path) for file in event.files or ()] or None,
+        literal_path_indexes=[i for i, file in enumerate(event.files or ()) if _has_literal_path(file)] or None,
         upstreams=[upstream.run for upstream in event.upstreams or ()] or None,
         call=event.call and event.call.id,
         parameters=_cut_values(status.parameters or run.spec.parameters),

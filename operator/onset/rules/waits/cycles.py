@@ -12,6 +12,9 @@ from onset.api.upstream import PIPELINE, UpstreamId
 from onset.rules.instants import SOME_DAY
 from onset.rules.times import render_time, zone_named
 
+ENDLESS_WAIT = "Its waitFor can never end"
+"""Starts the status message. A cycle of PipelineTriggers has the same reason, and needs other advice."""
+
 # A wait that depends on more Pipelines than this isn't checked. It still ends with its timeout.
 _MOST_PIPELINES = 200
 # Each way of rounding this down gives another time.
