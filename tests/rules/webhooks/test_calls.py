@@ -148,6 +148,75 @@ def test_a_call_that_lacks_its_id_is_new(expression, body):
     assert (call.key, call.error) == (SPARE, None)
 
 
+@pytest.mark.parametrize("gap", [{}, {"v": None}, {"v": ""}, {"v": []}, {"v": {}}], ids=str)
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "body.items[*].v",
+        "body.items[].v",
+        "body.items[:2].v",
+        "body.items[?k].v",
+        "body.named.*.v",
+        "body.items[*].[k, v]",
+        "body.items[*].{k: k, v: v}",
+        "[body.shop, body.items[*].[k, v]]",
+        "[body.shop, body.items[1:].v]",
+        "[body.shop, body.items[?v && k == 'b'].k]",
+        "[body.shop, body.last.v]",
+        "[body.shop, body.last.v == 'x']",
+        "[body.shop, !(body.last.v)]",
+        "map(&v, body.items)",
+        "map(&[k, v], body.items)",
+        "to_string(body.items[*].[k, v])",
+        "to_array(body.last.v)",
+        "type(body.last.v)",
+        "body.last.v | to_array(@)",
+        "join('', body.items[*].v)",
+        "length(body.items[*].v)",
+        "sort_by(reverse(body.items), &v)[0].k",
+        "body.last.v == '2' && body.shop",
+        "body.absent || body.items[*].v",
+        "not_null(body.absent, body.items[*].v)",
+    ],
+)
+def test_a_call_that_lacks_any_part_of_its_id_is_new(expression, gap):
+    def call_with(fields):
+        first, last = {"k": "a", "v": "1"}, {"k": "b", **fields}
+        body = {"shop": "s", "items": [first, last], "named": {"a": first, "b": last}, "last": last}
+        return read(body, id=expression)
+
+    whole, lacking = call_with({"v": "2"}), call_with(gap)
+    assert whole.key != SPARE
+    assert (lacking.key, lacking.id, lacking.error) == (SPARE, None, None)
+
+
+@pytest.mark.parametrize(
+    ("expression", "its_id"),
+    [
+        ("body.absent || body.shop", "s"),
+        ("[body.shop, body.absent] || body.shop", "s"),
+        ("[body.shop, body.absent || '']", '["s",""]'),
+        ("[body.shop, not_null(body.absent.id, `[]`)]", '["s",[]]'),
+        ("body.absent | not_null(@, 'x')", "x"),
+        ("body.absent.not_null(id, 'x')", "x"),
+        ("body.items[*].[v || k]", '[[1],["b"]]'),
+        ("map(&not_null(v, k), body.items)", '[1,"b"]'),
+        ("body.items[?v].k", '["a"]'),
+        ("body.items[?!v].k", '["b"]'),
+        ("body.items[?v == `null`].k", '["b"]'),
+        ("body.items[?!(v && k)].k", '["b"]'),
+        ("body.items[?contains([v, k], 'b')].k", '["b"]'),
+        ("body.absent != 'x' && body.shop || 'other'", "s"),
+        ("[body.zero, body.no]", "[0,false]"),
+        ("body.whole", '{"a":1,"b":null}'),
+    ],
+)
+def test_fallbacks_and_conditions_in_an_id_may_read_what_is_missing(expression, its_id):
+    items = [{"k": "a", "v": 1}, {"k": "b"}]
+    body = {"shop": "s", "items": items, "zero": 0, "no": False, "whole": {"a": 1, "b": None}}
+    assert read(body, id=expression).id == its_id
+
+
 def test_a_costly_filter_leaves_the_id_and_the_values():
     call = read({"id": "a", "items": [0] * 100_000}, "body.id", id="body.id", filter="body.items[?@ == `1`]")
     assert (call.id, call.values) == ("a", {"body.id": "a"}) and "200,000 steps" in call.error

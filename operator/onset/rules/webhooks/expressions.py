@@ -18,6 +18,8 @@ _CHAINS = ("subexpression", "index_expression", "pipe", "projection", "filter_pr
 # Only these can give more than they were given.
 _GROWING = ("multi_select_list", "multi_select_dict", "literal")
 _COPYING = ("flatten", "slice", "function_expression")
+# These take a value from the call. An empty literal is meant, as in body.a || ''.
+_READING = ("field", "index", "current", "identity", "projection", "filter_projection", "value_projection")
 _DEEPEST = 100
 _ITEMS_IN_A_STEP = 16
 _CHARACTERS_IN_A_STEP = 64
@@ -112,14 +114,74 @@ class Evaluator(TreeInterpreter):
                 self.spend(_steps_to_copy(each))
 
 
+class _Lacking(Exception):
+    """A part of the id is missing."""
+
+
 class IdEvaluator(Evaluator):
-    """If a part of [body.a, body.b] is missing, so is all of it. Or all calls without that part would be one."""
+    """If any part of an id is missing or empty, the id is null. Or all calls without that part would be one.
+
+    JMESPath drops or hides a null in many ways, so one ends the evaluation, up to the nearest fallback.
+    """
+
+    _in_a_condition = False
+
+    def value_of(self, expression: str, call: dict[str, Any]) -> Any:
+        try:
+            return super().value_of(expression, call)
+        except _Lacking:
+            return None
 
     def visit(self, node: Any, value: Any) -> Any:
+        if node["type"] == "condition":
+            return self._condition(node["children"][0], value)
         result = super().visit(node, value)
-        if node["type"] in ("multi_select_list", "multi_select_dict") and result:
-            return None if None in (result.values() if isinstance(result, dict) else result) else result
+        if not self._in_a_condition and (result is None or (node["type"] in _READING and result in ("", [], {}))):
+            raise _Lacking
         return result
+
+    def visit_filter_projection(self, node: Any, value: Any) -> Any:
+        items, part, condition = node["children"]
+        marked = {"type": "condition", "children": [condition]}
+        return super().visit_filter_projection(node | {"children": [items, part, marked]}, value)
+
+    def visit_and_expression(self, node: Any, value: Any) -> Any:
+        condition, part = node["children"]
+        if is_true(found := self._condition(condition, value)):
+            return self.visit(part, value)
+        return found if self._in_a_condition else None  # Or "false" would be the id of all such calls.
+
+    def visit_or_expression(self, node: Any, value: Any) -> Any:
+        first, fallback = node["children"]
+        return found if is_true(found := self._or_null(first, value)) else self.visit(fallback, value)
+
+    def visit_function_expression(self, node: Any, value: Any) -> Any:
+        if node["value"] != "not_null":
+            return super().visit_function_expression(node, value)
+        choices = (self._or_null(child, value) for child in node["children"])
+        return next((found for found in choices if found is not None), None)
+
+    def visit_pipe(self, node: Any, value: Any) -> Any:
+        """A later step may have the fallback, as in body.a | not_null(@, 'none')."""
+        for child in node["children"]:
+            value = self._or_null(child, value)
+        return value
+
+    visit_subexpression = visit_pipe
+
+    def _or_null(self, node: _Node, value: Any) -> Any:
+        try:
+            return self.visit(node, value)
+        except _Lacking:
+            return None
+
+    def _condition(self, node: _Node, value: Any) -> Any:
+        """A condition only chooses the parts, so it may ask about what is missing."""
+        before, self._in_a_condition = self._in_a_condition, True
+        try:
+            return self.visit(node, value)
+        finally:
+            self._in_a_condition = before
 
 
 class _Functions(Functions):
