@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -6,6 +7,7 @@ from onset.api import kinds, labels
 from onset.api.pipeline import RecordLimits
 from onset.api.problems import Invalid, parse
 from onset.rules.runs import compact, failures, record
+from onset.rules.runs.properties import first_failure_of
 from tests.builders import at, finished, stamp, stored
 
 LIMITS = RecordLimits()
@@ -117,6 +119,14 @@ def test_a_compact_failure_comes_back_whole_and_a_page_has_one_origin():
 
     assert (first.spec, first.status, first.created, last.name) == (run.spec, run.status, run.created, "c")
     assert compact.is_compact(first) and not compact.is_compact(run)
+
+
+def test_a_compact_rerun_keeps_the_time_of_the_first_failure():
+    rerun = replace(failure("a"), annotations={labels.REPLAY: stamp("09:30")})
+
+    (copy,) = compact.runs_in(stored(kinds.RECORD, compact.new_page([rerun])))
+
+    assert first_failure_of(copy) == at("09:30")
 
 
 @pytest.mark.parametrize(("chosen", "words"), [("", 0), ("b", 1), ("ac", 2), ("abc", 1)])

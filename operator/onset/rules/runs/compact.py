@@ -33,6 +33,7 @@ _KEPT_ANNOTATIONS = (
     labels.MOVED_FROM,
     labels.BACKFILL,
     labels.WAIT_FOR,
+    labels.REPLAY,
 )
 
 
