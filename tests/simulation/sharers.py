@@ -147,7 +147,7 @@ def audit_sharers(tenant):
         if _pool_of(attempt):
             _audit_hours(tenant, attempt)
             _audit_limit(tenant, attempt, beside)
-        _audit_exclusion(attempt, specs, [other for other in beside if other.pipeline == attempt.pipeline])
+        _audit_exclusion(tenant, attempt, specs, [other for other in beside if other.pipeline == attempt.pipeline])
         _audit_order(tenant, attempt, attempts)
     _audit_idleness(tenant, attempts)
     status = space.status(kinds.POOL, "db")
@@ -160,8 +160,8 @@ def _pool_of(attempt):
     return attempt.job["metadata"]["labels"].get(labels.POOL)
 
 
-def _pipeline_specs(tenant, attempt, decided):
-    since, until = decided - _DECIDING, attempt.asked[-1]
+def _pipeline_specs(tenant, attempt, decided, until=None):
+    since, until = decided - _DECIDING, until or attempt.asked[-1]
     specs = tenant.chronicle.specs_in_mind(tenant.space, kinds.PIPELINE, attempt.pipeline, since, until)
     return list(filter(None, specs))
 
@@ -181,11 +181,13 @@ def _audit_limit(tenant, attempt, beside):
     assert len(others) < limit, f"the Pool was over its limit of {limit}: {attempt.name} joined {others}"
 
 
-def _audit_exclusion(attempt, specs, beside):
+def _audit_exclusion(tenant, attempt, specs, beside):
     # Only a Pool records a start before it is asked for. Without one, a new leader can give the slot to another Run.
     together = (attempt, *beside)
     if all(map(_pool_of, together)) or not any(each.outlived_its_leader for each in together):
         assert len(beside) < specs[0]["maxActive"], f"{attempt.pipeline} ran too many at once with {attempt.name}"
+    # While a request is under way, an edit of the key can let another Run start.
+    specs = _pipeline_specs(tenant, attempt, attempt.asked[0], until=attempt.began)
     rivals = [[other.name for other in beside if _share_a_key(spec, attempt.run, other.run)] for spec in specs]
     assert not all(rivals), f"a key was held twice: by {attempt.name} and {rivals[-1]}"
 

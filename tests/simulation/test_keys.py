@@ -17,10 +17,14 @@ def keyed(world, **spec):
     world.apply(kinds.PIPELINE, "load", **spec)
 
 
+def add_run(world, name, **spec):
+    """It is for the customer that is its first letter."""
+    world.apply(kinds.RUN, name, pipeline="load", parameters={"customer": name[0]}, **spec)
+
+
 async def arrive(world, *names, **spec):
-    """Each is for the customer that is its first letter."""
     for name in names:
-        world.apply(kinds.RUN, name, pipeline="load", parameters={"customer": name[0]}, **spec)
+        add_run(world, name, **spec)
         await asyncio.sleep(1)
 
 
@@ -158,21 +162,26 @@ async def test_an_undeclared_key_stalls_the_pipeline_and_its_runs_wait(world):
     assert (started(world), world.node.most_at_once["load"]) == (["a1", "a2"], 1)
 
 
+def lose_the_leader_as_it_asks_for_a_job(world, then=lambda: None):
+    """The request lands a minute later."""
+
+    def admit(plural, request):
+        if plural == "jobs" and request.method == "POST" and "dryRun" not in request.query:
+            world.server.admit = lambda *_: None
+            asyncio.get_running_loop().call_later(60, world.processes[0].link._land, request)
+            world.processes[0].kill()
+            then()
+            raise ApiError(0, "no answer")
+
+    world.server.admit = admit
+
+
 @simulated
 async def test_in_a_pool_a_new_leader_keeps_the_key_of_a_job_that_may_land_late(world):
     world.apply(kinds.POOL, "db", maxActive=5)
     keyed(world, pool="db")
     world.node.seconds = lambda job: 100
-
-    def lose_the_leader(plural, request):
-        if plural == "jobs" and request.method == "POST" and "dryRun" not in request.query:
-            world.server.admit = lambda *_: None
-            asyncio.get_running_loop().call_later(60, world.processes[0].link._land, request)
-            world.processes[0].kill()
-            world.apply(kinds.RUN, "a-urgent", pipeline="load", parameters={"customer": "a"}, priority=9)
-            raise ApiError(0, "no answer")
-
-    world.server.admit = lose_the_leader
+    lose_the_leader_as_it_asks_for_a_job(world, then=lambda: add_run(world, "a-urgent", priority=9))
     async with world.running(sensors=0):
         await arrive(world, "a1")
         await asyncio.sleep(200)
@@ -183,16 +192,7 @@ async def test_in_a_pool_a_new_leader_keeps_the_key_of_a_job_that_may_land_late(
 async def test_a_new_leader_keeps_the_key_of_a_job_that_lands_late(world):
     keyed(world)
     world.node.seconds = lambda job: 100
-
-    def lose_the_leader(plural, request):
-        if plural == "jobs" and request.method == "POST" and "dryRun" not in request.query:
-            world.server.admit = lambda *_: None
-            asyncio.get_running_loop().call_later(60, world.processes[0].link._land, request)
-            world.processes[0].kill()
-            world.apply(kinds.RUN, "a-urgent", pipeline="load", parameters={"customer": "a"}, priority=1)
-            raise ApiError(0, "no answer")
-
-    world.server.admit = lose_the_leader
+    lose_the_leader_as_it_asks_for_a_job(world, then=lambda: add_run(world, "a-urgent", priority=1))
     world.apply(kinds.RUN, "a1", pipeline="load", parameters={"customer": "a"})
     async with world.running(sensors=0):
         await asyncio.sleep(300)
@@ -236,21 +236,71 @@ async def test_a_replaced_run_keeps_its_key_while_its_job_may_land_late(world, n
     world.apply(kinds.POOL, "db", maxActive=5)
     keyed(world, concurrencyPolicy="Replace", **({"pool": pool} if pool else {}))
     world.node.seconds = lambda job: 100
-
-    def lose_the_leader(plural, request):
-        if plural == "jobs" and request.method == "POST" and "dryRun" not in request.query:
-            world.server.admit = lambda *_: None
-            asyncio.get_running_loop().call_later(60, world.processes[0].link._land, request)
-            world.processes[0].kill()
-            raise ApiError(0, "no answer")
-
-    world.server.admit = lose_the_leader
+    lose_the_leader_as_it_asks_for_a_job(world)
     async with world.running(sensors=0):
         await arrive(world, "a1")
         await asyncio.sleep(next_comes_after)
         await arrive(world, "a2")
         await asyncio.sleep(300)
     assert (reasons(world, "a1", "a2"), world.node.most_at_once["load"]) == (["Replaced", "Completed"], 1)
+
+
+@simulated
+async def test_a_run_whose_job_may_land_late_is_not_skipped_for_those_that_overtake_it(world):
+    keyed(world, concurrencyPolicy="Skip")
+    world.node.seconds = lambda job: 100
+    lose_the_leader_as_it_asks_for_a_job(world)
+    async with world.running(sensors=0):
+        await arrive(world, "a1")
+        await arrive(world, "a-urgent", "a-urgent-too", priority=1)
+        await asyncio.sleep(400)
+    assert (reasons(world, "a1"), world.node.most_at_once["load"]) == (["Completed"], 1)
+
+
+@pytest.mark.parametrize("is_overtaken", [False, True])
+@simulated
+async def test_a_refusal_does_not_free_a_key_while_an_earlier_request_may_land(world, is_overtaken):
+    keyed(world)
+    world.node.seconds = lambda job: 100
+    requests = []
+
+    def lose_one_and_refuse_the_rest(plural, request):
+        if plural == "jobs" and request.method == "POST" and "dryRun" not in request.query:
+            requests.append(request)
+            raise ApiError(403, "exceeded quota") if requests[1:] else ApiError(0, "no answer")
+
+    world.server.admit = lose_one_and_refuse_the_rest
+    async with world.running(sensors=0):
+        await asyncio.sleep(200)
+        await arrive(world, "a1")
+        await asyncio.sleep(25)
+        await arrive(world, "a2", priority=int(is_overtaken))
+        world.server.admit = lambda *_: None
+        await asyncio.sleep(30)
+        assert started(world) == ([] if is_overtaken else ["a1"])
+        if is_overtaken:
+            world.processes[0].link._land(requests[0])
+        await asyncio.sleep(300)
+    assert (started(world), world.node.most_at_once["load"]) == (["a1", "a2"], 1)
+
+
+@pytest.mark.parametrize("hitch", ["restart", "suspension"])
+@simulated
+async def test_replace_goes_on_replacing_after_runs_have_had_to_queue(world, hitch):
+    keyed(world, concurrencyPolicy="Replace", suspend=hitch == "suspension")
+    world.node.seconds = lambda job: 1000
+    queued = [f"a{number}" for number in range(40)]
+    async with world.running(sensors=0):
+        await asyncio.sleep(5)
+        if hitch == "restart":
+            world.processes[0].kill()
+        await arrive(world, *queued)
+        world.edit(kinds.PIPELINE, "load", suspend=False)
+        await asyncio.sleep(200)
+        await arrive(world, "a-newest")
+        await asyncio.sleep(30)
+        assert set(reasons(world, *queued)) == {"Replaced"}
+        assert (reasons(world, "a-newest"), world.node.most_at_once["load"]) == (["Started"], 1)
 
 
 @simulated

@@ -62,16 +62,20 @@ def _key_turns(context: Context, key: Key, waiting: Sequence[Run]) -> dict[str, 
         if place := queue.place_by_key(run.uid):
             its_key, ahead = place
             is_taken, replaceable = slots.has_key(its_key), slots.replaceable_with(its_key)
-            doubt = latest(_doubt_about(context, queue, run), None if is_taken else abandoned().get(its_key))
+            rivals = {} if is_taken else abandoned().get(its_key, {})
+            landings = (until for uid, until in rivals.items() if uid != run.uid)
+            doubt = latest(_doubt_about(context, queue, run), *landings)
             turns[run.uid] = KeyTurn(its_key, ahead, is_taken, replaceable, doubt)
     return turns
 
 
-def _abandoned_keys(context: Context, key: Key) -> dict[str | None, datetime]:
-    """Stopping a Run can't call back the request for its Job, so its key isn't free until that can no longer land."""
+def _abandoned_keys(context: Context, key: Key) -> dict[str | None, dict[str, datetime]]:
+    """By key and Run UID. A request for a Job can't be called back, so its key isn't free while it may still land."""
     pipeline = context.cache.get(kinds.PIPELINE, key.namespace, key.name)
-    runs = sorted(context.job_requests.abandoned(key.namespace, key.name), key=lambda each: each[1])
-    return {key_in_use(run, pipeline): until for run, until in runs}
+    found: dict[str | None, dict[str, datetime]] = {}
+    for run, until in context.job_requests.abandoned(key.namespace, key.name):
+        found.setdefault(key_in_use(run, pipeline), {})[run.uid] = until
+    return found
 
 
 def _doubt_about(context: Context, queue: RunQueue, run: Run) -> datetime | None:

@@ -16,7 +16,7 @@ from onset.kube.transport import ApiError, Withdrawn
 from onset.rules.manifests import download
 from onset.rules.manifests.job import Inputs, job_for
 from onset.rules.runs import admission
-from onset.rules.runs.admission import RunState, fails, waits
+from onset.rules.runs.admission import AWAITS_ACCOUNT, RunState, fails, waits
 from onset.rules.runs.decision import Decision
 from onset.rules.runs.run_queue import STARTS_IN_A_PASS, RunQueue
 from onset.rules.runs.sharing import BEHIND_A_REFUSAL
@@ -78,7 +78,7 @@ async def _add_pull_secrets(context: Context, run: Run, manifest: Json) -> RunSt
         # A Job's template can't change, so it would never get the pull secrets of an account that comes later.
         account = await context.client.get_json(kinds.SERVICE_ACCOUNT, run.namespace, name)
         if account is None and not context.job_requests.is_unanswered(run):
-            return waits(Reason.JOB_REFUSED, f"The Job waits for its ServiceAccount {name}, which doesn't exist")
+            return waits(Reason.JOB_REFUSED, f"{AWAITS_ACCOUNT} {name}, which doesn't exist")
         download.add_pull_secrets(pod, (account or {}).get("imagePullSecrets") or [], context.image)
     return None
 
@@ -109,7 +109,7 @@ async def _create_job(
             raise
         # Admission comes before the check for a taken name, so a refusal doesn't mean that an earlier try failed.
         existing = await context.client.get(kinds.JOB, run.namespace, manifest["metadata"]["name"])
-        context.job_requests.answered(run)
+        context.job_requests.refused(run)
         queue.release_key(run.uid)
         if existing and run.owns(existing):
             return None

@@ -141,7 +141,7 @@ class JobRequests:
         return until if until and self._clock() < until else None
 
     def abandoned(self, namespace: str, pipeline: str) -> list[tuple[Run, datetime]]:
-        """The Runs that have ended without a Job, each with the time until which a late request may still create it."""
+        """The Runs that ended or were refused, each with the time until which a late request may create its Job."""
         now, runs = self._clock(), self._abandoned.get((namespace, pipeline), {})
         return [(run, until) for run, until in runs.values() if now < until]
 
@@ -164,6 +164,11 @@ class JobRequests:
             if not self._unanswered_in[where]:
                 del self._unanswered_in[where]
 
+    def refused(self, run: Run) -> None:
+        self.answered(run)
+        if run.uid in self._timed_out:  # The answer says nothing about that earlier request.
+            self._abandon(run, self._may_land_until[run.uid])
+
     def timed_out(self, run: Run) -> None:
         self._timed_out.add(run.uid)
         self._may_land_until[run.uid] = self._clock() + KEEP_AT_LEAST
@@ -184,8 +189,10 @@ class JobRequests:
             and status.finished
             and not (status.job or status.successor or status.reason == Reason.BUSY)
         ):
-            until = min(until, end_of(run) + KEEP_AT_LEAST)
-            self._abandoned.setdefault((run.namespace, run.spec.pipeline), {})[run.uid] = run, until
+            self._abandon(run, min(until, end_of(run) + KEEP_AT_LEAST))
+
+    def _abandon(self, run: Run, until: datetime) -> None:
+        self._abandoned.setdefault((run.namespace, run.spec.pipeline), {})[run.uid] = run, until
 
     def _forget_abandoned(self, run: Run) -> None:
         where = (run.namespace, run.spec.pipeline)
@@ -206,10 +213,10 @@ class JobRequests:
         if gone:
             self._may_land_until.pop(run.uid, None)
             self._timed_out.discard(run.uid)
-            if run.readable:
-                self._forget_abandoned(run)
-        else:
+        if not (gone or run.status.job):
             self._note_if_abandoned(run)
+        elif run.readable:
+            self._forget_abandoned(run)
 
     def _on_job(self, job: Job, *, gone: bool) -> None:
         run = self._cache.get(kinds.RUN, job.namespace, job.owner.name) if job.owner else None

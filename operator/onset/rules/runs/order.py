@@ -35,6 +35,11 @@ def in_order(runs: Iterable[Run]) -> list[Run]:
     return sorted(runs, key=rank)
 
 
+def came_before(run: Run, other: Run) -> bool:
+    """Times are whole seconds. In a tie, the Run that `other` overtakes may have come first."""
+    return (run.created, run.spec.priority) < (other.created, other.spec.priority)
+
+
 def always_queues(run: Run) -> bool:
     """Whether the Run has waited for another reason, or is one part of a set that Onset split.
 
@@ -42,6 +47,12 @@ def always_queues(run: Run) -> bool:
     """
     was_held = run.status.phase is Phase.WAITING and run.status.reason != Reason.REPLACING
     return was_held or labels.MOVED_FROM in run.annotations or run.spec.event.part is not None
+
+
+def may_be_replaced(run: Run) -> bool:
+    """Whether it waits only for its turn. The parts of a set, and Runs that have moved, never replace one another."""
+    is_spared = run.spec.event.part is not None or labels.MOVED_FROM in run.annotations
+    return run.status.reason in (Reason.QUEUED, Reason.POOL_FULL, Reason.AWAITING_KEY) and not is_spared
 
 
 def is_held(run: Run) -> bool:

@@ -19,7 +19,7 @@ from onset.rules.files.lockout import Download
 from onset.rules.runs import gate
 from onset.rules.runs.admission import RunState
 from onset.rules.runs.keys import KeyLines
-from onset.rules.runs.order import Place, always_queues, rank
+from onset.rules.runs.order import Place, always_queues, came_before, may_be_replaced, rank
 from onset.rules.schedules.reserve import may_be_in_reserve
 from onset.rules.sorted_set import SortedSet
 from onset.rules.waits.marking import must_wait
@@ -53,6 +53,7 @@ class RunQueue:
         self._unjudged: set[str] = set()
         """The Runs that are in line only until the gate has looked at their conditions."""
         self._placed: set[str] = set()
+        self._replaceable: set[str] = set()
         self._keys = KeyLines()
         self._keys_once_taken: set[str] = set()
         self._next_with_key: dict[str, str] = {}
@@ -103,6 +104,8 @@ class RunQueue:
             self._fresh.add(run.uid)
         if run.status.reason == Reason.POOL_FULL:
             self._placed.add(run.uid)
+        if may_be_replaced(run):
+            self._replaceable.add(run.uid)
         if may_be_in_reserve(run):
             self._reserved.add(run.uid)
         if gate.is_latest_only(run):
@@ -182,9 +185,7 @@ class RunQueue:
             or self._keys.is_claimed(key)
         ):
             return []
-        came = (run.created, run.spec.priority)
-        others = map(self._runs.__getitem__, self._keys.members(key))
-        return [other.uid for other in others if (other.created, other.spec.priority) < came]
+        return [other for other in self._keys.members(key) if came_before(self._runs[other], run)]
 
     def is_in_line(self, uid: str) -> bool:
         key = self._keys.key_of(uid)
@@ -247,6 +248,9 @@ class RunQueue:
         if policy in (ConcurrencyPolicy.SKIP, ConcurrencyPolicy.REPLACE) and (fresh := uids & self._fresh):
             # A new Run is judged against the first with its key, or against those that lack only the Pool.
             uids.update(self._placed, filter(None, map(self._first_with_key_of, fresh)))
+            if policy is ConcurrencyPolicy.REPLACE:
+                for key in filter(None, set(map(self._keys.key_of, fresh))):
+                    uids |= self._replaceable.intersection(self._keys.members(key))
         for schedule in {_schedule_id(self._runs[uid]) for uid in uids} & self._latest_only.keys():
             uids |= self._latest_only[schedule]
         places = sorted(self._places[uid] for uid in uids)
@@ -272,6 +276,7 @@ class RunQueue:
         self._stopped.pop(run.uid, None)
         self._fresh.discard(run.uid)
         self._placed.discard(run.uid)
+        self._replaceable.discard(run.uid)
         self._reserved.discard(run.uid)
         siblings = self._latest_only.get(_schedule_id(run), set())
         siblings.discard(run.uid)

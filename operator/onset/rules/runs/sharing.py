@@ -7,12 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from onset.api import labels
 from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
 from onset.api.reasons import Reason
 from onset.api.run import Phase
-from onset.rules.instants import latest
 from onset.rules.manifests.job import Inputs
 from onset.rules.pools import state as pools
 from onset.rules.runs import admission
@@ -20,7 +18,7 @@ from onset.rules.runs.admission import GateFacts, RunState, skips, waits
 from onset.rules.runs.attempts import Cause
 from onset.rules.runs.decision import Decision
 from onset.rules.runs.keys import key_of
-from onset.rules.runs.order import age, always_queues
+from onset.rules.runs.order import age, always_queues, came_before, may_be_replaced
 from onset.rules.runs.slots import Occupancy, free_slots
 from onset.rules.waits import conditions
 from onset.text import listed, plural
@@ -129,7 +127,7 @@ class Sharing:
         chosen = None
         for run in group:
             turn = self._facts.key_turns[run.uid]
-            is_busy = turn.is_taken or run is not group[0]
+            is_busy = turn.is_taken or not (run is group[0] or self._may_get_a_late_job(run, group[0]))
             if turn.has_come:
                 chosen = run
             elif is_busy and self._policy is ConcurrencyPolicy.SKIP and not always_queues(run):
@@ -139,6 +137,11 @@ class Sharing:
                 self._set(run, self._lacking_key(run))
         return chosen
 
+    def _may_get_a_late_job(self, run: Run, first: Run) -> bool:
+        """Whether the last leader may have asked for its Job before `first` overtook it."""
+        until = self._facts.late_jobs.get(run.uid)
+        return until is not None and self._now < until and came_before(run, first)
+
     def _replace_within(self, group: Sequence[Run]) -> Run | None:
         if not (fresh := sorted((run for run in group if not always_queues(run)), key=age)):
             return self._queue_or_skip_within(group)
@@ -147,7 +150,7 @@ class Sharing:
             self._set(newest, _REPLACING)  # It can't be told yet whether that Run has a Job to end.
             return self._queue_or_skip_within([run for run in group if run is not newest])
         cause = Cause(Reason.REPLACED, f"Replaced by Run {newest.name}")
-        outdated = [run for run in group if run is not newest and (run in fresh or _may_be_replaced(run))]
+        outdated = [run for run in group if run is not newest and (run in fresh or may_be_replaced(run))]
         for run in outdated:
             self._set(run, RunState(Phase.STOPPED, cause))
         if turn.ahead > sum(run in outdated for run in group[: group.index(newest)]):
@@ -156,13 +159,10 @@ class Sharing:
             if run is not newest and run not in outdated:
                 self._set(run, self._lacking_key(run))
         self._decision.replace += [(run, cause) for run in turn.replaceable]
-        if turn.is_taken:
-            self._set(newest, _REPLACING)
-        elif (until := latest(*(self._facts.late_jobs.get(run.uid) for run in outdated))) and self._now < until:
-            self._set(newest, _IN_DOUBT)  # The last leader may have asked for the Job of a Run that it replaces.
-            self._decision.wake(newest, until)
-        else:
+        if not (turn.is_taken or outdated):
             return newest
+        # Those end first. Then it shows whether a late request may still give one of them a Job.
+        self._set(newest, _REPLACING)
         return None
 
     def _make_way(self, able: list[Run]) -> list[Run]:
@@ -170,7 +170,7 @@ class Sharing:
         if all(map(always_queues, able)):
             return able
         # A Run that lacks only the Pool has taken one of the Pipeline's places.
-        placed = (run for run in able if run.status.reason == Reason.POOL_FULL and _may_be_replaced(run))
+        placed = (run for run in able if run.status.reason == Reason.POOL_FULL and may_be_replaced(run))
         rivals = sorted([*placed, *(run for run in able if not always_queues(run))], key=age)
         slots, going = self._pipeline.spec.max_active, sorted(self._taken.replaceable, key=age)
         cause = Cause(Reason.REPLACED, f"Replaced by Run {rivals[-1].name}")
@@ -221,9 +221,3 @@ class Sharing:
         # Under Skip and Replace, only the Runs that have one of the Pipeline's places say so.
         has_room = self._free > len(self._decision.start)
         return has_room and self._policy_for_slots is ConcurrencyPolicy.QUEUE
-
-
-def _may_be_replaced(run: Run) -> bool:
-    """Whether it waits only for a slot. The parts of a set, and Runs that have moved, never replace one another."""
-    is_spared = run.spec.event.part is not None or labels.MOVED_FROM in run.annotations
-    return run.status.reason in _WAITS_FOR_A_SLOT and not is_spared
