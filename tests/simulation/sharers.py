@@ -237,7 +237,7 @@ def _waiting_at(tenant, second):
 
 def _is_stopped(tenant, run, second):
     now = tenant.chronicle.at(tenant.space, kinds.RUN, run["metadata"]["name"], second)
-    return now is None or now["spec"].get("stop")
+    return now is None or now["spec"].get("stop") or now["status"]["reason"] == "Replaced"
 
 
 def _rank(run):

@@ -304,6 +304,19 @@ async def test_replace_goes_on_replacing_after_runs_have_had_to_queue(world, hit
 
 
 @simulated
+async def test_replace_spares_a_queued_run_for_a_newer_event(world):
+    keyed(world, concurrencyPolicy="Replace", suspend=True)
+    world.node.seconds = lambda job: 100
+    async with world.running(sensors=0):
+        await arrive(world, "a1", "a2")
+        world.edit(kinds.PIPELINE, "load", suspend=False)
+        await asyncio.sleep(5)
+        await arrive(world, "a-last-year", event={"time": "2026-03-01T09:00:00Z"})
+        await asyncio.sleep(300)
+    assert reasons(world, "a1", "a-last-year", "a2") == ["Replaced", "Completed", "Completed"]
+
+
+@simulated
 async def test_a_pipeline_rename_does_not_run_one_key_twice_at_once(world):
     keyed(world)
     world.node.seconds = lambda job: 1000

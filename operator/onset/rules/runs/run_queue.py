@@ -241,22 +241,29 @@ class RunQueue:
                 self.review([uid])
         head = frozenset(self._first_few(self._in_line, min(max(free, 0), STARTS_IN_A_PASS)))
         may_start = head | {uid for uid in first if uid in self._runs}
-        if policy is ConcurrencyPolicy.REPLACE:  # There the newest Runs get the slots.
-            may_start |= self._fresh
         stopped = itertools.islice(self._stopped, REVIEWS_IN_A_PASS)
         uids = {*may_start, *stopped, *self._first_few(self._up_for_review, REVIEWS_IN_A_PASS)}
+        if policy is ConcurrencyPolicy.REPLACE:  # There the newest Runs get the slots.
+            may_start |= self._fresh
+            for key in {None, *map(self._keys.key_of, uids)}:
+                uids.update(self._rivals_for(key))
         if policy in (ConcurrencyPolicy.SKIP, ConcurrencyPolicy.REPLACE) and (fresh := uids & self._fresh):
             # A new Run is judged against the first with its key, or against those that lack only the Pool.
             uids.update(self._placed, filter(None, map(self._first_with_key_of, fresh)))
-            if policy is ConcurrencyPolicy.REPLACE:
-                for key in filter(None, set(map(self._keys.key_of, fresh))):
-                    uids |= self._replaceable.intersection(self._keys.members(key))
         for schedule in {_schedule_id(self._runs[uid]) for uid in uids} & self._latest_only.keys():
             uids |= self._latest_only[schedule]
         places = sorted(self._places[uid] for uid in uids)
         for place in places:
             self._up_for_review.discard(place)
         return Turn([self._runs[uid] for *_, uid in places], head, may_start)
+
+    def _rivals_for(self, key: str | None) -> list[str]:
+        """The Runs with that key that have just arrived, and the first few that those may replace."""
+        if key is None:
+            return [uid for uid in self._fresh if self._keys.key_of(uid) is None]
+        members = self._keys.members(key) if self._fresh else ()
+        fresh = [uid for uid in members if uid in self._fresh]
+        return fresh and fresh + [uid for uid in members if uid in self._replaceable][:REVIEWS_IN_A_PASS]
 
     def _first_with_key_of(self, uid: str) -> str | None:
         key = self._keys.key_of(uid)

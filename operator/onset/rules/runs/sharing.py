@@ -146,24 +146,26 @@ class Sharing:
         if not (fresh := sorted((run for run in group if not always_queues(run)), key=age)):
             return self._queue_or_skip_within(group)
         newest, turn = fresh[-1], self._facts.key_turns[fresh[-1].uid]
-        if any(run.uid in self._unanswered for run in group if run is not newest):
+        others = [run for run in group if run is not newest]
+        if any(run.uid in self._unanswered for run in others):
             self._set(newest, _REPLACING)  # It can't be told yet whether that Run has a Job to end.
-            return self._queue_or_skip_within([run for run in group if run is not newest])
+            return self._queue_or_skip_within(others)
         cause = Cause(Reason.REPLACED, f"Replaced by Run {newest.name}")
-        outdated = [run for run in group if run is not newest and (run in fresh or may_be_replaced(run))]
-        for run in outdated:
-            self._set(run, RunState(Phase.STOPPED, cause))
-        if turn.ahead > sum(run in outdated for run in group[: group.index(newest)]):
-            return self._queue_or_skip_within([run for run in group if run not in outdated])
-        for run in group:
-            if run is not newest and run not in outdated:
-                self._set(run, self._lacking_key(run))
+        if outdated := [run for run in others if run in fresh or (may_be_replaced(run) and age(run) <= age(newest))]:
+            for run in outdated:
+                self._set(run, RunState(Phase.STOPPED, cause))
+            # Once those have ended, it shows who is still ahead, and whether one of them may get a late Job.
+            self._set(newest, _REPLACING)
+            self._decision.wake(newest, self._now)
+            return self._queue_or_skip_within([run for run in others if run not in outdated])
+        if turn.ahead:
+            return self._queue_or_skip_within(group)
+        for run in others:
+            self._set(run, self._lacking_key(run))
         self._decision.replace += [(run, cause) for run in turn.replaceable]
-        if not (turn.is_taken or outdated):
-            return newest
-        # Those end first. Then it shows whether a late request may still give one of them a Job.
-        self._set(newest, _REPLACING)
-        return None
+        if turn.is_taken:
+            self._set(newest, _REPLACING)
+        return None if turn.is_taken else newest
 
     def _make_way(self, able: list[Run]) -> list[Run]:
         """Stop the oldest Runs so that the newest fit. Returns the others, in the order that they get a slot."""
