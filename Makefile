@@ -41,9 +41,8 @@ check: $(VENV) ## Lint, check types and run the quick tests; needs no cluster an
 test: $(VENV) ## Run every check, the tests against real servers, the demo and the cluster scenarios
 	e2e/install $(CLUSTER) $(IMAGE) servers browser
 	@$(MAKE) --no-print-directory check CHECK_OPTIONS='--ignore tests/simulation'
-	$(BIN)/python -m pytest tests -n 2 -m servers --ignore tests/stores
-	$(if $(IMAGE),e2e/build-image)
-	e2e/test-stores $(if $(IMAGE),dist/image.tar)
+	e2e/together '$(BIN)/python -m pytest tests -n 2 -m servers --ignore tests/stores -p no:cacheprovider' \
+		'$(if $(IMAGE),e2e/build-image &&) e2e/test-stores $(if $(IMAGE),dist/image.tar)'
 	e2e/with-cluster e2e/scenarios nice $(BIN)/python -m pytest tests/simulation -m "not exhaustive" -q -p no:cacheprovider
 
 simulate: $(VENV) ## Run the fault simulation on many seeds (SEEDS=200), or 100,000 events under 1,000 kills (LONG=1)
