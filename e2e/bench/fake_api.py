@@ -66,7 +66,8 @@ class FakeCluster(Simulation):
             return web.json_response(self._handle(request))
         except ApiError as error:
             reason = "AlreadyExists" if isinstance(error, AlreadyExists) else ""
-            return web.json_response({"kind": "Status", "reason": reason, "message": str(error)}, status=error.status)
+            status = {"kind": "Status", "reason": reason, "message": str(error), "details": {"name": steps[-1]}}
+            return web.json_response(status, status=error.status)
 
     def _handle(self, request):
         if request.method != "GET":

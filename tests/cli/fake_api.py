@@ -48,7 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
             items = [each for each in items if len(steps) < 3 or each["metadata"]["namespace"] == steps[1]]
             return self._reply(200, {"metadata": {}, "items": items})
         if stored is None:
-            return self._reply(404, {"message": "not found"})
+            return self._reply(404, {"message": "not found", "details": {"name": name}})
         if "dryRun" in url.query:
             return self._reply(200, stored)
         if self.command == "DELETE":

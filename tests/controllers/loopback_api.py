@@ -134,7 +134,7 @@ class _Handler(BaseHTTPRequestHandler):
             return 201, api.put(call.kind, given | {"metadata": given["metadata"] | made})
         stored = api.objects.get((call.kind, call.namespace, name))
         if stored is None:
-            return 404, _status(404)
+            return 404, _status(404) | {"details": {"name": name}}
         if call.verb != "PUT":  # A patch or a deletion is only recorded.
             return 200, stored
         if given["metadata"]["resourceVersion"] != stored["metadata"]["resourceVersion"]:

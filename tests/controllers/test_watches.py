@@ -16,7 +16,7 @@ from onset.kube import lease
 from onset.kube.cache import Cache
 from onset.kube.client import Client
 from onset.kube.login import Login, NoCluster
-from onset.kube.transport import HttpTransport
+from onset.kube.transport import HttpTransport, NotServed
 from onset.rules.manifests.pods import Image
 from tests.builders import body
 from tests.controllers import loopback_api
@@ -380,6 +380,37 @@ async def test_a_kind_that_a_starting_api_server_does_not_offer_yet_is_watched_s
         await until(lambda: any(api.open_watches.values()))
         api.kinds[PIPELINE.api_version, PIPELINE.plural] = PIPELINE
         await until(lambda: informer.synced.is_set() and all_watched(api))
+        assert holds(cache, "data/a")
+
+
+async def test_watching_starts_again_if_a_starting_api_server_offers_nothing_yet(api, monkeypatch):
+    monkeypatch.setattr(watches, "_DISCOVERY_SECONDS", 0.5)
+    monkeypatch.setattr(watches, "_ALL_KINDS_SECONDS", 0.5)
+    asked, offered = [], loopback_api.discovery
+
+    def offer_no_namespaces_at_first(kinds, root, api_version):
+        asked.append(api_version)
+        answer = offered(kinds, root, api_version)
+        return answer | {"resources": []} if asked.count("v1") == 1 and api_version == "v1" else answer
+
+    monkeypatch.setattr(loopback_api, "discovery", offer_no_namespaces_at_first)
+    async with running(api) as (informer, _):
+        assert (informer.synced.is_set(), asked.count("v1")) == (True, 2)
+
+
+@pytest.mark.parametrize("write", ["refresh", "status", "delete"])
+async def test_a_404_that_names_no_object_does_not_bury_a_live_one(api, write):
+    put_all(api, "a")
+    async with running(api) as (informer, cache):
+        client, pipeline = informer._lists._client, cache.get(PIPELINE, "data", "a")
+        api.refusals.update({(verb, PIPELINE): 404 for verb in ("get", "PUT", "DELETE")})
+        attempts = {
+            "refresh": lambda: client.refresh(PIPELINE, "data", "a"),
+            "status": lambda: client.replace_status(pipeline, pipeline.status),
+            "delete": lambda: client.delete(pipeline),
+        }
+        with pytest.raises(NotServed):
+            await attempts[write]()
         assert holds(cache, "data/a")
 
 

@@ -7,11 +7,11 @@ from typing import TypeVar, TypeVarTuple
 from onset.cli.output import remark
 from onset.explain.cluster import OBJECT_NAME, Cluster
 from onset.explain.errors import CommandError
-from onset.explain.target import Target
+from onset.explain.target import Target, program
 from onset.kube.client import Client
 from onset.kube.limiter import LimitedTransport
 from onset.kube.login import NoCluster, log_in
-from onset.kube.transport import ApiError, HttpTransport
+from onset.kube.transport import ApiError, HttpTransport, NotServed
 from onset.text import quoted
 
 T = TypeVar("T")
@@ -58,6 +58,8 @@ async def _connected(target: Target, work: Callable[[Cluster], Awaitable[T]]) ->
 def _advice(error: ApiError, target: Target) -> Sequence[str]:
     if error.status == 0:
         return [f"Check that the cluster is up and is the one you mean: {target.kubectl('cluster-info')}"]
+    if isinstance(error, NotServed):
+        return [f"If Onset is not installed, install the Helm chart, or run: {program()} crds | kubectl apply -f -"]
     if error.status == 401:
         return ["The cluster doesn't accept your credentials. Log in again."]
     if error.status == 403 and "at the cluster scope" in str(error):

@@ -179,7 +179,7 @@ async def _delete(context: Context, namespace: str, page: PageInfo) -> None:
     try:
         await context.client.transport.send(request)
     except ApiError as error:
-        if error.status not in (404, 409):
+        if not error.gone and error.status != 409:
             raise
 
 

@@ -12,7 +12,7 @@ import asyncio
 import itertools
 import logging
 from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
 _RELIST_PAUSE_SECONDS = 1
+_DISCOVERY_SECONDS = 3 * REQUEST_SECONDS
 # kopf asks for all the kinds that it has discovered at once. This allows for a busy event loop.
 _ALL_KINDS_SECONDS = 10
 # Each watch has a connection of its own. Opening a thousand at once overloads the server, and the Lease's renewal
@@ -136,7 +137,8 @@ class KopfInformer:
 
     async def _until_a_kind_is_missed(self) -> None:
         """kopf discovers kinds only when it starts, and an API server that is starting doesn't show all of them yet."""
-        await self._has_discovered.wait()
+        with suppress(TimeoutError):  # kopf lists nothing if it wasn't even offered namespaces.
+            await asyncio.wait_for(self._has_discovered.wait(), _DISCOVERY_SECONDS)
         await asyncio.sleep(_ALL_KINDS_SECONDS)
         if not self._undiscovered:
             await asyncio.Event().wait()
@@ -157,9 +159,12 @@ class KopfInformer:
             request.url = request.url.update_query(fieldSelector="metadata.name=-", resourceVersion="0")
         async with self._turn_to_list(scope) if scope and not watching else nullcontext():
             response = await send(request)
-        if scope and response.ok and watching:
+        if not response.ok:
+            # kopf internals: after a 401, one watcher closes the session, and the others would hang reading theirs.
+            await response.read()
+        elif scope and watching:
             self._last_watches[scope] = asyncio.get_running_loop().time()
-        elif scope and response.ok:
+        elif scope:
             self._lists.ask_for(scope)
         return response
 

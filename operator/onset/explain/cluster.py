@@ -17,7 +17,7 @@ from onset.explain.references import Reference, kind_names, reference_to
 from onset.explain.snapshot import Evidence, Snapshot
 from onset.explain.target import Target, program
 from onset.kube.client import Client
-from onset.kube.transport import ApiError
+from onset.kube.transport import ApiError, NotServed
 from onset.text import did_you_mean, listed, quoted
 
 NAMESPACE = Kind("v1", "Namespace", "namespaces", Nothing, Nothing)
@@ -115,7 +115,8 @@ class Cluster:
         """Every object that the reference may mean, in the order of its kinds. Raises CommandError if there is none."""
         candidates = reference.kinds if OBJECT_NAME.fullmatch(reference.name) else ()
         requests = (self.client.get(kind, self.namespace, reference.name) for kind in candidates)
-        answers = await asyncio.gather(*requests, return_exceptions=True)
+        replies = await asyncio.gather(*requests, return_exceptions=True)
+        answers = [each for each in replies if not isinstance(each, NotServed)]  # The CRDs may be an earlier release's.
         for answer in answers:
             # A role may cover only some of the kinds.
             if isinstance(answer, BaseException) and not (isinstance(answer, ApiError) and answer.status == 403):

@@ -47,7 +47,7 @@ class Client:
         try:
             return (await self.transport.send(Request("GET", kind.path(namespace, name), urgent=True))).body
         except ApiError as error:
-            if error.status == 404:
+            if error.gone:
                 return None
             raise
 
@@ -262,7 +262,7 @@ class Client:
         try:
             await self.transport.send(Request("DELETE", _path(resource), body=options))
         except ApiError as error:
-            if error.status not in (404, 409):
+            if not error.gone and error.status != 409:
                 raise
         self._cache.forget(resource)
 
@@ -275,7 +275,7 @@ class Client:
         except ApiError as error:
             if error.status == 409:
                 await self.refresh(resource.kind, resource.namespace, resource.name)
-            if error.status != 404:
+            if not error.gone:
                 raise
         self._cache.forget(resource)
 
@@ -284,7 +284,7 @@ class Client:
             return self._take(resource.kind, (await self.transport.send(request)).body)  # type: ignore[return-value]
         except ApiError as error:
             of_a_successor = error.status == 422 and "metadata.uid" in str(error)
-            if error.status not in (404, 409) and not of_a_successor:
+            if not (error.gone or error.status == 409 or of_a_successor):
                 raise
             # Refresh the cache, so that the next try has the current object even if the watch is behind.
             current = await self.get(resource.kind, resource.namespace, resource.name)

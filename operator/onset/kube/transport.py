@@ -57,6 +57,11 @@ class ApiError(Exception):
         return self.invalid or self.status == 403 or (self.status == 500 and "failed calling webhook" in str(self))
 
     @property
+    def gone(self) -> bool:
+        """Whether the server says that the object doesn't exist."""
+        return self.status == 404 and not isinstance(self, NotServed)
+
+    @property
     def invalid(self) -> bool:
         """Whether the server rejected the request because of the object's content."""
         return self.status in (400, 413, 422)
@@ -68,6 +73,10 @@ class Conflict(ApiError):
 
 class AlreadyExists(Conflict):
     """A create failed because the name is taken. No other error means that."""
+
+
+class NotServed(ApiError):
+    """A 404 that names no object. The kind is unknown, perhaps only to a server that is starting, or to a gateway."""
 
 
 class TooLong(ApiError):
@@ -142,7 +151,7 @@ class HttpTransport:
         if response.status == 410 and (token := status.get("metadata", {}).get("continue")):
             raise ListExpired(message, token)
         wait = response.headers.get("Retry-After", "")
-        kind = _error_class(response.status, status.get("reason"))
+        kind = _error_class(response.status, status)
         raise kind(response.status, message, float(wait) if wait.isdigit() else None)
 
     def _unreachable(self, error: Exception) -> ApiError:
@@ -152,10 +161,12 @@ class HttpTransport:
         return ApiError(0, f"no answer from the API server at {self._server}: {cause}")
 
 
-def _error_class(code: int, reason: str | None) -> type[ApiError]:
+def _error_class(code: int, status: Json) -> type[ApiError]:
+    if code == 404 and not status.get("details", {}).get("name"):
+        return NotServed
     if code != 409:
         return ApiError
-    return AlreadyExists if reason == "AlreadyExists" else Conflict
+    return AlreadyExists if status.get("reason") == "AlreadyExists" else Conflict
 
 
 def _warning_text(header: str) -> str:
