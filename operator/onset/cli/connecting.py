@@ -33,7 +33,7 @@ async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
         try:
             return await ask()
         except ApiError as error:
-            if 0 < error.status < 500:
+            if 0 < error.status < 500 and not isinstance(error, NotServed):
                 raise
             if attempt == 0:
                 remark(f"warning: {error}; trying again")

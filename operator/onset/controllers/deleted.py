@@ -62,7 +62,7 @@ async def _keep_schedule(context: Context, namespace: str, name: str, ledger: Le
             ledger = await context.client.create(kinds.LEDGER, manifest, urgent=False)
     except ApiError as error:
         # Most likely the whole namespace is being deleted. If not, the Schedule's newest Run tells where it was.
-        if not error.refused and error.status != 404:
+        if not (error.refused or error.gone):
             raise
     context.deleted_schedules.forget(namespace, name, status)
     return ledger
