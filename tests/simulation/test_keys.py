@@ -317,6 +317,43 @@ async def test_replace_spares_a_queued_run_for_a_newer_event(world):
 
 
 @simulated
+async def test_replace_stops_a_run_whose_request_for_a_job_was_unanswered_at_first(world):
+    keyed(world, concurrencyPolicy="Replace")
+    world.node.seconds = lambda job: 1000
+
+    def give_no_answer(plural, request):
+        if plural == "jobs" and request.method == "POST" and "dryRun" not in request.query:
+            raise ApiError(0, "no answer")
+
+    world.server.admit = give_no_answer
+    async with world.running(sensors=0):
+        await asyncio.sleep(200)
+        await arrive(world, "a1", "a2")
+        await asyncio.sleep(10)
+        world.server.admit = lambda *_: None
+        await asyncio.sleep(60)
+        assert reasons(world, "a1", "a2") == ["Replaced", "Started"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "fates"), [("Replace", ["Replaced", "Replaced", "Queued"]), ("Skip", ["Queued", "AwaitingKey", "Busy"])]
+)
+@simulated
+async def test_skip_and_replace_also_judge_a_key_that_comes_from_a_default(world, policy, fates):
+    keyed(world, concurrencyPolicy=policy, maxActive=1, suspend=True, parameters=[{"name": "customer", "default": "a"}])
+    world.node.seconds = lambda job: 1000
+    async with world.running(sensors=0):
+        await arrive(world, "b1")
+        for name in ("a1", "a2", "a3"):
+            if name == "a3":
+                world.edit(kinds.PIPELINE, "load", suspend=False)
+                await asyncio.sleep(200)
+            world.apply(kinds.RUN, name, pipeline="load")
+            await asyncio.sleep(5)
+        assert reasons(world, "a1", "a2", "a3") == fates
+
+
+@simulated
 async def test_a_pipeline_rename_does_not_run_one_key_twice_at_once(world):
     keyed(world)
     world.node.seconds = lambda job: 1000

@@ -65,7 +65,12 @@ async def reconcile(context: Context, key: Key) -> datetime | None:
 
 async def _admit(context: Context, key: Key, queue: RunQueue, turn: Turn) -> datetime | None:
     waiting = await _without_reserve(context, queue, turn.runs)
+    lacked_keys = [run for run in waiting if not queue.place_by_key(run.uid)]
     facts, decision = await _decide(context, key, queue, waiting)
+    has_new_keys = any(queue.place_by_key(run.uid) for run in lacked_keys)
+    if has_new_keys and len(widened := queue.with_rivals(waiting, _policy(facts.pipeline))) > len(waiting):
+        waiting = await _without_reserve(context, queue, widened)
+        facts, decision = await _decide(context, key, queue, waiting)
     if decision.wants_pool and await _gets_slots(context, facts):
         waiting = [run for run in waiting if queue.get(run.uid)]
         facts, decision = await _decide(context, key, queue, waiting)

@@ -245,17 +245,27 @@ class RunQueue:
         uids = {*may_start, *stopped, *self._first_few(self._up_for_review, REVIEWS_IN_A_PASS)}
         if policy is ConcurrencyPolicy.REPLACE:  # There the newest Runs get the slots.
             may_start |= self._fresh
-            for key in {None, *map(self._keys.key_of, uids)}:
-                uids.update(self._rivals_for(key))
-        if policy in (ConcurrencyPolicy.SKIP, ConcurrencyPolicy.REPLACE) and (fresh := uids & self._fresh):
-            # A new Run is judged against the first with its key, or against those that lack only the Pool.
-            uids.update(self._placed, filter(None, map(self._first_with_key_of, fresh)))
+        self._add_rivals(uids, policy)
         for schedule in {_schedule_id(self._runs[uid]) for uid in uids} & self._latest_only.keys():
             uids |= self._latest_only[schedule]
         places = sorted(self._places[uid] for uid in uids)
         for place in places:
             self._up_for_review.discard(place)
         return Turn([self._runs[uid] for *_, uid in places], head, may_start)
+
+    def with_rivals(self, runs: Iterable[Run], policy: ConcurrencyPolicy | None) -> list[Run]:
+        """In order. For the Runs of a turn whose keys have become known since."""
+        uids = {run.uid for run in runs if run.uid in self._runs}
+        self._add_rivals(uids, policy)
+        return [self._runs[uid] for uid in sorted(uids, key=self._places.__getitem__)]
+
+    def _add_rivals(self, uids: set[str], policy: ConcurrencyPolicy | None) -> None:
+        if policy is ConcurrencyPolicy.REPLACE:
+            for key in {None, *map(self._keys.key_of, uids)}:
+                uids.update(self._rivals_for(key))
+        if policy in (ConcurrencyPolicy.SKIP, ConcurrencyPolicy.REPLACE) and (fresh := uids & self._fresh):
+            # A new Run is judged against the first with its key, or against those that lack only the Pool.
+            uids.update(self._placed, filter(None, map(self._first_with_key_of, fresh)))
 
     def _rivals_for(self, key: str | None) -> list[str]:
         """The Runs with that key that have just arrived, and the first few that those may replace."""

@@ -5,7 +5,7 @@ A Run needs, in this order: valid inputs, its trigger's conditions, its key, a s
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from onset.api.kinds import Pipeline, Run
 from onset.api.pipeline import ConcurrencyPolicy
@@ -23,6 +23,7 @@ from onset.rules.runs.slots import Occupancy, free_slots
 from onset.rules.waits import conditions
 from onset.text import listed, plural
 
+_LOOK_AGAIN = timedelta(seconds=1)
 _WAITS_FOR_A_SLOT = (Reason.QUEUED, Reason.POOL_FULL)
 # Such a Run was checked when it joined the line, and is checked again when it leaves.
 _CHECKED = (*_WAITS_FOR_A_SLOT, Reason.AWAITING_KEY, Reason.PIPELINE_SUSPENDED, Reason.POOL_CLOSED)
@@ -149,6 +150,7 @@ class Sharing:
         others = [run for run in group if run is not newest]
         if any(run.uid in self._unanswered for run in others):
             self._set(newest, _REPLACING)  # It can't be told yet whether that Run has a Job to end.
+            self._decision.wake(newest, self._now + _LOOK_AGAIN)
             return self._queue_or_skip_within(others)
         cause = Cause(Reason.REPLACED, f"Replaced by Run {newest.name}")
         if outdated := [run for run in others if run in fresh or (may_be_replaced(run) and age(run) <= age(newest))]:
