@@ -1,8 +1,13 @@
 import pytest
 
+from onset.api import kinds
 from onset.cli.connecting import patiently
+from onset.explain.cluster import Cluster
+from onset.explain.errors import CommandError
+from onset.explain.target import Target
+from onset.kube.client import Client
 from onset.kube.transport import ApiError, NotServed
-from tests.kube.support import in_virtual_time
+from tests.kube.support import Scripted, in_virtual_time
 
 
 def failing_once_with(error):
@@ -26,3 +31,19 @@ async def test_a_command_that_waits_survives_a_restart_of_the_api_server(error):
 async def test_a_command_that_waits_ends_at_a_refusal():
     with pytest.raises(ApiError, match="forbidden"):
         await patiently(failing_once_with(ApiError(403, "forbidden")))
+
+
+def listing_runs(*answers):
+    cluster = Cluster(Client(Scripted(*answers)), "data", Target())
+    return lambda: cluster.all(kinds.RUN)
+
+
+@in_virtual_time
+async def test_a_command_that_waits_on_a_list_survives_it_too():
+    assert await patiently(listing_runs(NotServed(404, "page not found"), {"metadata": {}, "items": []})) == []
+
+
+@in_virtual_time
+async def test_a_command_that_waits_says_in_the_end_that_onset_is_not_installed():
+    with pytest.raises(CommandError, match="not installed"):
+        await patiently(listing_runs(*[NotServed(404, "page not found")] * 100))
