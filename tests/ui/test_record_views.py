@@ -118,5 +118,7 @@ async def test_the_record_is_read_only_on_request_while_a_followers_own_run_exis
     cluster.run("first", "Failed", "09:05", **cause)["metadata"]["annotations"] = {labels.TRIGGER_UID: "uid"}
     cluster.record([run_body("again", ended="10:00", **cause)], "report")
 
-    assert (runs_in(await page.get("/n/data/run/load-1")), cluster.fetched("records")) == (["first"], [])
-    assert runs_in(await page.get("/n/data/run/load-1?followers=all")) == ["again", "first"]
+    answer = await page.get("/n/data/run/load-1")
+    assert "first" in runs_in(answer) and "again" not in runs_in(answer)
+    assert cluster.fetched("records") == []
+    assert runs_in(await page.get(answer.link_to("followers=all"))) == ["again", "first"]

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from onset.api import kinds, labels
 from onset.api.kinds import Run
+from onset.api.run import Phase
 from onset.explain.cluster import Cluster
 from onset.explain.record_parts import Found, find_recorded_after
 from onset.explain.references import Reference
@@ -28,7 +29,12 @@ async def runs_set_off(cluster: Cluster, seen: Snapshot, upstream: RunRow, *, re
         return Found([])
     present = [run for run in seen.all_runs if run.readable and _follows(run, name, ended)]
     # A rerun names the follower too, but the Run that it repeats may have been pruned.
-    have_fired = {seen.cause_of(run) for run in present if labels.TRIGGER_UID in run.annotations}
+    own = [run for run in present if labels.TRIGGER_UID in run.annotations]
+    have_fired = {seen.cause_of(run) for run in own}
+    # A Run that didn't succeed is kept for longer than a rerun that did.
+    may_lack_rerun = not read_on and any(
+        row.has_ended and row.entry.phase != Phase.SUCCEEDED for row in map(row_of, own)
+    )
     kept = {(run.name, end_of(run)) for run in present}
     followers = [
         follower
@@ -50,7 +56,7 @@ async def runs_set_off(cluster: Cluster, seen: Snapshot, upstream: RunRow, *, re
 
     parts = await asyncio.gather(*map(recorded, followers))
     rows = newest_first([*map(row_of, present), *(row for part in parts for row in part.rows)])
-    return Found(rows, any(part.may_lack_some for part in parts))
+    return Found(rows, may_lack_rerun or any(part.may_lack_some for part in parts))
 
 
 def _follows(run: Run, name: str, ended: datetime) -> bool:
