@@ -13,7 +13,7 @@ from e2e.support.rig import Rig
 
 KNOWN = 100_000
 NEW = 5000
-LARGEST_WRITE = 400_000
+LARGEST_WRITE = 500_000  # A full page of seen files is 16,384 records of 22 bytes, or 481 kB in base64.
 MOST_WITHOUT_STATUS = 200
 
 
