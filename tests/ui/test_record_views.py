@@ -119,6 +119,6 @@ async def test_the_record_is_read_only_on_request_while_a_followers_own_run_exis
     cluster.record([run_body("again", ended="10:00", **cause)], "report")
 
     answer = await page.get("/n/data/run/load-1")
-    assert "first" in runs_in(answer) and "again" not in runs_in(answer)
-    assert cluster.fetched("records") == []
+    # The second link is the offer to read the record, which leads to this Run again.
+    assert (runs_in(answer), cluster.fetched("records")) == (["first", "load-1"], [])
     assert runs_in(await page.get(answer.link_to("followers=all"))) == ["again", "first"]
