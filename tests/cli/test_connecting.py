@@ -3,7 +3,6 @@ import pytest
 from onset.api import kinds
 from onset.cli.connecting import patiently
 from onset.explain.cluster import Cluster
-from onset.explain.errors import CommandError
 from onset.explain.target import Target
 from onset.kube.client import Client
 from onset.kube.transport import ApiError, NotServed
@@ -44,6 +43,6 @@ async def test_a_command_that_waits_on_a_list_survives_it_too():
 
 
 @in_virtual_time
-async def test_a_command_that_waits_says_in_the_end_that_onset_is_not_installed():
-    with pytest.raises(CommandError, match="not installed"):
+async def test_a_command_that_waits_says_in_the_end_which_crd_is_missing():
+    with pytest.raises(NotServed, match="no CRD for Run"):
         await patiently(listing_runs(*[NotServed(404, "page not found")] * 100))

@@ -7,7 +7,7 @@ import pytest
 
 from onset.explain.errors import CommandError
 from onset.explain.target import Target
-from onset.kube.transport import ApiError
+from onset.kube.transport import ApiError, NotServed
 from onset.ui import addresses, guard
 from onset.ui.access import OwnLogin, VisitorsToken
 from onset.ui.application import application
@@ -145,3 +145,11 @@ async def test_a_cluster_that_is_down_gets_a_page_that_keeps_trying(page, cluste
     answer = await page.get("/")
     assert (answer.status, "data-live" in answer.all("main")[0]) == (502, True)
     assert "No answer from the API server" in answer.text
+
+
+@pytest.mark.parametrize("path", ["/n/data", "/n/data/pipeline/load", "/n/data/run/load-1"])
+async def test_a_cluster_without_the_crds_gets_a_page_that_says_so_and_keeps_trying(page, cluster, path):
+    cluster.failure = NotServed(404, "404 page not found")
+    answer = await page.get(path)
+    assert (answer.status, "data-live" in answer.all("main")[0]) == (503, True)
+    assert "install Onset's chart" in answer.text

@@ -32,20 +32,14 @@ async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
     for attempt in range(_RETRY_FOR_SECONDS // _RETRY_SECONDS):
         try:
             return await ask()
-        except (ApiError, CommandError) as error:
-            if not _may_pass(error):
+        except ApiError as error:
+            # A server that is starting doesn't serve Onset's kinds yet.
+            if 0 < error.status < 500 and not isinstance(error, NotServed):
                 raise
             if attempt == 0:
                 remark(f"warning: {error}; trying again")
             await asyncio.sleep(_RETRY_SECONDS)
     return await ask()
-
-
-def _may_pass(error: ApiError | CommandError) -> bool:
-    """A server that is starting doesn't serve Onset's kinds yet, which a list reports as "not installed"."""
-    if isinstance(error, CommandError):
-        return isinstance(error.__cause__, NotServed)
-    return isinstance(error, NotServed) or not 0 < error.status < 500
 
 
 async def _connected(target: Target, work: Callable[[Cluster], Awaitable[T]]) -> T:

@@ -15,7 +15,7 @@ from onset.explain.compact_failures import with_compact_failures
 from onset.explain.errors import CommandError
 from onset.explain.references import Reference, kind_names, reference_to
 from onset.explain.snapshot import Evidence, Snapshot
-from onset.explain.target import Target, program
+from onset.explain.target import Target
 from onset.kube.client import Client
 from onset.kube.transport import ApiError, NotServed
 from onset.text import did_you_mean, listed, quoted
@@ -56,10 +56,9 @@ class Cluster:
         pages = self.client.pages(kind, self.namespace, labels=labels, fields=fields, metadata_only=names_only)
         try:
             return [item async for page in pages for item in page["items"]]
-        except ApiError as error:
-            if error.status == 404 and kind in kinds.OWN_KINDS:  # Only an unknown kind can't be listed.
-                advice = f"Install the Helm chart, or for the CRDs alone run: {program()} crds | kubectl apply -f -"
-                raise CommandError(f"Onset is not installed: the cluster has no CRD for {kind.name}", advice) from error
+        except NotServed as error:
+            if kind in kinds.OWN_KINDS:
+                raise NotServed(error.status, f"the cluster has no CRD for {kind.name}") from error
             raise
 
     async def names(self, kind: AnyKind) -> list[str]:

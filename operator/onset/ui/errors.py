@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onset.api.problems import Invalid
 from onset.explain.errors import CommandError
-from onset.kube.transport import ApiError
+from onset.kube.transport import ApiError, NotServed
 from onset.ui import prose
 from onset.ui.visit import NotFound
 
@@ -27,6 +27,9 @@ def mishap_of(error: CommandError | ApiError | Invalid) -> Mishap:
     if error.status == 403 and " cannot " in str(error):
         advice = "Ask for the namespace's view role to read, or for onset-on-call to act."
         return Mishap(403, "Your role doesn't allow this", [str(error), advice])
+    if isinstance(error, NotServed):
+        advice = "If the API server has just started, try again. Otherwise, install Onset's chart or upgrade its CRDs."
+        return Mishap(503, "The cluster doesn't know Onset's kinds", [*_sentences(str(error)), advice])
     if error.status == 409:
         return Mishap(409, "It has changed meanwhile", [*_sentences(str(error)), "Look at it again, and retry."])
     if 0 < error.status < 500:
