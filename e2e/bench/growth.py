@@ -17,6 +17,7 @@ _CASES = (
     (growth.ring_of_triggers, 40, "PipelineTriggers in a ring, with a selector beside them"),
     (growth.selectors_beside_edits, 30, "selected Pipelines' Runs, each after an edit in another namespace"),
     (growth.keys_in_a_pool, 500, "Runs in one Pool, five to a key, until all have ended"),
+    (growth.keys_behind_a_full_pool, 500, "Runs with a key each that queue for a Pool, under Skip and Replace"),
     (growth.awaited_upstreams, 200, "Runs that wait for an upstream, released one by one"),
 )
 

@@ -177,6 +177,22 @@ async def keys_in_a_pool(world, size):
         await until(world, kinds.RUN, has_ended)
 
 
+async def keys_behind_a_full_pool(world, size):
+    """Runs with a key each arrive one by one, under the policies that judge each new Run against others."""
+    world.node.seconds = lambda _: 10 * size
+    world.apply(kinds.POOL, "db", maxActive=1)
+    for policy in ("Skip", "Replace"):
+        keyed = {"concurrencyKey": ["id"], "parameters": [{"name": "id"}], "concurrencyPolicy": policy}
+        world.apply(kinds.PIPELINE, policy.lower(), pool="db", maxActive=10, **keyed)
+    async with world.running(sensors=0):
+        for number in range(size):
+            pipeline = ("skip", "replace")[number % 2]
+            world.apply(kinds.RUN, f"run-{number}", pipeline=pipeline, parameters={"id": str(number)})
+            await asyncio.sleep(0.2)
+        await asyncio.sleep(5)
+        assert sum(run["status"]["reason"] == "PoolFull" for run in world.runs()) == size - 1
+
+
 async def awaited_upstreams(world, size):
     """A backfill's Runs each wait for the load of their own day. The loads then succeed one by one."""
     world.node.fails, world.node.seconds = lambda _: False, lambda _: 1

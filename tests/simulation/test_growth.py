@@ -29,6 +29,7 @@ def steps(case, size):
         (growth.ring_of_triggers, 12),
         (growth.selectors_beside_edits, 8),
         (growth.keys_in_a_pool, 15),
+        (growth.keys_behind_a_full_pool, 20),
         (growth.awaited_upstreams, 10),
     ],
 )

@@ -303,6 +303,33 @@ async def test_replace_goes_on_replacing_after_runs_have_had_to_queue(world, hit
         assert (reasons(world, "a-newest"), world.node.most_at_once["load"]) == (["Started"], 1)
 
 
+@pytest.mark.parametrize(
+    ("policy", "fates"), [("Replace", ["Replaced", "Replaced", "Completed"]), ("Skip", ["Completed", "Busy", "Busy"])]
+)
+@simulated
+async def test_skip_and_replace_go_on_while_a_key_is_kept_for_a_late_job(world, policy, fates):
+    keyed(world, concurrencyPolicy=policy, maxActive=1)
+    world.node.seconds = lambda job: 300
+    async with world.running(sensors=0):
+        await arrive(world, "b1", "a1")
+        world.processes[0].kill()
+        await asyncio.sleep(30)
+        world.edit(kinds.RUN, "a1", stop=True)
+        await asyncio.sleep(1)
+        await arrive(world, "a2", "a3", "a4")
+        await asyncio.sleep(1300)
+    assert reasons(world, "a2", "a3", "a4") == fates
+
+
+@simulated
+async def test_replace_leaves_only_the_newest_of_the_runs_that_a_new_leader_finds(world):
+    keyed(world, concurrencyPolicy="Replace")
+    await arrive(world, *(f"a{number}" for number in range(40)))
+    async with world.running(sensors=0):
+        await asyncio.sleep(600)
+    assert started(world) == ["a39"]
+
+
 @simulated
 async def test_replace_spares_a_queued_run_for_a_newer_event(world):
     keyed(world, concurrencyPolicy="Replace", suspend=True)

@@ -61,6 +61,9 @@ class KeyLines:
         self._claims: dict[str, str] = {}
         """By key, the Run whose Job has been asked for. Nothing may overtake it, because that Job may yet appear."""
 
+    def __len__(self) -> int:
+        return len(self._lines)
+
     def key_of(self, uid: str) -> str | None:
         return self._keys.get(uid)
 

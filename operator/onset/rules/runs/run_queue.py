@@ -264,8 +264,8 @@ class RunQueue:
             for key in {None, *map(self._keys.key_of, uids)}:
                 uids.update(self._rivals_for(key))
         if policy in (ConcurrencyPolicy.SKIP, ConcurrencyPolicy.REPLACE) and (fresh := uids & self._fresh):
-            # A new Run is judged against the first with its key, or against those that lack only the Pool.
-            uids.update(self._placed, filter(None, map(self._first_with_key_of, fresh)))
+            # A new Run is judged against the first with its key. Without keys, it is those that lack only the Pool.
+            uids.update(filter(None, map(self._first_with_key_of, fresh)) if self._keys else self._placed)
 
     def _rivals_for(self, key: str | None) -> list[str]:
         """The Runs with that key that have just arrived, and the first few that those may replace."""

@@ -87,7 +87,7 @@ class Sharing:
         able, room = [], self._free
         for run in candidates:
             turn = self._facts.key_turns.get(run.uid)
-            has_turn = turn is None or turn.has_come
+            has_turn = turn is None or (turn.has_come and not turn.in_doubt_until)
             may_start = has_turn and room > 0 and self._facts.pool.admits(run)
             key_is_unknown = turn is None and self._pipeline.spec.concurrency_key
             needs_check = may_start or key_is_unknown or run.status.reason not in _CHECKED
@@ -109,9 +109,6 @@ class Sharing:
         verdict = decision.verdicts[run.uid] = conditions.judge(run, facts, self._now)
         if verdict.wake:
             decision.wake(run, verdict.wake)
-        if verdict.state is None and turn and turn.in_doubt_until:
-            decision.wake(run, turn.in_doubt_until)
-            return _IN_DOUBT
         self._inputs[run.uid] = replace(inputs, missing=(verdict.status and verdict.status.missing) or ())
         return verdict.state
 
@@ -121,7 +118,16 @@ class Sharing:
             groups.setdefault(self._facts.key_turns[run.uid].key, []).append(run)
         judge = self._replace_within if self._policy is ConcurrencyPolicy.REPLACE else self._queue_or_skip_within
         chosen = set(map(judge, groups.values()))
-        return [run for run in able if run in chosen]
+        cleared = []
+        for run in (run for run in able if run in chosen):
+            # This comes after the choice, so that Skip and Replace go on while the key is in doubt.
+            if until := self._facts.key_turns[run.uid].in_doubt_until:
+                self._set(run, _IN_DOUBT)
+                self._decision.in_line.remove(run.uid)
+                self._decision.wake(run, until)
+            else:
+                cleared.append(run)
+        return cleared
 
     def _queue_or_skip_within(self, group: Sequence[Run]) -> Run | None:
         """For the Runs of one key. Returns the one that may go on."""
