@@ -17,7 +17,7 @@ from onset.explain import runs
 from onset.explain.file_story import file_story
 from onset.explain.references import Reference
 from onset.kube.client import Client
-from onset.kube.transport import ApiError
+from onset.kube.transport import ApiError, NotServed
 from tests.simulation.apiserver import copy
 from tests.simulation.records import compact_names, listed, recorded
 from tests.simulation.scenes import simulated, source
@@ -69,10 +69,10 @@ def note_requests(world, plural="records"):
     return requests
 
 
-def refuse_records(world):
+def refuse_records(world, error=None):
     def admit(plural, request):
         if plural == "records" and request.method in ("POST", "PUT"):
-            raise ApiError(403, "exceeded quota: team")
+            raise error or ApiError(403, "exceeded quota: team")
 
     world.server.admit = admit
 
@@ -423,7 +423,7 @@ async def test_the_operator_knows_the_files_of_compact_failures_from_its_start(m
         assert context.cache.all(kinds.RECORD)[0].spec.failures.runs == ""
 
 
-@pytest.mark.parametrize("loss", ["none", "crowded out", "refused", "not kept"])
+@pytest.mark.parametrize("loss", ["none", "only delayed", "crowded out", "refused", "not kept"])
 @simulated
 async def test_a_file_is_called_older_than_the_trigger_only_while_no_entry_is_lost(loss):
     world = Simulation(0, severity=0)
@@ -436,8 +436,10 @@ async def test_a_file_is_called_older_than_the_trigger_only_while_no_entry_is_lo
     world.apply(kinds.FILE_TRIGGER, "busy", pipeline="load", sources=[source("b")], poll=POLL)
     if loss == "refused":
         refuse_records(world)
+    if loss == "only delayed":
+        refuse_records(world, NotServed(404, "404 page not found"))
     async with world.running():
-        await upload(world, "a", then=800 if loss == "refused" else 200)
+        await upload(world, "a", then=800 if loss in ("refused", "only delayed") else 200)
         world.server.admit = lambda *_: None
         for number in range(20 if loss == "crowded out" else 0):
             world.bucket.put(f"/b/{number}")
@@ -446,7 +448,7 @@ async def test_a_file_is_called_older_than_the_trigger_only_while_no_entry_is_lo
         await upload(world, "later")
         reasons = [(await why(world, path)).reason for path in ("/in/a", "/in/old")]
 
-    assert reasons == (["Succeeded", "OlderThanTrigger"] if loss == "none" else ["Seen", "Seen"])
+    assert reasons == (["Succeeded", "OlderThanTrigger"] if loss in ("none", "only delayed") else ["Seen", "Seen"])
 
 
 @simulated

@@ -76,7 +76,7 @@ async def append(context: Context, where: Where, lines: Sequence[Line]) -> bool:
             pages = state.pages.pop(where) if where in state.pages else await _list_pages(context, where)
             state.pages[where] = await _write(context, where, pages, lines)
         except ApiError as error:
-            if not error.refused and error.status != 404:
+            if not (error.refused or error.gone):
                 raise
             if lines:
                 _note_refusal(context, where, error)
