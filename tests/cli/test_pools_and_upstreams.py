@@ -57,6 +57,7 @@ def test_the_role_or_the_crds_may_lack_pools(onset, api, code, warning):
     api.refusals["/pools"] = (code, "no")
     result = onset("status")
     assert (result.exit_code, "can't read Pools" in result.stderr, "report" in result.stdout) == (0, warning, True)
+    assert "report" in onset("status", "-A").stdout
     assert onset("suspend", "report").stdout == "pipeline/report suspended\n"
 
 

@@ -152,4 +152,4 @@ async def test_a_cluster_without_the_crds_gets_a_page_that_says_so_and_keeps_try
     cluster.failure = NotServed(404, "404 page not found")
     answer = await page.get(path)
     assert (answer.status, "data-live" in answer.all("main")[0]) == (503, True)
-    assert "install Onset's chart" in answer.text
+    assert "If Onset is not installed" in answer.text

@@ -122,3 +122,6 @@ async def test_the_record_is_read_only_on_request_while_a_followers_own_run_exis
     # The second link is the offer to read the record, which leads to this Run again.
     assert (runs_in(answer), cluster.fetched("records")) == (["first", "load-1"], [])
     assert runs_in(await page.get(answer.link_to("followers=all"))) == ["again", "first"]
+
+    del cluster.objects[next(key for key in cluster.objects if key[0] == "pipelinetriggers")]
+    assert not any("followers=all" in link for link in (await page.get("/n/data/run/load-1")).links)

@@ -15,6 +15,7 @@ from onset.rules.runs.properties import end_of
 
 # A Run's end and its follower's creation are dated by different clocks.
 _CLOCK_SKEW = timedelta(minutes=1)
+_NEEDS_NO_RERUN = (None, Phase.WAITING, Phase.RUNNING, Phase.SUCCEEDED)
 
 
 def may_follow(created: datetime, upstream_ended: datetime) -> bool:
@@ -32,16 +33,14 @@ async def runs_set_off(cluster: Cluster, seen: Snapshot, upstream: RunRow, *, re
     own = [run for run in present if labels.TRIGGER_UID in run.annotations]
     have_fired = {seen.cause_of(run) for run in own}
     # A Run that didn't succeed is kept for longer than a rerun that did.
-    may_lack_rerun = not read_on and any(
-        row.has_ended and row.entry.phase != Phase.SUCCEEDED for row in map(row_of, own)
-    )
+    may_have_reruns = {seen.cause_of(run) for run in own if run.status.phase not in _NEEDS_NO_RERUN}
     kept = {(run.name, end_of(run)) for run in present}
-    followers = [
-        follower
+    followers = {
+        (kinds.PIPELINE_TRIGGER.name, follower)
         for follower in seen.of(kinds.PIPELINE_TRIGGER)
-        if (read_on or (kinds.PIPELINE_TRIGGER.name, follower) not in have_fired)
-        and upstream.entry.phase in seen.graph.follows(follower).get(upstream.pipeline, ())
-    ]
+        if upstream.entry.phase in seen.graph.follows(follower).get(upstream.pipeline, ())
+    }
+    unread = set() if read_on else followers & have_fired
 
     async def recorded(follower: str) -> Found:
         subject = subject_of(Reference(follower, [kinds.PIPELINE_TRIGGER]), seen)
@@ -54,9 +53,9 @@ async def runs_set_off(cluster: Cluster, seen: Snapshot, upstream: RunRow, *, re
 
         return await find_recorded_after(cluster, subject, ended, name, is_wanted, read_on=read_on)
 
-    parts = await asyncio.gather(*map(recorded, followers))
+    parts = await asyncio.gather(*(recorded(follower) for _, follower in sorted(followers - unread)))
     rows = newest_first([*map(row_of, present), *(row for part in parts for row in part.rows)])
-    return Found(rows, may_lack_rerun or any(part.may_lack_some for part in parts))
+    return Found(rows, bool(unread & may_have_reruns) or any(part.may_lack_some for part in parts))
 
 
 def _follows(run: Run, name: str, ended: datetime) -> bool:

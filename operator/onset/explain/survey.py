@@ -73,7 +73,7 @@ async def _namespaces_in_use(cluster: Cluster) -> set[str]:
                 body["metadata"]["namespace"] for body in await everywhere.bodies(kind, selector, names_only=True)
             }
         except ApiError as error:
-            # As in one namespace, a role may lack these.
-            if error.status != 403 or kind not in (kinds.POOL, kinds.LEDGER, kinds.RECORD):
+            # As in one namespace, the role or the CRDs may lack these.
+            if error.status not in (403, 404) or kind not in (kinds.POOL, kinds.LEDGER, kinds.RECORD):
                 raise
     return names

@@ -28,8 +28,8 @@ def mishap_of(error: CommandError | ApiError | Invalid) -> Mishap:
         advice = "Ask for the namespace's view role to read, or for onset-on-call to act."
         return Mishap(403, "Your role doesn't allow this", [str(error), advice])
     if isinstance(error, NotServed):
-        advice = "If the API server has just started, try again. Otherwise, install Onset's chart or upgrade its CRDs."
-        return Mishap(503, "The cluster doesn't know Onset's kinds", [*_sentences(str(error)), advice])
+        advice = "If the API server has just started, try again. If Onset is not installed, install its chart."
+        return Mishap(503, "The cluster doesn't serve this", [*_sentences(str(error)), advice])
     if error.status == 409:
         return Mishap(409, "It has changed meanwhile", [*_sentences(str(error)), "Look at it again, and retry."])
     if 0 < error.status < 500:
