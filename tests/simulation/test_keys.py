@@ -322,6 +322,18 @@ async def test_skip_and_replace_go_on_while_a_key_is_kept_for_a_late_job(world, 
 
 
 @simulated
+async def test_a_key_that_is_kept_for_a_late_job_does_not_hide_a_suspension(world):
+    keyed(world, suspend=True)
+    async with world.running(sensors=0):
+        await arrive(world, "a1", "a2")
+        world.processes[0].kill()
+        await asyncio.sleep(30)
+        world.edit(kinds.RUN, "a1", stop=True)
+        await asyncio.sleep(5)
+        assert (reasons(world, "a1", "a2"), started(world)) == (["Stopped", "PipelineSuspended"], [])
+
+
+@simulated
 async def test_replace_leaves_only_the_newest_of_the_runs_that_a_new_leader_finds(world):
     keyed(world, concurrencyPolicy="Replace")
     await arrive(world, *(f"a{number}" for number in range(40)))

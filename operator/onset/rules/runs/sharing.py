@@ -121,7 +121,7 @@ class Sharing:
         cleared = []
         for run in (run for run in able if run in chosen):
             # This comes after the choice, so that Skip and Replace go on while the key is in doubt.
-            if until := self._facts.key_turns[run.uid].in_doubt_until:
+            if not self._hold and (until := self._facts.key_turns[run.uid].in_doubt_until):
                 self._set(run, _IN_DOUBT)
                 self._decision.in_line.remove(run.uid)
                 self._decision.wake(run, until)
