@@ -255,7 +255,8 @@ def _audit_times(tenant):
     space, slowed_at = tenant.space, tenant.slowed_at or STORM_SECONDS
     seconds = range(10, STORM_SECONDS + 1, 10)
     lasting = {time_at(second) for second in seconds if second % 20 == 0 or tenant.slowed_at is None}
-    due = [second for second in seconds if second % 20 == 0 or second <= slowed_at]
+    # If no leader got as far as the Schedule before the edit, nothing is left of its first times.
+    due = [second for second in seconds if second % 20 == 0 or (second <= slowed_at and tenant.first_times_are_known)]
     fired = _fired(space, "all")
     assert len(set(fired)) == len(fired) and lasting <= set(fired), "a time was lost or repeated in an edit"
     # Of several edits that the operator sees at once, it knows only when the last was made.

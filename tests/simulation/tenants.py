@@ -264,6 +264,7 @@ class Times(Tenant):
     def set_up(self):
         self.slowed_at = None
         """When the Schedule went from every 10 seconds to every 20."""
+        self.first_times_are_known = True
         apply, template = self.space.apply, copy(TEMPLATE)
         template["spec"]["template"]["spec"]["containers"][0]["args"] = ["$(ONSET_TIME)"]
         self.pipeline("tick", concurrencyPolicy="Queue", maxActive=2, jobTemplate=template)
@@ -288,6 +289,7 @@ class Times(Tenant):
             self.note("times edited")
             if self.slowed_at is None and self.second > 150:
                 self.slowed_at = int(self.second)
+                self.first_times_are_known = "times" in self.space.status(kinds.SCHEDULE, "all")
                 self.space.edit(kinds.SCHEDULE, "all", interval={"every": "20s"})
             else:
                 self.space.edit(kinds.SCHEDULE, "all", end=time_at(STORM_SECONDS + self.chance.randrange(10)))
