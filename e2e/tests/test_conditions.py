@@ -179,6 +179,9 @@ def test_a_pipeline_in_another_namespace_is_followed_only_while_it_agrees(new_sp
     day = [{"name": "day", "from": "upstream.parameters.day"}]
     follow(finance, "after", "report", on_stop("load") | {"namespace": sales.name}, parameters=day)
     absent = finance.await_status("PipelineTrigger", "after", reason="UpstreamNotFound")["message"]
+    seen = now()
+    # A Run that ends in the second in which the operator first saw the trigger is kept for it.
+    until(lambda: now() > seen + timedelta(seconds=1))
 
     def admit(followers):
         sales.patch("Pipeline", "load", {"metadata": {"annotations": {FOLLOWERS: followers}}})

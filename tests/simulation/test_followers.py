@@ -155,6 +155,24 @@ async def test_another_namespace_gets_the_values_and_nothing_else_until_consent_
 
 
 @simulated
+async def test_later_consent_fires_only_the_runs_that_ended_before_the_operator_saw_the_trigger(world):
+    sales = sales_team(world, followers=None, parameters=[{"name": "day"}])
+    async with world.running(sensors=0):
+        sales.apply(kinds.RUN, "unseen", pipeline="load", parameters={"day": "7"})
+        await asyncio.sleep(5)
+    follow(world, THEIR_LOAD, reads={"day": "upstream.parameters.day"})
+    await asyncio.sleep(20)
+    async with world.running(sensors=0):
+        await asyncio.sleep(90)
+        assert sales.status(kinds.RUN, "unseen")["announced"]
+        sales.apply(kinds.RUN, "seen", pipeline="load", parameters={"day": "8"})
+        await asyncio.sleep(30)
+        sales.annotate(kinds.PIPELINE, "load", labels.FOLLOWERS, "default")
+        await asyncio.sleep(30)
+    assert [run["spec"]["parameters"]["day"] for run in world.runs_of("after")] == ["7"]
+
+
+@simulated
 async def test_a_blocked_follower_delays_pruning_by_an_hour_and_counts_what_it_misses(world):
     sales = sales_team(world, history={"succeeded": 1})
     sales.apply(kinds.SCHEDULE, "thrice", pipeline="load", cron="1-3 9 * * *", catchUp="All")
