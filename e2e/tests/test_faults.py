@@ -64,9 +64,9 @@ class Saboteur:
         kill, way = program.kill, ways.pop(0)
         return Fault(before=kill) if way == "killed before" else Fault(after=kill if way == "killed after" else bool)
 
-    def exhaust(self, steps, send_event):
+    def exhaust(self, steps, send_event, most=12):
         """Send events until each of the steps has been spoilt in every way. Returns how many that took."""
-        for count in range(1, 13):
+        for count in range(1, most + 1):
             send_event(count)
             if all(self.left.get(step) == [] for step in steps):
                 return count
@@ -126,7 +126,10 @@ def test_each_write_from_a_schedule_to_a_finished_job(rig):
         "PATCH runs",
     ]
 
-    saboteur.exhaust([f"operator {step}" for step in steps], lambda count: await_ended(rig, "often", count * 2))
+    # These events come by the clock. On a busy machine, many pass in each of the operator's lives.
+    saboteur.exhaust(
+        [f"operator {step}" for step in steps], lambda count: await_ended(rig, "often", count * 2), most=30
+    )
 
     assert_unbroken(rig, 6)
 
