@@ -15,6 +15,8 @@ export PATH := $(ONSET_CACHE)/bin:$(PATH):/usr/sbin
 export AWS_EC2_METADATA_DISABLED := true
 # So that a seed of the simulation takes the same course each time.
 export PYTHONHASHSEED := 0
+# The tests start Python hundreds of times, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # A cluster of the user's own needs our image only if it is to be loaded there.
 CLUSTER := $(if $(ONSET_E2E_KUBECONFIG),,cluster)
@@ -39,10 +41,10 @@ check: $(VENV) ## Lint, check types and run the quick tests; needs no cluster an
 	$(BIN)/python -m pytest tests -n 2 -m "not servers and not exhaustive" $(CHECK_OPTIONS)
 
 test: $(VENV) ## Run every check, the tests against real servers, the demo and the cluster scenarios
-	e2e/install $(CLUSTER) $(IMAGE) servers browser
-	@$(MAKE) --no-print-directory check CHECK_OPTIONS='--ignore tests/simulation'
+	e2e/together '$(MAKE) --no-print-directory check CHECK_OPTIONS="--ignore tests/simulation"' \
+		'e2e/install $(CLUSTER) $(IMAGE) stores browser $(if $(IMAGE),&& e2e/build-image)'
 	e2e/together '$(BIN)/python -m pytest tests -n 2 -m servers --ignore tests/stores -p no:cacheprovider' \
-		'$(if $(IMAGE),e2e/build-image &&) e2e/test-stores $(if $(IMAGE),dist/image.tar)'
+		'e2e/test-stores $(if $(IMAGE),dist/image.tar)'
 	e2e/with-cluster e2e/scenarios nice $(BIN)/python -m pytest tests/simulation -m "not exhaustive" -q -p no:cacheprovider
 
 simulate: $(VENV) ## Run the fault simulation on many seeds (SEEDS=200), or 100,000 events under 1,000 kills (LONG=1)

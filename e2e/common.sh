@@ -10,12 +10,15 @@ IMAGE=localhost/onset:dev
 IMAGE_ARCHIVE=$REPO/dist/image.tar
 BUSYBOX_IMAGE=localhost/busybox:1
 BUSYBOX_ARCHIVE=$CACHE/busybox.tar
+DEBIAN_13=trixie
 USUAL_KUBERNETES=1.34
 KUBERNETES=${ONSET_KUBERNETES:-$USUAL_KUBERNETES}
 # Any other version has a folder of its own, which comes first on PATH.
 KUBERNETES_BIN=$CACHE/bin
 [[ $KUBERNETES == "$USUAL_KUBERNETES" ]] || KUBERNETES_BIN=$CACHE/kubernetes-$KUBERNETES
 export PATH=$KUBERNETES_BIN:$CACHE/bin:$PATH:/usr/sbin:/sbin
+# Go programs collect garbage less often, which trades memory for processor time.
+export GOGC=300
 
 die() {
   printf '%s\n' "${0##*/}: $1" "${@:2}" >&2
@@ -23,6 +26,9 @@ die() {
 }
 
 have() { command -v "$1" >/dev/null; }
+
+# Prints how this machine reaches Debian's packages.
+apt_settings() { apt-config dump | { grep -E '^Acquire::(https?::|Check-|Retries)' || true; }; }
 
 # Prints the comment at the top of the running script.
 usage() {
