@@ -1,5 +1,7 @@
 """Failover, upgrades, outages and restores of the installed chart, with work going on."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import pairwise
 
@@ -85,6 +87,36 @@ def test_a_standby_takes_over_from_a_leader_that_is_stopped_or_killed(space, cha
     )
 
     load.send()
+    load.assert_exactly_once()
+
+
+def test_a_leader_that_gets_its_lease_back_goes_on_while_pods_and_deployments_change(space, chart, minio):
+    load = Load(space, minio)
+    leader, identity = chart.leader(), lease_of(chart)["holderIdentity"]
+    busy = {"Deployment": "onset-sensor-s3", "Pod": name_of(space.sensor_pods("s3")[0])}
+
+    def times_logged(message):
+        return chart.space.log(leader).count(f'"message": "{message}"')
+
+    def keep_changing():
+        """So that the leader's lists are ahead of the cache that it kept, and it has to fetch these by name."""
+        while not back.is_set():
+            for kind, name in busy.items():
+                space.patch(kind, name, {"metadata": {"annotations": {"touched": now().isoformat()}}})
+
+    losses, returns, back = times_logged("no longer leading"), times_logged("caught up"), threading.Event()
+    chart.space.edit("Lease", "onset", holderIdentity="another")
+    until(lambda: times_logged("no longer leading") > losses, "the leader to step down")
+    load.send()
+    with ThreadPoolExecutor() as threads:
+        changing = threads.submit(keep_changing)
+        try:
+            chart.space.edit("Lease", "onset", holderIdentity=identity)
+            until(lambda: times_logged("caught up") > returns, "the leader to catch up")
+        finally:
+            back.set()
+    changing.result()
+
     load.assert_exactly_once()
 
 

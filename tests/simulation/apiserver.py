@@ -11,7 +11,7 @@ from operator import itemgetter
 from onset.api.scalars import format_time
 from onset.kube.transport import WATCH_SECONDS, AlreadyExists, ApiError, Conflict, Reply
 
-_PATH = re.compile(r"/apis?/(?:[^/]+/)?v1\w*(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status)?")
+PATH = re.compile(r"/apis?/(?:[^/]+/)?v1\w*(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status)?")
 
 
 def copy(body):
@@ -80,7 +80,7 @@ class ApiServer:
         self._news = defaultdict(asyncio.Event)
 
     def handle(self, request):
-        namespace, plural, name, status = _PATH.fullmatch(request.path).groups()
+        namespace, plural, name, status = PATH.fullmatch(request.path).groups()
         self.admit(plural, request)
         body, stored = copy(request.body), self.objects[plural].get(key_for(namespace, name))
         if namespace in self.missing_namespaces and request.method != "GET" and stored is None:
@@ -112,7 +112,7 @@ class ApiServer:
         return Reply(copy(stored))
 
     def listing(self, request):
-        namespace, plural, _, _ = _PATH.fullmatch(request.path).groups()
+        namespace, plural, _, _ = PATH.fullmatch(request.path).groups()
         selector = request.query["labelSelector"]
         items = [each for each in self.objects[plural].values() if selects(namespace, selector, each)]
         if plural == "runs" and (fields := request.query.get("fieldSelector")):
@@ -195,7 +195,7 @@ class ApiServer:
         return body
 
     async def watch(self, request):
-        namespace, plural, _, _ = _PATH.fullmatch(request.path).groups()
+        namespace, plural, _, _ = PATH.fullmatch(request.path).groups()
         history, since = self.history[plural], int(request.query["resourceVersion"])
         end = asyncio.get_running_loop().time() + WATCH_SECONDS
         while True:

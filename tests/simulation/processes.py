@@ -22,6 +22,7 @@ from onset.sensor.store_login import Access
 from onset.stores import Gap, GapKind, LoginRejected, Outcome, Removed, StoreError
 from tests.simulation.network import Link
 from tests.simulation.queues import Queue
+from tests.simulation.roles import OPERATOR, REPORTER, Authorized
 
 CONNECTION = {"s3": {"bucket": "files", "anonymous": True}}
 
@@ -60,17 +61,17 @@ class Process:
 
 async def operator(link, clock):
     lease, metrics = Lease(link, "default", "onset", f"operator-{next(_identities)}", clock), Metrics()
-    scopes = [(kind, None) for kind in INDEXERS]
+    scopes, authorized = [(kind, None) for kind in INDEXERS], Authorized(link, OPERATOR)
 
     def new_manager():
-        return Manager(link, lease.check, metrics, clock, Image("onset"))
+        return Manager(authorized, lease.check, metrics, clock, Image("onset"))
 
     async def no_farewell():
         """A simulated process only ever ends by a kill."""
 
     lease.release = no_farewell
     link.holds_lease = lambda: lease.held
-    await Leadership(lease, scopes, new_manager, lambda lists: _Watches(link, lists)).run()
+    await Leadership(lease, scopes, new_manager, lambda lists: _Watches(authorized, lists)).run()
 
 
 class _Watches:
@@ -217,7 +218,7 @@ def sensor_of(space, weather):
             return
         name, bucket = space.connection, space.bucket
         cache = Cache(dict.fromkeys(kinds.SENSOR_KINDS, lambda _: ()))
-        client = Client(LimitedTransport(link), cache)
+        client = Client(LimitedTransport(Authorized(link, REPORTER)), cache)
         informers = [Informer(client, kind, space.name, labels.watched_by(name)) for kind in kinds.SENSOR_KINDS]
         access = Access(settings, "salt", lambda: dict(bucket.secret), bucket.open, clock, in_thread)
         metrics = space.sensor_metrics = sensor_metrics.Metrics(space.name, name)

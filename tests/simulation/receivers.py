@@ -15,6 +15,7 @@ from onset.rules.webhooks.calls import Request
 from tests.senders import signed
 from tests.simulation.apiserver import key_of
 from tests.simulation.processes import Process
+from tests.simulation.roles import REPORTER, Authorized
 
 BEARER = {"type": "Bearer", "secretName": "hook"}
 
@@ -52,7 +53,7 @@ class Receivers:
 
         async def receiver(link, clock):
             cache = Cache(INDEXERS)
-            client = Client(LimitedTransport(link), cache)
+            client = Client(LimitedTransport(Authorized(link, REPORTER)), cache)
             informers = [Informer(client, kind, self._space.name, labels.RECEIVER) for kind in kinds.SENSOR_KINDS]
             name, read_secret = self._space.name, lambda secret: self.secrets.get(secret, {})
             pod = Receiver(name, client, cache, read_secret, Metrics(name), clock, in_thread)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from onset.api import kinds
+from onset.api import kinds, labels
 from tests.simulation.scenes import simulated
 from tests.simulation.world import Simulation
 
@@ -136,3 +136,22 @@ async def test_a_leader_that_returns_does_not_act_on_what_its_watches_have_yet_t
         assert ("runs", False) not in lists
         assert len(times) > 5
         assert times_of(world) == times
+
+
+@simulated
+async def test_a_leader_that_returns_goes_on_although_a_pod_and_a_deployment_changed_unseen():
+    world = Simulation(0, severity=0)
+    ticking(world)
+    async with world.running(sensors=0):
+        await asyncio.sleep(30)
+        end = now() + 60
+        world.processes[0].link.delay = lambda request: 1000 * ("watch" in request.query or now() < end)
+        await asyncio.sleep(50)
+        for kind in (kinds.POD, kinds.DEPLOYMENT):
+            metadata = {"name": "unseen", "labels": {labels.ROLE: "sensor"}}
+            world.server.create(kind.plural, kind.manifest(metadata))
+        lists, before = record_lists(world), len(times_of(world))
+        await asyncio.sleep(120)
+    assert {each for each in lists if each[0] in ("pods", "deployments")} == {("pods", True), ("deployments", True)}
+    assert len(times_of(world)) > before + 12
+    assert_each_time_ran_once(world)

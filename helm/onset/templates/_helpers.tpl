@@ -64,16 +64,17 @@ rules:
 - apiGroups: [batch]
   resources: [cronjobs]
   verbs: [get, list, watch]
+# A leader that gets its Lease back fetches by name what has changed, pods and Deployments too.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [events]
   verbs: [list, watch, create]
 # For sensors and receivers. Kubernetes lets the operator grant them only what it may do itself.
 - apiGroups: [apps]
   resources: [deployments]
-  verbs: [list, watch, create, patch, delete]
+  verbs: [get, list, watch, create, patch, delete]
 # A receiver's objects change their owners, for which some clusters, such as OpenShift, ask for the right to delete.
 - apiGroups: [""]
   resources: [services, serviceaccounts]
