@@ -22,6 +22,8 @@ unexport PYTHONDONTWRITEBYTECODE
 CLUSTER := $(if $(ONSET_E2E_KUBECONFIG),,cluster)
 IMAGE := $(if $(CLUSTER)$(ONSET_E2E_LOAD),image)
 FRESH_CLUSTER := ONSET_E2E_KUBECONFIG= ONSET_KEEP_CLUSTER= e2e/with-cluster
+# In a variable, because make runs a line that names $(MAKE) even under --dry-run.
+CHECK_WITHOUT_SIMULATION := $(MAKE) --no-print-directory check CHECK_OPTIONS="--ignore tests/simulation"
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -41,7 +43,7 @@ check: $(VENV) ## Lint, check types and run the quick tests; needs no cluster an
 	$(BIN)/python -m pytest tests -n 2 -m "not servers and not exhaustive" $(CHECK_OPTIONS)
 
 test: $(VENV) ## Run every check, the tests against real servers, the demo and the cluster scenarios
-	e2e/together '$(MAKE) --no-print-directory check CHECK_OPTIONS="--ignore tests/simulation"' \
+	e2e/together '$(CHECK_WITHOUT_SIMULATION)' \
 		'e2e/install $(CLUSTER) $(IMAGE) stores browser $(if $(IMAGE),&& e2e/build-image)'
 	e2e/together '$(BIN)/python -m pytest tests -n 2 -m servers --ignore tests/stores -p no:cacheprovider' \
 		'e2e/test-stores $(if $(IMAGE),dist/image.tar)'

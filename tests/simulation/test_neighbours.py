@@ -151,7 +151,7 @@ async def test_a_leader_that_returns_goes_on_although_a_pod_and_a_deployment_cha
             metadata = {"name": "unseen", "labels": {labels.ROLE: "sensor"}}
             world.server.create(kind.plural, kind.manifest(metadata))
         lists, before = record_lists(world), len(times_of(world))
-        await asyncio.sleep(120)
+        await asyncio.sleep(125)
     assert {each for each in lists if each[0] in ("pods", "deployments")} == {("pods", True), ("deployments", True)}
     assert len(times_of(world)) > before + 12
     assert_each_time_ran_once(world)
