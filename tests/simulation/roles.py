@@ -1,4 +1,4 @@
-"""Holds each process to the role that it gets on a real cluster, so that no rare path needs a right that it lacks."""
+"""Holds each process to the verbs and resources of its role on a real cluster, so that no rare path lacks one."""
 
 import re
 

@@ -87,6 +87,15 @@ def test_every_file_and_every_call_fires_once_whatever_happens_to_its_push():
     assert {"receiver killed", "call answered 202", "call answered 200", "call unanswered"} <= set(happened)
 
 
+def test_the_order_of_a_set_of_tasks_does_not_depend_on_where_they_lie_in_memory():
+    async def start_tasks():
+        return [asyncio.create_task(asyncio.sleep(1)) for _ in range(50)]
+
+    tasks = simulate(start_tasks())
+
+    assert list(set(tasks)) == tasks
+
+
 def _never_the_same(*_):
     return f"name-{next(_serial)}"
 

@@ -6,7 +6,7 @@ import random
 import selectors
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from itertools import groupby
+from itertools import count, groupby
 
 from onset.api import kinds, labels
 from onset.api.scalars import format_time
@@ -25,6 +25,17 @@ BEGINNING = datetime(2027, 3, 1, 9, tzinfo=UTC)
 TEMPLATE = {"spec": {"template": {"spec": {"containers": [{"name": "main", "image": "job"}]}}}}
 
 
+class _NumberedTask(asyncio.Task):
+    """A set of tasks, as in a TaskGroup, would otherwise be in the order of their addresses, which no seed fixes."""
+
+    def __init__(self, loop, coroutine, **options):
+        self._number = next(loop.task_numbers)
+        super().__init__(coroutine, loop=loop, **options)
+
+    def __hash__(self):
+        return self._number
+
+
 class _VirtualLoop(asyncio.SelectorEventLoop):
     """Time passes only when there is nothing to do, and then at once."""
 
@@ -39,6 +50,8 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
                 return []
 
         super().__init__(Selector())
+        self.task_numbers = count()
+        self.set_task_factory(_NumberedTask)
 
     def time(self):
         return self._now
