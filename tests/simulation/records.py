@@ -117,13 +117,17 @@ class Pileups(Tenant):
 
 
 async def audit_record(tenant):
-    """A reader finds every Run that has ended, once and as it ended."""
+    """A reader finds every Run that has ended, once and as it ended. A restored copy is there too while it is open."""
     space, rows = tenant.space, await listed(tenant.space)
     ended = {run["metadata"]["name"]: run for run in space.runs() if "completionTime" in run.get("status", {})}
-    counts = Counter(row.entry.name for row in rows)
+    by_name = defaultdict(list)
+    for row in rows:
+        by_name[row.entry.name].append(row)
     for name in ended:
-        assert counts[name], f"Run {name} is gone, and isn't in the record"
-        assert counts[name] == 1, f"Run {name} is listed twice"
+        assert by_name[name], f"Run {name} is gone, and isn't in the record"
+        forms = sorted((row.entry.reason == "Restored", row.is_open) for row in by_name[name])
+        is_outcome_and_open_copy = forms == [(False, False), (True, True)]
+        assert len(forms) == 1 or is_outcome_and_open_copy, f"Run {name} is listed twice: {by_name[name]}"
     for row in (row for row in rows if row.kept_as == "Record"):
         status, event = ended[row.entry.name]["status"], ended[row.entry.name]["spec"].get("event", {})
         assert row.files == [file["path"] for file in event.get("files", ())], f"the record has wrong files: {row}"

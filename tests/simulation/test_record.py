@@ -556,3 +556,22 @@ async def test_a_run_by_hand_that_a_restore_brings_back_is_listed_once():
 
     assert world.status(kinds.RUN, "by-hand")["reason"] == "Restored"
     assert [(row.entry.name, row.entry.phase) for row in await listed(world)] == [("by-hand", "Succeeded")]
+
+
+@simulated
+async def test_a_restored_run_without_its_outcome_is_listed_beside_that_outcome_until_it_is_dismissed():
+    world = inbox()
+    async with world.running():
+        await upload(world, "a", then=60)
+        ((kind, manifest),) = world.back_up(kinds.RUN)
+        name = manifest["metadata"]["name"]
+        del manifest["metadata"]["annotations"][labels.OUTCOME]
+        world.delete(kinds.RUN, name)
+        await asyncio.sleep(60)
+        await world.restore([(kind, manifest)], lambda: 200)
+        both = [(row.entry.name, row.entry.reason, row.failure) for row in await listed(world)]
+        await world.onset(rerunning.dismiss, [name], None)
+        await asyncio.sleep(10)
+
+    assert both == [(name, "Restored", "Open"), (name, "Completed", None)]
+    assert [(row.entry.name, row.entry.phase) for row in await listed(world)] == [(name, "Succeeded")]

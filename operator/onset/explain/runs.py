@@ -233,7 +233,10 @@ def _identity(row: RunRow) -> tuple[str, datetime]:
 
 
 def _without_restored_copies(rows: Collection[RunRow]) -> Iterator[RunRow]:
-    """A backup that lacked a Run's outcome brings it back as Restored, but the record may know how it really ended."""
+    """A backup that lacked a Run's outcome brings it back as Restored, but the record may know how it really ended.
+
+    A copy that is an open failure stays beside that outcome, which tells its owner whether to rerun or dismiss it.
+    """
 
     def event_of(entry: RecordedRun) -> tuple[str, datetime | None]:
         # A Run by hand may have no time but that of its creation, which the restore has changed.
