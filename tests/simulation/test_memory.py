@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -482,6 +483,100 @@ async def test_a_set_that_ran_during_the_backup_does_not_join_the_next_one(world
         await asyncio.sleep(200)
 
     assert all_sets(world) == ["/a/1 /b/1", "/a/2 /b/1" if reuse else "/a/2 /b/2"]
+
+
+def report_now(world):
+    return {key: spec for key, spec in stored_now(world).items() if key[0] is kinds.REPORT}
+
+
+def refuse(world, refused, method):
+    """Returns what ends the refusal."""
+
+    def admit(plural, request):
+        if (plural, request.method) == (refused, method):
+            raise ApiError(403, "a policy refuses it")
+
+    usual, world.server.admit = world.server.admit, admit
+    return lambda: setattr(world.server, "admit", usual)
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True], ids=["at once", "the Report gets its owner late"])
+@simulated
+async def test_files_that_waited_in_a_ledger_that_is_newer_than_its_report_run_once(world, is_interrupted):
+    inbox(world, poll={"interval": "5s", "backoff": False})
+    async with world.running():
+        await deliver(world, "/in/before")
+        older, allow = report_now(world), refuse(world, "runs", "POST")
+        await deliver(world, "/in/bound")
+        await deliver(world, "/in/waiting")
+        allow()
+        allow = refuse(world, "reports", "PATCH") if is_interrupted else lambda: None
+        await restore_with(world, older, arriving=["/in/after"])
+        allow()
+        await asyncio.sleep(600)
+        assert all_files(world) == ["/in/after", "/in/before", "/in/bound", "/in/waiting"]
+
+        world.clock_error += timedelta(days=2)
+        await deliver(world, "/in/next-day")
+        await asyncio.sleep(200)
+
+    assert "waiting" not in world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["restoredReport"]
+
+
+@pytest.mark.parametrize("in_pages", [False, True], ids=["in the Ledger", "in pages"])
+@simulated
+async def test_batches_that_waited_in_a_ledger_that_is_newer_than_its_report_run_once(world, in_pages, monkeypatch):
+    if in_pages:
+        monkeypatch.setattr("onset.rules.triggers.waiting._INLINE_BYTES_OF_SETS", 100)
+    inbox(world, poll={"interval": "5s", "backoff": False}, batch={"maxFiles": 2})
+    async with world.running():
+        await asyncio.sleep(10)
+        older = report_now(world)
+        world.edit(kinds.FILE_TRIGGER, "inbox", pipeline="not-yet")
+        await deliver(world, "/in/1", "/in/2", "/in/3")
+        assert bool(world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["pages"]) == in_pages
+        world.apply(kinds.PIPELINE, "not-yet")
+        await restore_with(world, older)
+        await asyncio.sleep(200)
+
+    assert all_sets(world) == ["/in/1 /in/2", "/in/3"]
+
+
+@simulated
+async def test_a_reusable_file_that_waited_in_a_ledger_that_is_newer_than_its_report_still_starts_a_run(world):
+    inbox(world, poll={"interval": "5s"}, match="All", sources=[source(name) | {"reuse": True} for name in "ab"])
+    async with world.running():
+        await deliver(world, "/a/1", "/b/1")
+        older = report_now(world)
+        world.edit(kinds.FILE_TRIGGER, "inbox", pipeline="not-yet")
+        await deliver(world, "/a/2")
+        await restore_with(world, older)
+        world.apply(kinds.PIPELINE, "not-yet")
+        await asyncio.sleep(200)
+
+    assert all_sets(world) == ["/a/1 /b/1", "/a/2 /b/1"]
+
+
+@simulated
+async def test_content_that_waited_in_the_backup_fires_again_if_other_content_has_run_since(world):
+    async def publish(content):
+        world.bucket.files["/in/rates"] = Entry("/in/rates", ord(content), 10**18)
+        await asyncio.sleep(12)
+
+    inbox(world, poll={"interval": "5s", "backoff": False})
+    async with world.running():
+        await asyncio.sleep(10)
+        older, allow = report_now(world), refuse(world, "runs", "POST")
+        await publish("A")
+        older = stored_now(world) | older
+        allow()
+        await asyncio.sleep(120)
+        await publish("B")
+        world.bucket.files["/in/rates"] = Entry("/in/rates", ord("A"), 10**18)
+        await restore_with(world, older)
+
+    runs = {run["metadata"]["name"]: run["spec"]["event"] for run in world.runs()}.values()
+    assert "".join(chr(event["files"][0]["size"]) for event in sorted(runs, key=lambda event: event["time"])) == "ABA"
 
 
 @simulated

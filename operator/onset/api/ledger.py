@@ -111,6 +111,11 @@ class RestoredReport(Stored):
     changed_at: Timestamp
     caught_up: dict[str, int] = {}
     """By source, the last batch in which a file of those Runs may have been found anew."""
+    waiting: dict[str, tuple[str, Timestamp]] | None = None
+    """The files that waited in the backup's Ledger, and that its Report hadn't seen.
+
+    By a digest of the source and the path, each has a digest of its version, and the time when it was noticed.
+    """
 
 
 class TriggerLedger(Stored):

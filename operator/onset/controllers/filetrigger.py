@@ -5,7 +5,7 @@ from functools import partial
 
 from onset.api import kinds, labels
 from onset.api.filetrigger import AcceptedSource
-from onset.api.kinds import FileTrigger, Report
+from onset.api.kinds import FileTrigger, Ledger, Report
 from onset.api.ledger import TriggerLedger
 from onset.api.problems import Invalid
 from onset.api.sensor_config import SensorConfig
@@ -13,14 +13,14 @@ from onset.controllers import after_success_runs, arrivals, ledgers, reports
 from onset.controllers.blocked import Blocked
 from onset.controllers.context import Context, Key
 from onset.controllers.index import of_trigger, restored_of
-from onset.controllers.pages import sweep_pages
+from onset.controllers.pages import load_index, sweep_pages
 from onset.controllers.trigger_runs import runs_of
 from onset.controllers.trigger_status import report_blocked
 from onset.rules.after_success import handed
 from onset.rules.conditions import invalid
-from onset.rules.files import configuring, coverage, receiving, source_status
+from onset.rules.files import configuring, coverage, receiving, restored_files, source_status
 from onset.rules.files.file_arrivals import FileArrivals
-from onset.rules.files.restored_files import RestoredFiles, with_restored_report
+from onset.rules.files.restored_files import RestoredFiles
 from onset.rules.files.sensors import source_states
 from onset.rules.instants import earliest
 from onset.rules.times import window_of
@@ -57,11 +57,11 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     trigger = await ledgers.with_memory(context, trigger, ledgers.state_of(ledger), accepted_sources=record)
     watchers = {labels.watched_by(source.connection): "" for source in trigger.spec.sources}
     report = await reports.open_report(context, trigger, ledger, watchers)
-    if not ledger.owns(report):
-        ledger = await ledgers.store(context, ledger, with_restored_report(ledgers.state_of(ledger), report.spec))
     spec, window, now = trigger.spec, window_of(trigger.spec), context.clock()
     wanted = (source.connection for source in coverage.accepted_sources(trigger))
     stores = context.usable_connections(trigger.namespace, wanted)
+    if not ledger.owns(report):
+        ledger = await _take_in_restored_report(context, ledger, report, FileArrivals(trigger, stores))
     replaced = configuring.replaced_config(ledgers.state_of(ledger), FileArrivals(trigger, stores))
     if replaced:
         report = await _close_report(context, report, replaced)
@@ -124,6 +124,14 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
     timeout = configuring.times_out_at(trigger, state, window)
     changes = (window.start, after_end, timeout, dispatched.step.grouping.next_expiry, batch_deadline)
     return earliest(wake, *(time for time in changes if time and time > now))
+
+
+async def _take_in_restored_report(context: Context, ledger: Ledger, report: Report, files: FileArrivals) -> Ledger:
+    state, waiting = ledgers.state_of(ledger), []
+    if restored_files.is_ahead(state, report.spec):
+        index = await load_index(context, ledger, files)
+        waiting = await context.threads.run(ledger.namespace, partial(restored_files.newest_waiting, state, index))
+    return await ledgers.store(context, ledger, restored_files.with_restored_report(state, report.spec, waiting))
 
 
 async def _close_report(context: Context, report: Report, replaced: SensorConfig) -> Report:

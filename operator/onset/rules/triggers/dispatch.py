@@ -52,7 +52,7 @@ class ArrivalSource(Protocol):
         """It changes whenever `claim` or `key_of` may give another answer."""
 
     def after_restore(self, ledger: TriggerLedger, arrival: Arrival) -> Arrival | None:
-        """What is left of the arrival if a restored Run that the Ledger doesn't know of has had it."""
+        """What is left of the arrival if the restored backup already has it, in a Run or in the Ledger."""
 
     def claim(self, arrival: Arrival) -> Arrival | None:
         """The arrival under the trigger's spec as it is now, or None if an edit has left it out."""
@@ -154,7 +154,7 @@ def advance(
         (grouping.dismissed, "its set was dismissed"),
         (expired, "it waited longer than join.within"),
         (outdated, "a newer version of the file took its place"),
-        (repeated, "a Run from the restored backup has already had it"),
+        (repeated, "the restored backup already has it"),
     ):
         if arrivals:
             drops.append(f"Dropped {listed(map(label, arrivals), most=3)}: {why}")
