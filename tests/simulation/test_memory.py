@@ -16,6 +16,7 @@ from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy
 from tests.simulation.scenes import simulated, source, times_of, watch
 from tests.simulation.test_edits import succeed, upload
+from tests.simulation.test_markers import BANK
 
 WEEK = 7 * 86400
 SPEC = {"pipeline": "load", "sources": [source("in")], "existingFiles": "Process"}
@@ -514,12 +515,8 @@ async def test_files_that_waited_in_a_ledger_that_is_newer_than_its_report_run_o
         await restore_with(world, older, arriving=["/in/after"])
         allow()
         await asyncio.sleep(600)
-        assert all_files(world) == ["/in/after", "/in/before", "/in/bound", "/in/waiting"]
 
-        world.clock_error += timedelta(days=2)
-        await deliver(world, "/in/next-day")
-        await asyncio.sleep(200)
-
+    assert all_files(world) == ["/in/after", "/in/before", "/in/bound", "/in/waiting"]
     assert "waiting" not in world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["restoredReport"]
 
 
@@ -577,6 +574,78 @@ async def test_content_that_waited_in_the_backup_fires_again_if_other_content_ha
 
     runs = {run["metadata"]["name"]: run["spec"]["event"] for run in world.runs()}.values()
     assert "".join(chr(event["files"][0]["size"]) for event in sorted(runs, key=lambda event: event["time"])) == "ABA"
+
+
+@simulated
+async def test_a_file_that_waited_in_the_backup_runs_once_without_the_labels_of_velero(world):
+    inbox(world, poll={"interval": "5s"})
+    async with world.running():
+        await asyncio.sleep(10)
+        older, allow = report_now(world), refuse(world, "runs", "POST")
+        await deliver(world, "/in/a")
+        allow()
+        backup = world.back_up_and_destroy()
+    for kind, manifest in backup:
+        manifest["spec"] = older.get((kind, manifest["metadata"]["name"]), manifest["spec"])
+        del manifest["metadata"]["labels"][labels.RESTORE_NAME]
+    await world.restore(backup, lambda: 1)
+    async with world.running():
+        await asyncio.sleep(200)
+
+    assert all_files(world) == ["/in/a"]
+
+
+@simulated
+async def test_a_backlog_from_the_backup_runs_once_however_long_it_waits(world):
+    inbox(world, poll={"interval": "5s"})
+    paths = sorted(f"/in/{number}" for number in range(110))
+    async with world.running():
+        await asyncio.sleep(10)
+        older = report_now(world)
+        world.edit(kinds.FILE_TRIGGER, "inbox", pipeline="not-yet")
+        await deliver(world, *paths)
+        await restore_with(world, older)
+        world.clock_error += timedelta(days=2)
+        await asyncio.sleep(30)
+        world.apply(kinds.PIPELINE, "not-yet", maxActive=50)
+        await asyncio.sleep(300)
+
+    assert all_files(world) == paths
+
+
+@pytest.mark.parametrize("has_run", [False, True], ids=["it waited", "it ran"])
+@simulated
+async def test_a_file_of_the_backup_that_is_missing_at_the_restore_fires_again_when_it_returns(world, has_run):
+    inbox(world, poll={"interval": "5s", "backoff": False})
+    file = Entry("/in/a", 1, 10**18)
+    async with world.running():
+        await asyncio.sleep(10)
+        older, allow = report_now(world), (lambda: None) if has_run else refuse(world, "runs", "POST")
+        world.bucket.files[file.path] = file
+        await asyncio.sleep(30)
+        allow()
+        del world.bucket.files[file.path]
+        await restore_with(world, older)
+        world.bucket.files[file.path] = file
+        await asyncio.sleep(60)
+
+    assert all_files(world) == ["/in/a"] * 2
+
+
+@pytest.mark.parametrize("has_run", [False, True], ids=["it waited", "it ran"])
+@pytest.mark.parametrize("late", [[], ["/in/late_1.csv"]], ids=["the same files", "a late file"])
+@simulated
+async def test_a_marker_of_the_backup_runs_again_only_for_a_late_file(world, has_run, late):
+    inbox(world, poll={"interval": "5s", "backoff": False}, sources=[BANK])
+    async with world.running():
+        await asyncio.sleep(10)
+        older, allow = report_now(world), (lambda: None) if has_run else refuse(world, "runs", "POST")
+        await deliver(world, "/in/a_1.csv", "/in/all_1.done")
+        await asyncio.sleep(30)
+        allow()
+        await restore_with(world, older, arriving=late)
+
+    assert all_sets(world) == ["/in/a_1.csv /in/all_1.done", *(f"/in/a_1.csv /in/all_1.done {path}" for path in late)]
 
 
 @simulated

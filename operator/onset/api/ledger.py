@@ -105,17 +105,19 @@ class TakenJobs(Stored):
 
 
 class RestoredReport(Stored):
-    """How far a Report from a backup had come, and how far its sensors have caught up with the backup's Runs since."""
+    """How far a Report from a backup had come, and how far its sensors have caught up with the backup's files since."""
 
     sequence: int
     changed_at: Timestamp
     caught_up: dict[str, int] = {}
-    """By source, the last batch in which a file of those Runs may have been found anew."""
-    waiting: dict[str, tuple[str, Timestamp]] | None = None
+    """By source, the last batch in which one of those files may have been found anew."""
+    waiting: dict[str, str] | None = None
     """The files that waited in the backup's Ledger, and that its Report hadn't seen.
 
-    By a digest of the source and the path, each has a digest of its version, and the time when it was noticed.
+    By a digest of the source and the path, each has a digest of its version. They go once no repeat can come.
     """
+    repeats_until: Timestamp | None = None
+    """A file that is noticed later is news, even if its source has never had a whole listing."""
 
 
 class TriggerLedger(Stored):

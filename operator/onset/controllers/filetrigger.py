@@ -127,11 +127,13 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
 
 
 async def _take_in_restored_report(context: Context, ledger: Ledger, report: Report, files: FileArrivals) -> Ledger:
-    state, waiting = ledgers.state_of(ledger), []
+    state, waiting = ledgers.state_of(ledger), {}
     if restored_files.is_ahead(state, report.spec):
-        index = await load_index(context, ledger, files)
-        waiting = await context.threads.run(ledger.namespace, partial(restored_files.newest_waiting, state, index))
-    return await ledgers.store(context, ledger, restored_files.with_restored_report(state, report.spec, waiting))
+        index, runs = await load_index(context, ledger, files), runs_of(context, files.trigger, of_trigger)
+        find_waiting = partial(restored_files.unseen_waiting, state, report.spec, index, runs)
+        waiting = await context.threads.run(ledger.namespace, find_waiting)
+    state = restored_files.with_restored_report(state, report.spec, waiting, context.clock())
+    return await ledgers.store(context, ledger, state)
 
 
 async def _close_report(context: Context, report: Report, replaced: SensorConfig) -> Report:

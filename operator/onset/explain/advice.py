@@ -216,7 +216,10 @@ ADVICE: Mapping[str, str] = {
         "If it often comes this late, raise the trigger's waitFor.timeout"
     ),
     "Moved": "Nothing to do. The Run that took over its event does the work",
-    "Restored": f"If its work was not done: {_AGAIN}. To close it as an open failure: `onset dismiss {{name}}`",
+    "Restored": (
+        f"`onset runs` also lists its real outcome, if that was recorded. If its work was not done: {_AGAIN}. "
+        "To close it as an open failure: `onset dismiss {name}`"
+    ),
     "MissingValue": f"Fix the trigger's parameters, or add -p NAME=VALUE, and run: {_AGAIN}",
     "FileChanged": "A rerun can't get that version of the file",
     "FileNotCovered": "A Run can use only files that match its FileTrigger's sources. Check the trigger",

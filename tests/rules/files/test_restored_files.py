@@ -1,0 +1,49 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from onset.api.ledger import Arrival, FoundFile, TriggerLedger
+from onset.api.report import ReportSpec
+from onset.api.stored import FORMAT
+from onset.rules.files.restored_files import RestoredFiles, unseen_waiting, with_restored_report
+from onset.rules.triggers.pages import PageIndex
+
+NOW = datetime(2027, 3, 1, tzinfo=UTC)
+REPORT = ReportSpec(format=FORMAT, sequence=5)
+
+
+def arrival(path, sequence, **rest):
+    file = FoundFile(connection="store", path=path, size=1, version="v1", revision=1)
+    return Arrival(source="in", noticed=NOW, file=file, sequence=sequence, **rest)
+
+
+def restored(*waiting):
+    ledger = TriggerLedger(id="id", born=NOW, since=NOW, waiting=list(waiting), sequence=waiting[-1].sequence)
+    return with_restored_report(ledger, REPORT, unseen_waiting(ledger, REPORT, PageIndex(), []), NOW)
+
+
+def is_repeat(ledger, path, noticed=NOW):
+    found_again = arrival(path, ledger.sequence + 1).but(noticed=noticed)
+    return RestoredFiles.of(ledger, list, noticed).is_repeat(ledger, found_again)
+
+
+@pytest.mark.parametrize(
+    ("waiting", "expected"),
+    [(arrival("/a", 6), True), (arrival("/a", 5), False), (arrival("/a", 6, gone=True), False)],
+    ids=["the Report hadn't seen it", "the Report had seen it", "it had been deleted"],
+)
+def test_a_waiting_file_that_is_reported_again_is_a_repeat_only_if_it_must_be_the_same_event(waiting, expected):
+    assert is_repeat(restored(waiting), "/a") is expected
+
+
+def test_a_file_that_is_found_over_a_day_later_is_news_even_if_its_source_never_caught_up():
+    ledger = restored(arrival("/a", 6))
+
+    assert [is_repeat(ledger, "/a", NOW + timedelta(hours=hours)) for hours in (23, 25)] == [True, False]
+
+
+def test_only_the_newest_files_of_a_large_backlog_are_noted():
+    ledger = restored(*(arrival(f"/{number}", 6 + number) for number in range(5000)))
+
+    assert len(ledger.restored_report.model_dump_json()) < 50_000
+    assert is_repeat(ledger, "/4999")
