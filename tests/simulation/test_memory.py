@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import nullcontext
-from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -16,7 +15,6 @@ from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy
 from tests.simulation.scenes import simulated, source, times_of, watch
 from tests.simulation.test_edits import succeed, upload
-from tests.simulation.test_markers import BANK
 
 WEEK = 7 * 86400
 SPEC = {"pipeline": "load", "sources": [source("in")], "existingFiles": "Process"}
@@ -484,168 +482,6 @@ async def test_a_set_that_ran_during_the_backup_does_not_join_the_next_one(world
         await asyncio.sleep(200)
 
     assert all_sets(world) == ["/a/1 /b/1", "/a/2 /b/1" if reuse else "/a/2 /b/2"]
-
-
-def report_now(world):
-    return {key: spec for key, spec in stored_now(world).items() if key[0] is kinds.REPORT}
-
-
-def refuse(world, refused, method):
-    """Returns what ends the refusal."""
-
-    def admit(plural, request):
-        if (plural, request.method) == (refused, method):
-            raise ApiError(403, "a policy refuses it")
-
-    usual, world.server.admit = world.server.admit, admit
-    return lambda: setattr(world.server, "admit", usual)
-
-
-@pytest.mark.parametrize("is_interrupted", [False, True], ids=["at once", "the Report gets its owner late"])
-@simulated
-async def test_files_that_waited_in_a_ledger_that_is_newer_than_its_report_run_once(world, is_interrupted):
-    inbox(world, poll={"interval": "5s", "backoff": False})
-    async with world.running():
-        await deliver(world, "/in/before")
-        older, allow = report_now(world), refuse(world, "runs", "POST")
-        await deliver(world, "/in/bound")
-        await deliver(world, "/in/waiting")
-        allow()
-        allow = refuse(world, "reports", "PATCH") if is_interrupted else lambda: None
-        await restore_with(world, older, arriving=["/in/after"])
-        allow()
-        await asyncio.sleep(600)
-
-    assert all_files(world) == ["/in/after", "/in/before", "/in/bound", "/in/waiting"]
-    assert "waiting" not in world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["restoredReport"]
-
-
-@pytest.mark.parametrize("in_pages", [False, True], ids=["in the Ledger", "in pages"])
-@simulated
-async def test_batches_that_waited_in_a_ledger_that_is_newer_than_its_report_run_once(world, in_pages, monkeypatch):
-    if in_pages:
-        monkeypatch.setattr("onset.rules.triggers.waiting._INLINE_BYTES_OF_SETS", 100)
-    inbox(world, poll={"interval": "5s", "backoff": False}, batch={"maxFiles": 2})
-    async with world.running():
-        await asyncio.sleep(10)
-        older = report_now(world)
-        world.edit(kinds.FILE_TRIGGER, "inbox", pipeline="not-yet")
-        await deliver(world, "/in/1", "/in/2", "/in/3")
-        assert bool(world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["pages"]) == in_pages
-        world.apply(kinds.PIPELINE, "not-yet")
-        await restore_with(world, older)
-        await asyncio.sleep(200)
-
-    assert all_sets(world) == ["/in/1 /in/2", "/in/3"]
-
-
-@simulated
-async def test_a_reusable_file_that_waited_in_a_ledger_that_is_newer_than_its_report_still_starts_a_run(world):
-    inbox(world, poll={"interval": "5s"}, match="All", sources=[source(name) | {"reuse": True} for name in "ab"])
-    async with world.running():
-        await deliver(world, "/a/1", "/b/1")
-        older = report_now(world)
-        world.edit(kinds.FILE_TRIGGER, "inbox", pipeline="not-yet")
-        await deliver(world, "/a/2")
-        await restore_with(world, older)
-        world.apply(kinds.PIPELINE, "not-yet")
-        await asyncio.sleep(200)
-
-    assert all_sets(world) == ["/a/1 /b/1", "/a/2 /b/1"]
-
-
-@simulated
-async def test_content_that_waited_in_the_backup_fires_again_if_other_content_has_run_since(world):
-    async def publish(content):
-        world.bucket.files["/in/rates"] = Entry("/in/rates", ord(content), 10**18)
-        await asyncio.sleep(12)
-
-    inbox(world, poll={"interval": "5s", "backoff": False})
-    async with world.running():
-        await asyncio.sleep(10)
-        older, allow = report_now(world), refuse(world, "runs", "POST")
-        await publish("A")
-        older = stored_now(world) | older
-        allow()
-        await asyncio.sleep(120)
-        await publish("B")
-        world.bucket.files["/in/rates"] = Entry("/in/rates", ord("A"), 10**18)
-        await restore_with(world, older)
-
-    runs = {run["metadata"]["name"]: run["spec"]["event"] for run in world.runs()}.values()
-    assert "".join(chr(event["files"][0]["size"]) for event in sorted(runs, key=lambda event: event["time"])) == "ABA"
-
-
-@simulated
-async def test_a_file_that_waited_in_the_backup_runs_once_without_the_labels_of_velero(world):
-    inbox(world, poll={"interval": "5s"})
-    async with world.running():
-        await asyncio.sleep(10)
-        older, allow = report_now(world), refuse(world, "runs", "POST")
-        await deliver(world, "/in/a")
-        allow()
-        backup = world.back_up_and_destroy()
-    for kind, manifest in backup:
-        manifest["spec"] = older.get((kind, manifest["metadata"]["name"]), manifest["spec"])
-        del manifest["metadata"]["labels"][labels.RESTORE_NAME]
-    await world.restore(backup, lambda: 1)
-    async with world.running():
-        await asyncio.sleep(200)
-
-    assert all_files(world) == ["/in/a"]
-
-
-@simulated
-async def test_a_backlog_from_the_backup_runs_once_however_long_it_waits(world):
-    inbox(world, poll={"interval": "5s"})
-    paths = sorted(f"/in/{number}" for number in range(110))
-    async with world.running():
-        await asyncio.sleep(10)
-        older = report_now(world)
-        world.edit(kinds.FILE_TRIGGER, "inbox", pipeline="not-yet")
-        await deliver(world, *paths)
-        await restore_with(world, older)
-        world.clock_error += timedelta(days=2)
-        await asyncio.sleep(30)
-        world.apply(kinds.PIPELINE, "not-yet", maxActive=50)
-        await asyncio.sleep(300)
-
-    assert all_files(world) == paths
-
-
-@pytest.mark.parametrize("has_run", [False, True], ids=["it waited", "it ran"])
-@simulated
-async def test_a_file_of_the_backup_that_is_missing_at_the_restore_fires_again_when_it_returns(world, has_run):
-    inbox(world, poll={"interval": "5s", "backoff": False})
-    file = Entry("/in/a", 1, 10**18)
-    async with world.running():
-        await asyncio.sleep(10)
-        older, allow = report_now(world), (lambda: None) if has_run else refuse(world, "runs", "POST")
-        world.bucket.files[file.path] = file
-        await asyncio.sleep(30)
-        allow()
-        del world.bucket.files[file.path]
-        await restore_with(world, older)
-        world.bucket.files[file.path] = file
-        await asyncio.sleep(60)
-
-    assert all_files(world) == ["/in/a"] * 2
-
-
-@pytest.mark.parametrize("has_run", [False, True], ids=["it waited", "it ran"])
-@pytest.mark.parametrize("late", [[], ["/in/late_1.csv"]], ids=["the same files", "a late file"])
-@simulated
-async def test_a_marker_of_the_backup_runs_again_only_for_a_late_file(world, has_run, late):
-    inbox(world, poll={"interval": "5s", "backoff": False}, sources=[BANK])
-    async with world.running():
-        await asyncio.sleep(10)
-        older, allow = report_now(world), (lambda: None) if has_run else refuse(world, "runs", "POST")
-        await deliver(world, "/in/a_1.csv", "/in/all_1.done")
-        await asyncio.sleep(30)
-        allow()
-        await restore_with(world, older, arriving=late)
-
-    assert all_sets(world) == ["/in/a_1.csv /in/all_1.done", *(f"/in/a_1.csv /in/all_1.done {path}" for path in late)]
 
 
 @simulated

@@ -109,15 +109,15 @@ class RestoredReport(Stored):
 
     sequence: int
     changed_at: Timestamp
-    caught_up: dict[str, int] = {}
-    """By source, the last batch in which one of those files may have been found anew."""
-    waiting: dict[str, str] | None = None
-    """The files that waited in the backup's Ledger, and that its Report hadn't seen.
+    unseen: dict[str, str] | None = None
+    """The files that the backup's Ledger or Runs have and its Report hadn't seen, until they are reported again.
 
-    By a digest of the source and the path, each has a digest of its version. They go once no repeat can come.
+    By a digest of the source and the path, each has a digest of its last version.
     """
-    repeats_until: Timestamp | None = None
-    """A file that is noticed later is news, even if its source has never had a whole listing."""
+    taken_in_at: Timestamp | None = None
+    """Set only if there were such files."""
+    caught_up: dict[str, int] = {}
+    """By source, the last batch in which one of them may have been found anew."""
 
 
 class TriggerLedger(Stored):
@@ -176,7 +176,7 @@ class TriggerLedger(Stored):
     It is outside `config`, because a change there discards the listings that are under way.
     """
     list_at: Timestamp | None = None
-    """Asks every source for a listing that begins at this time or later, to see whether a batch has ended."""
+    """Asks every source for a listing that begins at this time or later: for the end of a batch, or after a restore."""
     catch_up_to: Timestamp | None = None
     """Asks every source to say when it has reported the files that were there at this time, before they are moved."""
     handed: str | None = None

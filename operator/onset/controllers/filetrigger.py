@@ -18,7 +18,7 @@ from onset.controllers.trigger_runs import runs_of
 from onset.controllers.trigger_status import report_blocked
 from onset.rules.after_success import handed
 from onset.rules.conditions import invalid
-from onset.rules.files import configuring, coverage, receiving, restored_files, source_status
+from onset.rules.files import configuring, coverage, receiving, restored_report, source_status
 from onset.rules.files.file_arrivals import FileArrivals
 from onset.rules.files.restored_files import RestoredFiles
 from onset.rules.files.sensors import source_states
@@ -70,8 +70,9 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
 
     def receive(state: TriggerLedger, index: PageIndex) -> Received:
         state = configuring.with_config(state.but(report=report.name), files, window, now)
-        state = restored.with_progress(state, report.spec)
-        return receiving.receive(state, index, trigger, report.spec, now, replaced)
+        state = restored_report.with_progress(state, report.spec, now)
+        received = receiving.receive(state, index, trigger, report.spec, now, replaced)
+        return restored_report.without_repeats(received, {source.name for source in spec.sources if source.reuse})
 
     in_flight = after_success_runs.files_in_flight(context, trigger, ledgers.state_of(ledger))
     is_behind = handed.is_behind(in_flight)
@@ -127,13 +128,9 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
 
 
 async def _take_in_restored_report(context: Context, ledger: Ledger, report: Report, files: FileArrivals) -> Ledger:
-    state, waiting = ledgers.state_of(ledger), {}
-    if restored_files.is_ahead(state, report.spec):
-        index, runs = await load_index(context, ledger, files), runs_of(context, files.trigger, of_trigger)
-        find_waiting = partial(restored_files.unseen_waiting, state, report.spec, index, runs)
-        waiting = await context.threads.run(ledger.namespace, find_waiting)
-    state = restored_files.with_restored_report(state, report.spec, waiting, context.clock())
-    return await ledgers.store(context, ledger, state)
+    index, runs = await load_index(context, ledger, files), runs_of(context, files.trigger, of_trigger)
+    take_in = partial(restored_report.take_in, ledgers.state_of(ledger), report.spec, index, runs, context.clock())
+    return await ledgers.store(context, ledger, await context.threads.run(ledger.namespace, take_in))
 
 
 async def _close_report(context: Context, report: Report, replaced: SensorConfig) -> Report:

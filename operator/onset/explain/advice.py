@@ -217,7 +217,7 @@ ADVICE: Mapping[str, str] = {
     ),
     "Moved": "Nothing to do. The Run that took over its event does the work",
     "Restored": (
-        f"`onset runs` also lists its real outcome, if that was recorded. If its work was not done: {_AGAIN}. "
+        f"The list of Runs also has its real outcome, if that was recorded. If its work was not done: {_AGAIN}. "
         "To close it as an open failure: `onset dismiss {name}`"
     ),
     "MissingValue": f"Fix the trigger's parameters, or add -p NAME=VALUE, and run: {_AGAIN}",

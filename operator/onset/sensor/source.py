@@ -202,7 +202,7 @@ class Source:
         )
         after = after.but(summary=with_unmarked(after.summary, result))
         after = reporting.with_answer(after, polled.marker_request, sets, accepted)
-        has_news = bool(accepted.changes) or after != state or polled.is_as_restored
+        has_news = bool(accepted.changes) or after != state
         completeness = self._completeness.after(listing, accepted, result.overflow, unreadable, missing=missing)
         # If the write fails, the accepted files will seem new, although they have been there for longer.
         self._completeness = completeness.without_last_listing()

@@ -54,7 +54,7 @@ class FileArrivals:
         return not self.trigger.spec.per_file and bound.grant.download
 
     def after_restore(self, ledger: TriggerLedger, arrival: Arrival) -> Arrival | None:
-        if arrival.reused or not self._restored.is_repeat(ledger, arrival):
+        if arrival.reused or not self._restored.has_run(ledger, arrival):
             return arrival
         bound = self.bound.get(arrival.source)
         return arrival.but(reused=True) if bound and bound.source.reuse else None

@@ -77,12 +77,6 @@ class PolledSource:
         return self.report.spec.epoch > self.config.epoch or not self.ledger.owns(self.report)
 
     @property
-    def is_as_restored(self) -> bool:
-        """Until a listing is recorded, even one without news, the operator takes some files for repeats."""
-        backup, changed_at = self.trigger.restored_report, self.state.changed_at
-        return bool(backup and changed_at and changed_at <= backup.changed_at)
-
-    @property
     def is_failing(self) -> bool:
         fault = self.state.summary.error
         return fault is not None and fault.fatal

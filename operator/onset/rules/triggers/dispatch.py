@@ -27,6 +27,8 @@ from onset.rules.triggers.values import EventValues, resolve
 from onset.rules.waits import marking
 from onset.text import listed, quoted
 
+ALREADY_RESTORED = "the restored backup already has it"
+
 _RUNS_IN_A_STEP = 200
 _REUSED = 500
 
@@ -52,7 +54,7 @@ class ArrivalSource(Protocol):
         """It changes whenever `claim` or `key_of` may give another answer."""
 
     def after_restore(self, ledger: TriggerLedger, arrival: Arrival) -> Arrival | None:
-        """What is left of the arrival if the restored backup already has it, in a Run or in the Ledger."""
+        """What is left of the arrival if a restored Run that the Ledger doesn't know of has had it."""
 
     def claim(self, arrival: Arrival) -> Arrival | None:
         """The arrival under the trigger's spec as it is now, or None if an edit has left it out."""
@@ -92,6 +94,10 @@ def label(arrival: Arrival) -> str:
     if arrival.upstream:
         return f"Run {arrival.upstream.summary.run}"
     return f"{quoted(arrival.file.path if arrival.file else '')} of {arrival.source}"
+
+
+def drop_sentence(arrivals: Sequence[Arrival], why: str) -> str:
+    return f"Dropped {listed(map(label, arrivals), most=3)}: {why}"
 
 
 def count_skipped(ledger: TriggerLedger, count: int, sentence: str) -> TriggerLedger:
@@ -154,10 +160,10 @@ def advance(
         (grouping.dismissed, "its set was dismissed"),
         (expired, "it waited longer than join.within"),
         (outdated, "a newer version of the file took its place"),
-        (repeated, "the restored backup already has it"),
+        (repeated, ALREADY_RESTORED),
     ):
         if arrivals:
-            drops.append(f"Dropped {listed(map(label, arrivals), most=3)}: {why}")
+            drops.append(drop_sentence(arrivals, why))
             ledger = count_skipped(ledger, len(arrivals), drops[-1])
     return Step(ledger, drops, grouping, held)
 
@@ -173,10 +179,9 @@ def _identity(ledger: TriggerLedger, arrival: Arrival) -> str:
     if (file := arrival.file) is None:
         return arrival.upstream.uid if arrival.upstream else ""
     # With the revision, since a file that was forgotten and came back is a new event. A restore sets revisions back.
-    is_since_restore = ledger.restored_report and (arrival.sequence or 0) > ledger.restored_report.sequence
-    revision = (
-        f"{file.revision} since {ledger.restored_at}" if is_since_restore and ledger.restored_at else file.revision
-    )
+    backup = ledger.restored_report
+    since = backup and (arrival.sequence or 0) > backup.sequence and (ledger.restored_at or backup.taken_in_at)
+    revision = f"{file.revision} since {since}" if since else file.revision
     return names.digest(arrival.source, file.path, file.version, revision, length=32)
 
 

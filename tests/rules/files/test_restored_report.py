@@ -3,10 +3,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from onset.api.ledger import Arrival, FoundFile, TriggerLedger
-from onset.api.report import ReportSpec
+from onset.api.report import ReportSpec, SourceState
 from onset.api.stored import FORMAT
-from onset.rules.files.restored_files import RestoredFiles, unseen_waiting, with_restored_report
+from onset.rules.files.restored_report import take_in, without_repeats
 from onset.rules.triggers.pages import PageIndex
+from onset.rules.triggers.waiting import Received
 
 NOW = datetime(2027, 3, 1, tzinfo=UTC)
 REPORT = ReportSpec(format=FORMAT, sequence=5)
@@ -19,12 +20,12 @@ def arrival(path, sequence, **rest):
 
 def restored(*waiting):
     ledger = TriggerLedger(id="id", born=NOW, since=NOW, waiting=list(waiting), sequence=waiting[-1].sequence)
-    return with_restored_report(ledger, REPORT, unseen_waiting(ledger, REPORT, PageIndex(), []), NOW)
+    return take_in(ledger, REPORT, PageIndex(), [], NOW)
 
 
 def is_repeat(ledger, path, noticed=NOW):
     found_again = arrival(path, ledger.sequence + 1).but(noticed=noticed)
-    return RestoredFiles.of(ledger, list, noticed).is_repeat(ledger, found_again)
+    return not without_repeats(Received(ledger.but(waiting=[found_again])), ()).ledger.waiting
 
 
 @pytest.mark.parametrize(
@@ -42,8 +43,16 @@ def test_a_file_that_is_found_over_a_day_later_is_news_even_if_its_source_never_
     assert [is_repeat(ledger, "/a", NOW + timedelta(hours=hours)) for hours in (23, 25)] == [True, False]
 
 
-def test_only_the_newest_files_of_a_large_backlog_are_noted():
-    ledger = restored(*(arrival(f"/{number}", 6 + number) for number in range(5000)))
+@pytest.mark.parametrize(("changed_at", "expected"), [(NOW, True), (NOW + timedelta(hours=1), False)])
+def test_the_files_are_remembered_while_the_same_report_is_taken_in_again(changed_at, expected):
+    delivered = restored(arrival("/a", 6)).but(waiting=[])
+    report = REPORT.but(sources={"in": SourceState(changed_at=changed_at)})
 
-    assert len(ledger.restored_report.model_dump_json()) < 50_000
-    assert is_repeat(ledger, "/4999")
+    assert is_repeat(take_in(delivered, report, PageIndex(), [], NOW), "/a") is expected
+
+
+def test_only_the_newest_files_of_a_large_backlog_are_noted():
+    ledger = restored(*(arrival(f"/{number}", 6 + number) for number in range(6000)))
+
+    assert len(ledger.restored_report.model_dump_json()) < 130_000
+    assert is_repeat(ledger, "/5999")
