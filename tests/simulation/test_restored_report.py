@@ -222,3 +222,36 @@ async def test_a_notification_that_comes_before_the_first_listing_lets_no_file_r
         await asyncio.sleep(3700)
 
     assert all_files(world) == ["/in/a", "/in/new"]
+
+
+@simulated
+async def test_a_marker_does_not_run_again_because_a_part_of_its_run_was_pruned_before_the_backup(world):
+    inbox(world, poll={"interval": "30s", "backoff": False}, sources=[BANK])
+    world.edit(kinds.PIPELINE, "load", history={"succeeded": 1})
+    async with world.running():
+        await deliver(world, *(f"/in/{number}_1.csv" for number in range(1200)))
+        await asyncio.sleep(40)
+        older = report_now(world)
+        await deliver(world, "/in/all_1.done")
+        await asyncio.sleep(240)
+        assert (len(all_sets(world)), len(world.all(kinds.RUN))) == (2, 1)
+        await restore_with(world, older)
+
+    assert len(all_sets(world)) == 2
+
+
+@simulated
+async def test_a_reusable_file_that_waited_in_the_backup_still_expires(world):
+    sources = [source("a") | {"reuse": True}, source("b")]
+    inbox(world, poll={"interval": "5s"}, match="All", join={"within": "10m"}, sources=sources)
+    async with world.running():
+        await asyncio.sleep(10)
+        older = report_now(world)
+        await deliver(world, "/a/1")
+        await restore_with(world, older)
+        await asyncio.sleep(1200)
+        await deliver(world, "/b/1")
+        await asyncio.sleep(200)
+
+    assert all_sets(world) == []
+    assert "/a/1" in world.status(kinds.FILE_TRIGGER, "inbox")["lastSkip"]

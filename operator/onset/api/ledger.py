@@ -107,15 +107,16 @@ class TakenJobs(Stored):
 class RestoredReport(Stored):
     """How far a Report from a backup had come, and how far its sensors have caught up with the backup's files since."""
 
+    uid: str | None = None
     sequence: int
     changed_at: Timestamp
     unseen: dict[str, str] | None = None
     """The files that the backup's Ledger or Runs have and its Report hadn't seen, until they are reported again.
 
-    By a digest of the source and the path, each has a digest of its last version.
+    By a digest of the source and the path, each has a digest of its last version and of whether that has a Run.
     """
     taken_in_at: Timestamp | None = None
-    """Set only if there were such files."""
+    """Set only if there were such files. It asks every source for a listing, which shows the ones that have gone."""
     caught_up: dict[str, int] = {}
     """By source, the last batch in which one of them may have been found anew."""
 
@@ -176,7 +177,7 @@ class TriggerLedger(Stored):
     It is outside `config`, because a change there discards the listings that are under way.
     """
     list_at: Timestamp | None = None
-    """Asks every source for a listing that begins at this time or later: for the end of a batch, or after a restore."""
+    """Asks every source for a listing that begins at this time or later, to see whether a batch has ended."""
     catch_up_to: Timestamp | None = None
     """Asks every source to say when it has reported the files that were there at this time, before they are moved."""
     handed: str | None = None

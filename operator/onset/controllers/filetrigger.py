@@ -129,7 +129,7 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
 
 async def _take_in_restored_report(context: Context, ledger: Ledger, report: Report, files: FileArrivals) -> Ledger:
     index, runs = await load_index(context, ledger, files), runs_of(context, files.trigger, of_trigger)
-    take_in = partial(restored_report.take_in, ledgers.state_of(ledger), report.spec, index, runs, context.clock())
+    take_in = partial(restored_report.take_in, ledgers.state_of(ledger), report, index, runs, context.clock())
     return await ledgers.store(context, ledger, await context.threads.run(ledger.namespace, take_in))
 
 

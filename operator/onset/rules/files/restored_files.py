@@ -1,24 +1,16 @@
 """A backup copies one kind after another, so its Runs can have files that still wait in its Ledger or its Report."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 
 from onset.api.kinds import Run
 from onset.api.ledger import Arrival, TriggerLedger
-from onset.api.run import EventFile
 from onset.rules.runs.history import TIME_TO_FIND_AGAIN, stands_for_seen_files
 from onset.rules.runs.properties import event_time
 
-_FILES_DURING_A_BACKUP = 10_000
-
-
-def newest_files(runs: Iterable[Run]) -> list[tuple[EventFile, datetime]]:
-    """With the times of their events, oldest first."""
-    newest_first = sorted(runs, key=event_time)[::-1]
-    found = ((file, event_time(run)) for run in newest_first for file in run.spec.event.files or ())
-    return list(islice(found, _FILES_DURING_A_BACKUP))[::-1]
+FILES_DURING_A_BACKUP = 10_000  # Their digests take 280 kB of the Ledger.
 
 
 @dataclass(frozen=True)
@@ -32,7 +24,9 @@ class RestoredFiles:
     def of(cls, ledger: TriggerLedger, runs: Callable[[], Sequence[Run]], now: datetime) -> "RestoredFiles":
         if not (ledger.restored_at and ledger.restored_report) or now > ledger.restored_at + TIME_TO_FIND_AGAIN:
             return cls()
-        files = newest_files(run for run in runs() if stands_for_seen_files(run, now))
+        newest_first = sorted((run for run in runs() if stands_for_seen_files(run, now)), key=event_time)[::-1]
+        found = ((file, event_time(run)) for run in newest_first for file in run.spec.event.files or ())
+        files = list(islice(found, FILES_DURING_A_BACKUP))[::-1]
         return cls({(file.source, file.path, file.version): time for file, time in files})
 
     def has_run(self, ledger: TriggerLedger, arrival: Arrival) -> bool:

@@ -1,46 +1,50 @@
 """A backup's Report can be older than its Ledger and its Runs. The sensors then report some of their files again."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
 
-from onset.api.kinds import Run
+from onset.api.kinds import Report, Run
 from onset.api.ledger import Arrival, FoundFile, RestoredReport, TriggerLedger
 from onset.api.report import ReportSpec, SourceState
 from onset.rules import names
-from onset.rules.files.restored_files import newest_files
+from onset.rules.files.restored_files import FILES_DURING_A_BACKUP
 from onset.rules.files.sensors import sequence_of, source_states, unacknowledged
 from onset.rules.instants import latest
 from onset.rules.runs.history import TIME_TO_FIND_AGAIN
+from onset.rules.runs.properties import event_time
 from onset.rules.triggers.dispatch import ALREADY_RESTORED, count_skipped, drop_sentence
 from onset.rules.triggers.pages import PageIndex
 from onset.rules.triggers.waiting import Received
 
-_UNSEEN_FILES = 4000  # Each takes 32 bytes of the Ledger.
+
+class _Unseen(NamedTuple):
+    time: datetime
+    key: str
+    state: str
 
 
 def take_in(
-    ledger: TriggerLedger, report: ReportSpec, index: PageIndex, runs: Sequence[Run], now: datetime
+    ledger: TriggerLedger, report: Report, index: PageIndex, runs: Sequence[Run], now: datetime
 ) -> TriggerLedger:
     """No sensor has written this Report since the backup: they wait until it has an owner again."""
-    changed_at = latest(*(state.changed_at for state in source_states(ledger, report).values())) or ledger.born
-    backup = RestoredReport(sequence=sequence_of(ledger, report), changed_at=changed_at)
-    if (earlier := ledger.restored_report) and earlier.changed_at == changed_at and earlier.unseen:
-        return ledger.but(restored_report=earlier.but(sequence=backup.sequence))  # The last pass ended early.
-
-    ran = ((time, file.source, file.path, file.version) for file, time in newest_files(runs) if time > changed_at)
+    if (earlier := ledger.restored_report) and earlier.uid == report.uid and earlier.unseen:
+        return ledger  # The last pass ended early, and may have given some of the files their Runs.
+    changed_at = latest(*(state.changed_at for state in source_states(ledger, report.spec).values())) or ledger.born
+    backup = RestoredReport(uid=report.uid, sequence=sequence_of(ledger, report.spec), changed_at=changed_at)
+    newest_runs = sorted((run for run in runs if event_time(run) > changed_at), key=event_time, reverse=True)
+    ran = islice((file for run in newest_runs for file in _files_of(run)), FILES_DURING_A_BACKUP)
     waiting = (
-        (arrival.noticed, arrival.source, path, None if arrival.gone else version)
+        _Unseen(arrival.noticed, _key(arrival.source, file.path), "" if arrival.gone else _as_waiting(file))
         for arrival in _newest_arrivals(ledger, index)
-        if arrival.file and (arrival.sequence or 0) > report.sequence
-        for path, version in _versions_in(arrival.file)
+        if (file := arrival.file) and not arrival.reused and (arrival.sequence or 0) > report.spec.sequence
     )
-    oldest_first = sorted((*ran, *waiting), key=lambda file: file[0])[-_UNSEEN_FILES:]
-    if not (unseen := {_key(source, path): _digest(version) for _, source, path, version in oldest_first}):
-        return ledger.but(restored_report=backup)
-    now = now.replace(microsecond=0)
-    # A listing without news is recorded only on request, and the first one shows which of the files have gone.
-    return ledger.but(restored_report=backup.but(unseen=unseen, taken_in_at=now), list_at=now)
+    oldest_first = sorted((*reversed(list(ran)), *waiting), key=lambda file: file.time)[-FILES_DURING_A_BACKUP:]
+    if unseen := {file.key: file.state for file in oldest_first}:
+        backup = backup.but(unseen=unseen, taken_in_at=now.replace(microsecond=0))
+    return ledger.but(restored_report=backup)
 
 
 def with_progress(ledger: TriggerLedger, report: ReportSpec, now: datetime) -> TriggerLedger:
@@ -64,15 +68,14 @@ def without_repeats(received: Received, reusing_sources: Collection[str]) -> Rec
         return received
     unseen, waiting, repeats = dict(backup.unseen), [], []
     for arrival in ledger.waiting:
-        is_repeat = False
-        if arrival.file and _may_repeat(backup, arrival.source, arrival.sequence or 0, arrival.noticed):
-            is_repeat = _has_all(unseen, arrival.source, arrival.file)
-            unseen.pop(_key(arrival.source, arrival.file.path), None)
-        if not is_repeat:
+        file, state = arrival.file, None
+        if file and _may_repeat(backup, arrival.source, arrival.sequence or 0, arrival.noticed):
+            state = unseen.pop(_key(arrival.source, file.path), None)
+        if not (file and state and state in (_as_waiting(file), *_as_run(file))):
             waiting.append(arrival)
             continue
         repeats.append(arrival)
-        if arrival.source in reusing_sources:
+        if arrival.source in reusing_sources and state in _as_run(file):
             waiting.append(arrival.but(reused=True))
     ledger = ledger.but(waiting=waiting, restored_report=backup.but(unseen=unseen or None))
     if not repeats:
@@ -82,7 +85,7 @@ def without_repeats(received: Received, reusing_sources: Collection[str]) -> Rec
 
 
 def _newest_arrivals(ledger: TriggerLedger, index: PageIndex) -> list[Arrival]:
-    slots = sorted(index.slots_in(ledger) or (), key=lambda slot: slot.noticed)[-_UNSEEN_FILES:]
+    slots = sorted(index.slots_in(ledger) or (), key=lambda slot: slot.noticed)[-FILES_DURING_A_BACKUP:]
     bound = (arrival for dispatch in ledger.outbox for arrival in dispatch.arrivals)
     return sorted((*index.read(slots), *bound, *ledger.waiting), key=lambda arrival: arrival.sequence or 0)
 
@@ -101,20 +104,33 @@ def _may_repeat(backup: RestoredReport, source: str, sequence: int, noticed: dat
     return backup.sequence < sequence <= backup.caught_up.get(source, sequence) and not _is_too_late(backup, noticed)
 
 
-def _has_all(unseen: Mapping[str, str], source: str, file: FoundFile) -> bool:
+def _files_of(run: Run) -> Iterator[_Unseen]:
+    files = run.spec.event.files or []
+    others = [(file.path, file.version) for file in files if not file.marker]
+    for file in files:
+        # In a Run of several parts or several markers, only the number of a marker's files is known.
+        has_whole_cover = len(others) == file.covered == len(files) - 1
+        cover = sorted(others) if has_whole_cover else file.covered
+        yield _Unseen(event_time(run), _key(file.source, file.path), _digest("ran", file.version, cover))
+
+
+def _as_run(file: FoundFile) -> tuple[str, str]:
+    count = file.covered and (file.covered.too_many or len(file.covered.files))
+    return _digest("ran", file.version, _cover_of(file)), _digest("ran", file.version, count)
+
+
+def _as_waiting(file: FoundFile) -> str:
+    return _digest("waits", file.version, _cover_of(file))
+
+
+def _cover_of(file: FoundFile) -> list[tuple[str, str]] | None:
     """A marker that covers a new or changed file is news, or that file would never run."""
-    return all(unseen.get(_key(source, path)) == _digest(version) for path, version in _versions_in(file))
-
-
-def _versions_in(file: FoundFile) -> Iterator[tuple[str, str]]:
-    yield file.path, file.version
-    for path, _, _, version in file.covered.files if file.covered else ():
-        yield path, version
+    return sorted((path, version) for path, _, _, version in file.covered.files) if file.covered else None
 
 
 def _key(source: str, path: str) -> str:
-    return names.digest(source, path, length=16)
+    return names.digest(source, path, length=14)
 
 
-def _digest(version: str | None) -> str:
-    return names.digest(version, length=10)
+def _digest(*parts: object) -> str:
+    return names.digest(*parts, length=8)

@@ -95,7 +95,12 @@ class PolledSource:
     def times_to_list(self, state: SourceState | None = None) -> frozenset[datetime]:
         """The operator's requests for a listing at a certain time, until `state`, or else the Report, has met them."""
         ledger, state = self.trigger, state or self.state
-        requests = ((ledger.list_at, state.listed_at), (ledger.catch_up_to, state.complete_through))
+        taken_in_at = ledger.restored_report.taken_in_at if ledger.restored_report else None
+        requests = (
+            (ledger.list_at, state.listed_at),
+            (taken_in_at, state.listed_at),
+            (ledger.catch_up_to, state.complete_through),
+        )
         return frozenset(wanted for wanted, reached in requests if wanted and (reached is None or reached < wanted))
 
     @property
