@@ -42,7 +42,7 @@ ARRIVAL = {
 }
 TRIGGER = {
     "receiver": {"trigger": "hook", "auth": "Bearer", "secret": "hook"},
-    "restoredReport": {"sequence": 1, "changedAt": TIME},
+    "restoredReport": {"uid": "uid", "sequence": 1, "changedAt": TIME, "takenInAt": TIME},
     **{"id": "id", "born": TIME, "since": TIME, "waiting": [ARRIVAL], "inherited": {"in": STATE}},
     "pages": [{"name": "page", "count": 1}],
     "setRequests": [{"time": TIME, "action": "Release"}],

@@ -45,7 +45,7 @@ async def test_files_that_waited_in_the_backup_run_once(world, is_interrupted):
         await asyncio.sleep(600)
 
     assert all_files(world) == ["/in/after", "/in/before", "/in/bound", "/in/waiting"]
-    assert "unseen" not in world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["restoredReport"]
+    assert "waiting" not in world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["restoredReport"]
 
 
 @pytest.mark.parametrize("in_pages", [False, True], ids=["in the Ledger", "in pages"])
@@ -104,32 +104,25 @@ async def test_content_that_waited_in_the_backup_fires_again_if_other_content_ha
     assert "".join(chr(event["files"][0]["size"]) for event in sorted(runs, key=lambda event: event["time"])) == "ABA"
 
 
-@pytest.mark.parametrize("has_run", [False, True], ids=["it waited", "it ran"])
-@pytest.mark.parametrize("returns", [False, True], ids=["it stays", "it goes and returns"])
+@pytest.mark.parametrize("late", [[], ["/in/late_1.csv"]], ids=["nothing is late", "a file is late"])
 @simulated
-async def test_a_restore_without_the_labels_of_velero_tells_repeats_from_news(world, has_run, returns):
-    inbox(world, poll={"interval": "5s", "backoff": False})
-    file = Entry("/in/a", 1, 10**18)
+async def test_a_restore_without_the_labels_of_velero_tells_a_repeat_from_news(world, late):
+    inbox(world, poll={"interval": "5s", "backoff": False}, sources=[BANK])
     async with world.running():
         await asyncio.sleep(10)
-        older, allow = report_now(world), (lambda: None) if has_run else refuse(world, "runs", "POST")
-        await deliver(world, "/in/0")  # So that the file returns in the revision that first had it.
-        world.bucket.files[file.path] = file
-        await asyncio.sleep(30)
+        older, allow = report_now(world), refuse(world, "runs", "POST")
+        await deliver(world, "/in/a_1.csv", "/in/all_1.done")
         allow()
         backup = world.back_up_and_destroy()
     for kind, manifest in backup:
         manifest["spec"] = older.get((kind, manifest["metadata"]["name"]), manifest["spec"])
         del manifest["metadata"]["labels"][labels.RESTORE_NAME]
-    if returns:
-        del world.bucket.files[file.path]
+    await deliver(world, *late)
     await world.restore(backup, lambda: 1)
     async with world.running():
         await asyncio.sleep(200)
-        world.bucket.files[file.path] = file
-        await asyncio.sleep(60)
 
-    assert all_files(world) == ["/in/0", *["/in/a"] * (1 + returns)]
+    assert all_sets(world) == ["/in/a_1.csv /in/all_1.done", *(f"/in/a_1.csv /in/all_1.done {path}" for path in late)]
 
 
 @simulated
@@ -225,19 +218,20 @@ async def test_a_notification_that_comes_before_the_first_listing_lets_no_file_r
 
 
 @simulated
-async def test_a_marker_does_not_run_again_because_a_part_of_its_run_was_pruned_before_the_backup(world):
+async def test_a_marker_runs_again_if_the_backup_lacks_a_part_of_its_run(world):
     inbox(world, poll={"interval": "30s", "backoff": False}, sources=[BANK])
-    world.edit(kinds.PIPELINE, "load", history={"succeeded": 1})
+    paths = [f"/in/{number}_1.csv" for number in range(1200)]
     async with world.running():
-        await deliver(world, *(f"/in/{number}_1.csv" for number in range(1200)))
+        await deliver(world, *paths)
         await asyncio.sleep(40)
-        older = report_now(world)
+        older, world.server.quotas["default", "runs"] = stored_now(world), 1
         await deliver(world, "/in/all_1.done")
-        await asyncio.sleep(240)
-        assert (len(all_sets(world)), len(world.all(kinds.RUN))) == (2, 1)
+        await asyncio.sleep(60)
+        assert len(all_sets(world)) == 1
+        world.server.quotas.clear()
         await restore_with(world, older)
 
-    assert len(all_sets(world)) == 2
+    assert set(all_files(world)) == {*paths, "/in/all_1.done"}
 
 
 @simulated

@@ -107,18 +107,18 @@ class TakenJobs(Stored):
 class RestoredReport(Stored):
     """How far a Report from a backup had come, and how far its sensors have caught up with the backup's files since."""
 
-    uid: str | None = None
+    uid: str
     sequence: int
     changed_at: Timestamp
-    unseen: dict[str, str] | None = None
-    """The files that the backup's Ledger or Runs have and its Report hadn't seen, until they are reported again.
-
-    By a digest of the source and the path, each has a digest of its last version and of whether that has a Run.
-    """
-    taken_in_at: Timestamp | None = None
-    """Set only if there were such files. It asks every source for a listing, which shows the ones that have gone."""
+    taken_in_at: Timestamp
+    """It asks every source for a listing, which shows the files that have gone."""
     caught_up: dict[str, int] = {}
-    """By source, the last batch in which one of them may have been found anew."""
+    """By source, the last batch in which one of the backup's files may have been found anew."""
+    waiting: dict[str, str] | None = None
+    """The files that waited in the backup's Ledger and that its Report hadn't seen, until they are reported again.
+
+    By a digest of the source and the path, each has a digest of its version.
+    """
 
 
 class TriggerLedger(Stored):

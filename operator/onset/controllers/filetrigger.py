@@ -70,9 +70,9 @@ async def _reconcile(context: Context, trigger: FileTrigger) -> datetime | None:
 
     def receive(state: TriggerLedger, index: PageIndex) -> Received:
         state = configuring.with_config(state.but(report=report.name), files, window, now)
-        state = restored_report.with_progress(state, report.spec, now)
+        state = restored.with_progress(state, report.spec)
         received = receiving.receive(state, index, trigger, report.spec, now, replaced)
-        return restored_report.without_repeats(received, {source.name for source in spec.sources if source.reuse})
+        return restored_report.without_repeats(received, report.spec, now)
 
     in_flight = after_success_runs.files_in_flight(context, trigger, ledgers.state_of(ledger))
     is_behind = handed.is_behind(in_flight)

@@ -30,7 +30,7 @@ def restored(*waiting):
 
 def is_repeat(ledger, path, noticed=NOW):
     found_again = arrival(path, ledger.sequence + 1).but(noticed=noticed)
-    return not without_repeats(Received(ledger.but(waiting=[found_again])), ()).ledger.waiting
+    return not without_repeats(Received(ledger.but(waiting=[found_again])), report().spec, noticed).ledger.waiting
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,14 @@ def test_the_files_are_remembered_while_the_same_report_is_taken_in_again(uid, e
     assert is_repeat(take_in(delivered, report(uid), PageIndex(), [], NOW), "/a") is expected
 
 
-def test_only_the_newest_files_of_a_large_backlog_are_noted():
-    ledger = restored(*(arrival(f"/{number}", 6 + number) for number in range(12_000)))
+def test_a_file_whose_waiting_arrival_has_been_marked_as_deleted_since_is_news():
+    ledger = restored(arrival("/a", 6)).but(waiting=[arrival("/a", 6, gone=True)])
 
-    assert len(ledger.restored_report.model_dump_json()) < 281_000
-    assert is_repeat(ledger, "/11999")
+    assert not is_repeat(without_repeats(Received(ledger), report().spec, NOW).ledger, "/a")
+
+
+def test_only_the_newest_files_of_a_large_backlog_are_noted():
+    ledger = restored(*(arrival(f"/{number}", 6 + number) for number in range(6000)))
+
+    assert len(ledger.restored_report.model_dump_json()) < 113_000
+    assert is_repeat(ledger, "/5999")

@@ -1,4 +1,4 @@
-"""A backup copies one kind after another, so its Runs can have files that still wait in its Ledger or its Report."""
+"""A backup copies one kind after another, so its Runs can have files that its Ledger or its Report doesn't know."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,12 @@ from itertools import islice
 
 from onset.api.kinds import Run
 from onset.api.ledger import Arrival, TriggerLedger
+from onset.api.report import ReportSpec
+from onset.rules.files.sensors import unacknowledged
 from onset.rules.runs.history import TIME_TO_FIND_AGAIN, stands_for_seen_files
 from onset.rules.runs.properties import event_time
 
-FILES_DURING_A_BACKUP = 10_000  # Their digests take 280 kB of the Ledger.
+_FILES_DURING_A_BACKUP = 10_000
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class RestoredFiles:
 
     had: Mapping[tuple[str, str, str | None], datetime] = field(default_factory=dict)
     """By source, path and version, the time of the newest event that had the file."""
+    unseen: Mapping[tuple[str, str], str | None] = field(default_factory=dict)
+    """By source and path, the last version of each file that ran after the Report was copied."""
 
     @classmethod
     def of(cls, ledger: TriggerLedger, runs: Callable[[], Sequence[Run]], now: datetime) -> "RestoredFiles":
@@ -26,11 +30,42 @@ class RestoredFiles:
             return cls()
         newest_first = sorted((run for run in runs() if stands_for_seen_files(run, now)), key=event_time)[::-1]
         found = ((file, event_time(run)) for run in newest_first for file in run.spec.event.files or ())
-        files = list(islice(found, FILES_DURING_A_BACKUP))[::-1]
-        return cls({(file.source, file.path, file.version): time for file, time in files})
+        files = list(islice(found, _FILES_DURING_A_BACKUP))[::-1]
+        seen_through = ledger.restored_report.changed_at
+        return cls(
+            {(file.source, file.path, file.version): time for file, time in files},
+            {(file.source, file.path): file.version for file, time in files if time > seen_through},
+        )
 
     def has_run(self, ledger: TriggerLedger, arrival: Arrival) -> bool:
-        file, backup = arrival.file, ledger.restored_report
+        file, backup, sequence = arrival.file, ledger.restored_report, arrival.sequence or 0
         if not (file and backup and (time := self.had.get((arrival.source, file.path, file.version)))):
             return False
-        return (arrival.sequence or 0) <= backup.sequence and arrival.noticed <= time
+        covered = file.covered.files if file.covered else ()
+        if any((arrival.source, path, version) not in self.had for path, _, _, version in covered):
+            return False  # Or the marker would hide a file that no Run has had.
+        if sequence <= backup.sequence:  # It still waited when the Ledger was copied.
+            return arrival.noticed <= time
+        is_catching_up = sequence <= backup.caught_up.get(arrival.source, sequence)
+        return is_catching_up and self.unseen.get((arrival.source, file.path)) == file.version
+
+    def with_progress(self, ledger: TriggerLedger, report: ReportSpec) -> TriggerLedger:
+        """A source has caught up once it reports a later version of such a file, or has reported all that it lists.
+
+        From then on, an old version that returns is news.
+        """
+        backup = ledger.restored_report
+        if backup is None or not (self.unseen or backup.waiting):
+            return ledger
+        caught_up = dict(backup.caught_up)
+        for batch in unacknowledged(ledger, report):
+            is_later = (
+                self.unseen.get((batch.source, path), version) != version for path, _, _, version in batch.files
+            )
+            if batch.sequence > backup.sequence and any(is_later):
+                caught_up.setdefault(batch.source, batch.sequence)
+        for name, state in report.sources.items():
+            is_whole = not (state.summary.settling or state.summary.held_back or state.summary.error)
+            if is_whole and state.listed_at and state.listed_at >= backup.taken_in_at:
+                caught_up.setdefault(name, report.sequence)
+        return ledger.but(restored_report=backup.but(caught_up=caught_up))

@@ -9,7 +9,7 @@ from onset.api import labels, limits
 from onset.api.base import Json
 from onset.api.filetrigger import FileTriggerSpec
 from onset.api.kinds import FileTrigger, Pipeline, PipelineTrigger, Run, Trigger, WebhookTrigger
-from onset.api.ledger import Arrival, Dispatch, TriggerLedger
+from onset.api.ledger import Arrival, Dispatch, FoundFile, TriggerLedger
 from onset.api.pipeline import PipelineSpec
 from onset.api.run import Event, EventCall, EventFile, EventUpstream, Part, TriggerRef
 from onset.api.scalars import format_time
@@ -179,10 +179,16 @@ def _identity(ledger: TriggerLedger, arrival: Arrival) -> str:
     if (file := arrival.file) is None:
         return arrival.upstream.uid if arrival.upstream else ""
     # With the revision, since a file that was forgotten and came back is a new event. A restore sets revisions back.
-    backup = ledger.restored_report
-    since = backup and (arrival.sequence or 0) > backup.sequence and (ledger.restored_at or backup.taken_in_at)
-    revision = f"{file.revision} since {since}" if since else file.revision
-    return names.digest(arrival.source, file.path, file.version, revision, length=32)
+    is_since_restore = ledger.restored_report and (arrival.sequence or 0) > ledger.restored_report.sequence
+    revision = (
+        f"{file.revision} since {ledger.restored_at}" if is_since_restore and ledger.restored_at else file.revision
+    )
+    return names.digest(arrival.source, file.path, file.version, revision, *cover_of(file), length=32)
+
+
+def cover_of(file: FoundFile) -> list[tuple[str, str]]:
+    """After a restore, the same marker can be reported again with other files, and is then another event."""
+    return sorted((path, version) for path, _, _, version in file.covered.files) if file.covered else []
 
 
 def _trim_reused(waiting: list[Arrival]) -> list[Arrival]:
