@@ -249,3 +249,21 @@ async def test_a_reusable_file_that_waited_in_the_backup_still_expires(world):
 
     assert all_sets(world) == []
     assert "/a/1" in world.status(kinds.FILE_TRIGGER, "inbox")["lastSkip"]
+
+
+@simulated
+async def test_a_waiting_file_runs_once_although_a_file_that_ran_during_the_backup_changed_first(world):
+    inbox(world, poll={"interval": "5s", "backoff": False}, sources=[source("in") | {"path": "/in/**"}])
+    async with world.running():
+        await asyncio.sleep(10)
+        older = report_now(world)
+        await deliver(world, "/in/ran")
+        allow = refuse(world, "runs", "POST")
+        await deliver(world, "/in/hidden/waited")
+        allow()
+        world.bucket.unreadable.add("/in/hidden")
+        await restore_with(world, older, arriving=["/in/ran"])
+        world.bucket.unreadable.clear()
+        await asyncio.sleep(60)
+
+    assert all_files(world) == ["/in/hidden/waited", "/in/ran", "/in/ran"]

@@ -113,7 +113,9 @@ class RestoredReport(Stored):
     taken_in_at: Timestamp
     """It asks every source for a listing, which shows the files that have gone."""
     caught_up: dict[str, int] = {}
-    """By source, the last batch in which one of the backup's files may have been found anew."""
+    """By source, the last batch in which a file of the backup's Runs may have been found anew."""
+    listed_whole: dict[str, int] = {}
+    """The same for the files that waited."""
     waiting: dict[str, str] | None = None
     """The files that waited in the backup's Ledger and that its Report hadn't seen, until they are reported again.
 

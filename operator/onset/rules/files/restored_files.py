@@ -57,7 +57,7 @@ class RestoredFiles:
         backup = ledger.restored_report
         if backup is None or not (self.unseen or backup.waiting):
             return ledger
-        caught_up = dict(backup.caught_up)
+        caught_up, listed_whole = dict(backup.caught_up), dict(backup.listed_whole)
         for batch in unacknowledged(ledger, report):
             is_later = (
                 self.unseen.get((batch.source, path), version) != version for path, _, _, version in batch.files
@@ -67,5 +67,5 @@ class RestoredFiles:
         for name, state in report.sources.items():
             is_whole = not (state.summary.settling or state.summary.held_back or state.summary.error)
             if is_whole and state.listed_at and state.listed_at >= backup.taken_in_at:
-                caught_up.setdefault(name, report.sequence)
-        return ledger.but(restored_report=backup.but(caught_up=caught_up))
+                listed_whole.setdefault(name, report.sequence)
+        return ledger.but(restored_report=backup.but(caught_up=listed_whole | caught_up, listed_whole=listed_whole))

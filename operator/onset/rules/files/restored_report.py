@@ -87,12 +87,12 @@ def _newest_arrivals(ledger: TriggerLedger, index: PageIndex) -> list[Arrival]:
 
 
 def _may_repeat(backup: RestoredReport, source: str, sequence: int, noticed: datetime) -> bool:
-    return backup.sequence < sequence <= backup.caught_up.get(source, sequence) and not _is_too_late(backup, noticed)
+    return backup.sequence < sequence <= backup.listed_whole.get(source, sequence) and not _is_too_late(backup, noticed)
 
 
 def _may_still_repeat(ledger: TriggerLedger, backup: RestoredReport, report: ReportSpec, now: datetime) -> bool:
-    have_caught_up = ledger.config and backup.caught_up.keys() >= ledger.config.sources.keys()
-    return not (have_caught_up or _is_too_late(backup, now)) or any(
+    are_all_listed = ledger.config and backup.listed_whole.keys() >= ledger.config.sources.keys()
+    return not (are_all_listed or _is_too_late(backup, now)) or any(
         _may_repeat(backup, batch.source, batch.sequence, batch.noticed) for batch in unacknowledged(ledger, report)
     )
 
