@@ -4,6 +4,7 @@ import asyncio
 from functools import wraps
 
 from onset.api import kinds
+from onset.kube.transport import ApiError
 from tests.simulation.world import simulate
 
 
@@ -51,6 +52,17 @@ async def send(world, *paths, then=0):
     for path in paths:
         world.bucket.put(path)
     await asyncio.sleep(then)
+
+
+def refuse(world, plural, *methods, error=None):
+    """Returns what ends the refusal."""
+
+    def admit(asked, request):
+        if asked == plural and request.method in methods:
+            raise error or ApiError(403, "a policy refuses it")
+
+    usual, world.server.admit = world.server.admit, admit
+    return lambda: setattr(world.server, "admit", usual)
 
 
 def started(space):

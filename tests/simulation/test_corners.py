@@ -9,7 +9,7 @@ from onset.api import kinds
 from onset.api.scalars import format_time
 from onset.kube.transport import ApiError
 from tests.simulation.network import Link
-from tests.simulation.scenes import simulated, source, times_of, watch
+from tests.simulation.scenes import refuse, simulated, source, times_of, watch
 from tests.simulation.world import BEGINNING
 
 ANY_END = [{"pipeline": "load", "outcomes": ["Succeeded", "Failed"]}]
@@ -21,18 +21,6 @@ def reasons(world):
 
 def ready(world, kind, name):
     return world.status(kind, name)["conditions"][0]
-
-
-def refuse(world, error, plural, method="POST"):
-    def admit(asked, request):
-        if (asked, request.method) == (plural, method):
-            raise error
-
-    world.server.admit = admit
-
-
-def admit_all(world):
-    world.server.admit = lambda plural, request: None
 
 
 @simulated
@@ -96,7 +84,8 @@ async def test_files_that_the_policy_skips_stay_counted_when_their_runs_are_prun
 @simulated
 async def test_a_webhook_that_is_down_shows_and_a_run_stopped_meanwhile_gets_no_job(world):
     world.apply(kinds.PIPELINE, "load", concurrencyPolicy="Allow")
-    refuse(world, ApiError(500, 'Internal error occurred: failed calling webhook "policy"'), "jobs")
+    outage = ApiError(500, 'Internal error occurred: failed calling webhook "policy"')
+    allow = refuse(world, "jobs", "POST", error=outage)
     async with world.running(sensors=0):
         for name in ("stopped", "kept"):
             world.apply(kinds.RUN, name, pipeline="load")
@@ -105,7 +94,7 @@ async def test_a_webhook_that_is_down_shows_and_a_run_stopped_meanwhile_gets_no_
         assert "failed calling webhook" in ready(world, kinds.PIPELINE, "load")["message"]
         world.edit(kinds.RUN, "stopped", stop=True)
         await asyncio.sleep(5)
-        admit_all(world)
+        allow()
         await asyncio.sleep(90)
 
     assert list(world.server.objects["jobs"]) == ["kept"]
@@ -117,13 +106,14 @@ async def test_a_page_that_a_quota_refuses_shows_and_hurries_no_poll(world):
     watch(world)
     async with world.running():
         await asyncio.sleep(5)
-        refuse(world, ApiError(403, 'reports.onset.dev "page" is forbidden: exceeded quota'), "reports")
+        quota = ApiError(403, 'reports.onset.dev "page" is forbidden: exceeded quota')
+        allow = refuse(world, "reports", "POST", error=quota)
         for number in range(300):
             world.bucket.put(f"/in/{number}")
         await asyncio.sleep(200)
         assert len(world.bucket.listings) <= 4
         assert "exceeded quota" in ready(world, kinds.FILE_TRIGGER, "inbox")["message"]
-        admit_all(world)
+        allow()
         await asyncio.sleep(500)
 
     assert len(world.runs_of("inbox")) + world.status(kinds.FILE_TRIGGER, "inbox")["waiting"] == 300

@@ -10,10 +10,9 @@ from onset.api import kinds, labels
 from onset.api.scalars import format_time
 from onset.cli import overview, resetting
 from onset.kube.events import Events
-from onset.kube.transport import ApiError
 from onset.rules.files.entry import Entry
 from tests.simulation.apiserver import copy
-from tests.simulation.scenes import simulated, source, times_of, watch
+from tests.simulation.scenes import refuse, simulated, source, times_of, watch
 from tests.simulation.test_edits import succeed, upload
 
 WEEK = 7 * 86400
@@ -500,20 +499,16 @@ async def test_a_correction_that_waits_in_the_backup_does_not_let_another_set_ru
 
 @simulated
 async def test_a_sensor_does_not_poll_while_the_operator_cannot_finish_an_edit(world):
-    def refuse_ledgers(plural, request):
-        if plural == "ledgers":
-            raise ApiError(403, "a policy refuses it")
-
     inbox(world)
     async with world.running():
         await asyncio.sleep(100)
-        admit, world.server.admit = world.server.admit, refuse_ledgers
+        allow = refuse(world, "ledgers", "PUT", "PATCH")
         world.edit(kinds.FILE_TRIGGER, "inbox", sources=[source("in") | {"path": "/in/*.csv"}])
         await deliver(world, "/in/a.csv")
         listings = len(world.bucket.listings)
         await asyncio.sleep(600)
         assert len(world.bucket.listings) == listings
-        world.server.admit = admit
+        allow()
         await asyncio.sleep(100)
 
     assert all_files(world) == ["/in/a.csv"]

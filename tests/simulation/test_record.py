@@ -20,7 +20,7 @@ from onset.kube.client import Client
 from onset.kube.transport import ApiError, NotServed
 from tests.simulation.apiserver import copy
 from tests.simulation.records import compact_names, listed, recorded
-from tests.simulation.scenes import simulated, source
+from tests.simulation.scenes import refuse, simulated, source
 from tests.simulation.world import Simulation, simulate
 
 KEEP_NONE = {"succeeded": 0, "failed": 0}
@@ -70,11 +70,7 @@ def note_requests(world, plural="records"):
 
 
 def refuse_records(world, error=None):
-    def admit(plural, request):
-        if plural == "records" and request.method in ("POST", "PUT"):
-            raise error or ApiError(403, "exceeded quota: team")
-
-    world.server.admit = admit
+    refuse(world, "records", "POST", "PUT", error=error or ApiError(403, "exceeded quota: team"))
 
 
 def kill_at_write(world, number, *, applied):

@@ -6,27 +6,16 @@ from datetime import timedelta
 import pytest
 
 from onset.api import kinds, labels
-from onset.kube.transport import ApiError
 from onset.rules.files.entry import Entry
 from tests.simulation.queues import NOTIFIED
-from tests.simulation.scenes import simulated, source
+from tests.simulation.scenes import refuse, simulated, source
+from tests.simulation.test_listings import sensor_replicas
 from tests.simulation.test_markers import BANK
 from tests.simulation.test_memory import all_files, all_sets, deliver, inbox, restore_with, stored_now
 
 
 def report_now(world):
     return {key: spec for key, spec in stored_now(world).items() if key[0] is kinds.REPORT}
-
-
-def refuse(world, refused, method):
-    """Returns what ends the refusal."""
-
-    def admit(plural, request):
-        if (plural, request.method) == (refused, method):
-            raise ApiError(403, "a policy refuses it")
-
-    usual, world.server.admit = world.server.admit, admit
-    return lambda: setattr(world.server, "admit", usual)
 
 
 @pytest.mark.parametrize("is_interrupted", [False, True], ids=["at once", "the Report gets its owner late"])
@@ -267,3 +256,21 @@ async def test_a_waiting_file_runs_once_although_a_file_that_ran_during_the_back
         await asyncio.sleep(60)
 
     assert all_files(world) == ["/in/hidden/waited", "/in/ran", "/in/ran"]
+
+
+@simulated
+async def test_a_restore_ends_the_rest_of_a_sensor(world):
+    inbox(world, poll={"mode": "Reschedule", "interval": "1h"})
+    async with world.running():
+        await asyncio.sleep(60)
+        assert sensor_replicas(world) == 0
+        backup = world.back_up_and_destroy()
+    world.bucket.put("/in/new")
+    await world.restore(backup, lambda: 1)
+    async with world.running(sensors=0):
+        await asyncio.sleep(60)
+        assert sensor_replicas(world) == 1
+    async with world.running():
+        await asyncio.sleep(60)
+
+    assert (sensor_replicas(world), all_files(world)) == (0, ["/in/new"])
