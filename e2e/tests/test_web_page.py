@@ -119,7 +119,7 @@ def test_whoever_is_on_call_finds_last_nights_failure_reads_its_log_and_reruns_i
     expect(tab.get_by_role("region", name="Needs attention")).to_contain_text("Open failure")
     assert "salaries" not in tab.content()
     assert fits_the_width(tab)
-    press(tab, re.compile("^Open Run"))
+    press(tab, re.compile("^Open the (Run|newest): "))
     expect(tab.locator("#log pre")).to_have_text(f"loading {yesterday} from primary {MARKUP}")
     assert fits_the_width(tab)
 
