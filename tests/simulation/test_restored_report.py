@@ -274,3 +274,23 @@ async def test_a_restore_ends_the_rest_of_a_sensor(world):
         await asyncio.sleep(60)
 
     assert (sensor_replicas(world), all_files(world)) == (0, ["/in/new"])
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(3, 1), (2, 2)], ids=["below the limit", "at the limit"])
+@simulated
+async def test_with_too_many_replaced_files_none_is_taken_for_a_repeat(world, monkeypatch, limit, expected):
+    def replaced():
+        return world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["restoredReport"]["replaced"]
+
+    monkeypatch.setattr("onset.rules.files.restored_files._REPLACED_FILES", limit)
+    inbox(world, poll={"interval": "5s", "backoff": False})
+    async with world.running():
+        await asyncio.sleep(10)
+        older = report_now(world)
+        await deliver(world, "/in/a", "/in/b", "/in/same")
+        await restore_with(world, older, arriving=["/in/a", "/in/b"])
+        assert (len(replaced()), all_files(world).count("/in/same")) == (2, expected)
+        world.clock_error += timedelta(days=2)
+        await deliver(world, "/in/later")
+
+    assert replaced() == {}

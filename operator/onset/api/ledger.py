@@ -112,14 +112,14 @@ class RestoredReport(Stored):
     changed_at: Timestamp
     taken_in_at: Timestamp
     """It asks every source for a listing, which shows the files that have gone."""
-    caught_up: dict[str, int] = {}
-    """By source, the last batch in which a file of the backup's Runs may have been found anew."""
     listed_whole: dict[str, int] = {}
-    """The same for the files that waited."""
+    """By source, the last batch in which a file of the backup may have been found anew."""
+    replaced: dict[str, int] = {}
+    """The same for single files of the backup's Runs, once they have had a later version. By source and path."""
     waiting: dict[str, str] | None = None
     """The files that waited in the backup's Ledger and that its Report hadn't seen, until they are reported again.
 
-    By a digest of the source and the path, each has a digest of its version.
+    By a digest of the source and the path, each has a digest of its version and, for a marker, of its files.
     """
 
 

@@ -8,11 +8,14 @@ from itertools import islice
 from onset.api.kinds import Run
 from onset.api.ledger import Arrival, TriggerLedger
 from onset.api.report import ReportSpec
+from onset.rules import names
 from onset.rules.files.sensors import unacknowledged
 from onset.rules.runs.history import TIME_TO_FIND_AGAIN, stands_for_seen_files
 from onset.rules.runs.properties import event_time
 
 _FILES_DURING_A_BACKUP = 10_000
+# Each takes about 23 bytes of the Ledger. With that many, any file may have been replaced, so none counts as a repeat.
+_REPLACED_FILES = 2000
 
 
 @dataclass(frozen=True)
@@ -46,26 +49,31 @@ class RestoredFiles:
             return False  # Or the marker would hide a file that no Run has had.
         if sequence <= backup.sequence:  # It still waited when the Ledger was copied.
             return arrival.noticed <= time
-        is_catching_up = sequence <= backup.caught_up.get(arrival.source, sequence)
+        key = key_of(arrival.source, file.path)
+        last = min(backup.listed_whole.get(arrival.source, sequence), backup.replaced.get(key, sequence))
+        is_catching_up = sequence <= last and len(backup.replaced) < _REPLACED_FILES
         return is_catching_up and self.unseen.get((arrival.source, file.path)) == file.version
 
     def with_progress(self, ledger: TriggerLedger, report: ReportSpec) -> TriggerLedger:
-        """A source has caught up once it reports a later version of such a file, or has reported all that it lists.
-
-        From then on, an old version that returns is news.
-        """
+        """An old version that returns is news once a later one has been reported, or its source was listed whole."""
         backup = ledger.restored_report
-        if backup is None or not (self.unseen or backup.waiting):
+        if backup is None or not (self.unseen or backup.waiting or backup.replaced):
             return ledger
-        caught_up, listed_whole = dict(backup.caught_up), dict(backup.listed_whole)
+        replaced, listed_whole = dict(backup.replaced) if self.unseen else {}, dict(backup.listed_whole)
         for batch in unacknowledged(ledger, report):
-            is_later = (
-                self.unseen.get((batch.source, path), version) != version for path, _, _, version in batch.files
-            )
-            if batch.sequence > backup.sequence and any(is_later):
-                caught_up.setdefault(batch.source, batch.sequence)
+            for path, _, _, version in batch.files if batch.sequence > backup.sequence else ():
+                if self.unseen.get((batch.source, path), version) != version:
+                    replaced.setdefault(key_of(batch.source, path), batch.sequence)
         for name, state in report.sources.items():
             is_whole = not (state.summary.settling or state.summary.held_back or state.summary.error)
             if is_whole and state.listed_at and state.listed_at >= backup.taken_in_at:
                 listed_whole.setdefault(name, report.sequence)
-        return ledger.but(restored_report=backup.but(caught_up=listed_whole | caught_up, listed_whole=listed_whole))
+        return ledger.but(restored_report=backup.but(replaced=within_limit(replaced), listed_whole=listed_whole))
+
+
+def key_of(source: str, path: str) -> str:
+    return names.digest(source, path, length=14)
+
+
+def within_limit(replaced: Mapping[str, int]) -> dict[str, int]:
+    return dict(islice(replaced.items(), _REPLACED_FILES))

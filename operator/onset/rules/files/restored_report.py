@@ -1,6 +1,6 @@
 """A backup's Report can be older than its Ledger. The sensors then report some of the waiting files again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -8,6 +8,7 @@ from onset.api.kinds import Report, Run
 from onset.api.ledger import Arrival, FoundFile, RestoredReport, TriggerLedger
 from onset.api.report import ReportSpec
 from onset.rules import names
+from onset.rules.files.restored_files import key_of, within_limit
 from onset.rules.files.sensors import sequence_of, source_states, unacknowledged
 from onset.rules.instants import latest
 from onset.rules.runs.history import TIME_TO_FIND_AGAIN
@@ -18,6 +19,9 @@ from onset.rules.triggers.waiting import Received
 
 _WAITING_FILES = 4000  # Each takes 28 bytes of the Ledger.
 
+_LastRuns = Mapping[tuple[str, str], tuple[str | None, datetime]]
+"""By source and path, the version and the event's time."""
+
 
 def take_in(
     ledger: TriggerLedger, report: Report, index: PageIndex, runs: Sequence[Run], now: datetime
@@ -27,13 +31,11 @@ def take_in(
     if (earlier := ledger.restored_report) and (earlier.uid, earlier.sequence) == (report.uid, sequence):
         return ledger  # The last pass ended early, and may have given some of the files their Runs.
     changed_at = latest(*(state.changed_at for state in source_states(ledger, report.spec).values())) or ledger.born
-    backup = RestoredReport(
-        uid=report.uid,
-        sequence=sequence,
-        changed_at=changed_at,
-        taken_in_at=now.replace(microsecond=0),
-        waiting=_unseen_waiting(ledger, report.spec, index, runs) or None,
-    )
+    taken_in_at = now.replace(microsecond=0)
+    backup = RestoredReport(uid=report.uid, sequence=sequence, changed_at=changed_at, taken_in_at=taken_in_at)
+    if ledger.sequence > report.spec.sequence:
+        unseen = [each for each in _newest_arrivals(ledger, index) if (each.sequence or 0) > report.spec.sequence]
+        backup = _with_waiting(backup, unseen, _last_runs(runs))
     return ledger.but(restored_report=backup)
 
 
@@ -48,9 +50,9 @@ def without_repeats(received: Received, report: ReportSpec, now: datetime) -> Re
     for arrival in ledger.waiting:
         file, is_repeat = arrival.file, False
         if file and arrival.gone:  # It may be dropped for that, and then stands for nothing.
-            expected.pop(_key(arrival.source, file.path), None)
+            expected.pop(key_of(arrival.source, file.path), None)
         elif file and _may_repeat(backup, arrival.source, arrival.sequence or 0, arrival.noticed):
-            is_repeat = expected.pop(_key(arrival.source, file.path), None) == _content(file)
+            is_repeat = expected.pop(key_of(arrival.source, file.path), None) == _content(file)
         (repeats if is_repeat else kept).append(arrival)
     still_expected = expected if expected and _may_still_repeat(ledger, backup, report, now) else None
     ledger = ledger.but(waiting=kept, restored_report=backup.but(waiting=still_expected))
@@ -60,22 +62,27 @@ def without_repeats(received: Received, report: ReportSpec, now: datetime) -> Re
     return replace(received, ledger=count_skipped(ledger, len(repeats), sentence), drops=[*received.drops, sentence])
 
 
-def _unseen_waiting(ledger: TriggerLedger, report: ReportSpec, index: PageIndex, runs: Sequence[Run]) -> dict[str, str]:
-    """It leaves out a file of which a Run has had a later version. If the waiting one returns, that is news."""
-    if ledger.sequence <= report.sequence:
-        return {}
-    last_runs = {
+def _last_runs(runs: Sequence[Run]) -> _LastRuns:
+    return {
         (file.source, file.path): (file.version, event_time(run))
         for run in sorted(runs, key=event_time)
         for file in run.spec.event.files or ()
     }
-    waiting = {}
-    for arrival in _newest_arrivals(ledger, index):
-        if (file := arrival.file) and not (arrival.reused or arrival.gone):
-            version, time = last_runs.get((arrival.source, file.path), (file.version, arrival.noticed))
-            if (arrival.sequence or 0) > report.sequence and (version == file.version or time < arrival.noticed):
-                waiting[_key(arrival.source, file.path)] = _content(file)
-    return waiting
+
+
+def _with_waiting(backup: RestoredReport, unseen: Sequence[Arrival], last_runs: _LastRuns) -> RestoredReport:
+    """Of a file that waits and has a Run, only the later version can be repeated. If the other returns, it is news."""
+    waiting, replaced = {}, {}
+    for arrival in unseen:
+        if (file := arrival.file) is None:
+            continue
+        key = key_of(arrival.source, file.path)
+        version, time = last_runs.get((arrival.source, file.path), (file.version, arrival.noticed))
+        if version != file.version and backup.changed_at < time < arrival.noticed:
+            replaced[key] = backup.sequence
+        if (version == file.version or time < arrival.noticed) and not (arrival.reused or arrival.gone):
+            waiting[key] = _content(file)
+    return backup.but(waiting=waiting or None, replaced=within_limit(replaced))
 
 
 def _newest_arrivals(ledger: TriggerLedger, index: PageIndex) -> list[Arrival]:
@@ -100,10 +107,6 @@ def _may_still_repeat(ledger: TriggerLedger, backup: RestoredReport, report: Rep
 def _is_too_late(backup: RestoredReport, time: datetime) -> bool:
     """A source with an unreadable directory may never catch up."""
     return time > backup.taken_in_at + TIME_TO_FIND_AGAIN
-
-
-def _key(source: str, path: str) -> str:
-    return names.digest(source, path, length=14)
 
 
 def _content(file: FoundFile) -> str:
