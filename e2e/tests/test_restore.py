@@ -139,3 +139,29 @@ def test_a_restore_repeats_and_loses_nothing_by_velero_or_by_hand(new_space, min
             assert_nothing_repeated_or_lost(by_hand, triggered)
 
         assert_nothing_repeated_or_lost(by_velero, backup)
+
+
+@pytest.mark.standalone
+def test_a_file_that_waited_runs_once_although_the_reports_were_copied_before_it_came(new_space, minio):
+    original, restored = new_space(), new_space()
+    original.connect("s3", minio)
+    sources, poll = [{"name": "in", "connection": "s3", "path": "/in/"}], {"interval": "2s", "backoff": False}
+    spec = {"pipeline": "load", "sources": sources, "poll": poll, "existingFiles": "Process"}
+    original.put("FileTrigger", "inbox", spec)
+    with LocalOperator(original):
+        until(lambda: any(each["spec"].get("sources") for each in original.list("Report")), "the first listing")
+        reports = original.list("Report")
+        minio.put("/in/waited", "")  # The Pipeline is missing.
+        until(lambda: "/in/waited" in str(original.get("Ledger", "inbox.files")), "the file to reach the Ledger")
+    backup = back_up(original) | {"Report": reports}
+    original.remove()
+    minio.put("/in/since", "")
+
+    restore(restored, backup, {})
+    restored.pipeline("load", suspend=True)
+    with LocalOperator(restored):
+        until(lambda: "/in/since" in paths(restored.runs("load")), "the file from the outage")
+        restored.await_status("FileTrigger", "inbox", reason="Watching", waiting=0)
+
+    assert paths(restored.runs("load")) == ["/in/since", "/in/waited"]
+    assert "/in/waited" in restored.get("FileTrigger", "inbox")["status"]["lastSkip"]
