@@ -45,11 +45,7 @@ def contents_that_ran(world):
 
 @pytest.mark.parametrize("found", ["by polls", "by notifications", "late"])
 @pytest.mark.parametrize("ledger_copy", [BEFORE, RUNS, WAITS], ids=lambda phase: f"Ledger {phase}")
-@pytest.mark.parametrize(
-    "report_copy",
-    [BEFORE, *(pytest.param(phase, marks=pytest.mark.exhaustive) for phase in (RUNS, WAITS))],
-    ids=lambda phase: f"Report {phase}",
-)
+@pytest.mark.parametrize("report_copy", [BEFORE, RUNS, WAITS], ids=lambda phase: f"Report {phase}")
 @simulated
 async def test_each_change_runs_once(world, report_copy, ledger_copy, found):
     last_copy, is_notified, copies = max(report_copy, ledger_copy), found == "by notifications", {}

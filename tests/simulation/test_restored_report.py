@@ -276,21 +276,26 @@ async def test_a_restore_ends_the_rest_of_a_sensor(world):
     assert (sensor_replicas(world), all_files(world)) == (0, ["/in/new"])
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(3, 1), (2, 2)], ids=["below the limit", "at the limit"])
+@pytest.mark.parametrize(("limit", "repeats"), [(3, []), (1, ["/in/late/same"])], ids=["within it", "past it"])
 @simulated
-async def test_with_too_many_replaced_files_none_is_taken_for_a_repeat(world, monkeypatch, limit, expected):
+async def test_past_the_limit_on_replaced_files_only_what_is_reported_later_repeats(world, monkeypatch, limit, repeats):
     def replaced():
         return world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["restoredReport"]["replaced"]
 
     monkeypatch.setattr("onset.rules.files.restored_files._REPLACED_FILES", limit)
-    inbox(world, poll={"interval": "5s", "backoff": False})
+    inbox(world, poll={"interval": "5s", "backoff": False}, sources=[source("in") | {"path": "/in/**"}])
+    changed, unchanged = ["/in/a", "/in/b", "/in/c"], ["/in/same", "/in/late/same"]
     async with world.running():
         await asyncio.sleep(10)
         older = report_now(world)
-        await deliver(world, "/in/a", "/in/b", "/in/same")
-        await restore_with(world, older, arriving=["/in/a", "/in/b"])
-        assert (len(replaced()), all_files(world).count("/in/same")) == (2, expected)
+        await deliver(world, *changed, *unchanged)
+        world.bucket.unreadable.add("/in/late")
+        await restore_with(world, older, arriving=changed)
+        world.bucket.unreadable.clear()
+        await asyncio.sleep(30)
+        assert all_files(world) == sorted(changed * 2 + unchanged + repeats)
+        assert len(replaced()) == min(len(changed), limit + 1)
         world.clock_error += timedelta(days=2)
-        await deliver(world, "/in/later")
+        await deliver(world, "/in/next")
 
     assert replaced() == {}

@@ -14,8 +14,8 @@ from onset.rules.runs.history import TIME_TO_FIND_AGAIN, stands_for_seen_files
 from onset.rules.runs.properties import event_time
 
 _FILES_DURING_A_BACKUP = 10_000
-# Each takes about 23 bytes of the Ledger. With that many, any file may have been replaced, so none counts as a repeat.
-_REPLACED_FILES = 2000
+_REPLACED_FILES = 2000  # Each takes about 23 bytes of the Ledger.
+_EVERY_PATH = ""
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,8 @@ class RestoredFiles:
             return False  # Or the marker would hide a file that no Run has had.
         if sequence <= backup.sequence:  # It still waited when the Ledger was copied.
             return arrival.noticed <= time
-        key = key_of(arrival.source, file.path)
-        last = min(backup.listed_whole.get(arrival.source, sequence), backup.replaced.get(key, sequence))
-        is_catching_up = sequence <= last and len(backup.replaced) < _REPLACED_FILES
+        ends = (backup.replaced.get(key_of(arrival.source, path), sequence) for path in (file.path, _EVERY_PATH))
+        is_catching_up = sequence <= min(backup.listed_whole.get(arrival.source, sequence), *ends)
         return is_catching_up and self.unseen.get((arrival.source, file.path)) == file.version
 
     def with_progress(self, ledger: TriggerLedger, report: ReportSpec) -> TriggerLedger:
@@ -63,17 +62,19 @@ class RestoredFiles:
         for batch in unacknowledged(ledger, report):
             for path, _, _, version in batch.files if batch.sequence > backup.sequence else ():
                 if self.unseen.get((batch.source, path), version) != version:
-                    replaced.setdefault(key_of(batch.source, path), batch.sequence)
+                    note_replaced(replaced, batch.source, path, batch.sequence)
         for name, state in report.sources.items():
             is_whole = not (state.summary.settling or state.summary.held_back or state.summary.error)
             if is_whole and state.listed_at and state.listed_at >= backup.taken_in_at:
                 listed_whole.setdefault(name, report.sequence)
-        return ledger.but(restored_report=backup.but(replaced=within_limit(replaced), listed_whole=listed_whole))
+        return ledger.but(restored_report=backup.but(replaced=replaced, listed_whole=listed_whole))
 
 
 def key_of(source: str, path: str) -> str:
     return names.digest(source, path, length=14)
 
 
-def within_limit(replaced: Mapping[str, int]) -> dict[str, int]:
-    return dict(islice(replaced.items(), _REPLACED_FILES))
+def note_replaced(replaced: dict[str, int], source: str, path: str, sequence: int) -> None:
+    """Without room, all of the source's files count as replaced. That may repeat one, but loses none."""
+    if key_of(source, path) not in replaced:
+        replaced.setdefault(key_of(source, path if len(replaced) < _REPLACED_FILES else _EVERY_PATH), sequence)

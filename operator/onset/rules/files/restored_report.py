@@ -8,7 +8,7 @@ from onset.api.kinds import Report, Run
 from onset.api.ledger import Arrival, FoundFile, RestoredReport, TriggerLedger
 from onset.api.report import ReportSpec
 from onset.rules import names
-from onset.rules.files.restored_files import key_of, within_limit
+from onset.rules.files.restored_files import key_of, note_replaced
 from onset.rules.files.sensors import sequence_of, source_states, unacknowledged
 from onset.rules.instants import latest
 from onset.rules.runs.history import TIME_TO_FIND_AGAIN
@@ -72,17 +72,17 @@ def _last_runs(runs: Sequence[Run]) -> _LastRuns:
 
 def _with_waiting(backup: RestoredReport, unseen: Sequence[Arrival], last_runs: _LastRuns) -> RestoredReport:
     """Of a file that waits and has a Run, only the later version can be repeated. If the other returns, it is news."""
-    waiting, replaced = {}, {}
+    waiting: dict[str, str] = {}
+    replaced: dict[str, int] = {}
     for arrival in unseen:
         if (file := arrival.file) is None:
             continue
-        key = key_of(arrival.source, file.path)
         version, time = last_runs.get((arrival.source, file.path), (file.version, arrival.noticed))
         if version != file.version and backup.changed_at < time < arrival.noticed:
-            replaced[key] = backup.sequence
+            note_replaced(replaced, arrival.source, file.path, backup.sequence)
         if (version == file.version or time < arrival.noticed) and not (arrival.reused or arrival.gone):
-            waiting[key] = _content(file)
-    return backup.but(waiting=waiting or None, replaced=within_limit(replaced))
+            waiting[key_of(arrival.source, file.path)] = _content(file)
+    return backup.but(waiting=waiting or None, replaced=replaced)
 
 
 def _newest_arrivals(ledger: TriggerLedger, index: PageIndex) -> list[Arrival]:
