@@ -283,13 +283,14 @@ async def test_past_the_limit_on_replaced_files_only_what_is_reported_later_repe
         return world.get(kinds.LEDGER, "inbox.files")["spec"]["trigger"]["restoredReport"]["replaced"]
 
     monkeypatch.setattr("onset.rules.files.restored_files._REPLACED_FILES", limit)
-    inbox(world, poll={"interval": "5s", "backoff": False}, sources=[source("in") | {"path": "/in/**"}])
-    changed, unchanged = ["/in/a", "/in/b", "/in/c"], ["/in/same", "/in/late/same"]
+    sources = [source(name) | {"path": f"/{name}/**"} for name in ("in", "other")]
+    inbox(world, poll={"interval": "5s", "backoff": False}, sources=sources)
+    changed, unchanged = ["/in/a", "/in/b", "/in/c"], ["/in/same", "/in/late/same", "/other/late/same"]
     async with world.running():
         await asyncio.sleep(10)
         older = report_now(world)
         await deliver(world, *changed, *unchanged)
-        world.bucket.unreadable.add("/in/late")
+        world.bucket.unreadable |= {"/in/late", "/other/late"}
         await restore_with(world, older, arriving=changed)
         world.bucket.unreadable.clear()
         await asyncio.sleep(30)

@@ -115,7 +115,10 @@ class RestoredReport(Stored):
     listed_whole: dict[str, int] = {}
     """By source, the last batch in which a file of the backup may have been found anew."""
     replaced: dict[str, int] = {}
-    """The same for single files of the backup's Runs, once they have had a later version. By source and path."""
+    """The same for single files of the backup's Runs, once they have had a later version.
+
+    It is by a digest of the source and the path. Once it is full, the empty path stands for a whole source.
+    """
     waiting: dict[str, str] | None = None
     """The files that waited in the backup's Ledger and that its Report hadn't seen, until they are reported again.
 
